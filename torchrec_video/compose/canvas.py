@@ -1,0 +1,70 @@
+"""Drawing batches of pictures into a canvas, in a number of ops that the batch does not change."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.colours import Palette
+from torchrec_video.compose.layout import Sheet
+from torchrec_video.compose.resize import resize
+
+# Converting takes float temporaries. Past this many values a batch goes in slices, so that
+# thousands of large images on their way to a small canvas cannot exhaust the device.
+_SLICE_VALUES = 2**27
+
+
+class Picture(NamedTuple):
+    """One view of one camera, for every chosen env."""
+
+    images: Tensor  # [N, C, H, W] raw values, with any strides
+    palette: Palette
+    blend: bool = True
+
+
+def is_interleaved(batches: Sequence[Tensor]) -> bool:
+    """Whether most of the pixels lie channels last. Tiling is a plain copy if the canvas agrees."""
+    largest = max(batches, key=Tensor.numel)
+    return largest.shape[1] == 3 and largest.stride(1) == 1
+
+
+def blank_canvas(size: tuple[int, int], interleaved: bool, device: torch.device) -> Tensor:
+    """A black `[3, H, W]` uint8 canvas."""
+    if interleaved:
+        return torch.zeros(*size, 3, dtype=torch.uint8, device=device).permute(2, 0, 1)
+    return torch.zeros(3, *size, dtype=torch.uint8, device=device)
+
+
+def draw(canvas: Tensor, sheet: Sheet, pictures: Sequence[Picture]) -> None:
+    """Convert, scale and tile each picture into its place. The rest of the canvas is untouched."""
+    for picture, place in zip(pictures, sheet.places, strict=True):
+        size = place.height, place.width
+        images = picture.images
+        per_slice = max(1, _SLICE_VALUES * len(images) // images.numel())
+        if len(images) <= per_slice or (
+            type(picture.palette) is Palette and images.shape[2:] == size
+        ):
+            images = _finish(picture, images, size)
+        else:
+            images = torch.cat([_finish(picture, part, size) for part in images.split(per_slice)])
+        tile(sheet.tiles(canvas, place), images)
+
+
+def _finish(picture: Picture, images: Tensor, size: tuple[int, int]) -> Tensor:
+    return resize(picture.palette.paint(images), size, blend=picture.blend)
+
+
+def tile(tiles: Tensor, images: Tensor) -> None:
+    """Copy `[N, 1 or 3, h, w]` images into `[rows, columns, 3, h, w]` tiles, row by row."""
+    columns = tiles.shape[1]
+    full_rows, rest = divmod(images.shape[0], columns)
+    if rest:
+        tiles.select(0, full_rows).narrow(0, 0, rest).copy_(
+            images.narrow(0, full_rows * columns, rest)
+        )
+        images = images.narrow(0, 0, full_rows * columns)
+    if full_rows:
+        tiles.narrow(0, 0, full_rows).copy_(images.view(full_rows, columns, *images.shape[1:]))

@@ -1,0 +1,155 @@
+"""Raw values to uint8 colours: RGB on a fixed range, depth on a colour map, ids on a palette."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+Bounds = tuple[float, float]
+
+NO_DEPTH = (128, 128, 128)
+
+# Nine even samples of viridis (CC0), from near to far.
+_DEPTH_STOPS = (
+    (253, 231, 37),
+    (173, 220, 48),
+    (94, 201, 98),
+    (40, 174, 128),
+    (33, 145, 140),
+    (44, 114, 142),
+    (59, 82, 139),
+    (71, 45, 123),
+    (68, 1, 84),
+)
+
+# Steps of 1/g, 1/g^2 and 1/g^3 turns, where g^4 = g + 1, spread consecutive ids evenly over the
+# colour cube. They are 64-bit fractions, so that every bit of a large id counts.
+_ID_STEPS = (0xD1B54A32D192ED03, 0xABC98388FB8FAC03, 0x8CB92BA72F3D8DD7)
+
+
+class Palette:
+    """Colours one camera's images for a whole recording."""
+
+    def calibrate(self, images: Tensor) -> None:
+        """See a frame of all the camera's views before any of it is painted."""
+
+    def paint(self, images: Tensor) -> Tensor:
+        """Map `[N, C, H, W]` values to `[N, 1 or 3, H, W]` uint8, on the same device."""
+        return images
+
+
+class _ScaledPalette(Palette):
+    """Maps a range onto levels. Without bounds, the first frame that can tell fixes the range."""
+
+    def __init__(self, bounds: Bounds | None) -> None:
+        self._low: float | Tensor
+        self._span: float | Tensor
+        self._low, high = bounds or (0.0, 1.0)
+        self._span = high - self._low
+        self._settled = bounds is not None
+        self._decided: Tensor | None = None
+
+    def calibrate(self, images: Tensor) -> None:
+        if self._settled:
+            return
+        low, span, telling = self._guess(images)
+        if self._decided is not None:
+            low = torch.where(self._decided, self._low, low)
+            span = torch.where(self._decided, self._span, span)
+            telling = telling | self._decided
+        self._low, self._span, self._decided = low, span, telling
+        # On an accelerator the host cannot ask without waiting, so the latch stays on the device.
+        if images.is_cpu and telling:
+            self._low, self._span, self._settled = float(low), float(span), True
+
+    def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The range's start and length, and whether this frame says enough to fix them."""
+        raise NotImplementedError
+
+    def _levels(self, values: Tensor, top: int) -> Tensor:
+        if not (isinstance(self._low, float) and self._low == 0):
+            values = values - self._low
+        return (values * (top / self._span)).nan_to_num_(0.0).clamp_(0, top).round_()
+
+
+class _RgbPalette(_ScaledPalette):
+    def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        low, high = images.float().nan_to_num(0.0, 0.0, 0.0).aminmax()
+        zero = torch.zeros_like(low)
+        if not images.is_floating_point():
+            return zero, torch.where(high > 255, 65535.0, 255.0), high > 0
+        # The margins let a resize filter overshoot without changing the verdict.
+        wide, signed = high > 2, low < -0.25
+        start = torch.where(signed & ~wide, -1.0, zero)
+        return start, torch.where(wide, 255.0, 1 - start), signed | (high > 1 / 512)
+
+    def paint(self, images: Tensor) -> Tensor:
+        return self._levels(images.float(), 255).to(torch.uint8)
+
+
+class _DepthPalette(_ScaledPalette):
+    def __init__(self, bounds: Bounds | None, device: torch.device) -> None:
+        super().__init__(bounds)
+        stops = torch.tensor(_DEPTH_STOPS, dtype=torch.float32, device="cpu").T.unsqueeze(0)
+        ramp = torch.nn.functional.interpolate(stops, 1024, mode="linear", align_corners=True)
+        table = torch.cat([ramp[0].T.round(), torch.tensor([NO_DEPTH], device="cpu")])
+        self._table = table.to(device, torch.uint8)
+
+    def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        values = _depths(images)
+        finite = values.isfinite()
+        low = torch.where(finite, values, math.inf).amin()
+        high = torch.where(finite, values, -math.inf).amax()
+        # A flat frame sits in the middle of its scale, so that later changes show either way.
+        varied = high > low
+        flat = high.nan_to_num(0.0, 0.0, 0.0).abs()
+        start = torch.where(varied, low, torch.where(flat > 0, high - flat, 0.0))
+        span = torch.where(varied, high - low, torch.where(flat > 0, 2 * flat, 1.0))
+        return start, span, varied | (flat > 0)
+
+    def paint(self, images: Tensor) -> Tensor:
+        values = _depths(images.squeeze(1))
+        invalid = len(self._table) - 1
+        index = torch.where(values.isfinite(), self._levels(values, invalid - 1), invalid).int()
+        return self._table.index_select(0, index.flatten()).view(*index.shape, 3).movedim(-1, 1)
+
+
+class _SegmentationPalette(Palette):
+    def __init__(self, device: torch.device) -> None:
+        steps = torch.tensor([step - 2**64 for step in _ID_STEPS], device="cpu")
+        self._steps = steps.view(3, 1, 1).to(device)
+
+    def paint(self, images: Tensor) -> Tensor:
+        if images.is_floating_point():
+            images = images.nan_to_num(0.0, 0.0, 0.0).round()
+        ids = images.long()
+        if ids.shape[1] == 2:  # MuJoCo's (object id, object type)
+            ids = ids.narrow(1, 0, 1) + ids.narrow(1, 1, 1) * 100_003
+        return (ids * self._steps).bitwise_right_shift_(56).to(torch.uint8)
+
+
+def _depths(images: Tensor) -> Tensor:
+    if images.dtype == torch.int16:  # how uint16 is often stored
+        images = images.int() & 0xFFFF
+    return images.float()
+
+
+def make_palette(
+    kind: str, sample: Tensor, given: Bounds | None = None, spec: Bounds | None = None
+) -> Palette:
+    """The palette for images like `sample`, on the range `given`, else that of the `spec`."""
+    if kind == "segmentation":
+        return _SegmentationPalette(sample.device)
+    if kind == "depth":
+        if given is not None and not sample.is_floating_point() and sample.element_size() > 1:
+            given = (given[0] * 1000, given[1] * 1000)  # metres to the image's millimetres
+        return _DepthPalette(given or spec, sample.device)
+    if given is not None:
+        return _RgbPalette(given)
+    if sample.dtype == torch.uint8:
+        return Palette()
+    if spec is not None or sample.is_floating_point() or sample.dtype == torch.uint16:
+        return _RgbPalette(spec)
+    return _RgbPalette((0.0, 1.0 if sample.dtype == torch.bool else 255.0))

@@ -1,0 +1,140 @@
+"""Where each picture goes on the canvas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from torchrec_video._checks import positive, whole
+from torchrec_video.compose.resize import Size
+
+# H.264's highest level holds 139,264 blocks of 16x16 pixels, and 16,384 pixels on a side.
+MAX_SIDE = 16_384
+MAX_AREA = 139_264 * 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """How the envs' cells fill the canvas, row by row.
+
+    >>> Recorder("videos", layout=Grid(aspect_ratio=16 / 9, padding=2))  # doctest: +SKIP
+
+    Args:
+        columns: Cells in a row. The default is `ceil(sqrt(n))`.
+        aspect_ratio: The canvas's width over its height, as a number or `(16, 9)`. The closest
+            shape is taken, which may leave cells black.
+        padding: Black pixels between cells.
+    """
+
+    columns: int | None = None
+    aspect_ratio: float | tuple[float, float] | None = None
+    padding: int = 0
+
+    def __post_init__(self) -> None:
+        if self.columns is not None and self.aspect_ratio is not None:
+            raise ValueError("columns and aspect_ratio both set the grid's shape. Give only one.")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", whole("columns", self.columns))
+        ratio = self.aspect_ratio
+        if isinstance(ratio, tuple | list) and len(ratio) == 2:
+            ratio = positive("aspect_ratio", ratio[0]) / positive("aspect_ratio", ratio[1])
+        if ratio is not None:
+            object.__setattr__(self, "aspect_ratio", positive("aspect_ratio", ratio))
+        object.__setattr__(self, "padding", whole("padding", self.padding, 0))
+
+
+def as_grid(layout: str | Grid, count: int) -> Grid:
+    if isinstance(layout, Grid):
+        return layout
+    return Grid(columns={"horizontal": count, "vertical": 1}.get(layout))
+
+
+@dataclass(frozen=True)
+class Place:
+    """One picture's rectangle in a cell. It starts at the cell's top."""
+
+    left: int
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A canvas of `count` equal cells, each with the same places."""
+
+    count: int
+    columns: int
+    gap: int
+    places: tuple[Place, ...]
+    cell: Place
+
+    @property
+    def size(self) -> Size:
+        rows = math.ceil(self.count / self.columns)
+        return (
+            rows * (self.cell.height + self.gap) - self.gap,
+            self.columns * (self.cell.width + self.gap) - self.gap,
+        )
+
+    def tiles(self, canvas: Tensor, place: Place) -> Tensor:
+        """View one place in every cell of a `[3, H, W]` canvas as `[rows, columns, 3, h, w]`."""
+        channel, down, across = canvas.stride()
+        pitch = self.cell.height + self.gap
+        rows = (canvas.shape[1] + self.gap) // pitch
+        return canvas.as_strided(
+            (rows, self.columns, 3, place.height, place.width),
+            (pitch * down, (self.cell.width + self.gap) * across, channel, down, across),
+            int(canvas.storage_offset()) + place.left * across,
+        )
+
+
+def plan_grid(sizes: Sequence[Size], count: int, grid: Grid, max_size: int | None) -> Sheet:
+    """Lay out `count` cells of pictures of `sizes`, scaled down to fit `max_size`."""
+    height, width = max(size[0] for size in sizes), sum(size[1] for size in sizes)
+    columns = _columns(grid, count, height + grid.padding, width + grid.padding)
+    sheet = _sheet(sizes, count, columns, grid.padding)
+    longest = max(sheet.size)
+    if max_size is not None and longest > max_size:
+        sizes = [(h * max_size // longest, w * max_size // longest) for h, w in sizes]
+        if min(map(min, sizes)) < 1:
+            raise ValueError(
+                f"{count} cells of {height}x{width} do not fit in max_size={max_size}. Record "
+                "fewer with envs=, or raise max_size."
+            )
+        sheet = _sheet(sizes, count, columns, grid.padding * max_size // longest)
+    if max_size is not None and math.prod(sheet.size) > MAX_AREA:
+        raise ValueError(
+            f"A canvas of {sheet.size[0]}x{sheet.size[1]} is past the limit of {MAX_AREA:,} "
+            "pixels. Lower max_size, or record fewer with envs=."
+        )
+    return sheet
+
+
+def plan_strip(sizes: Sequence[Size], count: int, max_size: int) -> Sheet:
+    """Stack `count` cells that will each become a frame of a clip of their own."""
+    single = plan_grid(sizes, 1, Grid(), max_size)
+    return Sheet(count, 1, 0, single.places, single.cell)
+
+
+def _sheet(sizes: Sequence[Size], count: int, columns: int, gap: int) -> Sheet:
+    places, left = [], 0
+    for height, width in sizes:
+        places.append(Place(left, height, width))
+        left += width
+    return Sheet(count, columns, gap, tuple(places), Place(0, max(h for h, _ in sizes), left))
+
+
+def _columns(grid: Grid, count: int, height: int, width: int) -> int:
+    if grid.columns is not None:
+        return grid.columns
+    ratio = grid.aspect_ratio
+    if not isinstance(ratio, float):
+        return math.ceil(math.sqrt(count))
+
+    def distance(columns: int) -> float:
+        return abs(math.log(columns * width / (math.ceil(count / columns) * height) / ratio))
+
+    return min(range(1, count + 1), key=distance)
