@@ -1,0 +1,151 @@
+"""What is known about a clip, and the JSON sidecar that stores it."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import html
+import json
+import math
+import os
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_SIDECAR_FORMAT = "torchrec_video.clip"
+_SIDECAR_VERSION = 1
+_OUR_STEM = re.compile(r".+_\d{6,}(_.*)?")
+_MAX_INLINE_BYTES = 50 * 2**20
+_FIELD_TYPES: dict[str, Any] = {
+    "tag": str,
+    **dict.fromkeys(("step", "num_frames", "height", "width"), int),
+    "fps": int | float,
+    "camera": str | None,
+    **dict.fromkeys(("env", "episode", "episode_length"), int | None),
+    "episode_return": int | float | str | None,
+    **dict.fromkeys(("terminated", "truncated", "complete"), bool),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clip:
+    """One recorded clip. In a notebook it displays itself.
+
+    Attributes:
+        path: The file, or the folder of PNG frames. `None` if no destination is a folder.
+        tag: The recorder's tag, with `_suffix` added if one was given.
+        step: The `step` given to `dump`, else the steps taken before the clip opened.
+        num_frames: The frames in the clip.
+        fps: Frames a second.
+        height: The picture's height, before a video is padded to an even size.
+        width: The picture's width, likewise.
+        camera: The camera's name, with `per_camera=True`.
+        env: The sub-env's index in the flattened batch, with `per_episode=True`.
+        episode: The episode's number, for a clip that episodes open or end.
+        episode_return: That episode's summed reward, up to the clip's end.
+        episode_length: That episode's steps, up to the clip's end.
+        terminated: Whether that episode reached a terminal state.
+        truncated: Whether a time limit or an early reset cut it short.
+        complete: False if `dump`, `close`, a pause, a failure or a crash cut the clip short.
+    """
+
+    path: Path | None
+    tag: str
+    step: int
+    num_frames: int
+    fps: float
+    height: int
+    width: int
+    camera: str | None = None
+    env: int | None = None
+    episode: int | None = None
+    episode_return: float | None = None
+    episode_length: int | None = None
+    terminated: bool = False
+    truncated: bool = False
+    complete: bool = True
+
+    def _repr_html_(self) -> str:
+        text = html.escape(caption(self))
+        return f"<figure>{_inline(self.path, text)}<figcaption>{text}</figcaption></figure>"
+
+
+def caption(clip: Clip) -> str:
+    """One line of plain text that says what a clip shows."""
+    parts = [clip.tag, *([clip.camera] if clip.camera else []), f"step {clip.step}"]
+    numbers = {"env": clip.env, "episode": clip.episode}
+    parts += [f"{name} {number}" for name, number in numbers.items() if number is not None]
+    if clip.episode_return is not None:
+        parts.append(f"return {clip.episode_return:.6g}")
+    return ", ".join(parts)
+
+
+def _inline(path: Path | None, text: str) -> str:
+    if path is not None and path.is_dir():
+        path = min(path.glob("*.png"), default=None)
+    if path is None or not path.is_file():
+        return "<em>This clip has no file. Record to a folder to see it here.</em>"
+    if path.stat().st_size > _MAX_INLINE_BYTES:
+        return f"<em>Too large to show here: {html.escape(str(path))}</em>"
+    kind, data = path.suffix[1:], base64.b64encode(path.read_bytes()).decode()
+    if kind in ("gif", "png"):
+        return f'<img alt="{text}" src="data:image/{kind};base64,{data}">'
+    source = f"data:video/{kind};base64,{data}"
+    return f'<video controls loop muted style="max-width:100%" src="{source}"></video>'
+
+
+def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:
+    """The sidecar's JSON. `origin` holds `created_ns`, `rank` and `worker`."""
+    fields = dataclasses.asdict(clip)
+    fields["path"] = fields["path"].name  # relative, so that the folder can move
+    if clip.episode_return is not None and not math.isfinite(clip.episode_return):
+        fields["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity
+    header = {"format": _SIDECAR_FORMAT, "version": _SIDECAR_VERSION}
+    return json.dumps(header | fields | origin, indent=2) + "\n"
+
+
+def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
+    """Read back the clips in a folder and its subfolders, oldest first.
+
+    >>> failures = [clip for clip in read_clips("videos") if clip.terminated]  # doctest: +SKIP
+
+    Other files are passed over. A damaged sidecar gives a warning and hides no other clip.
+    """
+    root = Path(folder).expanduser()
+    if not root.is_dir():
+        raise FileNotFoundError(f"{root} is not a folder. Pass the one given to Recorder(to=).")
+    found = []
+    for sidecar in sorted(root.rglob("*.json")):
+        try:
+            entry = _read_sidecar(sidecar)
+        except (OSError, ValueError) as error:
+            warnings.warn(f"Skipped the sidecar {sidecar}: {error}", stacklevel=2)
+        else:
+            found += [entry] if entry else []
+    return [clip for _, clip in sorted(found, key=lambda entry: entry[0])]
+
+
+def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
+    try:
+        fields = json.loads(sidecar.read_bytes())
+    except (OSError, ValueError):
+        fields = None
+    if not isinstance(fields, dict) or fields.get("format") != _SIDECAR_FORMAT:
+        # Without the marker, only our kind of name beside a clip says that it was ours.
+        beside = (sidecar.with_suffix(suffix) for suffix in (".mp4", ".webm", ".gif", ""))
+        if _OUR_STEM.fullmatch(sidecar.stem) and any(path.exists() for path in beside):
+            raise ValueError("it is damaged, though the clip beside it may still play.")
+        return None
+    if fields.get("version") != _SIDECAR_VERSION:
+        raise ValueError(f"it has version {fields.get('version')!r}. Upgrade torchrec_video.")
+    for name, kind in (_FIELD_TYPES | {"path": str, "created_ns": int}).items():
+        if name not in fields or not isinstance(fields[name], kind):
+            raise ValueError(f"its {name!r} is missing or damaged.")
+    path = sidecar.with_name(fields["path"])
+    if not path.exists():
+        raise ValueError(f"its clip {path.name} is missing.")
+    if fields["episode_return"] is not None:
+        fields["episode_return"] = float(fields["episode_return"])
+    return fields["created_ns"], Clip(path=path, **{name: fields[name] for name in _FIELD_TYPES})

@@ -1,0 +1,1 @@
+"""Loggers as destinations: each takes a finished temporary file by its backend's best route."""
