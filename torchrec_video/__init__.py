@@ -1,0 +1,40 @@
+"""A streaming video recorder for TorchRL."""
+
+from torchrec_video.capture.camera import Camera
+from torchrec_video.capture.triggers import capped_cubic
+from torchrec_video.clip import Clip, read_clips
+from torchrec_video.compose.layout import Grid
+from torchrec_video.compose.overlays.label import Label
+from torchrec_video.compose.overlays.outcome import Outcome
+from torchrec_video.compose.overlays.plot import Plot
+from torchrec_video.functions import (
+    compose_frame_grid,
+    encode_gif,
+    encode_video,
+    normalize_frame,
+    normalize_frame_output,
+    write_png,
+)
+from torchrec_video.recorder import Recorder
+from torchrec_video.sinks.encoding import Encoding
+from torchrec_video.sinks.window import Window
+
+__all__ = [
+    "Camera",
+    "Clip",
+    "Encoding",
+    "Grid",
+    "Label",
+    "Outcome",
+    "Plot",
+    "Recorder",
+    "Window",
+    "capped_cubic",
+    "compose_frame_grid",
+    "encode_gif",
+    "encode_video",
+    "normalize_frame",
+    "normalize_frame_output",
+    "read_clips",
+    "write_png",
+]
