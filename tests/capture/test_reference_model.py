@@ -19,6 +19,7 @@ class Frame:
     kind: str  # "reset", "masked reset" or "step"
     length: int = 0
     ending: str | None = None
+    ended_by_reset: bool = False
 
 
 @dataclass
@@ -48,6 +49,7 @@ class World:
             if mask is None or mask[row]:
                 if self.time[row] and row < len(self.lanes):
                     last = self.lanes[row][-1]
+                    last.ended_by_reset = last.ending is None
                     last.ending = last.ending or "truncated"
                 self.episode[row] += self.time[row] > 0
                 self.time[row] = 0
@@ -127,10 +129,13 @@ def check(world, schedule, clips, tape):
     for row, frames in enumerate(world.lanes):
         found = [(c, v) for c, v in zip(clips, tape.videos, strict=True) if c.env in (None, row)]
         expected = expected_clips(frames, **schedule)
-        assert [story(video) for _, video in found] == [
-            [f.tiles for f in kept] for kept in expected
-        ]
-        for (clip, _), kept in zip(found, expected, strict=True):
+        assert len(found) == len(expected)
+        for (clip, video), kept in zip(found, expected, strict=True):
+            shown, wanted = story(video), [frame.tiles for frame in kept]
+            if kept[-1].ended_by_reset and schedule["skip"] > 1:
+                # Nobody knew that it was the last until then, and other envs may have moved on.
+                shown[-1], wanted[-1] = shown[-1][:1], wanted[-1][:1]
+            assert shown == wanted
             assert clip.num_frames == len(kept)
             if schedule["video_length"] is None:
                 assert clip.step == kept[0].steps_before
@@ -157,7 +162,7 @@ def test_resets_partial_steps_and_time_limits(lengths, schedule, moves, limit, d
     env, recorder, tape = attach(kind(lengths), render=render, **schedule)
     env.append_transform(StepCounter(limit))
     world = World(lengths, limit, False, schedule["per_episode"])
-    # A grid's skipped tile keeps what it showed, and the model does not know of late skips.
+    # test_recorder.py covers what a grid shows of a skipped env.
     partial = schedule["per_episode"]
     state = env.reset()
     for move, mask in moves:

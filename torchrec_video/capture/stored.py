@@ -83,14 +83,40 @@ class Replay:
             breaks |= is_init.bool()
         for name, (now, then) in self._counter_tables(data).items():
             breaks |= now != _shifted(then, self._counters.get(name, now[:, 0]))
+        jumps = self._jumps(data, done) if pictured and data.ndim == 1 else None
+        if jumps is not None:
+            breaks |= jumps
         fresh_runs = (breaks | was_done).all(0) & (breaks & ~was_done).any(0)
         if self._done is None:
             fresh_runs[0] = True
-        elif "trajectory" not in self._counters and pictured and not fresh_runs[0]:
+        elif (
+            pictured
+            and not fresh_runs[0]
+            and (jumps is not None or "trajectory" not in self._counters)
+        ):
             fresh_runs[0] = not self._witnesses or not _same(
                 self._witnessed, self._pictures(data[..., 0], self._witnesses)
             )
         return breaks | was_done, fresh_runs
+
+    def _jumps(self, data: TensorDictBase, done: Tensor) -> Tensor | None:
+        """Where a step of flat data does not start from the picture that the last one produced.
+
+        A replay buffer marks the ends of its slices only after its transforms have run. `None`
+        means that most steps jump, as in n-step or augmented data, so the pictures tell nothing.
+        """
+        jumps = torch.zeros_like(done)
+        for first in range(0, len(data) - 1, _CHUNK_STEPS):
+            chunk = data[first : first + _CHUNK_STEPS + 1]
+            pairs = zip(
+                self._pictures(chunk[1:]), self._pictures(result_of(chunk[:-1])), strict=True
+            )
+            for now, then in pairs:
+                jumps[0, first + 1 : first + len(chunk)] |= (
+                    _differs(now, then).flatten(1).any(1).cpu()
+                )
+        jumps &= ~_shifted(done, None)
+        return jumps if 2 * jumps.sum() < len(data) else None
 
     def _real_steps(self, data: TensorDictBase, done: Tensor, pictured: bool) -> Tensor:
         """False where a row only pads the batch."""
@@ -158,7 +184,7 @@ class Replay:
     def _chosen(self, column: Tensor) -> Tensor:
         return self._timeline.selection(column.reshape(self._everyone.batch_size))
 
-    def _pictures(self, step: TensorDictBase, rows: list[int]) -> list[Tensor]:
+    def _pictures(self, step: TensorDictBase, rows: list[int] | None = None) -> list[Tensor]:
         sources, selection = self._timeline.feed.sources, Selection(step.batch_size, rows)
         pairs = zip(sources, get_entries(sources, step), strict=True)
         return [source.read(entry, selection) for source, entry in pairs]
@@ -174,8 +200,11 @@ def _shifted(table: Tensor, first: Tensor | None) -> Tensor:
     return torch.cat([column.unsqueeze(1), table[:, :-1]], 1)
 
 
+def _differs(first: Tensor, second: Tensor) -> Tensor:
+    differs = first != second
+    return differs & ~first.isnan() if first.is_floating_point() else differs
+
+
 def _same(first: list[Tensor], second: list[Tensor]) -> bool:
-    return all(
-        a.shape == b.shape and bool(((a == b) | (a != a)).all())
-        for a, b in zip(first, second, strict=True)
-    )
+    pairs = zip(first, second, strict=True)
+    return all(a.shape == b.shape and not _differs(a, b).any() for a, b in pairs)

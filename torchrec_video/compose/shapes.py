@@ -126,6 +126,11 @@ def _newest(
         has_channels = shape[-1] in counts or shape[-3] in counts
         if len(shape) >= 4 and shape[-4] == stack and has_channels:
             return batch.select(-4, -1), channels
+        if len(sides) == 2 and shape[-3] == shape[-1]:
+            raise ValueError(
+                f"{key!r} has shape {shape}, so its frames could be stacked at either end. Pass "
+                "channels='first' or channels='last' with stack=."
+            )
         if sides:
             side, axis = min(sides, key=lambda found: shape[found[1]])
             count = shape[axis] // stack

@@ -84,7 +84,8 @@ def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[
         options |= {"rc-lookahead": lookahead, "bf": b_frames, "x264-params": "sync-lookahead=0"}
     elif codec == "libvpx-vp9":
         crf = 30 if crf is None else crf
-        options |= {"b": 0, "deadline": "realtime", "cpu-used": 8, "row-mt": 1, "lag-in-frames": 0}
+        # A deadline of 1 is libvpx's "realtime". torchcodec takes only the number.
+        options |= {"b": 0, "deadline": 1, "cpu-used": 8, "row-mt": 1, "lag-in-frames": 0}
     elif uses_nvenc(encoding) and crf is not None:
         options["cq"], crf = crf, None
 

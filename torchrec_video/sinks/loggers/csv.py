@@ -30,4 +30,6 @@ class CsvDestination(LoggerDestination):
         if self.format == "mp4":
             shutil.copyfile(path, file_for(name))
         else:
+            if self.logger.video_format == "memmap":  # it refuses even our empty claim
+                file_for(name).unlink()
             super().send(path, name, clip)

@@ -1,0 +1,132 @@
+"""Programs that end in different ways: `python -m tests.pipeline.scripts NAME FOLDER`."""
+
+import functools
+import os
+import resource
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import torch
+
+from tests.kit import LOSSLESS, ReusingClock, run, single, transitions
+from torchrec_video import Recorder
+
+ALIVE = []
+
+
+def recorded_env(folder, length=1000, **options):
+    return single(length).append_transform(Recorder(folder, encoding=LOSSLESS, **options))
+
+
+def recording(folder):
+    ALIVE.append(recorded_env(folder))
+    return ALIVE[-1], run(ALIVE[-1], 50)
+
+
+def normal(folder):
+    recording(folder)
+
+
+def exit_code(folder):
+    recording(folder)
+    sys.exit(7)
+
+
+def exception(folder):
+    recording(folder)
+    raise RuntimeError("the policy diverged")
+
+
+def interrupt(folder):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+    ALIVE.append(
+        ReusingClock([10**6], (), side=8).append_transform(Recorder(folder, encoding=LOSSLESS))
+    )
+    data = run(ALIVE[0], 50)
+    print(flush=True)
+    run(ALIVE[0], 10**6, data)
+
+
+def killed(folder):
+    """Opens a clip in each format and at several rates, then waits for its signal."""
+    frames = torch.randint(256, (100, 32, 32, 3), dtype=torch.uint8)
+    for format, fps in [*(("mp4", fps) for fps in (1, 4, 10, 30)), ("webm", 10), ("gif", 10)]:
+        ALIVE.append(Recorder(folder, format=format, fps=fps))
+        ALIVE[-1](transitions(frames))
+        ALIVE[-1]._recording._foreground.mark().wait()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    print(flush=True)
+    signal.pause()
+
+
+def forks(folder):
+    env, data = recording(folder)
+    if os.fork() == 0:
+        run(env, 2)
+        sys.exit()
+    assert os.wait()[1] == 0
+    run(env, 10, data)
+
+
+def full_disk(folder):
+    """A limit on file size fails writes as a full disk does."""
+    noise = torch.randint(256, (300, 32, 32, 3), dtype=torch.uint8)
+    recorder = Recorder(folder, encoding=LOSSLESS)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+    for act in (lambda: recorder(transitions(noise)), recorder.dump, recorder.dump):
+        try:
+            act()
+        except RuntimeError as error:
+            print(error)
+    recorder(transitions(noise[:3]))
+
+
+def parallel_env(folder):
+    from torchrl.envs import ParallelEnv
+
+    for method in ("fork", "spawn"):
+        recorder = Recorder(folder, method, episode_trigger=lambda episode: True)
+        env = ParallelEnv(2, functools.partial(with_recorder, recorder), mp_start_method=method)
+        env.rollout(5)
+        env.close()
+
+
+def with_recorder(recorder):
+    return single().append_transform(recorder.clone())
+
+
+def collectors(folder):
+    from torchrl.collectors import MultiAsyncCollector, MultiSyncCollector
+
+    torch.multiprocessing.set_start_method("fork", force=True)
+    for kind in (MultiSyncCollector, MultiAsyncCollector):
+        make = functools.partial(recorded_env, folder, tag=kind.__name__)
+        collector = kind([make, make], None, frames_per_batch=10, total_frames=200)
+        for _ in collector:
+            pass
+        collector.shutdown()
+
+
+def distributed(folder):
+    from torchrl.collectors.distributed import DistributedCollector
+
+    socket.gethostname = lambda: "localhost"  # TorchRL would listen on the machine's address
+    make = functools.partial(recorded_env, folder)
+    collector = DistributedCollector(
+        [make, make],
+        None,
+        frames_per_batch=10,
+        total_frames=20,
+        sync=True,
+        launcher="mp",
+        tcp_port=int(os.environ["TEST_PORT"]),
+    )
+    for _ in collector:
+        pass
+    collector.shutdown()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]))
