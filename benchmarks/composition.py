@@ -1,0 +1,277 @@
+"""One frame from a batch of pixels to the host, on the CPU and on a GPU if there is one."""
+
+import contextlib
+import importlib.util
+import itertools
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.record import VideoRecorder
+from torchrl.render.video import compose_frame_grid
+
+from benchmarks.measure import Row, interleave, summary
+from torchrec_video import Grid, Recorder
+from torchrec_video.compose.canvas import Picture, blank_canvas, draw
+from torchrec_video.compose.colours import Palette
+from torchrec_video.compose.layout import MAX_AREA, plan_grid
+
+OURS, COPY_FIRST, TORCHRL = "ours", "ours, copy then compose", "TorchRL VideoRecorder"
+BATCHES = (4, 64, 256, 1024, 4096)
+TILES = ((64, 64), (128, 128), (480, 640))
+
+# Starts a frame, and returns a function that waits for it and gives it as [H, W, 3] on the host.
+Contender = Callable[[], Callable[[], Any]]
+
+
+def make_data(envs: int, tile: tuple[int, int], form: str, cameras: int, device: str) -> TensorDict:
+    def camera() -> torch.Tensor:
+        pixels = torch.randint(256, (envs, *tile, 3), dtype=torch.uint8, device=device)
+        return pixels if form == "uint8 HWC" else pixels.permute(0, 3, 1, 2).contiguous() / 255
+
+    return TensorDict({f"camera{index}": camera() for index in range(cameras)}, [envs])
+
+
+@contextlib.contextmanager
+def our_capture(
+    data: TensorDict, prepare: Callable[[Any], Any] = lambda x: x
+) -> Iterator[Contender]:
+    """The real transform, with a worker that only waits for the frame to reach the host."""
+    newest = []
+
+    def arrive(reel: Any, slot: Any, *rest: Any) -> None:
+        slot.wait()
+        newest[:] = [slot.frame]
+        reel.ring.release(slot)
+
+    def start() -> Callable[[], Any]:
+        batch = prepare(data)
+        recorder._step(batch, batch)
+        return lambda: foreground.mark().wait() and newest[0].permute(1, 2, 0)
+
+    options = {"in_keys": list(data.keys()), "max_size": 16384, "format": "png"}
+    with tempfile.TemporaryDirectory() as folder, Recorder(folder, **options) as recorder:
+        foreground = recorder._recording._foreground
+        foreground.background.write = arrive
+        foreground.background.open = lambda *args: None
+        yield start
+
+
+def peers(data: TensorDict) -> dict[str, Contender]:
+    recorder = VideoRecorder(None, "video", in_keys=list(data.keys()), skip=1, make_grid=True)
+
+    def capture() -> Callable[[], Any]:
+        recorder.obs = []
+        recorder._step(data, data)
+        return lambda: recorder.obs[0].permute(1, 2, 0)
+
+    def tiler(tile: Callable[[Any], Any]) -> Contender:
+        def start() -> Callable[[], Any]:
+            grids = [tile(pixels.cpu().numpy()) for pixels in data.values()]
+            return lambda: grids[0]
+
+        return start
+
+    found = {
+        TORCHRL: capture,
+        "TorchRL compose_frame_grid": tiler(lambda x: compose_frame_grid(list(x))),
+    }
+    if importlib.util.find_spec("stable_baselines3"):
+        from stable_baselines3.common.vec_env.base_vec_env import tile_images
+
+        # It takes only channels last, and does not convert.
+        found["SB3 tile_images"] = tiler(
+            lambda x: tile_images(
+                x if x.dtype == np.uint8 else (x.transpose(0, 2, 3, 1) * 255).astype("u1")
+            )
+        )
+    return found
+
+
+def plain_copy(data: TensorDict) -> Contender:
+    pairs = [(torch.empty(x.shape, dtype=x.dtype, pin_memory=x.is_cuda), x) for x in data.values()]
+
+    def start() -> Callable[[], Any]:
+        for host, pixels in pairs:
+            host.copy_(pixels, non_blocking=True)
+        return torch.cuda.synchronize if pairs[0][1].is_cuda else lambda: None
+
+    return start
+
+
+def as_uint8(pixels: torch.Tensor) -> np.ndarray:
+    if pixels.is_floating_point():
+        pixels = (pixels * 255).round().byte().permute(0, 2, 3, 1)
+    return pixels.cpu().numpy()
+
+
+def timed(contender: Contender) -> tuple[float, float]:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    began = time.perf_counter()
+    wait = contender()
+    held = time.perf_counter() - began
+    wait()
+    return held, time.perf_counter() - began
+
+
+def compare(
+    envs: int, tile: tuple[int, int], form: str, cameras: int, device: str, rounds: int
+) -> list[Row]:
+    data = make_data(envs, tile, form, cameras, device)
+    cells = np.concatenate([as_uint8(pixels) for pixels in data.values()], 2)
+    expected = compose_frame_grid(list(cells))
+    with contextlib.ExitStack() as stack:
+        contenders = {OURS: stack.enter_context(our_capture(data))}
+        if device == "cuda":
+            contenders[COPY_FIRST] = stack.enter_context(our_capture(data, lambda x: x.cpu()))
+        for contender in contenders.values():
+            assert np.array_equal(contender()(), expected), "our picture is wrong"
+        right = dict.fromkeys(contenders, True)
+        for name, contender in peers(data).items():
+            corner = np.asarray(contender()())[: tile[0], : tile[1]].astype(int)
+            right[name] = bool(abs(corner - expected[: tile[0], : tile[1]]).max() <= 1)
+            contenders[name] = contender
+        contenders["plain copy"] = plain_copy(data)
+        samples = interleave({n: lambda c=c: timed(c) for n, c in contenders.items()}, rounds + 1)
+    case = {
+        "device": device,
+        "envs": envs,
+        "tile": f"{tile[0]}x{tile[1]}",
+        "form": form,
+        "cameras": cameras,
+    }
+    ours = statistics.median(held for held, _ in samples[OURS][1:])
+    rows = []
+    for name, (_, *times) in samples.items():
+        row = case | {"who": name} | summary("held ms", [held for held, _ in times], 1e3)
+        row["on host ms"] = 1e3 * statistics.median(total for _, total in times)
+        rows.append(
+            row | {"held / ours": row["held ms"] / 1e3 / ours, "right picture": right.get(name)}
+        )
+    return rows
+
+
+def matrix(device: str, quick: bool) -> list[Row]:
+    rows = []
+    cases = itertools.product(("uint8 HWC", "float CHW"), (1, 3), TILES, BATCHES)
+    for form, cameras, tile, envs in cases:
+        pixels = envs * cameras * tile[0] * tile[1]
+        if pixels <= (2**16 if quick else MAX_AREA // 2):
+            rounds = 1 if quick else max(3, min(21, 2**24 // pixels))
+            rows += compare(envs, tile, form, cameras, device, rounds)
+    return rows
+
+
+def crossover(rows: list[Row]) -> list[Row]:
+    """The smallest batch from which composing on the GPU gets the frame to the host sooner."""
+    found = []
+    for case, group in itertools.groupby(rows, lambda r: (r["form"], r["cameras"], r["tile"])):
+        times = {(row["envs"], row["who"]): row["on host ms"] for row in group}
+        batches = sorted({envs for envs, _ in times})
+        slower = [envs for envs in batches if times[envs, OURS] >= times[envs, COPY_FIRST]]
+        start = next((envs for envs in batches if envs > max(slower, default=0)), "never")
+        found.append(
+            dict(zip(("form", "cameras", "tile"), case, strict=True)) | {"from batch": start}
+        )
+    return found
+
+
+def tiling_against_copy(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
+    """Composition alone, against a copy of the same bytes on the same device."""
+    pixels = make_data(envs, tile, "uint8 HWC", 1, device)["camera0"]
+    sheet = plan_grid([tile], envs, Grid(), None)
+    canvas, twin = blank_canvas(sheet.size, True, pixels.device), torch.empty_like(pixels)
+    pictures = [Picture(pixels.permute(0, 3, 1, 2), Palette())]
+    draw(canvas, sheet, pictures)
+    assert np.array_equal(canvas.permute(1, 2, 0).cpu(), compose_frame_grid(list(as_uint8(pixels))))
+
+    def seconds(work: Callable[[], Any], repeats: int = 20) -> float:
+        work()
+        if device == "cuda":
+            began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            began.record()
+            for _ in range(repeats):
+                work()
+            ended.record()
+            ended.synchronize()
+            return began.elapsed_time(ended) / 1e3 / repeats
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        return (time.perf_counter() - start) / repeats
+
+    works = {
+        "plain copy": lambda: twin.copy_(pixels),
+        "tiling": lambda: draw(canvas, sheet, pictures),
+    }
+    return _ratios(interleave({name: lambda w=w: seconds(w) for name, w in works.items()}, rounds))
+
+
+def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
+    """A step's time in bursts that fit the ring, with the real encoder at work beside ours."""
+    data = make_data(envs, tile, "uint8 HWC", 1, device).rename_key_("camera0", "pixels")
+    data["pixels"] //= 64  # noise at full range would only slow the wait between bursts
+    burst = max(2, min(16, 2**26 // data["pixels"].numel()))
+    theirs = VideoRecorder(None, "video", skip=1, make_grid=True)
+
+    def seconds(recorder: Any) -> float:
+        times = []
+        for _ in range(burst):
+            began = time.perf_counter()
+            recorder._step(data, data)
+            times.append(time.perf_counter() - began)
+        if recorder is theirs:
+            theirs.obs = []
+        else:
+            recorder._recording._foreground.mark().wait()
+        return statistics.median(times)
+
+    with tempfile.TemporaryDirectory() as folder, Recorder(folder) as ours:
+        seconds(ours), seconds(theirs)
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("error")
+            ours._step(data, data)
+            torch.cuda.set_sync_debug_mode("default")
+            seconds(ours)
+        return _ratios(
+            interleave({OURS: lambda: seconds(ours), TORCHRL: lambda: seconds(theirs)}, rounds)
+        )
+
+
+def _ratios(samples: dict[str, list[float]]) -> list[Row]:
+    rows = [{"who": name} | summary("µs", times, 1e6) for name, times in samples.items()]
+    return [row | {"/ first": row["µs"] / rows[0]["µs"]} for row in rows]
+
+
+def run_cpu(quick: bool) -> dict[str, list[Row]]:
+    rounds = 1 if quick else 15
+    return {
+        "Composition on the CPU": matrix("cpu", quick),
+        "Tiling, 256 of 64x64, CPU": tiling_against_copy(256, (64, 64), "cpu", rounds),
+        "The env's thread, 256 of 64x64, CPU": capture_while_encoding(256, (64, 64), "cpu", rounds),
+    }
+
+
+def run_gpu(quick: bool) -> dict[str, list[Row]]:
+    titles = [
+        "Composition on the GPU",
+        "Composing on the GPU beats copying first",
+        "Tiling, 1024 of 128x128, GPU",
+        "The env's thread, 1024 of 128x128, GPU",
+    ]
+    if not torch.cuda.is_available():
+        return {title: [{"result": "not measured: no GPU"}] for title in titles}
+    rows, rounds = matrix("cuda", quick), 1 if quick else 9
+    tables = [
+        rows,
+        crossover(rows),
+        tiling_against_copy(1024, (128, 128), "cuda", rounds),
+        capture_while_encoding(1024, (128, 128), "cuda", rounds),
+    ]
+    return dict(zip(titles, tables, strict=True))

@@ -1,0 +1,72 @@
+"""Interleaved timing, summaries and tables."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Row = dict[str, Any]
+
+
+def interleave(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[Any]]:
+    """Run each contender once a round, starting with a different one each time."""
+    names = list(contenders)
+    results: dict[str, list[Any]] = {name: [] for name in names}
+    for first in range(rounds):
+        for offset in range(len(names)):
+            name = names[(first + offset) % len(names)]
+            results[name].append(contenders[name]())
+    return results
+
+
+def summary(name: str, samples: list[float], scale: float = 1) -> Row:
+    """The median, and the interquartile range as a percentage of it."""
+    median = statistics.median(samples)
+    low, _, high = statistics.quantiles(
+        samples * 2 if len(samples) < 2 else samples, method="inclusive"
+    )
+    return {name: median * scale, "spread %": 100 * (high - low) / median}
+
+
+def print_table(title: str, rows: list[Row]) -> None:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [columns] + [[_cell(row.get(column)) for column in columns] for row in rows]
+    widths = [max(len(line[index]) for line in cells) for index in range(len(columns))]
+    cells.insert(1, ["-" * width for width in widths])
+    print(f"\n{title}\n")
+    for line in cells:
+        print("| " + " | ".join(map(str.ljust, line, widths)) + " |", flush=True)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def machine() -> Row:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    wanted = {
+        "torch",
+        "torchrl",
+        "torchcodec",
+        "gymnasium",
+        "stable_baselines3",
+        "moviepy",
+        "numpy",
+    }
+    installed = {d.name.replace("-", "_"): d.version for d in importlib.metadata.distributions()}
+    return {
+        "cpu": model[1] if model else platform.processor(),
+        "cores": os.cpu_count(),
+        "torch threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "python": platform.python_version(),
+    } | {name: installed[name] for name in sorted(wanted & installed.keys())}
