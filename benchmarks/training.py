@@ -1,5 +1,6 @@
 """What a recorder costs 16 live Atari envs."""
 
+import functools
 import statistics
 import tempfile
 import time
@@ -24,17 +25,14 @@ def never(number: int) -> bool:
 
 
 def run(quick: bool) -> dict[str, list[Row]]:
-    steps, rounds = (3, 1) if quick else (100, 11)
     same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
     vector = gymnasium.make_vec(ATARI_GAME, 2 if quick else 16, "sync", same_step)
     base = GymWrapper(vector, categorical_action_encoding=True)
     key = next(iter(base.observation_spec.keys()))
 
-    def seconds(recorder: Any, records: bool = False) -> float:
+    def seconds(recorder: Any, steps: int, records: bool) -> float:
         """From a reset of the same seeded games to the finished file."""
-        env = TransformedEnv(
-            base, Compose(*filter(None, [recorder and recorder.clone()])), auto_unwrap=True
-        )
+        env = TransformedEnv(base, Compose(*filter(None, [recorder])), auto_unwrap=True)
         env.set_seed(0)
         data = env.reset()
         began = time.perf_counter()
@@ -49,27 +47,34 @@ def run(quick: bool) -> dict[str, list[Row]]:
             video.unlink()
         return elapsed
 
+    def race(makers: dict[str, Any], steps: int, rounds: int, records: bool) -> list[Row]:
+        steps, rounds = (3, 1) if quick else (steps, rounds)
+        contenders = {"no recorder": lambda: seconds(None, steps, False)}
+        contenders |= {
+            who: lambda make=make: seconds(make(), steps, records) for who, make in makers.items()
+        }
+        samples, rows = interleave(contenders, rounds), []
+        for who, times in samples.items():
+            ratios = [
+                mine / plain for mine, plain in zip(times, samples["no recorder"], strict=True)
+            ]
+            speed = summary("steps/s", [steps / elapsed for elapsed in times])
+            rows.append({"who": who} | speed | {"time / none": statistics.median(ratios)})
+        return rows
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        logger = CSVLogger("run", folder, "mp4")
-        contenders = {
-            "no recorder": lambda: seconds(None),
-            "ours, idle, step trigger": lambda: seconds(
-                Recorder(folder, in_keys=key, step_trigger=never, video_length=99)
-            ),
-            "ours, idle, episode trigger": lambda: seconds(
-                Recorder(folder, in_keys=key, episode_trigger=never)
-            ),
-            "ours, recording": lambda: seconds(Recorder(folder, in_keys=key), True),
-            "TorchRL, recording": lambda: seconds(
-                VideoRecorder(logger, "video", [key], skip=1), True
-            ),
+        ours = functools.partial(Recorder, folder, in_keys=key)
+        idle = {
+            "ours, step trigger": lambda: ours(step_trigger=never, video_length=99),
+            "ours, episode trigger": lambda: ours(episode_trigger=never),
         }
-        samples = interleave(contenders, rounds)
+        logger = CSVLogger("run", folder, "mp4")
+        recording = {"ours": ours, "TorchRL": lambda: VideoRecorder(logger, "video", [key], skip=1)}
+        tables = {
+            # A difference of a percent shows only over many short pairs.
+            "Live Atari, 16 envs, idle": race(idle, 10, 120, False),
+            "Live Atari, 16 envs, recording": race(recording, 300, 5, True),
+        }
     base.close()
-    rows = []
-    for who, times in samples.items():
-        ratios = [mine / plain for mine, plain in zip(times, samples["no recorder"], strict=True)]
-        speed = summary("steps/s", [steps / elapsed for elapsed in times])
-        rows.append({"who": who} | speed | {"slower by %": 100 * (statistics.median(ratios) - 1)})
-    return {"Live Atari, 16 envs": rows}
+    return tables

@@ -18,14 +18,19 @@ recorder = Recorder(
     fps=15,
     format="gif",
 )
-options = {"from_pixels": True, "full_action_space": True, "categorical_action_encoding": True}
+options = {
+    "from_pixels": True,
+    "frame_skip": 4,
+    "full_action_space": True,
+    "categorical_action_encoding": True,
+}
 env = SerialEnv(4, [lambda game=game: GymEnv(f"ALE/{game}-v5", **options) for game in GAMES])
-env = env.append_transform(StepCounter(260)).append_transform(recorder)
+env = env.append_transform(StepCounter(230)).append_transform(recorder)
 env.set_seed(0)
 
 recorder.enabled = False  # the opening jingles
 data = env.reset()
-for step in range(280):
+for step in range(250):
     recorder.enabled = step >= 100
     _, data = env.step_and_maybe_reset(env.rand_action(data))
 print(recorder.dump()[0].path)

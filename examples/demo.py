@@ -1,5 +1,6 @@
 """Nine Gymnasium envs, stepped as a batch, to one grid video."""
 
+import torch
 from torchrl.envs import GymEnv, SerialEnv
 from tqdm import tqdm
 
@@ -21,7 +22,10 @@ env.set_seed(0)
 
 data = env.reset()
 for _ in tqdm(range(STEPS), "Recording nine CartPoles"):
-    _, data = env.step_and_maybe_reset(env.rand_action(data))
+    # Push towards the lean, with enough noise that the poles sometimes fall.
+    lean = data["observation"][:, 2:].sum(1) + 0.7 * torch.randn(9)
+    data["action"] = torch.stack([lean < 0, lean >= 0], 1).long()
+    _, data = env.step_and_maybe_reset(data)
 
 (clip,) = recorder.dump()
 env.close()

@@ -6,9 +6,12 @@ import sys
 if sys.platform == "linux":
     os.environ.setdefault("MUJOCO_GL", "osmesa")  # or "egl" with a GPU
 
+# TorchRL first: the Triton that it loads crashes if OSMesa's LLVM is already there.
+from torchrl.envs import GymWrapper, SerialEnv
+
+# isort: split
 import gymnasium
 import mujoco
-from torchrl.envs import GymWrapper, SerialEnv
 
 from torchrec_video import Camera, Label, Outcome, Plot, Recorder
 
@@ -26,7 +29,7 @@ class Views(gymnasium.Wrapper):
         self.renderer = mujoco.Renderer(self.unwrapped.model, SIDE, SIDE)
         self.front = mujoco.MjvCamera()
         self.front.type, self.front.trackbodyid = mujoco.mjtCamera.mjCAMERA_TRACKING, 2
-        self.front.azimuth, self.front.elevation, self.front.distance = 150, -25, 2.5
+        self.front.azimuth, self.front.elevation, self.front.distance = 130, -15, 3.2
 
     def render(self):
         return {name: self.view(name) for name in self.names}
@@ -54,7 +57,7 @@ def record(tag, cameras):
     env = SerialEnv(2, lambda: GymWrapper(Views([camera.key for camera in cameras])))
     env = env.append_transform(recorder)
     env.set_seed(0)
-    env.rollout(40, break_when_any_done=False)
+    env.rollout(30, break_when_any_done=False)
     print(recorder.dump()[0].path)
     env.close()
 
@@ -64,7 +67,7 @@ record(
     "three_kinds",
     [
         Camera("front"),
-        Camera("depth", kind="depth", range=(1.5, 6)),
+        Camera("depth", kind="depth", range=(2, 8)),
         Camera("parts", kind="segmentation"),
     ],
 )

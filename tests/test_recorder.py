@@ -198,11 +198,13 @@ def test_nothing_changes_in_the_data_the_specs_or_the_random_state():
         data = env.rollout(5, break_when_any_done=False)
         return data, env.output_spec, (torch.rand(1), np.random.rand(), random.random())
 
+    threads = torch.get_num_threads()
     env, _, _ = attach(Clock([2, 3], side=32), overlays=Label())
     (data, spec, draws), (plain, plain_spec, plain_draws) = (
         outcome(env),
         outcome(Clock([2, 3], side=32)),
     )
+    assert torch.get_num_threads() == threads
     assert set(data.keys(True)) == set(plain.keys(True))
     assert (data == plain).all()
     assert (spec, draws) == (plain_spec, plain_draws)

@@ -86,7 +86,7 @@ def test_a_new_clip_does_not_inherit_borders():
     assert borders(tape.videos[1]) == "..."
 
 
-@pytest.mark.parametrize("steps", [40, 700])
+@pytest.mark.parametrize("steps", [64, 1024])
 def test_curves_share_a_scale_and_span_the_whole_episode(steps, device):
     ramp = torch.linspace(0, 1, steps)
     frames = torch.ones(2, steps, 100, 100, dtype=torch.uint8)
@@ -96,8 +96,8 @@ def test_curves_share_a_scale_and_span_the_whole_episode(steps, device):
         recorder(data)
     band = tape.videos[0][0, 80:, :, 0]
     heights = 19 - (band > 160).int().argmax(0)
-    assert heights[[3, 50, 99]].tolist() == pytest.approx([1, 9.5, 18], abs=1.5)
-    assert heights[[150, 199]].tolist() == pytest.approx([5, 9.5], abs=1.5)
+    assert heights[[3, 50, 97]].tolist() == pytest.approx([1, 9.5, 18], abs=1.5)
+    assert heights[[150, 197]].tolist() == pytest.approx([5, 9.5], abs=1.5)
 
 
 @pytest.mark.parametrize("overlay", [Label("retrun"), Label("pixels"), Plot("pixels")])

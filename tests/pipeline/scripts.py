@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import torch
+from tensordict.nn import TensorDictModule
 
 from tests.kit import LOSSLESS, ReusingClock, run, single, transitions
 from torchrec_video import Recorder
@@ -109,6 +110,11 @@ def collectors(folder):
         collector.shutdown()
 
 
+class Policy(torch.nn.Linear):
+    def forward(self, index):
+        return super().forward(index.float())
+
+
 def distributed(folder):
     from torchrl.collectors.distributed import DistributedCollector
 
@@ -116,7 +122,7 @@ def distributed(folder):
     make = functools.partial(recorded_env, folder)
     collector = DistributedCollector(
         [make, make],
-        None,
+        TensorDictModule(Policy(1, 1), ["index"], ["action"]),
         frames_per_batch=10,
         total_frames=20,
         sync=True,

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchrec_video.capture.director import Take
 from torchrec_video.clip import Clip
 from torchrec_video.compose.overlays.painter import Painter
+from torchrec_video.pipeline.openmp import single_threaded
 from torchrec_video.pipeline.ring import Slot
 from torchrec_video.recording.reels import Reel
 from torchrec_video.recording.settings import Settings
@@ -115,7 +116,8 @@ class Background:
             rows = [take.row for take in takes] if per_episode else slice(reel.sheet.count)
             readings = slot.readings | {"env": torch.tensor(envs, device="cpu")}
             readings = {name: values[rows] for name, values in readings.items()}
-            self.painter.draw(canvas, reel.sheet, reel.names, readings)
+            with single_threaded():
+                self.painter.draw(canvas, reel.sheet, reel.names, readings)
         for entry, frame in zip(entries, frames, strict=True):
             entry.fanout.write(frame)
             if self._screens and entry is next(iter(next(iter(self._clips.values())).values())):

@@ -110,7 +110,7 @@ def _stamp(
             right = left + margin + mask.shape[1]
             ink[cell, top : top + line, left + margin : right] = mask
             plate[cell, top : top + line, max(0, left - size) : right + margin] = _PLATE_SHIFT
-            left, bottom = right + size // 3, max(bottom, top + line)
+            left, bottom = right + size // 2, max(bottom, top + line)
     region = tiles[..., inset : inset + bottom, inset : inset + width]
     region >>= over_tiles(torch.from_numpy(plate[:, :bottom]), tiles)
     region.clamp_(min=over_tiles(torch.from_numpy(ink[:, :bottom]), tiles))
@@ -129,7 +129,8 @@ def _word(text: str, size: int) -> np.ndarray:
 def _glyph(character: str, size: int) -> np.ndarray:
     font = ImageFont.load_default(size)
     character = character if character.isprintable() else " "
-    image = Image.new("L", (max(2, round(font.getlength(character))), _line_height(size)))
+    advance = size / 3 if character == " " else font.getlength(character)
+    image = Image.new("L", (max(2, round(advance)), _line_height(size)))
     ImageDraw.Draw(image).text((0, round(size * 0.92)), character, 255, font, anchor="ls")
     # Thin strokes come out gray at small sizes. A curve lifts them towards white.
     return np.asarray(image.point(lambda level: round(255 * (level / 255) ** 0.7)))

@@ -78,7 +78,9 @@ class Curves:
 
         last = ((length - 1) // stride).clamp_(min=0)
         across = torch.linspace(0, 1, width, dtype=sums.dtype, device=sums.device)
-        position = across * last.clamp(min=_FEWEST_STEPS_ACROSS)
+        # The axis doubles when it is full. One that stretched at every step would move the whole
+        # curve in every frame, which is hard to read and costly to encode.
+        position = across * (last + 1).clamp(min=_FEWEST_STEPS_ACROSS).log2().ceil().exp2()
         drawn = (position <= last + 0.5) & (length > 0)
         position = position.minimum(last)
         left = position.long()
