@@ -28,12 +28,12 @@ def run(quick: bool) -> dict[str, list[Row]]:
     same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
     vector = gymnasium.make_vec(ATARI_GAME, 2 if quick else 16, "sync", same_step)
     base = GymWrapper(vector, categorical_action_encoding=True)
+    base.set_seed(0)
     key = next(iter(base.observation_spec.keys()))
 
     def seconds(recorder: Any, steps: int, records: bool) -> float:
-        """From a reset of the same seeded games to the finished file."""
+        """From the first step after a reset to the finished file."""
         env = TransformedEnv(base, Compose(*filter(None, [recorder])), auto_unwrap=True)
-        env.set_seed(0)
         data = env.reset()
         began = time.perf_counter()
         for step in range(steps):
@@ -73,7 +73,7 @@ def run(quick: bool) -> dict[str, list[Row]]:
         recording = {"ours": ours, "TorchRL": lambda: VideoRecorder(logger, "video", [key], skip=1)}
         tables = {
             # A difference of a percent shows only over many short pairs.
-            "Live Atari, 16 envs, idle": race(idle, 10, 120, False),
+            "Live Atari, 16 envs, idle": race(idle, 20, 45, False),
             "Live Atari, 16 envs, recording": race(recording, 300, 5, True),
         }
     base.close()

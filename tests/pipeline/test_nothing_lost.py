@@ -172,3 +172,15 @@ def test_each_rank_of_a_distributed_collector_finishes_its_clip(tmp_path):
     assert play("distributed", tmp_path)[0] == 0
     assert_finished(tmp_path)
     assert {1, 2} <= {fields["rank"] for fields in sidecars(tmp_path)}
+
+
+def test_the_ranks_of_torchrun_share_a_folder(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    subprocess.run([*launcher, *address, ROOT / "examples/many_ranks.py"], cwd=tmp_path, check=True)
+    assert_finished(tmp_path)
+    found = sidecars(tmp_path / "videos" / "ranks")
+    assert sorted((f["rank"], f["episode"]) for f in found) == [(0, 0), (0, 2), (1, 0), (1, 2)]
+    assert all(f"rank{fields['rank']}" in fields["path"] for fields in found)

@@ -66,6 +66,10 @@ class Timeline:
         self._progress = progress
         self._outlet = outlet
         self._renders = isinstance(feed, RenderFeed)
+        # Whether a terminal step's picture is already the next episode's first.
+        self._shows_next_episode = autoreset is Autoreset.NATIVE or (
+            self._renders and autoreset is Autoreset.SAME_STEP
+        )
         self._everyone = [True] * len(director.lanes)
         self._standings: list[Standing] = []
         self._unsettled = False
@@ -114,63 +118,29 @@ class Timeline:
         stepped: Tensor | None,
         withheld: Tensor | None = None,
     ) -> None:
-        director, ledger = self.director, self.ledger
+        """Record a step. Stored data passes `withheld`, and for an env it follows from the flags."""
         counted, limbo, self._limbo = stepped, self._limbo, None
         if limbo is not None:
             counted = ~limbo if stepped is None else stepped & ~limbo
         moved = self._on_host(counted)
+        self._record_reset(moved)
 
-        if opening := director.reset_frame(moved):
-            if ledger is not None and opening[0].seen == 1 and not self._schedule.per_episode:
-                ledger.forget_ends()  # they belong to the clip before
-            self._record(opening)
-            director.end_full_clips()
-        self._outlet.release()
-
-        outcome = ended = None
-        if ledger is not None or self.autoreset is not Autoreset.NONE:
-            flags = signals.done_flags(after)
-            outcome = signals.outcomes(flags, selection)
-            self._last = None if ledger is None else _LastStep(after, flags, selection, stepped)
+        outcome = self._read_outcome(after, selection, stepped)
+        ended = None  # the rows that the env resets by itself
         if outcome is not None and self.autoreset is not Autoreset.NONE:
             ended = outcome > 0 if stepped is None else (outcome > 0) & stepped
             if not (self._renders and self.autoreset is Autoreset.NEXT_STEP):
                 withheld = ended
         self._update_feed(after, selection, stepped, withheld)
-        if ledger is not None:
-            ledger.step(before, after, selection, counted, outcome)
+        if self.ledger is not None:
+            self.ledger.step(before, after, selection, counted, outcome)
             if limbo is not None:
-                ledger.restart(limbo, after, selection)
+                self.ledger.restart(limbo, after, selection)
         self._read_standings()
-
-        ending = [bool(standing.outcome) for standing in self._standings]
-        is_blind = self._renders or self.autoreset is Autoreset.NATIVE
-        unseen = (
-            ending if self._schedule.per_episode and is_blind and withheld is not None else None
-        )
-        if limbo is not None and self._schedule.follows_episodes:
-            reborn = [lane for lane in director.lanes if lane.over and not ending[lane.row]]
-        else:
-            reborn = []
-        keeping = director.step_frame(moved, unseen)
-        # Under next-step autoreset the terminal picture comes with the reset, so its frame waits.
-        waits = self.autoreset is Autoreset.NEXT_STEP and withheld is not None
-        if waits and self._schedule.ends_with_episode:
-            keeping = [lane for lane in keeping if lane.over or not ending[lane.row]]
-        self._record(keeping)
-        if waits and any(ending):
-            director.note(self._standings)
-            self._unsettled = True
-        else:
-            self._end_episodes()
-        director.end_full_clips()
+        self._record_step(moved)
         self._progress.steps += 1
-
-        director.restart(reborn, pictured=True, adds_frame=False)
-        if self.autoreset is Autoreset.NATIVE or (self._renders and any(ending) and not waits):
-            self.feed.update(after, selection, stepped, is_step=False)  # the first pictures
-        if ended is not None and ledger is not None:
-            self._follow_autoreset(after, selection, ended, ending)
+        if ended is not None:
+            self._follow_autoreset(after, selection, stepped, ended)
 
     def revise(self, final: TensorDictBase | None = None) -> bool:
         """Take in flags that a later transform, such as a `StepCounter`, set on the last step."""
@@ -216,18 +186,56 @@ class Timeline:
     def _resets_nothing(self, whole_batch: bool) -> bool:
         return self.autoreset is Autoreset.NEXT_STEP and not whole_batch
 
+    def _record_reset(self, moved: list[bool]) -> None:
+        if opening := self.director.reset_frame(moved):
+            if self.ledger is not None and opening[0].seen == 1 and not self._schedule.per_episode:
+                self.ledger.forget_ends()  # they belong to the clip before
+            self._record(opening)
+            self.director.end_full_clips()
+        self._outlet.release()
+
+    def _read_outcome(
+        self, after: TensorDictBase, selection: Selection, stepped: Tensor | None
+    ) -> Tensor | None:
+        if self.ledger is None and self.autoreset is Autoreset.NONE:
+            return None
+        flags = signals.done_flags(after)
+        self._last = None if self.ledger is None else _LastStep(after, flags, selection, stepped)
+        return signals.outcomes(flags, selection)
+
+    def _record_step(self, moved: list[bool]) -> None:
+        ending = [bool(standing.outcome) for standing in self._standings]
+        unseen = ending if self._schedule.per_episode and self._shows_next_episode else None
+        keeping = self.director.step_frame(moved, unseen)
+        # Under next-step autoreset the terminal picture comes with the reset, so its frame waits.
+        waits = self.autoreset is Autoreset.NEXT_STEP and not self._renders and any(ending)
+        if waits and self._schedule.ends_with_episode:
+            keeping = [lane for lane in keeping if lane.over or not ending[lane.row]]
+        self._record(keeping)
+        if waits:
+            self.director.note(self._standings)
+            self._unsettled = True
+        else:
+            self._end_episodes()
+        self.director.end_full_clips()
+
     def _follow_autoreset(
-        self, after: TensorDictBase, selection: Selection, ended: Tensor, ending: list[bool]
+        self, after: TensorDictBase, selection: Selection, stepped: Tensor | None, ended: Tensor
     ) -> None:
-        assert self.ledger is not None
+        """Start the episodes that the env has started by itself."""
+        lanes = list(zip(self.director.lanes, self._standings, strict=False))
         if self.autoreset is Autoreset.NEXT_STEP:
+            reborn = [lane for lane, standing in lanes if lane.over and not standing.outcome]
+            self.director.restart(reborn, pictured=True, adds_frame=False)
             self._limbo = ended
             return
+        restarted = [lane for lane, standing in lanes if standing.outcome]
         is_native = self.autoreset is Autoreset.NATIVE
-        self.ledger.restart(ended, after if is_native else None, selection)
-        if any(ending):
-            lanes = [lane for lane in self.director.lanes if ending[lane.row]]
-            self.director.restart(lanes, pictured=is_native or self._renders, adds_frame=False)
+        if is_native or (self._renders and restarted):
+            self.feed.update(after, selection, stepped, is_step=False)  # their first pictures
+        if self.ledger is not None:
+            self.ledger.restart(ended, after if is_native else None, selection)
+        self.director.restart(restarted, pictured=self._shows_next_episode, adds_frame=False)
 
     def _restart(
         self, mask: Tensor | None, data: TensorDictBase | None, pictured: bool, adds_frame: bool

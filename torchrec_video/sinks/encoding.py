@@ -38,7 +38,8 @@ class Encoding:
     Args:
         codec: An FFmpeg encoder. The default is `libx264` for MP4 and `libvpx-vp9` for WebM.
         crf: Quality: lower is closer and larger. The default is 20 for H.264 and 30 for VP9.
-        preset: Speed against size. The default for H.264 is `"veryfast"`.
+        preset: Speed against size. The default for H.264 is `"veryfast"` with a simpler
+            motion search.
         lossless: Keep every pixel exactly. Browsers may not play the result.
         options: More FFmpeg options, which override ours, and `pixel_format`.
     """
@@ -76,12 +77,8 @@ def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[
     options: dict[str, Any] = {"threads": threads, "flush_packets": 1}
 
     if codec in ("libx264", "libx264rgb"):
+        options |= _x264_options(stream.fps, threads, tuned=preset is None)
         crf, preset = 20 if crf is None else crf, preset or "veryfast"
-        # Each frame of lookahead, each B-frame and each further thread holds one frame back.
-        delay = int(_ENCODER_DELAY_SECONDS * stream.fps)
-        lookahead, b_frames = min(10, delay // 2), min(3, delay // 4)
-        options["threads"] = max(1, min(threads, delay - lookahead - b_frames))
-        options |= {"rc-lookahead": lookahead, "bf": b_frames, "x264-params": "sync-lookahead=0"}
     elif codec == "libvpx-vp9":
         crf = 30 if crf is None else crf
         # A deadline of 1 is libvpx's "realtime". torchcodec takes only the number.
@@ -107,6 +104,22 @@ def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[
         "preset": options.pop("preset", preset),
         "pixel_format": options.pop("pixel_format", pixel_format),
         "extra_options": options,
+    }
+
+
+def _x264_options(fps: float, threads: int, tuned: bool) -> dict[str, Any]:
+    # Each frame of lookahead, each B-frame and each further thread holds one frame back.
+    delay = int(_ENCODER_DELAY_SECONDS * fps)
+    lookahead, b_frames = min(10, delay // 3), min(3, delay // 6)
+    # With none of this buffer the lookahead runs on our worker, which then limits the speed.
+    buffer = min(4, delay // 6)
+    # Rendered scenes have no fades and simple motion, so these cost them few bytes.
+    shortcuts = ":subme=1:me=dia:weightp=0" if tuned else ""
+    return {
+        "threads": max(1, min(threads, delay - lookahead - b_frames - buffer)),
+        "rc-lookahead": lookahead,
+        "bf": b_frames,
+        "x264-params": f"sync-lookahead={buffer}{shortcuts}",
     }
 
 

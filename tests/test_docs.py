@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.kit import Clock
+from torchrec_video import read_clips
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    f"{page.name}-{index}": code
+    for page in PAGES
+    for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_code_block_runs_and_what_it_records_is_finished(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(BLOCKS[name], {"env": Clock([7, 9, 11], side=64)})
+    assert bool(read_clips(tmp_path)) == (".rollout(" in BLOCKS[name])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
