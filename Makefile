@@ -41,7 +41,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --upgrade pip
 
-# moviepy, which the peers need, pins an old Pillow that it does not use for this.
+# moviepy, which the peers need, goes in without its pin on an old Pillow.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing torchrec_video[$*] into $(VENV). The first time, PyTorch takes a few minutes."
 	$(BIN)/pip install -q -e ".[$*]"

@@ -26,7 +26,7 @@ env.close()
 rollout["next", "terminated"][0, -1] = rollout["next", "truncated"][2, -1] = True  # to show both
 
 
-def last_frame(overlay, size=160):
+def last_frame(overlay, size=(210, 160)):
     recorder = Recorder(
         "videos/overlays",
         in_keys=Camera("pixels", size=size),
@@ -40,6 +40,6 @@ def last_frame(overlay, size=160):
 
 
 labels = compose_frame_grid([last_frame(Label(), 64), last_frame(Label())], "vertical")
-print(write_png(torch.cat([labels[:68], labels[160:]]), "videos/label.png"))
+print(write_png(torch.cat([labels[:68], labels[210:]]), "videos/label.png"))
 print(write_png(last_frame(Outcome()), "videos/outcome.png"))
 print(write_png(last_frame(Plot()), "videos/plot.png"))

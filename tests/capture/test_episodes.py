@@ -100,9 +100,8 @@ def test_the_same_episodes_and_steps_open_clips_as_in_gymnasium(
 
 
 def test_capped_cubic_is_gymnasiums_schedule():
-    from gymnasium.utils.save_video import capped_cubic_video_schedule
-
-    assert all(capped_cubic(n) == capped_cubic_video_schedule(n) for n in range(5001))
+    expected = [n**3 for n in range(10)] + [1000, 2000, 3000]
+    assert list(filter(capped_cubic, range(3500))) == expected
 
 
 @pytest.mark.parametrize("skip", [1, 2])

@@ -231,3 +231,11 @@ def test_ids_get_distinct_stable_colours_and_are_never_blended(device):
     assert torch.pdist(colours[100:120].float()).min() > 40
     shrunk = clip_of(ids.to(device), kind="segmentation", size=5).view(-1, 3)
     assert set(map(tuple, shrunk.tolist())) <= set(map(tuple, colours.tolist()))
+
+
+def test_mujocos_pairs_of_id_and_type_are_told_apart_on_a_black_background():
+    pairs = torch.tensor([[-1, -1], [0, 5], [1, 5], [0, 6], [0, 5]]).expand(1, 5, 5, 2)
+    background, *objects, repeated = clip_of(pairs, kind="segmentation")[0, 0].tolist()
+    assert background == [0, 0, 0]
+    assert len({tuple(colour) for colour in [background, *objects]}) == 4
+    assert repeated == objects[0]

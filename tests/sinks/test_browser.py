@@ -18,7 +18,8 @@ from torchrec_video import Recorder
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 COLOURS = [(40, 200, 60), (200, 40, 60)]
 SCRIPT = """<script>
-const next = (video, name) => new Promise((done, fail) => { video["on" + name] = done; video.onerror = fail; });
+const next = (video, name) =>
+  new Promise((done, fail) => { video["on" + name] = done; video.onerror = fail; });
 async function examine(video) {
   if (video.readyState < 2) await next(video, "loadeddata");
   const result = {duration: video.duration, colours: []};

@@ -118,7 +118,7 @@ class Timeline:
         stepped: Tensor | None,
         withheld: Tensor | None = None,
     ) -> None:
-        """Record a step. Stored data passes `withheld`, and for an env it follows from the flags."""
+        """Record a step. Stored data passes `withheld`. For an env it follows from the flags."""
         counted, limbo, self._limbo = stepped, self._limbo, None
         if limbo is not None:
             counted = ~limbo if stepped is None else stepped & ~limbo

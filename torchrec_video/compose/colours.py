@@ -27,6 +27,7 @@ _DEPTH_STOPS = (
 # Steps of 1/g, 1/g^2 and 1/g^3 turns, where g^4 = g + 1, spread consecutive ids evenly over the
 # colour cube. They are 64-bit fractions, so that every bit of a large id counts.
 _ID_STEPS = (0xD1B54A32D192ED03, 0xABC98388FB8FAC03, 0x8CB92BA72F3D8DD7)
+_MUJOCO_GEOM = 5
 
 
 class Palette:
@@ -126,7 +127,9 @@ class _SegmentationPalette(Palette):
             images = images.nan_to_num(0.0, 0.0, 0.0).round()
         ids = images.long()
         if ids.shape[1] == 2:  # MuJoCo's (object id, object type)
-            ids = ids.narrow(1, 0, 1) + ids.narrow(1, 1, 1) * 100_003
+            number, kind = ids.split(1, 1)
+            # Geoms, the usual type, get the best-spread colours. The background of -1 is black.
+            ids = (number + 1 + (kind - _MUJOCO_GEOM) * 100_003) * (number >= 0)
         return (ids * self._steps).bitwise_right_shift_(56).to(torch.uint8)
 
 
