@@ -19,7 +19,7 @@ from tests.kit import (
     story,
     vector,
 )
-from torchrec_video import Label, Outcome, Plot, Recorder, capped_cubic, read_clips
+from torchrec_video import Camera, Label, Outcome, Plot, Recorder, capped_cubic, read_clips
 from torchrec_video.capture.ledger import Ledger
 
 
@@ -269,6 +269,20 @@ def test_an_env_with_no_render_mode_is_told_how_to_set_one(wrap):
     with pytest.raises(ValueError, match="render_mode='rgb_array'"):
         env.reset()
     env.close()
+
+
+def test_millimetres_are_rendered_for_some_envs_at_a_time(device):
+    class Depth(Clock):
+        def render(self):
+            return list((super().render()[..., 2].int() * 1000).to(torch.uint16))
+
+    camera = Camera("depth", kind="depth", range=(0, 3))
+    base = Depth([2, 3], device=device)
+    env, recorder, tape = attach(base, render=True, per_episode=True, in_keys=camera)
+    run(env, 4)
+    recorder.close()
+    assert torch.equal(tape.videos[0], tape.videos[2])
+    assert len(tape.videos[0].unique(dim=0)) == 3
 
 
 class Ops(TorchDispatchMode):

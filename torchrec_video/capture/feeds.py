@@ -141,7 +141,7 @@ class RenderFeed:
                     self._views = [view.new_zeros(count, *view.shape[1:]) for view in views]
                 index = torch.tensor(missing, device=views[0].device)
                 pairs = zip(self._views, views, strict=True)
-                self._views = [old.index_copy(0, index, view) for old, view in pairs]
+                self._views = [_with_rows(old, index, view) for old, view in pairs]
             self._current.update(missing)
             self._rendered.update(missing)
         return _rows_of(self._views, rows)
@@ -175,6 +175,12 @@ def _rows_of(views: list[Tensor], rows: Sequence[int] | None) -> list[Tensor]:
     if rows[-1] - rows[0] + 1 == len(rows):
         return [view.narrow(0, rows[0], len(rows)) for view in views]
     return [view.index_select(0, torch.tensor(rows, device=view.device)) for view in views]
+
+
+def _with_rows(old: Tensor, index: Tensor, new: Tensor) -> Tensor:
+    if new.dtype == torch.uint16:  # torch has no index_copy for it
+        return _with_rows(old.view(torch.int16), index, new.view(torch.int16)).view(new.dtype)
+    return old.index_copy(0, index, new)
 
 
 def _merge(changed: Tensor, new: Tensor, old: Tensor) -> Tensor:
