@@ -53,4 +53,8 @@ def display(monkeypatch):
     monkeypatch.setenv("DISPLAY", name)
     yield name
     server.terminate()
-    server.wait()
+    try:
+        server.wait(5)
+    except subprocess.TimeoutExpired:  # it can miss a signal that comes as it starts
+        server.kill()
+        server.wait()
