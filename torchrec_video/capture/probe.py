@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import inspect
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,11 +38,12 @@ def autoreset_of(env: Any) -> Autoreset:
         return Autoreset.NONE
     if any(vars(layer).get("_torchrl_native_autoreset") for layer in _layers(env)):
         return Autoreset.NATIVE
-    # The workers of a batched env show only in its repr.
-    names = [repr(env) if isinstance(env, SerialEnv | ParallelEnv) else "" for env in _layers(env)]
+    names = []
     for layer in _layers(env):
         if isinstance(layer, TransformedEnv):
             names += [type(transform).__name__ for transform in layer.transform.modules()]
+        elif isinstance(layer, SerialEnv | ParallelEnv):
+            names.append(repr(layer))  # its workers show nowhere else
     if not any(marker in name for marker in _AUTORESET_TRANSFORMS for name in names):
         return Autoreset.NONE
     vector = vars(base_of(env)).get("_env")
@@ -102,7 +102,7 @@ def spec_bounds(observation_spec: Any, key: Key) -> tuple[float, float] | None:
     low, high = float(spec.low.float().min()), float(spec.high.float().max())
     limits = torch.finfo if spec.dtype.is_floating_point else torch.iinfo
     useless = min(1e30, float(limits(spec.dtype).max))
-    return (low, high) if -useless < low < high < useless and math.isfinite(low) else None
+    return (low, high) if -useless < low < high < useless else None
 
 
 def _layers(env: Any) -> Iterator[Any]:

@@ -120,9 +120,12 @@ class Background:
                 self.painter.draw(canvas, reel.sheet, reel.names, readings)
         for entry, frame in zip(entries, frames, strict=True):
             entry.fanout.write(frame)
-            if self._screens and entry is next(iter(next(iter(self._clips.values())).values())):
-                for screen in self._screens.values():  # they follow the oldest open clip
+            if self._screens and entry is self._oldest_open_clip():
+                for screen in self._screens.values():
                     screen.show(frame)
+
+    def _oldest_open_clip(self) -> _OpenClip:
+        return next(entry for reels in self._clips.values() for entry in reels.values())
 
     def _planar(self, frame: Tensor) -> Tensor:
         """The frame as the encoder needs it, and a copy if overlays would mark the slot."""
