@@ -48,6 +48,7 @@ def test_memory_mapped_data_longer_than_a_chunk(tmp_path):
 
 
 def test_each_slice_of_a_replay_buffers_sample_is_a_clip(tmp_path):
+    torch.manual_seed(0)  # a slice that starts just where the last one ended would join it
     tape = Tape()
     recorder = Recorder(tape, per_episode=True)
     buffer = TensorDictReplayBuffer(
