@@ -25,7 +25,7 @@ OURS, COPY_FIRST, TORCHRL = "ours", "ours, copy then compose", "TorchRL VideoRec
 BATCHES = (4, 64, 256, 1024, 4096)
 TILES = ((64, 64), (128, 128), (480, 640))
 
-# Starts a frame, and returns a function that waits for it and gives it as [H, W, 3] on the host.
+# Starts a frame, and returns a function that waits for it. A peer's gives it as [H, W, 3].
 Contender = Callable[[], Callable[[], Any]]
 
 
@@ -37,29 +37,25 @@ def make_data(envs: int, tile: tuple[int, int], form: str, cameras: int, device:
     return TensorDict({f"camera{index}": camera() for index in range(cameras)}, [envs])
 
 
+class LastFrame:
+    """A logger that takes raw frames, so that no codec runs."""
+
+    def log_video(self, name: str, video: torch.Tensor, step: int, fps: float) -> None:
+        self.frame = video[0, -1].permute(1, 2, 0).clone()
+
+
 @contextlib.contextmanager
 def our_capture(
-    data: TensorDict, prepare: Callable[[Any], Any] = lambda x: x
+    data: TensorDict, expected: np.ndarray, prepare: Callable[[Any], Any] = lambda x: x
 ) -> Iterator[Contender]:
-    """The real transform, with a worker that only waits for the frame to reach the host."""
-    newest = []
-
-    def arrive(reel: Any, slot: Any, *rest: Any) -> None:
-        slot.wait()
-        newest[:] = [slot.frame]
-        reel.ring.release(slot)
-
     def start() -> Callable[[], Any]:
         batch = prepare(data)
         recorder._step(batch, batch)
-        return lambda: foreground.mark().wait() and newest[0].permute(1, 2, 0)
+        return recorder.flush
 
-    options = {"in_keys": list(data.keys()), "max_size": 16384, "format": "png"}
-    with tempfile.TemporaryDirectory() as folder, Recorder(folder, **options) as recorder:
-        foreground = recorder._recording._foreground
-        foreground.background.write = arrive
-        foreground.background.open = lambda *args: None
+    with Recorder(logger := LastFrame(), in_keys=list(data.keys()), max_size=16384) as recorder:
         yield start
+    assert np.array_equal(logger.frame, expected), "our picture is wrong"
 
 
 def peers(data: TensorDict) -> dict[str, Contender]:
@@ -127,11 +123,11 @@ def compare(
     cells = np.concatenate([as_uint8(pixels) for pixels in data.values()], 2)
     expected = compose_frame_grid(list(cells))
     with contextlib.ExitStack() as stack:
-        contenders = {OURS: stack.enter_context(our_capture(data))}
+        contenders = {OURS: stack.enter_context(our_capture(data, expected))}
         if device == "cuda":
-            contenders[COPY_FIRST] = stack.enter_context(our_capture(data, lambda x: x.cpu()))
-        for contender in contenders.values():
-            assert np.array_equal(contender()(), expected), "our picture is wrong"
+            contenders[COPY_FIRST] = stack.enter_context(
+                our_capture(data, expected, lambda x: x.cpu())
+            )
         right = dict.fromkeys(contenders, True)
         for name, contender in peers(data).items():
             corner = np.asarray(contender()())[: tile[0], : tile[1]].astype(int)
@@ -150,7 +146,7 @@ def compare(
     rows = []
     for name, (_, *times) in samples.items():
         row = case | {"who": name} | summary("held ms", [held for held, _ in times], 1e3)
-        row["on host ms"] = 1e3 * statistics.median(total for _, total in times)
+        row["done ms"] = 1e3 * statistics.median(total for _, total in times)
         rows.append(
             row | {"held / ours": row["held ms"] / 1e3 / ours, "right picture": right.get(name)}
         )
@@ -172,7 +168,7 @@ def crossover(rows: list[Row]) -> list[Row]:
     """The smallest batch from which composing on the GPU gets the frame to the host sooner."""
     found = []
     for case, group in itertools.groupby(rows, lambda r: (r["form"], r["cameras"], r["tile"])):
-        times = {(row["envs"], row["who"]): row["on host ms"] for row in group}
+        times = {(row["envs"], row["who"]): row["done ms"] for row in group}
         batches = sorted({envs for envs, _ in times})
         slower = [envs for envs in batches if times[envs, OURS] >= times[envs, COPY_FIRST]]
         start = next((envs for envs in batches if envs > max(slower, default=0)), "never")
@@ -185,10 +181,10 @@ def crossover(rows: list[Row]) -> list[Row]:
 def tiling_against_copy(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
     """Composition alone, against a copy of the same bytes on the same device."""
     pixels = make_data(envs, tile, "uint8 HWC", 1, device)["camera0"]
-    sheet = plan_grid([tile], envs, Grid(), None)
-    canvas, twin = blank_canvas(sheet.size, True, pixels.device), torch.empty_like(pixels)
+    layout = plan_grid([tile], envs, Grid(), None)
+    canvas, twin = blank_canvas(layout.size, True, pixels.device), torch.empty_like(pixels)
     pictures = [Picture(pixels.permute(0, 3, 1, 2), Palette())]
-    draw(canvas, sheet, pictures)
+    draw(canvas, layout, pictures)
     assert np.array_equal(canvas.permute(1, 2, 0).cpu(), compose_frame_grid(list(as_uint8(pixels))))
 
     def seconds(work: Callable[[], Any], repeats: int = 20) -> float:
@@ -208,13 +204,13 @@ def tiling_against_copy(envs: int, tile: tuple[int, int], device: str, rounds: i
 
     works = {
         "plain copy": lambda: twin.copy_(pixels),
-        "tiling": lambda: draw(canvas, sheet, pictures),
+        "tiling": lambda: draw(canvas, layout, pictures),
     }
     return _ratios(interleave({name: lambda w=w: seconds(w) for name, w in works.items()}, rounds))
 
 
 def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
-    """A step's time in bursts that fit the ring, with the real encoder at work beside ours."""
+    """A step's time in bursts that fit the backlog, with the real encoder at work beside ours."""
     data = make_data(envs, tile, "uint8 HWC", 1, device).rename_key_("camera0", "pixels")
     data["pixels"] //= 64  # noise at full range would only slow the wait between bursts
     burst = max(2, min(16, 2**26 // data["pixels"].numel()))
@@ -229,7 +225,7 @@ def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds
         if recorder is theirs:
             theirs.obs = []
         else:
-            recorder._recording._foreground.mark().wait()
+            recorder.flush()
         return statistics.median(times)
 
     with tempfile.TemporaryDirectory() as folder, Recorder(folder) as ours:

@@ -16,8 +16,7 @@ from torchrl.record import CSVLogger, VideoRecorder
 
 from benchmarks.footage import Playback, play
 from torchrec_video import Encoding, Recorder
-from torchrec_video.sinks.encoding import video_arguments
-from torchrec_video.sinks.protocol import Stream
+from torchrec_video.encode.encoding import Stream, video_arguments
 
 FPS = 30
 Job = Callable[[], None]

@@ -118,7 +118,7 @@ def test_a_partial_step_may_skip_any_env(locked, device):
     [
         (lambda n: vector(n, "DISABLED"), [(0, 0), (0, 1), (0, 2), (0, 3), (1, 1), (1, 2)]),
         (lambda n: vector(n, "SAME_STEP"), [(0, 0), (0, 1), (0, 2), (0, 2), (1, 1), (1, 2)]),
-        (lambda n: vector(n, "NEXT_STEP"), [(0, 0), (0, 1), (0, 2), (0, 2), (1, 0), (1, 1)]),
+        (lambda n: vector(n, "NEXT_STEP"), [(0, 0), (0, 1), (0, 2), (0, 3), (1, 0), (1, 1)]),
         (lambda n: ReusingClock(n, native=True), [(0, 0), (0, 1), (0, 2), (0, 2), (1, 1), (1, 2)]),
     ],
     ids=["disabled", "same-step", "next-step", "native"],
@@ -254,7 +254,7 @@ def test_a_slow_destination_gets_all_frames_in_order(monkeypatch):
             time.sleep(0.01)
             super().log_video(**arguments)
 
-    monkeypatch.setattr("torchrec_video.recording.reels.RING_BYTES", 1)
+    monkeypatch.setattr("torchrec_video.encode.encoder_pool.BACKLOG_BYTES", 1)
     slow = Slow()
     env = ReusingClock([200], ()).append_transform(Recorder(slow, video_length=5))
     run(env, 99)
@@ -419,5 +419,8 @@ def test_input_that_cannot_work_is_refused_at_the_first_reset_even_when_idle(opt
 
 def test_only_the_designed_names_are_public():
     own = {name for name in vars(Recorder) if not name.startswith("_")}
-    assert own == {"enabled", "start", "dump", "close", "forward", "transform_output_spec"}
+    assert own == {
+        *("enabled", "stats", "start", "flush", "dump", "close"),
+        *("forward", "transform_output_spec"),
+    }
     assert len(torchrec_video.__all__) == 17

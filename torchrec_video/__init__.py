@@ -1,12 +1,13 @@
 """A streaming video recorder for TorchRL."""
 
-from torchrec_video.capture.camera import Camera
-from torchrec_video.capture.triggers import capped_cubic
 from torchrec_video.clip import Clip, read_clips
+from torchrec_video.compose.camera import Camera
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.label import Label
 from torchrec_video.compose.overlays.outcome import Outcome
 from torchrec_video.compose.overlays.plot import Plot
+from torchrec_video.deliver.window import Window
+from torchrec_video.encode.encoding import Encoding
 from torchrec_video.functions import (
     compose_frame_grid,
     encode_gif,
@@ -16,8 +17,7 @@ from torchrec_video.functions import (
     write_png,
 )
 from torchrec_video.recorder import Recorder
-from torchrec_video.sinks.encoding import Encoding
-from torchrec_video.sinks.window import Window
+from torchrec_video.schedule.triggers import capped_cubic
 
 __all__ = [
     "Camera",

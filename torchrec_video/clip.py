@@ -146,6 +146,9 @@ def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
     path = sidecar.with_name(fields["path"])
     if not path.exists():
         raise ValueError(f"its clip {path.name} is missing.")
+    is_empty = not (any(path.glob("*.png")) if path.is_dir() else path.stat().st_size)
+    if is_empty and not fields["complete"]:
+        return None  # no frame has reached the disk, so far or before a kill
     if fields["episode_return"] is not None:
         fields["episode_return"] = float(fields["episode_return"])
     return fields["created_ns"], Clip(path=path, **{name: fields[name] for name in _FIELD_TYPES})

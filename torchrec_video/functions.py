@@ -18,12 +18,11 @@ from torchrec_video.compose.canvas import Picture, blank_canvas, draw, is_interl
 from torchrec_video.compose.colours import Palette, make_palette
 from torchrec_video.compose.layout import as_grid, plan_grid
 from torchrec_video.compose.shapes import as_tensor, as_views
-from torchrec_video.sinks.encoding import Encoding, uses_nvenc
-from torchrec_video.sinks.formats import make_writer
-from torchrec_video.sinks.images import gif_rate_warning, to_image
-from torchrec_video.sinks.protocol import Stream
-from torchrec_video.sinks.tee import Tee
-from torchrec_video.sinks.video import check_encoder
+from torchrec_video.encode.encoding import Encoding, Stream, uses_nvenc
+from torchrec_video.encode.formats import make_writer
+from torchrec_video.encode.images import gif_rate_warning, to_image
+from torchrec_video.encode.tee import Tee
+from torchrec_video.encode.video import check_encoder
 
 _CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 
@@ -82,9 +81,9 @@ def compose_frame_grid(
             Palette(),
         )
     count, _, height, width = images.shape
-    sheet = plan_grid([(height, width)], count, as_grid(layout, count), None)
-    canvas = blank_canvas(sheet.size, is_interleaved([images]), images.device)
-    draw(canvas, sheet, [Picture(images, palette)])
+    grid = plan_grid([(height, width)], count, as_grid(layout, count), None)
+    canvas = blank_canvas(grid.size, is_interleaved([images]), images.device)
+    draw(canvas, grid, [Picture(images, palette)])
     return canvas.permute(1, 2, 0).contiguous()
 
 

@@ -1,7 +1,8 @@
-"""The transform: TorchRL's hooks, turned into plain events for the shared recording."""
+"""The transform: its options, its public methods and TorchRL's hooks."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -10,15 +11,17 @@ from tensordict import TensorDictBase
 from torchrl.envs import Transform
 
 from torchrec_video._checks import one_of, positive, whole
-from torchrec_video.capture.camera import Camera, Key, parse_cameras
-from torchrec_video.capture.triggers import Schedule, Trigger, parse_trigger, picklable
+from torchrec_video.adapters.stored import record_stored
 from torchrec_video.clip import Clip
+from torchrec_video.compose.camera import Camera, Key, parse_cameras
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
-from torchrec_video.recording.settings import Settings, parse_envs, parse_overlays, parse_places
-from torchrec_video.recording.shared import Handle, Recording
-from torchrec_video.sinks.encoding import Encoding
-from torchrec_video.sinks.formats import USER_FORMATS
+from torchrec_video.encode.encoding import Encoding
+from torchrec_video.encode.formats import USER_FORMATS
+from torchrec_video.handle import Handle
+from torchrec_video.recording import Recording, Stats
+from torchrec_video.schedule.triggers import Schedule, Trigger, parse_trigger, picklable
+from torchrec_video.settings import Settings, parse_envs, parse_overlays, parse_places
 
 
 class Recorder(Transform):
@@ -47,7 +50,7 @@ class Recorder(Transform):
         video_length: The frames in a clip. By default a triggered clip ends with its episode.
         per_episode: A clip for each episode of each sub-env, instead of one grid.
         per_camera: A clip for each camera.
-        keep: Sees each finished `Clip`, on the background thread. What it refuses is neither
+        keep: Sees each finished `Clip`, on a background thread. What it refuses is neither
             kept nor logged.
         skip: Keep a clip's frames 0, skip, 2 * skip and so on, and an episode's last.
         fps: The default is the env's `render_fps`, else 30, divided by `skip`.
@@ -122,6 +125,15 @@ class Recorder(Transform):
     def enabled(self, enabled: bool) -> None:
         self._recording.progress.enabled = bool(enabled)
 
+    @property
+    def stats(self) -> Stats:
+        """The finished `clips`, their `frames`, and the `seconds_waited` by the env."""
+        return self._recording.stats()
+
+    def flush(self) -> None:
+        """Wait until all frames so far are encoded and all ended clips delivered. It ends none."""
+        self._recording.flush()
+
     def start(self, suffix: str | None = None) -> None:
         """Open a clip on the next frame, whatever the triggers say. `suffix` joins its tag."""
         self._recording.start(None if suffix is None else str(suffix))
@@ -129,7 +141,8 @@ class Recorder(Transform):
     def dump(self, suffix: str | None = None, step: int | None = None) -> list[Clip]:
         """End the open clips, wait for delivery, and return all clips since the last dump.
 
-        Recording goes on afterwards. Any thread may call this.
+        Recording goes on afterwards. Any thread may call this. In `keep`, a logger, or a signal
+        handler that interrupted the recorder, it returns `[]` and takes effect a moment later.
 
         Args:
             suffix: Joins the tag of the open clips, as `tag_suffix`.
@@ -141,7 +154,7 @@ class Recorder(Transform):
         )
 
     def close(self) -> None:
-        """Finish all clips and free the thread and buffers. A later step starts a new clip."""
+        """Finish all clips and free the threads and buffers. A later step starts a new clip."""
         self._recording.close()
 
     def __enter__(self) -> Self:
@@ -162,17 +175,28 @@ class Recorder(Transform):
                 f"A Recorder records TensorDicts, got {type(tensordict).__name__}. "
                 "For plain frames use encode_video."
             )
-        self._recording.play(tensordict)
+        record_stored(self._recording, tensordict, self._handle.hooks.specs)
         return tensordict
 
     def transform_output_spec(self, output_spec: Any) -> Any:
         # The specs at this point of the chain. Asking `parent` for them can reset the env.
-        self._recording.output_spec = output_spec
+        self._handle.hooks.specs.output_spec = output_spec
+        if (env := self._env()) is not None:
+            self._handle.compiled.env = weakref.ref(env)
         return output_spec.clone()
 
     @property
     def _recording(self) -> Recording:
         return self._handle.recording
+
+    def _hook(self, name: str, *data: TensorDictBase | None) -> None:
+        if torch.compiler.is_compiling():
+            self._handle.compiled.trace(self._eager_hook, name, data)
+        else:
+            self._eager_hook(name, *data)
+
+    def _eager_hook(self, name: str, *data: TensorDictBase | None) -> None:
+        self._handle.hooks.run(name, self._env(), *data)
 
     def _env(self) -> Any:
         try:
@@ -181,27 +205,28 @@ class Recorder(Transform):
             return None
 
     def _reset_env_preprocess(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
-        self._recording.before_reset(self._env(), tensordict)
+        self._hook("before_reset", tensordict)
         return tensordict
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        self._recording.reset(self._env(), tensordict, tensordict_reset)
+        self._hook("reset", tensordict, tensordict_reset)
         return tensordict_reset
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._recording.before_step(tensordict)
+        self._hook("before_step", tensordict)
         return tensordict
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self._recording.step(self._env(), tensordict, next_tensordict)
+        self._hook("step", tensordict, next_tensordict)
         return next_tensordict
 
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        self._recording.after_step(tensordict)
+        if self._recording.settings.counts_episodes:
+            self._hook("after_step", tensordict.get("next"))
         return tensordict, tensordict_
 
     def _save_to_state_dict(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.colours import Palette
-from torchrec_video.compose.layout import Sheet
+from torchrec_video.compose.layout import GridLayout
 from torchrec_video.compose.resize import resize
 
 # Converting takes float temporaries. Past this many values a batch goes in slices, so that
@@ -38,9 +38,9 @@ def blank_canvas(size: tuple[int, int], interleaved: bool, device: torch.device)
     return torch.zeros(3, *size, dtype=torch.uint8, device=device)
 
 
-def draw(canvas: Tensor, sheet: Sheet, pictures: Sequence[Picture]) -> None:
+def draw(canvas: Tensor, layout: GridLayout, pictures: Sequence[Picture]) -> None:
     """Convert, scale and tile each picture into its place. The rest of the canvas is untouched."""
-    for picture, place in zip(pictures, sheet.places, strict=True):
+    for picture, place in zip(pictures, layout.places, strict=True):
         size = place.height, place.width
         images = picture.images
         per_slice = max(1, _SLICE_VALUES * len(images) // images.numel())
@@ -50,7 +50,7 @@ def draw(canvas: Tensor, sheet: Sheet, pictures: Sequence[Picture]) -> None:
             images = _finish(picture, images, size)
         else:
             images = torch.cat([_finish(picture, part, size) for part in images.split(per_slice)])
-        tile(sheet.tiles(canvas, place), images)
+        tile(layout.tiles(canvas, place), images)
 
 
 def _finish(picture: Picture, images: Tensor, size: tuple[int, int]) -> Tensor:

@@ -42,7 +42,7 @@ class Palette:
 
 
 class _ScaledPalette(Palette):
-    """Maps a range onto levels. Without bounds, the first frame that can tell fixes the range."""
+    """Maps a range onto levels. Without bounds, the first frame that is not blank fixes it."""
 
     def __init__(self, bounds: Bounds | None) -> None:
         self._low: float | Tensor
@@ -55,14 +55,14 @@ class _ScaledPalette(Palette):
     def calibrate(self, images: Tensor) -> None:
         if self._settled:
             return
-        low, span, telling = self._guess(images)
+        low, span, is_decisive = self._guess(images)
         if self._decided is not None:
             low = torch.where(self._decided, self._low, low)
             span = torch.where(self._decided, self._span, span)
-            telling = telling | self._decided
-        self._low, self._span, self._decided = low, span, telling
-        # On an accelerator the host cannot ask without waiting, so the latch stays on the device.
-        if images.is_cpu and telling:
+            is_decisive = is_decisive | self._decided
+        self._low, self._span, self._decided = low, span, is_decisive
+        # On an accelerator the host cannot ask without waiting, so the choice stays on the device.
+        if images.is_cpu and is_decisive:
             self._low, self._span, self._settled = float(low), float(span), True
 
     def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,6 +76,8 @@ class _ScaledPalette(Palette):
 
 
 class _RgbPalette(_ScaledPalette):
+    """Gray or colour values, from black to white."""
+
     def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         low, high = images.float().nan_to_num(0.0, 0.0, 0.0).aminmax()
         zero = torch.zeros_like(low)
@@ -91,6 +93,8 @@ class _RgbPalette(_ScaledPalette):
 
 
 class _DepthPalette(_ScaledPalette):
+    """Distances, on a colour map."""
+
     def __init__(self, bounds: Bounds | None, device: torch.device) -> None:
         super().__init__(bounds)
         stops = torch.tensor(_DEPTH_STOPS, dtype=torch.float32, device="cpu").T.unsqueeze(0)
@@ -118,6 +122,8 @@ class _DepthPalette(_ScaledPalette):
 
 
 class _SegmentationPalette(Palette):
+    """Ids, each with a colour that is the same in every run."""
+
     def __init__(self, device: torch.device) -> None:
         steps = torch.tensor([step - 2**64 for step in _ID_STEPS], device="cpu")
         self._steps = steps.view(3, 1, 1).to(device)

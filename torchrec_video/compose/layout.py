@@ -62,7 +62,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class GridLayout:
     """A canvas of `count` equal cells, each with the same places."""
 
     count: int
@@ -91,12 +91,12 @@ class Sheet:
         )
 
 
-def plan_grid(sizes: Sequence[Size], count: int, grid: Grid, max_size: int | None) -> Sheet:
+def plan_grid(sizes: Sequence[Size], count: int, grid: Grid, max_size: int | None) -> GridLayout:
     """Lay out `count` cells of pictures of `sizes`, scaled down to fit `max_size`."""
     height, width = max(size[0] for size in sizes), sum(size[1] for size in sizes)
     columns = _columns(grid, count, height + grid.padding, width + grid.padding)
-    sheet = _sheet(sizes, count, columns, grid.padding)
-    longest = max(sheet.size)
+    layout = _layout(sizes, count, columns, grid.padding)
+    longest = max(layout.size)
     if max_size is not None and longest > max_size:
         sizes = [(h * max_size // longest, w * max_size // longest) for h, w in sizes]
         if min(map(min, sizes)) < 1:
@@ -104,27 +104,27 @@ def plan_grid(sizes: Sequence[Size], count: int, grid: Grid, max_size: int | Non
                 f"{count} cells of {height}x{width} do not fit in max_size={max_size}. Record "
                 "fewer with envs=, or raise max_size."
             )
-        sheet = _sheet(sizes, count, columns, grid.padding * max_size // longest)
-    if max_size is not None and math.prod(sheet.size) > MAX_AREA:
+        layout = _layout(sizes, count, columns, grid.padding * max_size // longest)
+    if max_size is not None and math.prod(layout.size) > MAX_AREA:
         raise ValueError(
-            f"A canvas of {sheet.size[0]}x{sheet.size[1]} is past the limit of {MAX_AREA:,} "
+            f"A canvas of {layout.size[0]}x{layout.size[1]} is past the limit of {MAX_AREA:,} "
             "pixels. Lower max_size, or record fewer with envs=."
         )
-    return sheet
+    return layout
 
 
-def plan_strip(sizes: Sequence[Size], count: int, max_size: int) -> Sheet:
+def plan_strip(sizes: Sequence[Size], count: int, max_size: int) -> GridLayout:
     """Stack `count` cells that will each become a frame of a clip of their own."""
     single = plan_grid(sizes, 1, Grid(), max_size)
-    return Sheet(count, 1, 0, single.places, single.cell)
+    return GridLayout(count, 1, 0, single.places, single.cell)
 
 
-def _sheet(sizes: Sequence[Size], count: int, columns: int, gap: int) -> Sheet:
+def _layout(sizes: Sequence[Size], count: int, columns: int, gap: int) -> GridLayout:
     places, left = [], 0
     for height, width in sizes:
         places.append(Place(left, height, width))
         left += width
-    return Sheet(count, columns, gap, tuple(places), Place(0, max(h for h, _ in sizes), left))
+    return GridLayout(count, columns, gap, tuple(places), Place(0, max(h for h, _ in sizes), left))
 
 
 def _columns(grid: Grid, count: int, height: int, width: int) -> int:

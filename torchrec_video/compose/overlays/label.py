@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from torchrec_video._checks import nested_key
-from torchrec_video.compose.layout import Place, Sheet
-from torchrec_video.compose.overlays.readings import Readings, over_tiles
+from torchrec_video.compose.layout import GridLayout, Place
+from torchrec_video.compose.overlays.values import FrameValues, over_tiles
 
 _LONG_NAMES = {"env": "env ", "episode": "episode ", "step": "step ", "return": "return "}
 _SHORT_NAMES = {"env": "#", "episode": "ep ", "step": "t ", "return": "R "}
@@ -43,35 +43,32 @@ class Label:
 
 def draw_label(
     canvas: Tensor,
-    sheet: Sheet,
+    layout: GridLayout,
     fields: Sequence[Any],
     cameras: Sequence[str],
-    readings: Readings,
+    values: FrameValues,
     inset: int,
 ) -> None:
     """Each picture gets its camera's name. The env's values go on its first picture."""
-    count = len(readings["env"])
-    for index, (place, camera) in enumerate(zip(sheet.places, cameras, strict=True)):
+    count = len(values["env"])
+    for index, (place, camera) in enumerate(zip(layout.places, cameras, strict=True)):
         size = max(9, round(math.sqrt(min(place.height, place.width))), place.width // 28)
         names = _LONG_NAMES if place.width >= _EMS_FOR_LONG_NAMES * size else _SHORT_NAMES
         columns = [
-            [camera] * count if field == "camera" else _texts(field, readings, names)
+            [camera] * count if field == "camera" else _texts(field, values, names)
             for field in fields
             if index == 0 or field == "camera"
         ]
         if columns and min(place.height, place.width) > 2 * inset + size:
-            _stamp(sheet.tiles(canvas, place), place, list(zip(*columns, strict=True)), size, inset)
+            _stamp(
+                layout.tiles(canvas, place), place, list(zip(*columns, strict=True)), size, inset
+            )
 
 
-def _texts(field: Any, readings: Readings, names: dict[str, str]) -> list[str]:
-    if field in names:
-        name, values = names[field], readings[field]
-    else:
-        name, values = (
-            f"{field if isinstance(field, str) else field[-1]} ",
-            readings["entry", field],
-        )
-    return [name + _number(value) for value in values.tolist()]
+def _texts(field: Any, values: FrameValues, names: dict[str, str]) -> list[str]:
+    name = names.get(field) or f"{field if isinstance(field, str) else field[-1]} "
+    column = values[field if field in names else ("entry", field)]
+    return [name + _number(value) for value in column.tolist()]
 
 
 def _number(value: float) -> str:

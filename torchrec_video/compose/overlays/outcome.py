@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchrec_video.compose.layout import Sheet
-from torchrec_video.compose.overlays.readings import TERMINATED
+from torchrec_video.compose.layout import GridLayout
+from torchrec_video.step import TERMINATED
 
 LINGER_SECONDS = 0.5
 
@@ -25,18 +25,18 @@ class Outcome:
     """
 
 
-def border_width(sheet: Sheet) -> int:
-    return max(2, min(sheet.cell.height, sheet.cell.width) // 32)
+def border_width(layout: GridLayout) -> int:
+    return max(2, min(layout.cell.height, layout.cell.width) // 32)
 
 
-def draw_outcome(canvas: Tensor, sheet: Sheet, outcome: Tensor) -> None:
+def draw_outcome(canvas: Tensor, layout: GridLayout, outcome: Tensor) -> None:
     cells = outcome.nonzero().flatten()
     if not len(cells):
         return
     palette = torch.tensor([BLUE, ORANGE], dtype=torch.uint8, device=outcome.device)
     colours = palette[outcome[cells] & TERMINATED].view(-1, 3, 1, 1).to(canvas.device)
-    rows, columns = cells // sheet.columns, cells % sheet.columns
-    tiles, width = sheet.tiles(canvas, sheet.cell), border_width(sheet)
+    rows, columns = cells // layout.columns, cells % layout.columns
+    tiles, width = layout.tiles(canvas, layout.cell), border_width(layout)
     for edge in (slice(width), slice(-width, None)):
         tiles[rows, columns, :, edge] = colours
         tiles[rows, columns, :, :, edge] = colours

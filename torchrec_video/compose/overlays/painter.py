@@ -3,37 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
-from torchrec_video.compose.layout import Sheet
+from torchrec_video.compose.layout import GridLayout
 from torchrec_video.compose.overlays.label import Label, draw_label
 from torchrec_video.compose.overlays.outcome import Outcome, border_width, draw_outcome
 from torchrec_video.compose.overlays.plot import Curves, Plot
-from torchrec_video.compose.overlays.readings import LABEL_FIELDS, Needs, Readings
+from torchrec_video.compose.overlays.values import LABEL_FIELDS, FrameValues, Needs
 
 Overlay = Label | Outcome | Plot
 
 
+def needs_of(overlays: Sequence[Overlay]) -> Needs:
+    return Needs(
+        entries=tuple(field for field in _label_fields(overlays) if field not in LABEL_FIELDS),
+        curves=tuple(overlay.key for overlay in overlays if isinstance(overlay, Plot)),
+        outcome=Outcome() in overlays,
+    )
+
+
+def _label_fields(overlays: Sequence[Overlay]) -> list[Any]:
+    labels = (overlay for overlay in overlays if isinstance(overlay, Label))
+    return list(dict.fromkeys(field for label in labels for field in label.fields))
+
+
 class Painter:
+    """Draws a recorder's overlays on each frame, and remembers their scales."""
+
     def __init__(self, overlays: Sequence[Overlay]) -> None:
-        labels = [overlay for overlay in overlays if isinstance(overlay, Label)]
         plots = [overlay for overlay in overlays if isinstance(overlay, Plot)]
-        self._fields = list(dict.fromkeys(field for label in labels for field in label.fields))
+        self._fields = _label_fields(overlays)
         self._curves = [Curves(plot, band) for band, plot in enumerate(plots)]
-        self.needs = Needs(
-            entries=tuple(field for field in self._fields if field not in LABEL_FIELDS),
-            curves=tuple(plot.key for plot in plots),
-            outcome=any(isinstance(overlay, Outcome) for overlay in overlays),
-        )
+        self._has_outcome = needs_of(overlays).outcome
 
     def draw(
-        self, canvas: Tensor, sheet: Sheet, cameras: Sequence[str], readings: Readings
+        self, canvas: Tensor, layout: GridLayout, cameras: Sequence[str], values: FrameValues
     ) -> None:
-        """Draw in place on a `[3, H, W]` uint8 canvas. The readings are on the host."""
-        inset = border_width(sheet) if self.needs.outcome else 0
+        """Draw in place on a `[3, H, W]` uint8 canvas. The values are on the host."""
+        inset = border_width(layout) if self._has_outcome else 0
         for curves in self._curves:
-            curves.draw(canvas, sheet, readings, inset)
-        draw_label(canvas, sheet, self._fields, cameras, readings, inset)
-        if self.needs.outcome:
-            draw_outcome(canvas, sheet, readings["outcome"])
+            curves.draw(canvas, layout, values, inset)
+        draw_label(canvas, layout, self._fields, cameras, values, inset)
+        if self._has_outcome:
+            draw_outcome(canvas, layout, values["outcome"])

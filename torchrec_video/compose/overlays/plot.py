@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchrec_video._checks import nested_key
-from torchrec_video.compose.layout import Sheet
-from torchrec_video.compose.overlays.readings import CURVE_BINS, Readings, over_tiles
+from torchrec_video.compose.layout import GridLayout
+from torchrec_video.compose.overlays.values import CURVE_BINS, FrameValues, over_tiles
 
 _FEWEST_STEPS_ACROSS = 32
 _AXIS_LEVEL = 150
@@ -41,23 +41,23 @@ class Curves:
         self._band = band  # counted from the bottom
         self._low = self._high = 0.0
 
-    def draw(self, canvas: Tensor, sheet: Sheet, readings: Readings, inset: int) -> None:
-        place = sheet.places[0]
+    def draw(self, canvas: Tensor, layout: GridLayout, values: FrameValues, inset: int) -> None:
+        place = layout.places[0]
         height, width = max(8, place.height // 5), place.width - 2 * inset
         top = place.height - (self._band + 1) * height
         if top < 0 or width < 2:
             return
-        tiles = sheet.tiles(canvas, place)
+        tiles = layout.tiles(canvas, place)
         band = tiles[..., top : top + height, :]
         band >>= 1
-        values, drawn = self._sample(readings, width)
+        samples, drawn = self._sample(values, width)
         thickness = max(1.2, place.height / 110)
         margin = min(height / 3, thickness / 2 + inset)
         scale = (height - 1 - margin - thickness) / ((self._high - self._low) or 1)
         zero = height - 1 - margin + self._low * scale
 
         # Each column is inked from its own height to its neighbour's, so steep parts stay joined.
-        y = zero - values * scale
+        y = zero - samples * scale
         following = torch.cat([y[:, 1:], y[:, -1:]], 1)
         middle = ((y + following) / 2).unsqueeze(1)
         reach = torch.where(drawn, (y - following).abs() / 2 + (thickness + 1) / 2, 0).unsqueeze(1)
@@ -67,10 +67,10 @@ class Curves:
         ink[:, round(zero), ::2].clamp_(min=_AXIS_LEVEL)
         band[..., inset : inset + width].clamp_(min=over_tiles(ink, tiles))
 
-    def _sample(self, readings: Readings, width: int) -> tuple[Tensor, Tensor]:
+    def _sample(self, values: FrameValues, width: int) -> tuple[Tensor, Tensor]:
         """Each cell's value under each pixel column, and whether its episode has got that far."""
-        sums = readings["curve", self._key]
-        length, stride = readings["step"].unsqueeze(1), readings["stride"].unsqueeze(1)
+        sums = values["curve", self._key]
+        length, stride = values["step"].unsqueeze(1), values["stride"].unsqueeze(1)
         starts = torch.arange(CURVE_BINS, device=sums.device) * stride
         means = sums / (length - starts).clamp_(min=1).minimum(stride)
         self._low = min(self._low, float(means.min()))

@@ -1,0 +1,98 @@
+"""Each test fails if TorchRL changes something private that the recorder relies on."""
+
+import functools
+import gc
+import weakref
+
+import pytest
+import torch
+from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
+from torchrl.envs import GymEnv, ParallelEnv, StepCounter, Transform
+from torchrl.record import CSVLogger
+
+from tests.kit import Clock, run, serial, single, vector
+from torchrec_video.adapters import torchrl_internals as internals
+
+
+def test_the_native_autoreset_flag_stops_torchrl_from_resetting_and_reaches_wrappers():
+    base = Clock([2, 9], native=True)
+    env = base.append_transform(StepCounter())
+    data = env.reset()
+    base._reset = pytest.fail
+    run(env, 3, data)
+    assert (internals.resets_natively(env), internals.resets_natively(single())) == (True, False)
+
+
+def test_wrapped_env():
+    assert internals.wrapped_env(GymEnv("CartPole-v1")).spec.id == "CartPole-v1"
+    assert internals.wrapped_env(single()) is None
+
+
+def test_serial_workers():
+    env = serial([3, 4])
+    env.reset()
+    assert [worker.first for worker in internals.serial_workers(env)] == [0, 1]
+
+
+@pytest.mark.parametrize("different", [False, True])
+def test_worker_classes(different):
+    makers = [functools.partial(vector, [n, 9], "SAME_STEP") for n in (2, 3)]
+    env = ParallelEnv(2, makers if different else makers[0], mp_start_method="fork")
+    assert internals.worker_classes_include(env, "VecGymEnvTransform")
+    assert not internals.worker_classes_include(env, "AutoResetTransform")
+
+
+def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectable():
+    makers = [functools.partial(single, first=i) for i in range(3)]
+    env, views = ParallelEnv(3, makers, mp_start_method="fork"), {}
+    for _ in range(2):  # a restarted env has new pipes
+        env.reset()
+        assert [internals.first_worker_has(env, name) for name in ("side", "no")] == [True, False]
+        assert [x[0, 0, 0] for x in internals.render_workers(env, [0, 2], views)] == [1, 3]
+        env.close()
+    alive = weakref.ref(env)
+    del env
+    gc.collect()
+    assert alive() is None
+
+
+def test_without_prefix(tmp_path):
+    logger = CSVLogger("run", tmp_path)
+    assert internals.without_prefix(logger.with_prefix("a").with_prefix("b")) == (logger, "a/b")
+
+
+def test_hidden_step_mask():
+    seen = []
+    env = Clock([9] * 3, locked=False).append_transform(
+        lambda data: seen.append(internals.hidden_step_mask()) or data
+    )
+    env.step(env.rand_action(env.reset()).set("_step", torch.tensor([True, False, True])))
+    assert (seen[0], seen[-1].tolist()) == (None, [True, False, True])
+
+
+def test_sampled_slice_ends():
+    seen = []
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(9),
+        sampler=SliceSampler(slice_len=2, end_key=("next", "done")),
+        transform=lambda data: seen.append(internals.sampled_slice_ends()) or data,
+    )
+    buffer.extend(single(9).rollout(9))
+    buffer.sample(4)
+    assert seen[-1].flatten().tolist() == [False, True, False, True]
+
+
+def test_the_private_hooks_are_called_in_this_order():
+    calls = []
+    names = ["_reset_env_preprocess", "_reset", "_inv_call", "_step", "_post_step_mdp_hooks"]
+
+    def noting(name):
+        def hook(self, *data):
+            calls.append(name)
+            return data if name == names[-1] else data[-1]
+
+        return hook
+
+    spy = type("Spy", (Transform,), {name: noting(name) for name in names})
+    run(single().append_transform(spy()), 1)
+    assert calls == names

@@ -1,0 +1,196 @@
+"""A steady step on CUDA never waits for the device. Fake tensors show that without a GPU."""
+
+import contextlib
+import threading
+import time
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.conftest import needs_cuda
+from tests.kit import Tape, attach, decode, error, scene, single, transitions
+from torchrec_video import Camera, Encoding, Label, Outcome, Plot, Recorder
+from torchrec_video.encode.encoder_pool import EncoderPool
+from torchrec_video.encode.frame_pool import Slot
+from torchrec_video.threads import native
+
+OPTIONS = {
+    "plain": {},
+    "chosen envs": {"envs": [3, 0, 2]},
+    "everything": {
+        "in_keys": [
+            "pixels",
+            Camera("floats", size=8),
+            Camera("depth", kind="depth", crop=12),
+            Camera("ids", kind="segmentation", size=32),
+        ],
+        "overlays": [Label("env", "return", "reward"), Outcome(), Plot()],
+    },
+}
+
+
+def step_data(envs):
+    def ones(*shape, dtype=torch.float32):
+        return torch.ones(envs, *shape, dtype=dtype, device="cuda")
+
+    return TensorDict(
+        pixels=ones(16, 16, 3, dtype=torch.uint8),
+        floats=ones(3, 16, 16),
+        depth=ones(16, 16),
+        ids=ones(16, 16, dtype=torch.int32),
+        reward=ones(1),
+        done=ones(1, dtype=torch.bool),
+        terminated=ones(1, dtype=torch.bool),
+        batch_size=[envs],
+    )
+
+
+def drive(recorder, data):
+    """A step, a masked reset and a partial step."""
+    recorder._step(data, data)
+    recorder._reset(data.empty().set("_reset", data["done"]), data)
+    recorder._step(data.empty().set("_step", data["done"].view(-1)), data)
+
+
+class Log(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops, self.blocking = [], []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and not op.is_view:
+            self.ops.append(op)
+            devices = {
+                x.device.type for x in (result, *args) if isinstance(x, torch.Tensor) and x.ndim
+            }
+            if len(devices) > 1 and not ((kwargs or {}).get("non_blocking") or args[2:] == (True,)):
+                self.blocking.append(op)
+        return result
+
+
+@pytest.fixture
+def streams(monkeypatch):
+    """Stands in for CUDA's streams and for the encoders' read, and notes the order of the calls."""
+    if not torch.backends.cuda.is_built():
+        pytest.skip("a CPU build of torch cannot index fake CUDA tensors")
+    calls = []
+
+    class Noted:
+        def __init__(self, *args, **kwargs):
+            pass
+
+        def __getattr__(self, name):
+            return lambda *args: calls.append(name)
+
+    monkeypatch.setattr(torch.cuda, "Stream", Noted)
+    monkeypatch.setattr(torch.cuda, "Event", Noted)
+    monkeypatch.setattr(torch.cuda, "current_stream", Noted)
+    monkeypatch.setattr(
+        torch.cuda, "stream", lambda _: calls.append("copy") or contextlib.nullcontext()
+    )
+    monkeypatch.setattr(EncoderPool, "write", lambda _, group, slot, clips: slot.release())
+    return calls
+
+
+@pytest.mark.filterwarnings("ignore:.*black throughout")
+@pytest.mark.parametrize("case", OPTIONS)
+def test_no_value_is_read_and_the_op_count_is_the_same_for_any_batch(case, streams):
+    counts = []
+    for envs in (4, 64, 1024):
+        with Recorder(Tape(), **OPTIONS[case]) as recorder, FakeTensorMode():
+            data = step_data(envs)
+            recorder._reset(data.empty(), data)
+            for _ in range(3):
+                drive(recorder, data)
+            streams.clear()
+            with Log() as log:  # reading a fake tensor's values raises
+                drive(recorder, data)
+        assert log.blocking == []
+        assert streams[:6] == ["wait_stream", "copy", "record"] * 2
+        counts.append(
+            len([op for op in log.ops if "zeros" not in str(op) and "empty" not in str(op)])
+        )
+    assert counts[0] == counts[1] == counts[2]
+
+
+def test_the_preparing_thread_waits_for_a_frame_in_a_way_that_spares_a_graph_capture(monkeypatch):
+    calls = []
+
+    class Driver:
+        def cuThreadExchangeStreamCaptureMode(self, mode):
+            calls.append(mode._obj.value)
+
+        def synchronize(self):
+            calls.append(threading.current_thread().name)
+
+    def send(slot, *arguments, send=Slot.send):
+        send(slot, *arguments)
+        slot._arrived = Driver()
+
+    monkeypatch.setattr(native, "_cuda_driver", Driver)
+    monkeypatch.setattr(Slot, "send", send)
+    with Recorder(Tape()) as recorder:
+        recorder(transitions(scene(1)))
+    assert calls == [2, "torchrec_video prepare"]  # CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def test_capturing_the_recorder_into_a_graph_is_refused(monkeypatch):
+    env, _, _ = attach(single())
+    data = env.rand_action(env.reset())
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with pytest.raises(RuntimeError, match="Capture only the policy"):
+        env.step(data)
+
+
+@needs_cuda
+def test_a_policy_is_captured_while_frames_are_in_flight():
+    tape, data, graph = Tape(), step_data(1024), torch.cuda.CUDAGraph()
+    with Recorder(tape) as recorder, torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(6):
+            torch.cuda._sleep(10**8)
+            recorder._step(data, data)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()  # torch.cuda.graph would first wait for the frames
+            doubled = data["reward"] * 2
+            time.sleep(1)
+            graph.capture_end()
+    graph.replay()
+    assert (len(tape.videos[0]), doubled.sum().item()) == (6, 2048)
+
+
+@needs_cuda
+@pytest.mark.parametrize("case", OPTIONS)
+def test_a_steady_step_never_synchronises(case):
+    tape, data = Tape(), step_data(64)
+    with Recorder(tape, **OPTIONS[case]) as recorder:
+        recorder._reset(data.empty(), data)
+        drive(recorder, data)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in range(20):
+                drive(recorder, data)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert len(tape.videos[0]) == 43
+
+
+@needs_cuda
+def test_nvenc_takes_cuda_frames_or_says_that_the_card_has_no_encoder(tmp_path):
+    try:
+        recorder = Recorder(tmp_path, encoding=Encoding(codec="h264_nvenc"))
+    except ValueError as refusal:
+        pytest.skip(str(refusal))
+    frames = scene(10, 256, 256)
+    recorder(transitions(frames.cuda()))
+    assert error(decode(recorder.dump()[0].path), frames) < 5
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the card may have an encoder")
+def test_nvenc_without_a_card_is_refused_when_the_recorder_is_built(tmp_path):
+    with pytest.raises(ValueError, match="card with a video encoder"):
+        Recorder(tmp_path, encoding=Encoding(codec="h264_nvenc"))

@@ -1,0 +1,138 @@
+"""Finding each camera's entry in a TensorDict, and reading it for the chosen envs."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from tensordict import TensorDict, TensorDictBase, is_tensor_collection
+from tensordict.utils import is_non_tensor
+from torch import Tensor
+
+from torchrec_video.adapters.images import Images, unpack
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import Camera, Key, NamedCameras, key_parts
+from torchrec_video.compose.resize import crop_centre
+from torchrec_video.compose.shapes import as_views
+from torchrec_video.step import Source
+
+# In a nested TensorDict, a matrix this small is a pose or a calibration rather than a gray image.
+_LARGEST_MATRIX_SIDE = 4
+
+
+def read_entries(sources: list[Source], entries: list[Any], selection: Selection) -> list[Tensor]:
+    """The chosen envs' raw values as `[rows, views, C, H, W]`: views where possible."""
+    return [_read(*pair, selection) for pair in zip(sources, entries, strict=True)]
+
+
+def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
+    _, key, camera, agent_dims = source
+    batch = _chosen(entry, selection, key)
+    rows = batch.shape[0]
+    if agent_dims:
+        batch = batch.flatten(0, agent_dims)
+    views = as_views(batch, key, camera.kind, camera.channels, camera.stack)
+    if agent_dims:
+        views = views.reshape(rows, -1, *views.shape[2:])
+    if isinstance(camera.crop, tuple):
+        if camera.crop[0] > views.shape[-2] or camera.crop[1] > views.shape[-1]:
+            raise ValueError(
+                f"crop={camera.crop} is larger than {key!r}, which is "
+                f"{views.shape[-2]}x{views.shape[-1]}. Use size= to enlarge."
+            )
+        views = crop_centre(views, camera.crop)
+    return views
+
+
+def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
+    """Resolve the cameras, with a source for each image in a nested TensorDict."""
+    found: list[tuple[str, Key, Camera]] = []
+    for given, camera in cameras or ((None, Camera("pixels")),):
+        entry = _entry(data, camera.key)
+        name = given or "_".join(key_parts(camera.key))
+        if not _is_nested(entry):
+            found.append((name, camera.key, camera))
+        elif paths := image_paths(entry):
+            stem = (name,) if given or len(cameras) > 1 else ()
+            found += [("_".join(stem + p), key_parts(camera.key) + p, camera) for p in paths]
+        else:
+            raise ValueError(f"{camera.key!r} holds no image. {_suggest(data)}")
+    repeats: collections.Counter[str] = collections.Counter()
+    sources = []
+    for name, key, camera in found:
+        repeats[name] += 1
+        owner = data if isinstance(key, str) else data.get(key[:-1])
+        unique = name if repeats[name] == 1 else f"{name}_{repeats[name]}"
+        sources.append(Source(unique, key, camera, owner.ndim - data.ndim))
+    return sources
+
+
+def read_images(
+    cameras: NamedCameras, images: Images, sources: list[Source]
+) -> tuple[list[Source], list[Tensor]]:
+    """Read what was rendered. The cameras are resolved unless there are `sources` already."""
+    if () in images:
+        images = {key_parts(cameras[0][1].key if cameras else "render"): images[()]}
+    count = max(map(len, images.values()))
+    data = TensorDict({key: x.expand(count, *x.shape[1:]) for key, x in images.items()}, [count])
+    if not sources:
+        every = tuple((None, Camera(path)) for path in image_paths(data) or images)
+        sources = find_sources(cameras or every, data)
+    return sources, read_entries(sources, get_entries(sources, data), Selection([count]))
+
+
+def get_entries(sources: list[Source], data: TensorDictBase) -> list[Any]:
+    return [_entry(data, source.key) for source in sources]
+
+
+def image_paths(data: TensorDictBase) -> list[tuple[str, ...]]:
+    """The entries that look like images."""
+    paths: list[tuple[str, ...]] = []
+    for name, entry in data.items():
+        if _is_nested(entry):
+            paths += [(name, *path) for path in image_paths(entry)]
+            continue
+        try:
+            shape = _chosen(entry, Selection(data.batch_size, 1), name).shape[1:]
+        except (TypeError, ValueError):
+            continue
+        if len(shape) >= 3 or (len(shape) == 2 and min(shape) > _LARGEST_MATRIX_SIDE):
+            paths.append((name,))
+    return paths
+
+
+def _entry(data: TensorDictBase, key: Key) -> Any:
+    try:
+        entry = data.get(key, None)
+    except ValueError:  # the key leads through a tensor
+        entry = None
+    if entry is None:
+        hint = (
+            " A tuple is one nested key: put several in a list." if isinstance(key, tuple) else ""
+        )
+        raise KeyError(f"There is no entry {key!r} to record.{hint} {_suggest(data)}")
+    return entry
+
+
+def _suggest(data: TensorDictBase) -> str:
+    if keys := [path if len(path) > 1 else path[0] for path in image_paths(data)]:
+        return f"Pass in_keys= with some of those that look like images: {keys}."
+    return (
+        f"None of {list(data.keys(True, True))} looks like an image. Build the env with "
+        "from_pixels=True, or pass render=True."
+    )
+
+
+def _is_nested(entry: Any) -> bool:
+    return is_tensor_collection(entry) and not is_non_tensor(entry)
+
+
+def _chosen(entry: Any, selection: Selection, key: Key) -> Tensor:
+    if isinstance(entry, Tensor):
+        return selection(entry.detach() if entry.requires_grad else entry)
+    # A stack holds an image for each env. Plain non-tensor data holds one object for them all.
+    held = entry.tolist() if hasattr(entry, "tensordicts") else entry.data
+    try:
+        return unpack(held, entry.batch_size, selection.positions())[()]
+    except (KeyError, TypeError) as error:
+        raise TypeError(f"{key!r} is no image. Point in_keys= at the pixels.") from error

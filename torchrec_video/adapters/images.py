@@ -1,0 +1,71 @@
+"""Batches of images from what renderers and non-tensor entries hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.shapes import as_tensor
+
+# Images by their path in a mapping of cameras. A lone image has the empty path.
+Images = dict[tuple[str, ...], Tensor]
+
+
+def unpack(output: Any, batch_size: Sequence[int], rows: Sequence[int]) -> Images:
+    """Take `rows` of an image, a batch, a list for each env, or a mapping of any of those.
+
+    Each result is `[rows, ...]`, or `[1, ...]` where one image stands for the whole batch.
+    """
+    if output is None:
+        return {}
+    is_list = isinstance(output, list | tuple)
+    if is_list and batch_size and len(output) == batch_size[0]:
+        inner = math.prod(batch_size[1:])
+        return concatenate([unpack(output[r // inner], batch_size[1:], [r % inner]) for r in rows])
+    if is_list and batch_size and len(output) == math.prod(batch_size):
+        return unpack(output, [len(output)], rows)
+    if is_list:
+        output = {f"camera_{index}": image for index, image in enumerate(output)}
+    if isinstance(output, Mapping):
+        return {
+            (str(name), *path): images
+            for name, value in output.items()
+            for path, images in unpack(value, batch_size, rows).items()
+        }
+    tensor = as_tensor(output)
+    if tensor.ndim > 3 or (tensor.ndim == 3 and tensor.shape[-1] not in (1, 3, 4)):
+        for leading in (tuple(batch_size), (math.prod(batch_size),)):
+            if leading and tensor.shape[: len(leading)] == leading:
+                return {(): Selection(leading, rows)(tensor)}
+    return {(): tensor.unsqueeze(0)}
+
+
+def concatenate(parts: Sequence[Images]) -> Images:
+    """Join envs' images. Smaller ones sit top left on black."""
+    if any(part.keys() != parts[0].keys() for part in parts):
+        raise ValueError(
+            f"The sub-envs render different cameras: {[list(part) for part in parts]}. Give them "
+            "all the same render mode, or choose like ones with envs=."
+        )
+    return {path: join([part[path] for part in parts]) for path in parts[0]}
+
+
+def join(batches: list[Tensor]) -> Tensor:
+    shapes = {batch.shape[1:] for batch in batches}
+    if len(shapes) == 1:
+        return torch.cat(batches)
+    if len({len(shape) for shape in shapes}) > 1:
+        raise ValueError(
+            f"The sub-envs' images have the shapes {sorted(map(list, shapes))}. Give them the "
+            "same channels, or choose like ones with envs=."
+        )
+    largest = [max(sides) for sides in zip(*shapes, strict=True)]
+    padded = [batch.new_zeros(len(batch), *largest) for batch in batches]
+    for room, batch in zip(padded, batches, strict=True):
+        room[tuple(map(slice, batch.shape))] = batch
+    return torch.cat(padded)

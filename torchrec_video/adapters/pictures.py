@@ -1,0 +1,156 @@
+"""Each chosen env's picture at one moment, read only if a frame needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from torchrec_video.adapters.images import join
+from torchrec_video.step import Source
+
+_MAX_UNREAD = 6
+
+
+class ExistingPictures:
+    """Pixels that the env has produced anyway. Until they are fetched, only references are held.
+
+    Rows outside `changed` keep their picture from `previous`.
+    """
+
+    is_rendered = False
+
+    def __init__(
+        self,
+        sources: list[Source],
+        read: Callable[[], list[Tensor]],
+        previous: ExistingPictures | None,
+        changed: Tensor | None,
+        is_full_step: bool,
+    ) -> None:
+        self.sources = sources
+        self._read: Callable[[], list[Tensor]] | None = read
+        self._previous = None if changed is None else previous
+        self._changed = changed
+        self._is_full_step = is_full_step
+        self._views: list[Tensor] = []
+        self._is_copy = False
+        # Between clips nothing is fetched, so the chain is kept short: a step from two or more
+        # updates ago stands in for all that came before it.
+        older, age = self._previous, 1
+        while older is not None:
+            if older._is_full_step and age > 1:
+                older._previous = None
+            elif age == _MAX_UNREAD:
+                older.fetch()
+            older, age = older._previous, age + 1
+
+    def fetch(self, rows: Sequence[int] | None = None) -> list[Tensor]:
+        if self._read is not None:
+            self._views = self._read()
+            if self._previous is not None and self._changed is not None:
+                pairs = zip(self._views, self._previous.fetch(), strict=True)
+                self._views, self._is_copy = [_merge(self._changed, *p) for p in pairs], True
+            self._read = self._previous = None
+        return _rows_of(self._views, rows)
+
+    def hold(self, rows: Sequence[int] | None = None) -> None:
+        views = self.fetch()
+        if not self._is_copy:
+            self._views, self._is_copy = [view.clone() for view in views], True
+
+
+Rendered = dict[int, tuple[list[Tensor], int]]  # for each row: a render's views, and its place
+
+
+class Renderer:
+    """Calls `render(rows)`, which gives the sources and their views, and keeps the newest."""
+
+    def __init__(
+        self, render: Callable[[list[int]], tuple[list[Source], list[Tensor]]], count: int
+    ) -> None:
+        self.count = count
+        self.sources: list[Source] = []
+        self.newest: Rendered = {}
+        self.is_one_image = False  # for the whole batch
+        self._render = render
+        self._current: Rendered = {}
+
+    def pictures(self, changed: Tensor | None, withheld: Tensor | None = None) -> RenderedPictures:
+        """The `changed` rows have moved on. The `withheld` ones must not be rendered anew."""
+        known = {} if changed is None else _where(self._current, ~changed)
+        self._current = known | ({} if withheld is None else _where(self.newest, withheld))
+        return RenderedPictures(self, self._current)
+
+    def render(self, rows: list[int]) -> Rendered:
+        self.sources, views = self._render(rows)
+        views = [view.clone() for view in views]  # a renderer may reuse its buffer
+        self.is_one_image |= len(views[0]) != len(rows)
+        if self.is_one_image:
+            rendered = dict.fromkeys(range(self.count), (views, 0))
+        else:
+            rendered = {row: (views, place) for place, row in enumerate(rows)}
+        self.newest |= rendered
+        return rendered
+
+
+class RenderedPictures:
+    """Pixels that must be asked for. Each row is rendered at most once, and only if needed."""
+
+    is_rendered = True
+
+    def __init__(self, renderer: Renderer, known: Rendered) -> None:
+        self._renderer = renderer
+        self._known = known
+
+    @property
+    def sources(self) -> list[Source]:
+        return self._renderer.sources
+
+    def fetch(self, rows: Sequence[int] | None = None) -> list[Tensor]:
+        self.hold(rows)
+        found = [self._known[row] for row in rows or range(self._renderer.count)]
+        views = found[0][0]
+        if self._renderer.is_one_image:
+            return _rows_of(views, rows)
+        if all(other is views for other, _ in found):
+            return _rows_of(views, [place for _, place in found])
+        return [join([v[n].narrow(0, at, 1) for v, at in found]) for n in range(len(views))]
+
+    def hold(self, rows: Sequence[int] | None = None) -> None:
+        rows = range(self._renderer.count) if rows is None else rows
+        if missing := [row for row in rows if row not in self._known]:
+            self._known |= self._renderer.render(missing)
+
+
+def _where(rendered: Rendered, mask: Tensor) -> Rendered:
+    chosen = mask.tolist() if rendered else ()  # between clips there is no need to read the mask
+    return {row: found for row, found in rendered.items() if chosen[row]}
+
+
+def _rows_of(views: list[Tensor], rows: Sequence[int] | None) -> list[Tensor]:
+    if rows is None:
+        return views
+    if any(len(view) <= max(rows) for view in views):
+        raise ValueError(
+            "The env gives one image for the whole batch, so its sub-envs cannot have clips of "
+            "their own. Pass envs=1, or leave per_episode out."
+        )
+    if rows[-1] - rows[0] + 1 == len(rows):
+        return [view.narrow(0, rows[0], len(rows)) for view in views]
+    return [view.index_select(0, torch.tensor(rows, device=view.device)) for view in views]
+
+
+def _merge(changed: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    """A copy of `new` with the unchanged rows of `old`."""
+    if new.shape != old.shape or new.dtype != old.dtype or len(new) != len(changed):
+        return new.clone()
+    changed = changed.to(new.device)
+    if not new.is_cpu:
+        return torch.where(changed.view(-1, 1, 1, 1, 1), new, old)
+    # On a CPU, reading the mask is free and `where` costs many times a copy.
+    merged = new.clone()
+    for row in changed.logical_not().nonzero().flatten().tolist():
+        merged[row] = old[row]
+    return merged

@@ -1,0 +1,101 @@
+"""A `Step`'s pictures, reward and values, from TensorDicts."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import LazyStackedTensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded
+
+from torchrec_video.adapters import flags
+from torchrec_video.adapters.entries import find_sources, get_entries, read_entries
+from torchrec_video.adapters.pictures import ExistingPictures
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import Key
+from torchrec_video.compose.groups import plan_groups
+from torchrec_video.settings import Settings
+
+
+class EntryValues(NamedTuple):
+    """Looks a key up in each of `holders` in turn."""
+
+    selection: Selection
+    holders: tuple[TensorDictBase, ...]
+
+    def scalar(self, key: Key) -> Tensor | None:
+        found = (flags.scalar(holder, key, self.selection) for holder in self.holders)
+        return next((value for value in found if value is not None), None)
+
+    def scalar_keys(self) -> list[Key]:
+        keys = dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
+        return [key for key in keys if self.scalar(key) is not None]
+
+
+class EntrySource:
+    """Pictures from a TensorDict's entries."""
+
+    def __init__(self, settings: Settings, data: TensorDictBase, envs: int) -> None:
+        self.sources = find_sources(settings.cameras, data)
+        self.newest: ExistingPictures | None = None
+        # A trigger may not fire for hours, so raise now whatever a frame would.
+        plan_groups(settings, self.sources, self.read(data, Selection(data.batch_size, 1)), envs)
+
+    def read(self, data: TensorDictBase, selection: Selection) -> list[Tensor]:
+        return read_entries(self.sources, get_entries(self.sources, data), selection)
+
+    def pictures(
+        self, data: TensorDictBase, selection: Selection, changed: Tensor | None, is_step: bool
+    ) -> ExistingPictures:
+        """The pictures once the `changed` rows have taken theirs from `data`."""
+        # Later transforms replace entries in `data`. On a lazy stack, get would copy the pixels.
+        if isinstance(data, LazyStackedTensorDict):
+            read = functools.partial(self.read, data.copy(), selection)
+        else:
+            entries = get_entries(self.sources, data)
+            read = functools.partial(read_entries, self.sources, entries, selection)
+        is_full_step = is_step and selection.is_whole_batch
+        self.newest = ExistingPictures(self.sources, read, self.newest, changed, is_full_step)
+        return self.newest
+
+
+class Specs:
+    """What the specs at the recorder's place in the chain say, once TorchRL has passed them."""
+
+    def __init__(self) -> None:
+        self.output_spec: Any = None
+        self._reward_keys: list[Key] = []
+
+    def bounds(self, key: Key) -> tuple[float, float] | None:
+        """An entry's bounds, unless they are only the limits of its dtype."""
+        specs = self.output_spec
+        spec = None if specs is None else specs["full_observation_spec"].get(key, None)
+        if not isinstance(spec, Bounded) or spec.dtype in (torch.uint8, torch.bool):
+            return None
+        low, high = float(spec.low.float().min()), float(spec.high.float().max())
+        limits = torch.finfo if spec.dtype.is_floating_point else torch.iinfo
+        useless = min(1e30, float(limits(spec.dtype).max))
+        return (low, high) if -useless < low < high < useless else None
+
+    def reward(self, data: TensorDictBase, selection: Selection) -> Tensor | None:
+        """Each row's reward, summed over agents and groups."""
+        if not self._reward_keys or data.get(self._reward_keys[0], None) is None:
+            self._reward_keys = flags.keys_named(data, "reward")
+        if not self._reward_keys and self.output_spec is not None:
+            self._reward_keys = list(self.output_spec["full_reward_spec"].keys(True, True))
+        entries = (data.get(key, None) for key in self._reward_keys)
+        sums = [selection.sums(entry) for entry in entries if entry is not None]
+        return functools.reduce(torch.add, sums) if sums else None
+
+
+def changed_rows(moved: Tensor | None, withheld: Tensor | None) -> Tensor | None:
+    if withheld is None:
+        return moved
+    return ~withheld if moved is None else moved & ~withheld
+
+
+def flags_device(data: TensorDictBase) -> torch.device:
+    found = [entry for entries in flags.done_flags(data) for entry in entries]
+    return found[0].device if found else data.device or torch.device("cpu")

@@ -1,0 +1,90 @@
+"""`Camera`, and the forms that `in_keys` takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from torchrec_video._checks import nested_key, one_of, pixel_pair, whole
+
+Key = str | tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Camera:
+    """An image entry, and how to read it.
+
+    >>> atari = Camera("pixels", stack=4)
+    >>> depth = Camera(("wrist", "depth"), kind="depth", range=(0.1, 3.0), size=128)
+
+    Args:
+        key: The entry in the TensorDict, or in the mapping that `render()` returns.
+        kind: `"rgb"` (gray and RGBA too), `"depth"` (float metres or 16-bit millimetres) or
+            `"segmentation"` (integer ids).
+        range: The values of black and white, or the nearest and farthest depth in metres. The
+            default is the spec's bounds, else what the first frame that is not blank suggests.
+        channels: `"first"` or `"last"`, where the shape leaves it open.
+        stack: The entry holds this many frames. The newest is shown.
+        crop: Keep the centre `(height, width)`, or a square.
+        size: After the crop, scale to `(height, width)`, or a square.
+    """
+
+    key: Key
+    _: KW_ONLY
+    kind: Literal["rgb", "depth", "segmentation"] = "rgb"
+    range: tuple[float, float] | None = None
+    channels: Literal["first", "last"] | None = None
+    stack: int | None = None
+    crop: int | tuple[int, int] | None = None
+    size: int | tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        one_of("kind", self.kind, ("rgb", "depth", "segmentation"))
+        one_of("channels", self.channels, (None, "first", "last"))
+        if self.range is not None and self.kind == "segmentation":
+            raise ValueError("A segmentation camera has ids, not a range. Leave range= out.")
+        cleaned = {
+            "key": nested_key("A camera's key", self.key),
+            "range": None if self.range is None else _bounds(self.range),
+            "stack": None if self.stack is None else whole("stack", self.stack),
+            "crop": pixel_pair("crop", self.crop),
+            "size": pixel_pair("size", self.size),
+        }
+        for name, value in cleaned.items():
+            object.__setattr__(self, name, value)
+
+
+NamedCameras = tuple[tuple[str | None, Camera], ...]
+
+
+def parse_cameras(in_keys: Any) -> NamedCameras:
+    """Each camera with the name that the user gave it, if any. No `in_keys` gives no cameras."""
+    if in_keys is None:
+        return ()
+    is_key = isinstance(in_keys, tuple) and all(isinstance(part, str) for part in in_keys)
+    pairs: list[tuple[str | None, Any]]
+    if isinstance(in_keys, Mapping):
+        pairs = [(str(name), value) for name, value in in_keys.items()]
+    elif isinstance(in_keys, list | tuple) and not is_key:
+        pairs = [(None, value) for value in in_keys]
+    else:
+        pairs = [(None, in_keys)]
+    if not pairs:
+        raise ValueError("in_keys is empty. Name a camera, or leave it out to record 'pixels'.")
+    return tuple((name, key if isinstance(key, Camera) else Camera(key)) for name, key in pairs)
+
+
+def key_parts(key: Key) -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else key
+
+
+def _bounds(pair: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, pair)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"range must be finite (low, high) with low < high, got {pair!r}.")
+    return low, high

@@ -1,0 +1,100 @@
+"""Planning the canvases for a set of cameras, and choosing each camera's colours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.camera import Key
+from torchrec_video.compose.canvas import Picture, is_interleaved
+from torchrec_video.compose.colours import Bounds, Palette, make_palette
+from torchrec_video.compose.layout import GridLayout, as_grid, plan_grid, plan_strip
+from torchrec_video.step import Source
+
+if TYPE_CHECKING:
+    from torchrec_video.settings import Settings
+
+MAX_FRAME_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class CanvasGroup:
+    """The pictures that share a canvas and a file: all, or one with `per_camera`."""
+
+    pictures: slice
+    camera: str | None
+    names: Sequence[str]
+    keys: Sequence[Key]
+    layout: GridLayout
+    interleaved: bool
+    device: torch.device
+
+
+class Palettes:
+    """A palette for each camera, kept for the whole recording so that its scale stays fixed."""
+
+    def __init__(self) -> None:
+        self._palettes: dict[object, Palette] = {}
+
+    def pictures(
+        self,
+        sources: Sequence[Source],
+        views: Sequence[Tensor],
+        spec_bounds: Callable[[Key], Bounds | None],
+    ) -> list[Picture]:
+        pictures = []
+        for source, batch in zip(sources, views, strict=True):
+            camera = source.camera
+            identity = source.name, batch.dtype, batch.device
+            if identity not in self._palettes:
+                bounds = spec_bounds(source.key)
+                self._palettes[identity] = make_palette(camera.kind, batch, camera.range, bounds)
+            palette, blend = self._palettes[identity], camera.kind != "segmentation"
+            palette.calibrate(batch)
+            pictures += [Picture(images, palette, blend) for images in batch.unbind(1)]
+        return pictures
+
+
+def shown_shape(source: Source, batch: Tensor) -> tuple[int, int, int]:
+    """A source's number of views, and their height and width before `max_size` applies."""
+    _, views, _, height, width = batch.shape
+    size = source.camera.size
+    return (views, *size) if isinstance(size, tuple) else (views, height, width)
+
+
+def plan_groups(
+    settings: Settings, sources: Sequence[Source], views: Sequence[Tensor], envs: int
+) -> list[CanvasGroup]:
+    """Check the limits and lay out the canvases, without allocating any."""
+    names, keys, sizes, samples = [], [], [], []
+    for source, batch in zip(sources, views, strict=True):
+        count, height, width = shown_shape(source, batch)
+        for view, images in enumerate(batch.unbind(1)):
+            names.append(source.name if count == 1 else f"{source.name}_{view}")
+            keys.append(source.key)
+            sizes.append((height, width))
+            samples.append(images)
+    settings.check_open_clips(envs, len(names))
+
+    groups = []
+    parts = [slice(i, i + 1) for i in range(len(names))] if settings.per_camera else [slice(None)]
+    for part in parts:
+        if settings.schedule.per_episode:
+            layout = plan_strip(sizes[part], envs, settings.max_size)
+        else:
+            layout = plan_grid(sizes[part], envs, as_grid(settings.layout, envs), settings.max_size)
+        camera = names[part][0] if settings.per_camera else None
+        memory = is_interleaved(samples[part]), samples[part][0].device
+        groups.append(CanvasGroup(part, camera, names[part], keys[part], layout, *memory))
+    frame_bytes = sum(3 * math.prod(group.layout.size) for group in groups)
+    if frame_bytes > MAX_FRAME_BYTES:
+        raise ValueError(
+            f"One frame of all the open clips takes {frame_bytes >> 20} MiB, and the limit is "
+            f"{MAX_FRAME_BYTES >> 20}. Lower max_size, or record fewer with envs=."
+        )
+    return groups

@@ -1,0 +1,1 @@
+"""Where finished clips go: folders, loggers and the window."""

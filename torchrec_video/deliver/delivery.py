@@ -1,0 +1,159 @@
+"""Taking finished clips to their destinations, without holding up an encoder."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from torchrec_video.clip import Clip
+from torchrec_video.deliver.protocol import ClipFiles, Destination, Target
+from torchrec_video.settings import Settings
+from torchrec_video.threads.backlog import Backlog
+from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.worker import Worker
+
+LOGGER_CLIPS = 1024
+LOGGER_BYTES = 2**30
+_MAX_REMEMBERED_CLIPS = 10_000
+_PROGRESS_PERIOD_SECONDS = 1.0
+_PROGRESS_BUDGET_SECONDS = 0.02
+
+
+class Delivery:
+    """`worker` runs `keep` and finishes the folders, in the order that the clips ended.
+
+    It passes each clip on to every logger's own thread, and never waits for those.
+    """
+
+    def __init__(self, settings: Settings, problems: Problems) -> None:
+        self.destinations = settings.destinations()
+        self.formats = {destination.format for destination in self.destinations}
+        self.has_files = any(self.formats)
+        self.worker = Worker("deliver", problems)
+        self.loggers = {
+            destination: (Worker(str(destination), problems), Backlog(LOGGER_CLIPS, LOGGER_BYTES))
+            for destination in self.destinations
+            if destination.is_logger
+        }
+        self.delivered: collections.deque[Clip] = collections.deque(maxlen=_MAX_REMEMBERED_CLIPS)
+        self.totals = 0, 0  # clips, and their frames
+        self._keep = settings.keep
+        self._problems = problems
+        self._open: dict[ClipFiles, None] = {}  # the one that was noted longest ago comes first
+        self._awaiting_dump: collections.deque[tuple[ClipFiles, Clip]] = collections.deque()
+        self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
+
+    def open(self, clip: Clip) -> ClipFiles:
+        files = ClipFiles(clip, self.destinations, self._problems)
+        self.worker.submit(self._open.setdefault, files)
+        return files
+
+    def show(self, frame: Tensor) -> None:
+        for destination in self.destinations:
+            destination.show(frame, self._problems)
+
+    def note_progress(self) -> None:
+        if time.monotonic() > self._progress_due:
+            self._progress_due = float("inf")  # until this round is over
+            self.worker.submit(self._note_progress)
+
+    def finish(
+        self, files: ClipFiles, encoded: Callable[[], None], fields: dict[str, Any], awaits: bool
+    ) -> None:
+        """Deliver a clip once `encoded` returns. If it `awaits` a dump, loggers get it then."""
+        self.worker.submit(self._finish, files, encoded, fields, awaits)
+
+    def release(self, changes: dict[str, Any]) -> None:
+        """Deliver the clips that await a dump, with these changes to their fields."""
+        self.worker.submit(self._release, changes)
+
+    def close_destinations(self) -> None:
+        for destination in self.destinations:
+            destination.close()
+
+    def _note_progress(self) -> None:
+        """Update a few open clips' sidecars. On a slow file system that is one a second."""
+        deadline = time.monotonic() + _PROGRESS_BUDGET_SECONDS
+        try:
+            for files in list(self._open):
+                for target in files.targets:
+                    target.note_progress(dataclasses.replace(files.clip, num_frames=files.frames))
+                self._open[files] = self._open.pop(files)
+                if time.monotonic() > deadline:
+                    break
+        finally:
+            self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
+
+    def _finish(
+        self, files: ClipFiles, encoded: Callable[[], None], fields: dict[str, Any], awaits: bool
+    ) -> None:
+        encoded()
+        del self._open[files]
+        if self.has_files and not files.targets:
+            return
+        folders = [target for target in files.targets if not target.destination.is_logger]
+        path = folders[0].path if folders else None
+        clip = dataclasses.replace(files.clip, path=path, num_frames=files.frames, **fields)
+        if not files.frames or not self._is_wanted(clip):
+            for target in files.targets:
+                target.discard()
+            return
+        clip = self._to_folders(files, clip)
+        self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
+        if not awaits:
+            return self._to_loggers(files, clip)
+        self._awaiting_dump.append((files, clip))
+        if len(self._awaiting_dump) > LOGGER_CLIPS:
+            self._to_loggers(*self._awaiting_dump.popleft())
+
+    def _release(self, changes: dict[str, Any]) -> None:
+        while self._awaiting_dump:
+            files, clip = self._awaiting_dump.popleft()
+            if changes:
+                clip = self._to_folders(files, dataclasses.replace(clip, **changes))
+            self._to_loggers(files, clip)
+
+    def _is_wanted(self, clip: Clip) -> bool:
+        try:
+            return self._keep is None or bool(self._keep(clip))
+        except BaseException as error:
+            error.add_note(f"Raised by keep=, so the clip was kept: {clip}")
+            self._problems.add(error)
+            return True
+
+    def _to_folders(self, files: ClipFiles, clip: Clip) -> Clip:
+        paths = [self._deliver(t, clip) for t in files.targets if not t.destination.is_logger]
+        return dataclasses.replace(clip, path=next(filter(None, paths), None))
+
+    def _to_loggers(self, files: ClipFiles, clip: Clip) -> None:
+        self.delivered.append(clip)
+        for target in files.targets:
+            if target.destination.is_logger:
+                worker, backlog = self.loggers[target.destination]
+                size = target.path.stat().st_size if target.path.exists() else 0
+                backlog.add(functools.partial(worker.submit, self._log, target, clip), size)
+
+    def _log(self, target: Target, clip: Clip, done: Callable[[], None]) -> None:
+        try:
+            self._deliver(target, clip)
+        finally:
+            done()
+
+    def _deliver(self, target: Target, clip: Clip) -> Path | None:
+        destination: Destination = target.destination
+        try:
+            path = target.deliver(clip)
+        except Exception as error:
+            where = "The clip is kept at" if target.path.exists() else "The clip is gone from"
+            message = f"Cannot deliver a clip to {destination}: {error}\n{where} {target.path}"
+            self._problems.add_failure(destination, message, error)
+            return None
+        self._problems.failing.discard(destination)
+        return path

@@ -1,0 +1,67 @@
+"""Telling from what the user passed as `to=` which destination it is."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from torchrec_video.adapters.torchrl_internals import without_prefix
+from torchrec_video.deliver.folder import Folder
+from torchrec_video.deliver.loggers.base import LoggerDestination, ServiceDestination
+from torchrec_video.deliver.loggers.csv import CsvDestination
+from torchrec_video.deliver.loggers.mlflow import MlflowDestination
+from torchrec_video.deliver.loggers.tensorboard import TensorboardDestination
+from torchrec_video.deliver.loggers.trackio import TrackioDestination
+from torchrec_video.deliver.loggers.wandb import WandbDestination
+from torchrec_video.deliver.protocol import Destination
+from torchrec_video.deliver.window import Window, WindowDestination
+
+# By package and class name, so that no backend is imported to rule it out.
+_ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
+    ("torchrl", "WandbLogger"): WandbDestination,
+    ("wandb", "Run"): WandbDestination,
+    ("torchrl", "TensorboardLogger"): TensorboardDestination,
+    ("torch", "SummaryWriter"): TensorboardDestination,
+    ("torchrl", "CSVLogger"): CsvDestination,
+    ("torchrl", "MLFlowLogger"): MlflowDestination,
+    ("torchrl", "TrackioLogger"): TrackioDestination,
+    ("torchrl", "_LoggerClient"): ServiceDestination,
+}
+
+
+def as_folder(place: str | os.PathLike[str]) -> Path:
+    """An absolute path, so that neither `chdir` nor a worker process changes its meaning."""
+    text = os.fspath(place)
+    if not text or "://" in text:
+        raise ValueError(f"to must be a local folder such as 'videos', got {text!r}.")
+    path = Path(text).expanduser().absolute()
+    if path.suffix in (".mp4", ".webm", ".gif") and not path.is_dir():
+        raise ValueError(
+            f"to names a folder, not a file. For {text!r} pass "
+            f"to={os.path.dirname(text) or '.'!r}, "
+            f"tag={path.stem!r} and format={path.suffix[1:]!r}."
+        )
+    return path
+
+
+def make_destination(place: Any, tag: str, format: str, prefix: str = "") -> Destination:
+    if isinstance(place, Path):
+        return Folder(place, tag, format)
+    if isinstance(place, Window):
+        return WindowDestination(place, tag)
+    for parent in type(place).__mro__:
+        name = parent.__module__.partition(".")[0], parent.__name__
+        if name == ("torchrl", "PrefixLogger"):
+            logger, prefix = without_prefix(place)
+            return make_destination(logger, tag, format, prefix)
+        if name in _ROUTES:
+            return _ROUTES[name](place, prefix, format)
+        if "log_video" in vars(parent):  # a subclass's own method wins over our route
+            break
+    if not callable(getattr(place, "log_video", None)):
+        raise TypeError(
+            "to must be a folder, a TorchRL logger, a wandb run, a SummaryWriter, an object with "
+            f"log_video, a Window or a list of these, got {place!r}."
+        )
+    return LoggerDestination(place, prefix, format)

@@ -1,0 +1,148 @@
+"""A folder of clips, each with a sidecar, that many processes can share."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchrec_video.clip import Clip, sidecar_text
+from torchrec_video.deliver import names
+from torchrec_video.deliver.protocol import Destination, Target
+
+_UNFLUSHED_VIDEO_SECONDS = 2.0
+
+
+class Folder(Destination):
+    """Numbers its clips, and never takes a name that another process has."""
+
+    def __init__(self, root: Path, tag: str, format: str) -> None:
+        self.format = format
+        self.tag = tag
+        self._root = root
+        self._prefix = root / names.safe_path(tag)
+        self._numbers: Iterator[int] | None = None
+
+    def __str__(self) -> str:
+        return str(self._root)
+
+    def check(self) -> None:
+        """Try a write without leaving a trace: envs are often built only to be thrown away."""
+        nearest = next(path for path in self._prefix.parents if os.path.lexists(path))
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise type(error)(
+                f"Cannot record to {self._root}: {nearest}: {error.strerror}. Pass a folder that "
+                "you can write to as to=."
+            ) from error
+
+    def open(self, clip: Clip) -> FolderTarget:
+        self._prefix.parent.mkdir(parents=True, exist_ok=True)
+        return FolderTarget(self, clip)
+
+    def take_number(self) -> int:
+        """The next clip's number. A restarted run goes on after the clips that are there."""
+        if self._numbers is None:
+            pattern = re.compile(re.escape(self._prefix.name) + r"_(\d{6,})([_.].*)?")
+            found = filter(None, map(pattern.fullmatch, os.listdir(self._prefix.parent)))
+            self._numbers = itertools.count(max((int(m[1]) for m in found), default=-1) + 1)
+        return next(self._numbers)
+
+    def stem(self, number: int, words: list[str]) -> Path:
+        return self._prefix.with_name("_".join([self._prefix.name, f"{number:06d}", *words]))
+
+
+class FolderTarget(Target):
+    """The sidecar is there from the first frame, marked incomplete until the clip is delivered."""
+
+    def __init__(self, folder: Folder, clip: Clip) -> None:
+        self._folder = folder
+        self._origin = {
+            "created_ns": time.time_ns(),
+            "rank": names.rank(),
+            "worker": names.worker(),
+        }
+        self._number = folder.take_number()
+        self._tag = clip.tag
+        self._noted_frames = 0
+        path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False))
+        super().__init__(folder, path)
+        if folder.format == "png":
+            self.path.mkdir()
+        else:
+            self.path.touch()
+
+    def note_progress(self, clip: Clip) -> None:
+        on_disk = int(clip.num_frames - _UNFLUSHED_VIDEO_SECONDS * clip.fps)
+        if on_disk > self._noted_frames:
+            self._noted_frames = on_disk
+            with contextlib.suppress(OSError):  # the clip's own next write reports the cause
+                self._describe(dataclasses.replace(clip, num_frames=on_disk, complete=False))
+
+    def deliver(self, clip: Clip) -> Path:
+        self.path.stat()  # raises if the folder went away
+        if clip.tag == self._tag:
+            self._describe(clip)
+        else:  # dump gave a suffix
+            path, sidecar = self._claim(clip)
+            self.path.rename(path)
+            self._sidecar.unlink(missing_ok=True)
+            self.path, self._sidecar, self._tag = path, sidecar, clip.tag
+        return self.path
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self._sidecar.unlink(missing_ok=True)
+            if self.path.is_dir():
+                shutil.rmtree(self.path)
+            else:
+                self.path.unlink()
+
+    def _claim(self, clip: Clip) -> tuple[Path, Path]:
+        """Write the first sidecar under a name that nobody has, and return that name.
+
+        Only one process can create a name's hidden draft, and it checks for the sidecar and
+        renames the draft into place while it is the only one.
+        """
+        suffix = clip.tag.removeprefix(self._folder.tag)[1:]
+        numbers = {key: self._origin[key] for key in ("rank", "worker")}
+        numbers |= {"env": clip.env, "ep": clip.episode}
+        words = [names.safe_name(suffix)] if suffix else []
+        words += [f"{word}{number}" for word, number in numbers.items() if number is not None]
+        words += [] if clip.camera is None else [names.safe_name(clip.camera)]
+        extension = "" if self._folder.format == "png" else f".{self._folder.format}"
+        while True:
+            stem = self._folder.stem(self._number, words)
+            path, sidecar = Path(f"{stem}{extension}"), Path(f"{stem}.json")
+            with contextlib.suppress(FileExistsError):
+                _draft(sidecar).touch(exist_ok=False)
+                if not (os.path.lexists(sidecar) or os.path.lexists(path)):
+                    self._publish(sidecar, dataclasses.replace(clip, path=path))
+                    return path, sidecar
+                _draft(sidecar).unlink()
+            self._number = self._folder.take_number()
+
+    def _describe(self, clip: Clip) -> None:
+        # Not the claim's draft, which another process may be holding to look at this name.
+        self._publish(self._sidecar, dataclasses.replace(clip, path=self.path), "update")
+
+    def _publish(self, sidecar: Path, clip: Clip, purpose: str = "claim") -> None:
+        draft = _draft(sidecar, purpose)
+        try:
+            draft.write_text(sidecar_text(clip, self._origin), encoding="utf-8")
+            draft.replace(sidecar)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
+
+
+def _draft(sidecar: Path, purpose: str = "claim") -> Path:
+    return sidecar.with_name(f".{sidecar.stem}.{purpose}")

@@ -1,0 +1,27 @@
+"""MLflow, as artifacts under `videos/`."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path, PurePosixPath
+
+from torchrec_video.clip import Clip
+from torchrec_video.deliver.loggers.base import FileLoggerDestination, file_key, first_free
+
+
+class MlflowDestination(FileLoggerDestination):
+    """Uploads the file to the logger's own run."""
+
+    needs = "mlflow", "mlflow-skinny"
+
+    def send(self, path: Path, key: str, clip: Clip) -> None:
+        from mlflow import MlflowClient
+
+        # mlflow.log_artifact would start a new run, because the active one belongs to a thread.
+        client = MlflowClient(self.logger.log_dir)
+        run_id = self.logger.experiment.info.run_id
+        artifact = PurePosixPath("videos", file_key(key))
+        folder, ending = str(artifact.parent), f"_step_{clip.step:04d}.{self.format}"
+        present = {PurePosixPath(file.path).name for file in client.list_artifacts(run_id, folder)}
+        name = first_free(artifact.name, lambda name: name + ending in present) + ending
+        client.log_artifact(run_id, shutil.copyfile(path, path.with_name(name)).as_posix(), folder)

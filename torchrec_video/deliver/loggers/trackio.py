@@ -1,0 +1,34 @@
+"""Trackio."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from torchrec_video.clip import Clip, caption
+from torchrec_video.deliver.loggers.base import FileLoggerDestination
+
+
+class TrackioDestination(FileLoggerDestination):
+    """Logs the file, and leaves the user's automatic step where it was."""
+
+    needs = "trackio", "trackio"
+
+    def send(self, path: Path, key: str, clip: Clip) -> None:
+        import trackio
+
+        run = self.logger.experiment
+        if run._stop_flag.is_set():  # log would swallow this, like all its errors
+            raise RuntimeError("the run has finished")
+        video = trackio.Video(str(path), caption=caption(clip), format=self.format)
+        type(run).log(_ReadThrough(run), {self.unrepeated(key, clip.step): video}, step=clip.step)
+
+
+class _ReadThrough:
+    """Reads a run's attributes and keeps its own writes, so the user's automatic step stays put."""
+
+    def __init__(self, run: Any) -> None:
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._run, name)

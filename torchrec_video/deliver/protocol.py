@@ -1,0 +1,78 @@
+"""What every destination provides, and the files of one clip on their way to all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from torchrec_video.clip import Clip
+from torchrec_video.threads.problems import Problems
+
+
+class Destination:
+    """A folder, a logger or a window. Its `str` names it in messages."""
+
+    format: str | None = None  # of the file that it takes. `None` takes frames instead.
+    is_logger = False  # it gets a thread of its own, and may fall behind
+
+    def check(self) -> None:
+        """Raise now if clips could not get there."""
+
+    def open(self, clip: Clip) -> Target | None:
+        """Make a place for a clip's file."""
+        return None
+
+    def show(self, frame: Tensor, problems: Problems) -> None:
+        """See a `[3, H, W]` uint8 frame of the oldest open clip, valid only during the call."""
+
+    def pace(self, step_seconds: float) -> None:
+        """Called on the env's thread after each recorded step, and may hold the env back."""
+
+    def close(self) -> None:
+        """Free what it holds. More clips may follow."""
+
+
+class Target:
+    """One clip's file for one destination."""
+
+    def __init__(self, destination: Destination, path: Path) -> None:
+        assert destination.format is not None
+        self.destination, self.format, self.path = destination, destination.format, path
+
+    def note_progress(self, clip: Clip) -> None:
+        """Note how far an open clip has come, in case the process is killed."""
+
+    def deliver(self, clip: Clip) -> Path | None:
+        """Hand the finished file over, and return its lasting path if it has one."""
+        raise NotImplementedError
+
+    def discard(self) -> None:
+        raise NotImplementedError
+
+
+class ClipFiles:
+    """A clip's targets that still work. Its encoder owns it until the files are closed."""
+
+    def __init__(self, clip: Clip, destinations: Sequence[Destination], problems: Problems) -> None:
+        self.clip = clip
+        self.frames = 0
+        self.targets: list[Target] = []
+        self._problems = problems
+        for destination in destinations:
+            try:
+                self.targets += filter(None, [destination.open(clip)])
+            except OSError as error:
+                message = f"Cannot start a clip for {destination}: {error}"
+                problems.add_failure(destination, message, error)
+
+    def drop(self, target: Target, cause: Exception) -> None:
+        """Give up a file that cannot be written."""
+        self.targets = [other for other in self.targets if other is not target]
+        message = f"Cannot write {target.path}: {cause}"
+        if target.path.exists() and target.path.stat().st_size:
+            message += "\nThe frames that were written before are still there."
+        else:
+            target.discard()
+        self._problems.add_failure(target.destination, message, cause)

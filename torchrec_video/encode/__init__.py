@@ -1,0 +1,1 @@
+"""The frame pool, the encoder threads and a writer for each format."""

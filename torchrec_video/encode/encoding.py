@@ -1,0 +1,135 @@
+"""Video settings, and the FFmpeg options that they come to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+# torchcodec converts with the BT.601 matrix. Browsers need all four tags to undo that at any size.
+_COLOUR_TAGS = {
+    "colorspace": "smpte170m",
+    "color_range": "tv",
+    "color_primaries": "bt709",
+    "color_trc": "iec61966-2-1",
+}
+
+# A killed process loses the open fragment and what the encoder holds: under two seconds together.
+_FRAGMENT_SECONDS = 0.5
+_ENCODER_DELAY_SECONDS = 1.3
+_FRAGMENTED_MP4 = {
+    "movflags": "+empty_moov+default_base_moof+delay_moov",
+    "frag_duration": int(_FRAGMENT_SECONDS * 1e6),
+}
+_MAX_THREADS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """How MP4 and WebM clips are compressed.
+
+    >>> smaller = Encoding(crf=28, preset="medium")
+    >>> exact = Encoding(lossless=True)
+
+    Args:
+        codec: An FFmpeg encoder. The default is `libx264` for MP4 and `libvpx-vp9` for WebM.
+        crf: Quality: lower is closer and larger. The default is 20 for H.264 and 30 for VP9.
+        preset: Speed against size. The default for H.264 is `"veryfast"` with a simpler
+            motion search.
+        lossless: Keep every pixel exactly. Browsers may not play the result.
+        options: More FFmpeg options, which override ours, and `pixel_format`.
+    """
+
+    codec: str | None = None
+    crf: float | None = None
+    preset: str | int | None = None
+    lossless: bool = False
+    options: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.codec, str | None):
+            raise TypeError(f"codec must be an encoder's name like 'libx264', got {self.codec!r}.")
+        if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= float(self.crf) <= 63):
+            raise ValueError(f"crf must be a number from 0 to 63, got {self.crf!r}.")
+        if self.lossless and (self.crf or self.codec is not None):
+            raise ValueError("lossless=True picks the codec and crf itself. Leave them out.")
+        if not isinstance(self.options, Mapping | None):
+            raise TypeError(f"options must map FFmpeg's option names to values: {self.options!r}.")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What a writer has to know before the first frame."""
+
+    height: int
+    width: int
+    fps: float
+    alone: bool = True  # no other clip of this recorder is open, so it may use several threads
+
+
+def uses_nvenc(encoding: Encoding) -> bool:
+    return encoding.codec is not None and encoding.codec.endswith("_nvenc")
+
+
+def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[str, Any]:
+    """The keyword arguments of torchcodec's `add_video`, apart from size, rate and device."""
+    codec = {"h264": "libx264", "vp9": "libvpx-vp9"}.get(encoding.codec or "", encoding.codec)
+    if codec is None:
+        h264 = "libx264rgb" if encoding.lossless else "libx264"
+        codec = "libvpx-vp9" if container == "webm" else h264
+    crf = None if encoding.crf is None else float(encoding.crf)
+    preset, pixel_format = encoding.preset, "yuv420p"
+    threads = min(_MAX_THREADS, usable_cores() * 3 // 2) if stream.alone else 1
+    options: dict[str, Any] = {"threads": threads, "flush_packets": 1}
+
+    if codec in ("libx264", "libx264rgb"):
+        options |= _x264_options(stream.fps, threads, tuned=preset is None)
+        crf, preset = 20 if crf is None else crf, preset or "veryfast"
+    elif codec == "libvpx-vp9":
+        crf = 30 if crf is None else crf
+        # A deadline of 1 is libvpx's "realtime". torchcodec takes only the number.
+        options |= {"b": 0, "deadline": 1, "cpu-used": 8, "row-mt": 1, "lag-in-frames": 0}
+    elif uses_nvenc(encoding) and crf is not None:
+        options["cq"], crf = crf, None
+
+    if not encoding.lossless:
+        options |= _COLOUR_TAGS
+    elif codec == "libvpx-vp9":
+        options["lossless"], crf, pixel_format = 1, None, "gbrp"
+    else:
+        crf, pixel_format = 0, "rgb24"
+
+    if container in ("mp4", "mov"):
+        options |= _FRAGMENTED_MP4
+    else:
+        options["cluster_time_limit"] = int(_FRAGMENT_SECONDS * 1e3)
+    options |= encoding.options or {}
+    return {
+        "codec": codec,
+        "crf": options.pop("crf", crf),
+        "preset": options.pop("preset", preset),
+        "pixel_format": options.pop("pixel_format", pixel_format),
+        "extra_options": options,
+    }
+
+
+def _x264_options(fps: float, threads: int, tuned: bool) -> dict[str, Any]:
+    # Each frame of lookahead, each B-frame and each further thread holds one frame back.
+    delay = int(_ENCODER_DELAY_SECONDS * fps)
+    lookahead, b_frames = min(10, delay // 3), min(3, delay // 6)
+    # Without this buffer the lookahead runs on our own thread, which then limits the speed.
+    buffer = min(4, delay // 6)
+    # Rendered scenes have no fades and simple motion, so these cost them few bytes.
+    shortcuts = ":subme=1:me=dia:weightp=0" if tuned else ""
+    return {
+        "threads": max(1, min(threads, delay - lookahead - b_frames - buffer)),
+        "rc-lookahead": lookahead,
+        "bf": b_frames,
+        "x264-params": f"sync-lookahead={buffer}{shortcuts}",
+    }
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

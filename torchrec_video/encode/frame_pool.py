@@ -1,0 +1,79 @@
+"""Reused canvases, and their way from the device to the host."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.canvas import blank_canvas
+from torchrec_video.compose.groups import CanvasGroup
+from torchrec_video.compose.overlays.values import FrameValues
+from torchrec_video.threads.native import allow_beside_graph_capture
+
+
+class FramePool:
+    """Lends slots, and makes one when none is free. The encoders' backlog bounds their number."""
+
+    def __init__(self, group: CanvasGroup, needs_host: bool) -> None:
+        self._group = group
+        self._is_pinned = needs_host and group.device.type == "cuda"
+        self._stream = torch.cuda.Stream(group.device) if group.device.type == "cuda" else None
+        self._free: collections.deque[Slot] = collections.deque()
+
+    def take(self) -> Slot:
+        if self._free:
+            return self._free.pop()
+        group, host = self._group, None
+        # A buffer made during evaluation must still be writable during training.
+        with torch.inference_mode(False):
+            canvas = blank_canvas(group.layout.size, group.interleaved, group.device)
+            if self._is_pinned:
+                host = torch.empty(canvas.numel(), dtype=torch.uint8, device="cpu", pin_memory=True)
+        return Slot(canvas, host, self._stream, self._free)
+
+
+class Slot:
+    """A `[3, H, W]` uint8 canvas. After `send` and `wait`, `frame` and `values` can be read."""
+
+    def __init__(
+        self,
+        canvas: Tensor,
+        host: Tensor | None,
+        stream: torch.cuda.Stream | None,
+        free: collections.deque[Slot],
+    ) -> None:
+        self.canvas = canvas
+        self._host = host
+        self._stream = stream
+        self._free = weakref.ref(free)  # no cycle, so a closed recorder's memory goes at once
+        self._arrived: torch.cuda.Event | None = None
+
+    def send(self, frame: Tensor, values: FrameValues) -> None:
+        """Start moving `frame`, the used part of the canvas, and `values` to the host."""
+        if self._stream is None:
+            self.frame = frame.cpu()
+            self.values = {name: value.cpu() for name, value in values.items()}
+            return
+        # These go on the stream that made them, so the allocator cannot reuse them too early.
+        self.values = {name: value.to("cpu", non_blocking=True) for name, value in values.items()}
+        self._stream.wait_stream(torch.cuda.current_stream(frame.device))
+        self.frame = frame
+        if self._host is not None:
+            # The host buffer is planar, so the GPU reorders the channels, which is slow on a CPU.
+            self.frame = self._host.narrow(0, 0, frame.numel()).view(frame.shape)
+            with torch.cuda.stream(self._stream):
+                self.frame.copy_(frame, non_blocking=True)
+        self._arrived = torch.cuda.Event(blocking=True)  # `wait` sleeps instead of spinning
+        self._arrived.record(self._stream)
+
+    def wait(self) -> None:
+        if self._arrived is not None:
+            allow_beside_graph_capture()
+            self._arrived.synchronize()
+
+    def release(self) -> None:
+        if (free := self._free()) is not None:
+            free.append(self)

@@ -1,1 +1,0 @@
-"""The state behind a `Recorder` and its clones: capture, composition and sinks, wired together."""

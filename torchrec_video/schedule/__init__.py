@@ -1,0 +1,1 @@
+"""Episode statistics and triggers: which frames go into which clip."""

@@ -1,0 +1,70 @@
+"""When clips open and how long they last."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torchrl.data.utils import CloudpickleWrapper
+
+from torchrec_video._checks import whole
+
+Trigger = Callable[[int], bool]
+
+
+def capped_cubic(episode: int) -> bool:
+    """True for the cubes below 1,000, then for every 1,000th: often at first, rarely later.
+
+    >>> [episode for episode in range(2001) if capped_cubic(episode)]
+    [0, 1, 8, 27, 64, 125, 216, 343, 512, 729, 1000, 2000]
+    """
+    if episode >= 1000:
+        return episode % 1000 == 0
+    return round(math.cbrt(episode)) ** 3 == episode
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The arguments that decide which frames go into which clip."""
+
+    episode_trigger: Trigger | None
+    step_trigger: Trigger | None
+    continuous: bool  # no trigger was given, not even False
+    video_length: int | None
+    per_episode: bool
+    skip: int
+
+    @property
+    def ends_with_episode(self) -> bool:
+        return self.per_episode or (not self.continuous and self.video_length is None)
+
+    @property
+    def follows_episodes(self) -> bool:
+        """Whether episodes decide any cut. If not, the host never looks at a done flag."""
+        return self.ends_with_episode or self.episode_trigger is not None
+
+
+def parse_trigger(name: str, trigger: Any) -> Trigger | None:
+    if trigger is None or trigger is False:
+        return None
+    if callable(trigger):
+        return picklable(trigger)
+    try:
+        return functools.partial(_is_multiple, whole(name, trigger))
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"{name} must be a predicate, a period of 1 or more, or False for never, "
+            f"got {trigger!r}."
+        ) from None
+
+
+def picklable(predicate: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """Let a lambda travel to worker processes."""
+    return CloudpickleWrapper(predicate)
+
+
+def _is_multiple(period: int, number: int) -> bool:
+    return number % period == 0

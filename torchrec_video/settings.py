@@ -1,0 +1,107 @@
+"""A recorder's arguments, checked and in one form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from torchrec_video._checks import whole
+from torchrec_video.clip import Clip
+from torchrec_video.compose.camera import NamedCameras
+from torchrec_video.compose.layout import MAX_SIDE, Grid
+from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.deliver.destinations import as_folder, make_destination
+from torchrec_video.deliver.protocol import Destination
+from torchrec_video.encode.encoding import Encoding
+from torchrec_video.encode.formats import VIDEO_FORMATS
+from torchrec_video.encode.video import check_encoder
+from torchrec_video.schedule.triggers import Schedule
+
+MAX_OPEN_CLIPS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The arguments of `Recorder`. Building them checks that the destinations can work."""
+
+    places: tuple[Any, ...]  # folders, loggers and windows
+    tag: str
+    cameras: NamedCameras
+    render: bool
+    envs: int | tuple[int, ...] | None
+    layout: str | Grid
+    max_size: int
+    overlays: tuple[Overlay, ...]
+    schedule: Schedule
+    per_camera: bool
+    keep: Callable[[Clip], bool] | None
+    fps: float | None
+    format: str
+    encoding: Encoding
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tag, str) or not self.tag.strip("/"):
+            raise ValueError(f"tag must be a name such as 'eval/video', got {self.tag!r}.")
+        if self.max_size > MAX_SIDE:
+            raise ValueError(f"max_size must be at most {MAX_SIDE}, got {self.max_size}.")
+        if not isinstance(self.encoding, Encoding):
+            raise TypeError(f"encoding must be like Encoding(crf=23), got {self.encoding!r}.")
+        if isinstance(self.envs, tuple):
+            self.check_open_clips(len(self.envs), len(self.cameras))
+        destinations = self.destinations()
+        for destination in destinations:
+            destination.check()
+        for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
+            check_encoder(format, self.encoding)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Settings:
+        return self  # they never change, and loggers cannot be copied
+
+    @property
+    def counts_episodes(self) -> bool:
+        return self.schedule.follows_episodes or bool(self.overlays)
+
+    def destinations(self) -> list[Destination]:
+        return [make_destination(place, self.tag, self.format) for place in self.places]
+
+    def tag_with(self, suffix: str | None) -> str:
+        return f"{self.tag}_{suffix}" if suffix else self.tag
+
+    def check_open_clips(self, envs: int, cameras: int) -> None:
+        cameras = max(1, cameras) if self.per_camera else 1
+        clips = cameras * (envs if self.schedule.per_episode else 1)
+        if clips > MAX_OPEN_CLIPS:
+            raise ValueError(
+                f"per_episode and per_camera would keep {clips} clips open at once, and the limit "
+                f"is {MAX_OPEN_CLIPS}. Record fewer with envs={max(1, MAX_OPEN_CLIPS // cameras)} "
+                "or in_keys=."
+            )
+
+
+def parse_places(to: Any) -> tuple[Any, ...]:
+    given = to if isinstance(to, list | tuple) else [to]
+    if not given:
+        raise ValueError("to is empty. Give it a folder, a logger or a Window.")
+    return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
+
+
+def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
+    if envs is None:
+        return None
+    envs = envs.tolist() if hasattr(envs, "tolist") else envs
+    if not isinstance(envs, Iterable):
+        return whole("envs", envs)
+    indices = tuple(whole("An index in envs", index, -(2**62)) for index in envs)
+    if not indices:
+        raise ValueError("envs is empty. List some sub-envs, or leave it out to record all.")
+    return indices
+
+
+def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
+    given = tuple(overlays) if isinstance(overlays, list | tuple) else (overlays,)
+    for overlay in filter(None, given):
+        if not isinstance(overlay, Overlay):
+            raise TypeError(f"overlays takes Label(), Outcome() and Plot(), got {overlay!r}.")
+    return tuple(filter(None, given))

@@ -1,0 +1,81 @@
+"""What an adapter tells a recording: plain tensors with a row for each chosen env.
+
+A mask is a bool tensor, and `None` stands for all rows. Tensors stay on their own device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.camera import Camera, Key
+
+# An outcome is 0 while an episode runs, else one of these or their sum.
+TERMINATED = 1
+TRUNCATED = 2
+
+
+class Source(NamedTuple):
+    """One image entry of one camera."""
+
+    name: str
+    key: Key
+    camera: Camera
+    agent_dims: int = 0  # batch dimensions that the entry has beyond the env's
+
+
+class Pictures(Protocol):
+    """Every chosen env's picture at one moment. No pixel is read until it is asked for."""
+
+    is_rendered: bool  # fetching calls the env, so only a step or a reset may do it
+
+    @property
+    def sources(self) -> list[Source]: ...
+
+    def fetch(self, rows: Sequence[int] | None = None) -> list[Tensor]:
+        """Each source's raw `[rows, views, C, H, W]` values."""
+
+    def hold(self, rows: Sequence[int] | None = None) -> None:
+        """Keep `rows` true after the env moves on. Pixels that exist already are all copied."""
+
+
+class Values(Protocol):
+    """The other entries of a step or a reset, by key."""
+
+    def scalar(self, key: Key) -> Tensor | None:
+        """The entry as `[rows]`, or `None` if it is missing or is not one number for each env."""
+
+    def scalar_keys(self) -> list[Key]: ...
+
+
+class Batch(NamedTuple):
+    """What stays the same from step to step."""
+
+    envs: Sequence[int]  # each row's index in the flattened batch
+    device: torch.device  # of the rewards and flags
+    fps: float | None = None
+    bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
+
+
+class Step(NamedTuple):
+    """The result of one step. An adapter gives it once, and never revises it."""
+
+    pictures: Pictures
+    values: Values
+    reward: Tensor | None = None
+    outcome: Tensor | None = None
+    moved: Tensor | None = None  # the rows that took the step
+    first: Tensor | None = None  # rows that show a new episode instead. Here `None` is no row.
+    hides_ends: bool = False  # rows that ended show an earlier picture, and not this step's
+
+
+class Reset(NamedTuple):
+    """The rows in `mask` start a new episode."""
+
+    pictures: Pictures | None  # `None` if the first pictures are not known
+    values: Values | None
+    mask: Tensor | None = None
+    automatic: bool = False  # the rows are just those whose episode has ended

@@ -1,0 +1,1 @@
+"""Threads, the queues between them, and finishing work when the process ends."""

@@ -1,0 +1,72 @@
+"""Finishing clips when nobody calls close: at exit and on collection, but never in a fork."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import multiprocessing.util
+import os
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from torchrec_video.threads.worker import current_problems
+
+_COLLECTION_PATIENCE_SECONDS = 10
+_forkables: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class ExitHook:
+    """Calls `close` when this process ends, unless cancelled. The exit code stays as it was."""
+
+    def __init__(self, close: Callable[[], None]) -> None:
+        self._close = close
+        # Hooks run newest first, so this one precedes that of a logger made earlier.
+        atexit.register(self._run)
+        # multiprocessing's children skip atexit.
+        self._finalizer = multiprocessing.util.Finalize(None, self._run, exitpriority=100)
+
+    def cancel(self) -> None:
+        atexit.unregister(self._run)
+        self._finalizer.cancel()
+
+    def _run(self) -> None:
+        _print_errors(self._close)
+
+
+def close_from_finalizer(close: Callable[[], None], may_wait: bool) -> None:
+    """Call `close` for a finalizer, which can interrupt any thread while it holds any lock."""
+    helper = threading.Thread(target=_print_errors, args=(close,))
+    with contextlib.suppress(RuntimeError):  # Python is shutting down, so the exit hook has run
+        helper.start()
+        if may_wait and current_problems() is None:
+            helper.join(_COLLECTION_PATIENCE_SECONDS)
+
+
+def watch_forks(forkable: Any) -> None:
+    """Have its `after_fork` called in each forked child."""
+    _forkables.add(forkable)
+
+
+def abandon(inherited: object) -> None:
+    """Leak what a fork inherited. Freeing an encoder would flush it into the parent's file."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _print_errors(close: Callable[[], None]) -> None:
+    try:
+        close()
+    except Exception:
+        traceback.print_exc()
+
+
+def _after_fork() -> None:
+    for forkable in list(_forkables):
+        forkable.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,80 @@
+"""A background thread that runs tasks in order."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from torchrec_video.threads.native import use_one_torch_thread
+from torchrec_video.threads.problems import Problems
+
+_current = threading.local()
+
+
+def current_problems() -> Problems | None:
+    """On a worker's thread, where it reports to, which also tells whose worker it is."""
+    return getattr(_current, "problems", None)
+
+
+class Worker:
+    """Its thread starts with the first task. A task that raises does not stop the later ones."""
+
+    def __init__(self, name: str, problems: Problems) -> None:
+        self._name = f"torchrec_video {name}"
+        self._problems = problems
+        self._tasks: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
+        self._lock = threading.Lock()  # for starting and stopping the thread
+        self._thread: threading.Thread | None = None
+
+    def submit(self, task: Callable[..., Any], *args: Any) -> None:
+        with self._lock:
+            if (self._thread is not None and self._thread.is_alive()) or self._start():
+                return self._tasks.put((task, args))
+        return self._run_task(task, args)  # Python 3.12 starts no thread at exit
+
+    def mark(self, stop: bool = False) -> Callable[[], None]:
+        """Returns a function that waits for all tasks so far. With `stop`, an idle thread ends."""
+        thread, reached = self._thread, threading.Event()
+        if thread is None:
+            return lambda: None
+        self.submit(self._reach, reached, stop)
+
+        def wait() -> None:
+            reached.wait()
+            if self._thread is not thread and thread.is_alive():
+                thread.join()
+
+        return wait
+
+    def _reach(self, reached: threading.Event, stop: bool) -> None:
+        with self._lock:
+            if stop and self._tasks.empty():
+                self._thread = None
+        reached.set()
+
+    def _start(self) -> bool:
+        # A daemon, as Python waits for other threads before it runs the hook that stops this one.
+        self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:
+            self._thread = None
+        return self._thread is not None
+
+    def _run(self) -> None:
+        use_one_torch_thread()
+        while self._thread is threading.current_thread():
+            task, args = self._tasks.get()
+            self._run_task(task, args)
+            del task, args  # they may hold a canvas
+
+    def _run_task(self, task: Callable[..., Any], args: Any) -> None:
+        outer, _current.problems = current_problems(), self._problems
+        try:
+            task(*args)
+        except BaseException as error:
+            self._problems.add(error)
+        finally:
+            _current.problems = outer
