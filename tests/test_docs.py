@@ -18,6 +18,7 @@ BLOCKS = {
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_code_block_runs_and_what_it_records_is_finished(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda number, handler: None)  # leave pytest's alone
     exec(BLOCKS[name], {"env": Clock([7, 9, 11], side=64)})
     assert bool(read_clips(tmp_path)) == (".rollout(" in BLOCKS[name])
 

@@ -46,7 +46,8 @@ class Counting(EnvBase):
 def clips_of(compile, **options):
     env, recorder, tape = attach(Counting(), **options)
     env.append_transform(StepCounter(5))
-    assert env.reward_keys  # TorchRL caches these, and a graph that fills the cache is built twice
+    env.step(env.rand_action(env.reset()))  # a graph that fills TorchRL's caches is built twice
+    recorder.dump(), tape.videos.clear()
     step, data = compile(env.step), env.reset()
     for count in range(1, 11):
         inputs = env.rand_action(data).select("time", "action", "step_count")

@@ -25,6 +25,7 @@ from torchrec_video.encode.images import gif_rate_warning
 from torchrec_video.schedule.scheduler import OpenClip
 from torchrec_video.settings import Settings
 from torchrec_video.threads.backlog import Backlog
+from torchrec_video.threads.native import one_torch_thread
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import Worker
 
@@ -137,7 +138,8 @@ class EncoderPool:
         if self._settings.overlays:
             rows = slice(layout.count) if is_grid else [clip.row for clip in clips]
             values = {name: column[rows] for name, column in slot.values.items()}
-            self._painter.draw(canvas, layout, group.names, values)
+            with one_torch_thread():
+                self._painter.draw(canvas, layout, group.names, values)
         return frames
 
     def _planar_copy(self, frame: Tensor, cleanups: list[Done]) -> Tensor:

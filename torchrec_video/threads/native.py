@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 _CAPTURE_MODE_RELAXED = 2
+# torch has loaded its OpenMP runtime globally.
+_process = ctypes.PyDLL(None) if os.name == "posix" else None
+_set_openmp_threads = getattr(_process, "omp_set_num_threads", lambda count: None)
 
 
-def use_one_torch_thread() -> None:
-    """Beside a busy encoder, each small op would wait for a core for every helper thread."""
-    torch.get_num_threads()  # torch sets a thread's limit at its first use, and would undo ours
-    if os.name == "posix" and (limit := getattr(ctypes.PyDLL(None), "omp_set_num_threads", None)):
-        limit(1)
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """For small ops beside a busy encoder, where each would wait for a core for every helper.
+
+    Limiting a whole background thread is slower: once it has helpers of its own, OpenMP sees too
+    few cores and stops the env's helpers from spinning, which leaves that time to the encoder.
+    """
+    before = torch.get_num_threads()
+    try:
+        _set_openmp_threads(1)
+        yield
+    finally:
+        _set_openmp_threads(before)
 
 
 def allow_beside_graph_capture() -> None:

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from torchrec_video.threads.native import use_one_torch_thread
 from torchrec_video.threads.problems import Problems
 
 _current = threading.local()
@@ -64,7 +63,6 @@ class Worker:
         return self._thread is not None
 
     def _run(self) -> None:
-        use_one_torch_thread()
         while self._thread is threading.current_thread():
             task, args = self._tasks.get()
             self._run_task(task, args)
