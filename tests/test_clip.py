@@ -45,6 +45,15 @@ def test_other_files_are_passed_over(tmp_path):
         assert read_clips(tmp_path) == clips
 
 
+def test_what_a_mac_or_a_file_manager_adds_changes_nothing(tmp_path):
+    clips = record(tmp_path)
+    for path in list(tmp_path.iterdir()):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
+        shutil.copy(path, path.with_stem(f"{path.stem} copy"))
+    with warnings.catch_warnings(action="error"):
+        assert read_clips(tmp_path) == clips
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -421,6 +421,6 @@ def test_only_the_designed_names_are_public():
     own = {name for name in vars(Recorder) if not name.startswith("_")}
     assert own == {
         *("enabled", "stats", "start", "flush", "dump", "close"),
-        *("forward", "transform_output_spec"),
+        *("forward", "set_container", "transform_output_spec"),
     }
     assert len(torchrec_video.__all__) == 17

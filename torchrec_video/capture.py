@@ -52,15 +52,15 @@ class Capture:
         self._scheduler = ClipScheduler(schedule, batch.envs, progress)
         self.fps = settings.fps or (batch.fps or _DEFAULT_FPS) / schedule.skip
         composer.follow(batch, self.fps)
-        self.stats: EpisodeStats | None = None  # only if episodes decide cuts or are shown
+        self.episodes: EpisodeStats | None = None  # only if episodes decide cuts or are shown
         self._overlays: OverlayValues | None = None
         if settings.counts_episodes:
-            self.stats = EpisodeStats.starting_at(self._saved_episodes(), batch.device)
-        if self.stats and settings.overlays:
+            self.episodes = EpisodeStats.starting_at(self._saved_episodes(), batch.device)
+        if self.episodes and settings.overlays:
             linger = math.ceil(LINGER_SECONDS * self.fps) * schedule.skip
             needs = needs_of(settings.overlays)
             self._overlays = OverlayValues(
-                needs, self.stats, None if schedule.per_episode else linger
+                needs, self.episodes, None if schedule.per_episode else linger
             )
         self._pictures: Pictures | None = None  # the newest, from a step or a reset
         self._reset_frame_for: list[EnvClipState] = []
@@ -87,12 +87,12 @@ class Capture:
         self._add_reset_frame(step.moved)
         self._composer.send()
         self._pictures = step.pictures
-        if before := self.stats:
+        if before := self.episodes:
             rows = before.running(step.moved)
-            self.stats = before.stepped(rows, step.reward, step.outcome)
+            self.episodes = before.stepped(rows, step.reward, step.outcome)
             if self._overlays:
                 self._overlays.step(step, rows, before)
-                self._overlays.note_ends(before, self.stats)
+                self._overlays.note_ends(before, self.episodes)
             if step.first is not None:
                 self._restart_counts(step.first, step.values)
         episodes = self._read_episodes()
@@ -105,30 +105,34 @@ class Capture:
 
     def end(self, outcome: Tensor) -> None:
         """End episodes between steps, as a reset or a time limit outside the recorder does."""
-        if before := self.stats:
-            self.stats, self._has_unread_ends = before.ended(outcome), True
+        if before := self.episodes:
+            self.episodes, self._has_unread_ends = before.ended(outcome), True
             if self._overlays:
-                self._overlays.note_ends(before, self.stats)
+                self._overlays.note_ends(before, self.episodes)
                 if self._step_frame:
-                    self._step_frame[1].update(self._overlays.outcomes(self.stats))
+                    self._step_frame[1].update(self._overlays.outcomes(self.episodes))
 
     def close_ended(self, can_render: bool = True) -> None:
         """Close the clips of the episodes that `end` has ended. This reads from the device."""
         if not self._has_unread_ends:
             return
         episodes = self._read_episodes()
-        if not can_render and self._step_frame and self._step_frame[0].is_rendered:
+        if not can_render and self._may_need_render():
             for state, episode in zip(self._scheduler.states, episodes, strict=True):
                 state.skipped_newest &= not episode.outcome
         self._run(self._scheduler.end(episodes), self._step_frame)
 
-    def before_close(self) -> None:
+    def render_late_ends(self) -> None:
         """The env may be closed before it is heard from again, so render what an end needs."""
-        if self._step_frame and self._step_frame[0].is_rendered and self._skipped_newest():
+        if self._may_need_render():
+            self.close_ended()
+
+    def flush(self) -> None:
+        if not self._may_need_render():  # which only a step or a reset may do
             self.close_ended()
 
     def before_reset(self, mask: Tensor | None) -> None:
-        if self.stats is None:
+        if self.episodes is None:
             return
         self.end(self._rows_of(mask) * TRUNCATED)
         self.close_ended()
@@ -140,7 +144,7 @@ class Capture:
     def reset(self, reset: Reset) -> None:
         self._pictures = reset.pictures or self._pictures
         self._restart_counts(reset.mask, reset.values)
-        if reset.automatic:  # the host knows who has ended, so it need not read on every step
+        if reset.automatic:  # the scheduler has read these ends already, which saves a device read
             is_due = any(state.episode.outcome for state in self._scheduler.states)
         else:
             is_due = reset.mask is None or self._schedule.follows_episodes
@@ -157,8 +161,8 @@ class Capture:
 
     def resume(self) -> None:
         """Take the episodes' numbers from a checkpoint that was just loaded."""
-        if self.stats:
-            self.stats = self.stats.resumed(self._saved_episodes())
+        if self.episodes:
+            self.episodes = self.episodes.resumed(self._saved_episodes())
             self._run(self._scheduler.resume(self._read_episodes()))
 
     def _add_reset_frame(self, moved: Tensor | None) -> None:
@@ -176,9 +180,9 @@ class Capture:
         self._run(commands, (self._pictures, self._frame_values()))
 
     def _restart_counts(self, mask: Tensor | None, values: Values | None) -> None:
-        if self.stats:
+        if self.episodes:
             rows = self._rows_of(mask)
-            self.stats = self.stats.restarted(rows)
+            self.episodes = self.episodes.restarted(rows)
             if self._overlays:
                 self._overlays.restart(rows, values)
 
@@ -199,12 +203,15 @@ class Capture:
 
     def _read_episodes(self) -> list[EpisodeSummary]:
         self._has_unread_ends = False
-        if self.stats and self._schedule.follows_episodes:
-            return self.stats.summaries(len(self._scheduler.states))
+        if self.episodes and self._schedule.follows_episodes:
+            return self.episodes.summaries(len(self._scheduler.states))
         return [EpisodeSummary()]
 
     def _frame_values(self) -> FrameValues:
-        return self._overlays.for_frame(self.stats) if self._overlays and self.stats else {}
+        return self._overlays.for_frame(self.episodes) if self._overlays and self.episodes else {}
+
+    def _may_need_render(self) -> bool:
+        return bool(self._step_frame and self._step_frame[0].is_rendered and self._skipped_newest())
 
     def _skipped_newest(self) -> bool:
         states = self._scheduler.states
@@ -214,8 +221,8 @@ class Capture:
         return [owner.row for owner in owners] if self._schedule.per_episode else None
 
     def _rows_of(self, mask: Tensor | None) -> Tensor:
-        assert self.stats is not None
-        like = self.stats.length
+        assert self.episodes is not None
+        like = self.episodes.length
         return torch.ones_like(like, dtype=torch.bool) if mask is None else mask.to(like.device)
 
     def _saved_episodes(self) -> list[int]:

@@ -84,7 +84,7 @@ def caption(clip: Clip) -> str:
 
 def _inline(path: Path | None, text: str) -> str:
     if path is not None and path.is_dir():
-        path = min(path.glob("*.png"), default=None)
+        path = min(path.glob("[0-9]*.png"), default=None)
     if path is None or not path.is_file():
         return "<em>This clip has no file. Record to a folder to see it here.</em>"
     if path.stat().st_size > _MAX_INLINE_BYTES:
@@ -116,15 +116,18 @@ def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise FileNotFoundError(f"{root} is not a folder. Pass the one given to Recorder(to=).")
-    found = []
-    for sidecar in sorted(root.rglob("*.json")):
+    found: dict[Any, tuple[int, Clip]] = {}
+    # macOS puts a "._" file beside each one that it copies. A sidecar's own copy has a longer name,
+    # so in this order the original has the last word.
+    sidecars = (path for path in root.rglob("*.json") if not path.name.startswith("._"))
+    for sidecar in sorted(sidecars, key=lambda path: -len(path.name)):
         try:
             entry = _read_sidecar(sidecar)
         except (OSError, ValueError) as error:
             warnings.warn(f"Skipped the sidecar {sidecar}: {error}", stacklevel=2)
         else:
-            found += [entry] if entry else []
-    return [clip for _, clip in sorted(found, key=lambda entry: entry[0])]
+            found |= {entry[1].path: entry} if entry else {}
+    return [found[path][1] for path in sorted(found, key=lambda path: (found[path][0], path))]
 
 
 def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
@@ -146,7 +149,7 @@ def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
     path = sidecar.with_name(fields["path"])
     if not path.exists():
         raise ValueError(f"its clip {path.name} is missing.")
-    is_empty = not (any(path.glob("*.png")) if path.is_dir() else path.stat().st_size)
+    is_empty = not (any(path.glob("[0-9]*.png")) if path.is_dir() else path.stat().st_size)
     if is_empty and not fields["complete"]:
         return None  # no frame has reached the disk, so far or before a kill
     if fields["episode_return"] is not None:

@@ -18,13 +18,18 @@ from torchrec_video.encode.frame_pool import FramePool, Slot
 from torchrec_video.schedule.scheduler import OpenClip
 from torchrec_video.settings import Settings
 from torchrec_video.step import Batch, Source
+from torchrec_video.threads.problems import Problems
 
 
 class Composer:
     """Carries out the scheduler's commands. It never waits for the encoders."""
 
     def __init__(
-        self, settings: Settings, encoders: EncoderPool, on_open: Callable[[], None]
+        self,
+        settings: Settings,
+        encoders: EncoderPool,
+        problems: Problems,
+        on_open: Callable[[], None],
     ) -> None:
         self.changes: dict[str, Any] = {}  # for the fields of the clips that close, during a dump
         self.awaits_dump = False  # the clips that close wait for the next dump's changes
@@ -32,7 +37,7 @@ class Composer:
         self._settings = settings
         self._encoders = encoders
         self._on_open = on_open
-        self._palettes = Palettes()
+        self._palettes = Palettes(problems.warn_once)
         self._unsent: list[tuple[CanvasGroup, Slot, Tensor, Sequence[OpenClip], FrameValues]] = []
         # An early reset or a later time limit can still put a border on the newest frame.
         self._delays_frames = needs_of(settings.overlays).outcome
@@ -103,7 +108,6 @@ class Composer:
 
     def _open(self, clip: OpenClip) -> None:
         self._on_open()
-        self.open_clips.add(clip)
         files = {}
         for group in self._pools:
             cell = group.layout.cell
@@ -119,6 +123,7 @@ class Composer:
                 **clip.fields(),
             )
         self._encoders.open(clip, files)
+        self.open_clips.add(clip)  # last, so that after a Ctrl-C the next frame tries again
 
     def _check_no_clip_is_open(self, sources: list[Source], shapes: list[Any]) -> None:
         for source, old, new in zip(sources, self._shapes, shapes, strict=False):

@@ -18,11 +18,11 @@ from torchrec_video.compose.canvas import Picture, blank_canvas, draw, is_interl
 from torchrec_video.compose.colours import Palette, make_palette
 from torchrec_video.compose.layout import as_grid, plan_grid
 from torchrec_video.compose.shapes import as_tensor, as_views
+from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import Encoding, Stream, uses_nvenc
 from torchrec_video.encode.formats import make_writer
 from torchrec_video.encode.images import gif_rate_warning, to_image
 from torchrec_video.encode.tee import Tee
-from torchrec_video.encode.video import check_encoder
 
 _CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 
@@ -104,7 +104,7 @@ def encode_video(
     """
     suffix, encoding = Path(path).suffix.lower(), Encoding(codec=video_codec)
     one_of("A video's extension", suffix, _CONTAINERS)
-    check_encoder(_CONTAINERS[suffix], encoding)
+    encoding = working_encoding(_CONTAINERS[suffix], encoding)
     return _encode(frames, path, positive("fps", fps), _CONTAINERS[suffix], encoding)
 
 

@@ -10,7 +10,8 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.envs import Transform
 
-from torchrec_video._checks import one_of, positive, whole
+from torchrec_video._checks import one_of, plain, positive, switch, whole
+from torchrec_video.adapters.async_pool import refuse_async_steps
 from torchrec_video.adapters.stored import record_stored
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key, parse_cameras
@@ -53,7 +54,8 @@ class Recorder(Transform):
         keep: Sees each finished `Clip`, on a background thread. What it refuses is neither
             kept nor logged.
         skip: Keep a clip's frames 0, skip, 2 * skip and so on, and an episode's last.
-        fps: The default is the env's `render_fps`, else 30, divided by `skip`.
+        fps: The default plays in simulated time: the env's `render_fps` or control rate over
+            its action repeats, else 30, divided by `skip`.
         format: `"mp4"`, `"webm"`, `"gif"`, or `"png"` for a folder of numbered frames.
         encoding: An `Encoding` for MP4 and WebM.
     """
@@ -81,12 +83,10 @@ class Recorder(Transform):
         encoding: Encoding | None = None,
     ) -> None:
         super().__init__()
+        layout, encoding = plain(layout), plain(encoding)
         if not isinstance(layout, Grid):
             one_of("layout, unless it is a Grid,", layout, ("grid", "horizontal", "vertical"))
         one_of("format", format, USER_FORMATS)
-        switches = {"render": render, "per_episode": per_episode, "per_camera": per_camera}
-        for name, switch in switches.items():
-            one_of(name, switch, (False, True))
         if keep is not None and not callable(keep):
             raise TypeError(f"keep must be a function from a Clip to a bool, got {keep!r}.")
         schedule = Schedule(
@@ -94,20 +94,20 @@ class Recorder(Transform):
             step_trigger=parse_trigger("step_trigger", step_trigger),
             continuous=episode_trigger is None and step_trigger is None,
             video_length=None if video_length is None else whole("video_length", video_length),
-            per_episode=bool(per_episode),
+            per_episode=switch("per_episode", per_episode),
             skip=whole("skip", skip),
         )
         settings = Settings(
             places=parse_places(to),
             tag=tag,
             cameras=parse_cameras(in_keys),
-            render=bool(render),
+            render=switch("render", render),
             envs=parse_envs(envs),
             layout=layout,
             max_size=whole("max_size", max_size),
             overlays=parse_overlays(overlays),
             schedule=schedule,
-            per_camera=bool(per_camera),
+            per_camera=switch("per_camera", per_camera),
             keep=None if keep is None else picklable(keep),
             fps=None if fps is None else positive("fps", fps),
             format=format,
@@ -123,6 +123,8 @@ class Recorder(Transform):
 
     @enabled.setter
     def enabled(self, enabled: bool) -> None:
+        if isinstance(enabled, str):
+            raise TypeError(f"enabled must be True or False, got the text {enabled!r}.")
         self._recording.progress.enabled = bool(enabled)
 
     @property
@@ -131,7 +133,7 @@ class Recorder(Transform):
         return self._recording.stats()
 
     def flush(self) -> None:
-        """Wait until all frames so far are encoded and all ended clips delivered. It ends none."""
+        """Wait until the queued frames are encoded and the ended clips delivered. It ends none."""
         self._recording.flush()
 
     def start(self, suffix: str | None = None) -> None:
@@ -177,6 +179,10 @@ class Recorder(Transform):
             )
         record_stored(self._recording, tensordict, self._handle.hooks.specs)
         return tensordict
+
+    def set_container(self, container: Any) -> None:
+        super().set_container(container)
+        refuse_async_steps(self._env())
 
     def transform_output_spec(self, output_spec: Any) -> Any:
         # The specs at this point of the chain. Asking `parent` for them can reset the env.

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import time
-import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from torchrec_video.backpressure import Backpressure
 from torchrec_video.capture import Capture
 from torchrec_video.clip import Clip
 from torchrec_video.composer import Composer
-from torchrec_video.deliver.delivery import LOGGER_BYTES, LOGGER_CLIPS, Delivery
+from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.encode.encoder_pool import EncoderPool
 from torchrec_video.schedule.scheduler import Progress, StartRequest
 from torchrec_video.settings import Settings
@@ -21,9 +20,7 @@ from torchrec_video.step import Batch
 from torchrec_video.threads import shutdown
 from torchrec_video.threads.calls import Calls
 from torchrec_video.threads.problems import Problems
-
-_WAITING_SHARE = 0.2
-_WAITING_SECONDS = 1.0  # a shorter wait says nothing about the run
+from torchrec_video.threads.worker import current_problems
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,8 @@ class Adapter(Protocol):
 
     capture: Capture
 
-    def settle(self) -> None:
-        """Pass on what is known by now, because no further step may come."""
+    def settle(self, is_cut: bool) -> None:
+        """Pass on what is known by now. Before a cut, that includes an unfinished step."""
 
 
 class Recording:
@@ -65,12 +62,12 @@ class Recording:
         self.calls = Calls(self.problems)
         self._delivery = Delivery(self.settings, self.problems)
         self._encoders = EncoderPool(self.settings, self._delivery, self.problems)
-        self._composer = Composer(self.settings, self._encoders, self._note_clip_opened)
+        self._composer = Composer(
+            self.settings, self._encoders, self.problems, self._note_clip_opened
+        )
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_closed = True  # no clip has opened since the last close
-        self._began = time.monotonic()
-        self._waited_for_encoders = self._waited_for_loggers = 0.0
-        self._warned: set[str] = set()
+        self._pressure = Backpressure(self._encoders, self._delivery, self.problems)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recording, (self.settings, self.progress.enabled)
@@ -81,16 +78,16 @@ class Recording:
             self._exit_hook.cancel()
         self._start_afresh(self.progress.enabled)
 
-    def leave(self) -> None:
+    def detach_adapter(self) -> None:
         """Stop following the current adapter. The caller then puts a new one in `adapter`."""
-        self._cut()
+        self._end_clips({})
         self.progress.episodes = self.counters()[1]
         self.adapter = None
 
-    def capture(self, batch: Batch) -> Capture:
+    def make_capture(self, batch: Batch) -> Capture:
         return Capture(self.settings, batch, self.progress, self._composer, self.problems)
 
-    def watch(self, env: Any, adapter: Adapter) -> weakref.ref[Any]:
+    def close_when_collected(self, env: Any, adapter: Adapter) -> weakref.ref[Any]:
         """A reference that finishes the adapter's clips when `env` is garbage-collected."""
         recording, watcher = weakref.ref(self), weakref.ref(adapter)
 
@@ -101,25 +98,9 @@ class Recording:
         return weakref.ref(env, collected)
 
     def record(self, function: Callable[..., Any], *args: Any, is_live: bool = True) -> None:
-        """Run an adapter's step or reset. Then, with no lock held, wait if a queue is full."""
+        """Run an adapter's step or reset. Then, after its turn, wait if a queue is full."""
         self.calls.run(function, *args)
-        if waited := self._encoders.frame_backlog.wait() + self._encoders.clip_backlog.wait():
-            self._waited_for_encoders += waited
-            share = _WAITING_SHARE * (time.monotonic() - self._began)
-            if is_live and self._waited_for_encoders > max(share, _WAITING_SECONDS):
-                self._warn_once(
-                    "The env has spent over a fifth of its time waiting for the video encoder. To "
-                    "cut the work, record fewer envs (envs=), fewer frames (skip=, "
-                    "episode_trigger=, step_trigger=) or smaller ones (max_size=, Camera(size=))."
-                )
-        for logger, (_, backlog) in self._delivery.loggers.items():
-            if backlog.is_full:
-                self._warn_once(
-                    f"{logger} has fallen {LOGGER_CLIPS:,} clips or {LOGGER_BYTES >> 30} GiB "
-                    "behind, so the env now waits for it. Log fewer clips, with episode_trigger=, "
-                    "step_trigger= or keep=."
-                )
-                self._waited_for_loggers += backlog.wait()
+        self._pressure.wait(is_live)
         self.problems.report()
 
     def pace(self) -> None:
@@ -132,20 +113,36 @@ class Recording:
         self.progress.start = StartRequest(suffix)
 
     def flush(self) -> None:
-        if self.calls.now_or_later(self._flush):
+        def close_ended() -> None:
+            if self.adapter:
+                self.adapter.settle(is_cut=False)
+                self.adapter.capture.flush()
+
+        if not self.calls.must_defer:
+            self.calls.run(close_ended)
+            self._wait()
             self.problems.report()
 
     def dump(self, suffix: str | None, step: int | None) -> list[Clip]:
         changes: dict[str, Any] = {} if step is None else {"step": step}
         changes |= {} if suffix is None else {"tag": self.settings.tag_with(suffix)}
-        if not self.calls.now_or_later(self._dump, changes):
+        if self.calls.must_defer:
+            self.calls.defer(self.calls.run, self._end_clips, changes)
             return []
+        self.calls.run(self._end_clips, changes)
+        self._wait()
+        self.problems.clear_failures()
         self.problems.report()
         delivered = self._delivery.delivered
         return self.calls.run(lambda: [delivered.popleft() for _ in range(len(delivered))])
 
     def close(self) -> None:
-        if self.calls.now_or_later(self._close):
+        if current_problems() is not None:  # the env must not wait for the logger that asks
+            self.calls.defer(self.calls.run, self._end_clips, {})
+        elif self.calls.must_defer:
+            self.calls.defer(self._close)
+        else:
+            self._close()
             self.problems.report()
 
     def close_collected(self, adapter: Adapter | None = None) -> None:
@@ -155,12 +152,12 @@ class Recording:
             shutdown.close_from_finalizer(close, may_wait=not self.calls.must_defer)
 
     def stats(self) -> Stats:
-        return Stats(*self._delivery.totals, self._waited_for_encoders + self._waited_for_loggers)
+        return Stats(*self._delivery.totals, self._pressure.seconds_waited)
 
     def counters(self) -> tuple[int, list[int]]:
         """The steps taken, and the number of each chosen env's next episode. It takes no turn."""
         adapter = self.adapter
-        stats = adapter.capture.stats if adapter else None
+        stats = adapter.capture.episodes if adapter else None
         return self.progress.steps, stats.next_numbers() if stats else self.progress.episodes
 
     def restore(self, steps: int, episodes: list[int]) -> None:
@@ -169,7 +166,10 @@ class Recording:
             if self.adapter:
                 self.adapter.capture.resume()
 
-        self.calls.now_or_later(self.calls.run, restore)
+        if self.calls.must_defer:
+            self.calls.defer(self.calls.run, restore)
+        else:
+            self.calls.run(restore)
 
     def _note_clip_opened(self) -> None:
         self._is_closed = False
@@ -180,37 +180,22 @@ class Recording:
         try:
             composer.changes, composer.awaits_dump = changes or {}, awaits_dump
             if self.adapter:
-                self.adapter.settle()
+                self.adapter.settle(is_cut=True)
                 self.adapter.capture.cut()
         finally:
             composer.close_all()
             composer.changes, composer.awaits_dump = {}, False
 
-    def _flush(self) -> None:
-        def send() -> None:
-            if self.adapter:
-                self.adapter.settle()
-                self.adapter.capture.close_ended(can_render=False)
-            self._composer.send()
-
-        self.calls.run(send)
-        self._wait()
-
-    def _dump(self, changes: dict[str, Any]) -> None:
-        self.calls.run(self._release_and_cut, changes)
-        self._wait()
-        self.problems.failing.clear()
+    def _end_clips(self, changes: dict[str, Any]) -> None:
+        if self._exit_hook:  # else no clip has opened since the threads were stopped
+            self._encoders.release(changes)
+        self._cut(changes)
 
     def _close(self) -> None:
         try:
-            self.calls.run(self._release_and_cut, {})
+            self.calls.run(self._end_clips, {})
         finally:
             self._shut_down()
-
-    def _release_and_cut(self, changes: dict[str, Any]) -> None:
-        if self._exit_hook:
-            self._encoders.release(changes)
-        self._cut(changes)
 
     def _lose_env(self, adapter: Adapter) -> None:
         """Finish the env's files. The user may still name them, with a `dump` that comes next."""
@@ -231,7 +216,7 @@ class Recording:
 
         self.calls.run(free)
         self._wait(stop=True)
-        self.problems.failing.clear()
+        self.problems.clear_failures()
         self.calls.run(forget_exit)
 
     def _wait(self, stop: bool = False, loggers: bool = True) -> None:
@@ -240,9 +225,3 @@ class Recording:
         workers += [worker for worker, _ in self._delivery.loggers.values() if loggers]
         for worker in workers:
             self.calls.run(worker.mark, stop)()
-
-    def _warn_once(self, message: str) -> None:
-        """At once, because the wait that it explains may be long."""
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=2)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from torchrec_video._checks import whole
+from torchrec_video._checks import plain, whole
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.protocol import Destination
+from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import Encoding
 from torchrec_video.encode.formats import VIDEO_FORMATS
-from torchrec_video.encode.video import check_encoder
 from torchrec_video.schedule.triggers import Schedule
 
 MAX_OPEN_CLIPS = 64
@@ -40,6 +40,7 @@ class Settings:
     fps: float | None
     format: str
     encoding: Encoding
+    encodings: dict[str, Encoding] = field(default_factory=dict)  # what works for each format
 
     def __post_init__(self) -> None:
         if not isinstance(self.tag, str) or not self.tag.strip("/"):
@@ -54,7 +55,7 @@ class Settings:
         for destination in destinations:
             destination.check()
         for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
-            check_encoder(format, self.encoding)
+            self.encodings[format] = working_encoding(format, self.encoding)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Settings:
         return self  # they never change, and loggers cannot be copied
@@ -81,6 +82,7 @@ class Settings:
 
 
 def parse_places(to: Any) -> tuple[Any, ...]:
+    to = plain(to)
     given = to if isinstance(to, list | tuple) else [to]
     if not given:
         raise ValueError("to is empty. Give it a folder, a logger or a Window.")
@@ -90,7 +92,7 @@ def parse_places(to: Any) -> tuple[Any, ...]:
 def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
     if envs is None:
         return None
-    envs = envs.tolist() if hasattr(envs, "tolist") else envs
+    envs = plain(envs)
     if not isinstance(envs, Iterable):
         return whole("envs", envs)
     indices = tuple(whole("An index in envs", index, -(2**62)) for index in envs)
@@ -100,6 +102,7 @@ def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
 
 
 def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
+    overlays = plain(overlays)
     given = tuple(overlays) if isinstance(overlays, list | tuple) else (overlays,)
     for overlay in filter(None, given):
         if not isinstance(overlay, Overlay):

@@ -47,7 +47,9 @@ def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectabl
     env, views = ParallelEnv(3, makers, mp_start_method="fork"), {}
     for _ in range(2):  # a restarted env has new pipes
         env.reset()
-        assert [internals.first_worker_has(env, name) for name in ("side", "no")] == [True, False]
+        assert "side" in internals.ask_first_worker(env, "__dir__")
+        assert internals.workers_follow_paths(env)
+        assert internals.ask_first_worker(env, "buffer", "ndim") == 4
         assert [x[0, 0, 0] for x in internals.render_workers(env, [0, 2], views)] == [1, 3]
         env.close()
     alive = weakref.ref(env)

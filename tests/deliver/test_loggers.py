@@ -1,18 +1,25 @@
 """Real loggers, kept local, with moviepy blocked."""
 
+import contextlib
+import errno
+import gzip
+import http.server
 import json
 import re
+import shutil
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torchrl.envs import GymWrapper
 from torchrl.record import loggers
 from torchrl.record.loggers.trackio import TrackioLogger
 
-from tests.kit import Clock, Tape, decode, error, run, scene, seconds, transitions
+from tests.kit import Clock, GymClock, Tape, decode, error, run, scene, seconds, transitions
 from torchrec_video import Recorder, read_clips
 
 
@@ -87,6 +94,14 @@ def test_a_logger_in_another_process(tmp_path, monkeypatch):
     logger = loggers.CSVLogger("run", str(tmp_path), service_backend="process")
     try:
         log_twice(logger.with_prefix("a"), "video")
+        if sys.platform == "linux":
+            usage = shutil.disk_usage("/dev/shm")._replace(free=1000)
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+            recorder = Recorder(logger.client())
+            recorder(transitions(scene()))
+            with pytest.raises(RuntimeError, match=r"/dev/shm.*--shm-size") as failure:
+                recorder.close()
+            shutil.rmtree(Path(re.search(r"kept at (.*)", str(failure.value))[1]).parent)
     finally:
         logger.shutdown()
     for name in ("video_7", "video_2_7"):
@@ -133,7 +148,7 @@ def wandb_rows(folder):
 
 
 @pytest.mark.parametrize("bare", [False, True])
-def test_wandb_keeps_a_scalar_the_videos_and_another_scalar_at_one_step(bare):
+def test_wandb_keeps_a_scalar_the_videos_and_another_scalar_at_one_step(bare, recwarn):
     wandb = pytest.importorskip("wandb")
     logger = loggers.WandbLogger("run", offline=True, log_env_packages=False)
     run, folder = logger.experiment, Path(logger.experiment.dir).parent
@@ -148,9 +163,14 @@ def test_wandb_keeps_a_scalar_the_videos_and_another_scalar_at_one_step(bare):
     late = Recorder(run if bare else logger, fps=10)
     run.finish()
     late(transitions(scene()))
-    with pytest.raises(RuntimeError, match="kept at") as failure:
-        late.close()
-    assert_is_the_scene(Path(re.search(r"kept at (.*)", str(failure.value))[1]))
+    late.dump("open")
+    late(transitions(scene()))
+    late.close()
+    (warning,) = (str(w.message) for w in recwarn if "had finished" in str(w.message))
+    kept = list(Path(re.search(r"They are in (.*?)\. Close", warning)[1]).iterdir())
+    assert len(kept) == 2
+    for path in kept:
+        assert_is_the_scene(path)
     wandb.teardown()
 
     rows = wandb_rows(folder)
@@ -221,3 +241,186 @@ def test_a_missing_backend_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(ImportError, match="pip install wandb"):
         Recorder(object.__new__(loggers.WandbLogger))
+
+
+def frames_numbered(number):
+    return transitions(torch.full((1, 16, 16, 3), 1 + number, dtype=torch.uint8))
+
+
+def captions_in(rows, key):
+    singles = [row[f"{key}.caption"] for row in rows if f"{key}.caption" in row]
+    return singles + [video["caption"] for row in rows for video in row.get(f"{key}.videos", [])]
+
+
+@pytest.mark.parametrize("mode", ["offline", "shared"])
+@pytest.mark.parametrize("with_step", [False, True])
+def test_wandb_gets_each_clip_once_when_the_user_commits_at_the_worst_moment(
+    monkeypatch, mode, with_step
+):
+    """Each time that a clip is about to be logged, the user's thread tries to commit the row."""
+    wandb = pytest.importorskip("wandb")
+    sent = []
+    with contextlib.ExitStack() as stack:
+        options = (
+            {"settings": stack.enter_context(wandb_server(monkeypatch, sent))}
+            if mode == "shared"
+            else {}
+        )
+        run = wandb.init(mode=mode, project="p", **options)
+        folder, log, users = Path(run.dir).parent, run.log, []
+
+        def racing(data, **options):
+            if len(users) < 8 and data.get("video/step", 0) % 3 == 1:
+                step = {"step": 10 * len(users), "commit": True} if with_step else {}
+                users.append(threading.Thread(target=log, args=({"n": len(users)},), kwargs=step))
+                users[-1].start()
+                users[-1].join(0.05)
+            log(data, **options)
+
+        recorders = [Recorder(run, format="gif") for _ in range(2)]
+        vars(run)["log"] = racing
+        for number in range(12):
+            recorders[number % 2](frames_numbered(number))
+            recorders[number % 2].dump(step=number)
+            for user in users:
+                user.join()
+        run.finish()
+        wandb.teardown()
+    rows = sent if mode == "shared" else wandb_rows(folder)
+    assert sorted(captions_in(rows, "video")) == sorted(f"video, step {n}" for n in range(12))
+    assert [row["n"] for row in rows if "n" in row] == [0, 1, 2, 3]
+
+
+@contextlib.contextmanager
+def wandb_server(monkeypatch, rows):
+    """Just enough of the backend, on loopback, for a run to send its `rows`."""
+    import wandb
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.path.endswith("file_stream"):
+                is_packed = self.headers.get("Content-Encoding") == "gzip"
+                files = json.loads(gzip.decompress(request) if is_packed else request).get(
+                    "files", {}
+                )
+                for row in map(json.loads, files.get("wandb-history.jsonl", {}).get("content", [])):
+                    rows.append(row | {f"video.{k}": v for k, v in row.get("video", {}).items()})
+            project = {"id": "p", "name": "p", "entity": {"id": "e", "name": "e"}}
+            bucket = {"id": "r", "name": "r", "displayName": "r", "project": project}
+            data = {"upsertBucket": {"bucket": bucket}, "viewer": {"id": "e", "entity": "e"}}
+            data["createRunFiles"] = {"runID": "r", "uploadHeaders": [], "files": []}
+            data["project"] = {"run": {"stopped": False}}
+            data["serverInfo"] = {"features": [], "latestLocalVersionInfo": None}
+            body = json.dumps({"data": data}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setenv("WANDB_MODE", "shared")
+        try:
+            yield wandb.Settings(x_disable_stats=True, x_disable_meta=True, console="off")
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("backend", ["tensorboard", "trackio", "mlflow", "csv"])
+def test_two_recorders_with_one_tag_and_returning_steps_lose_no_clip(tmp_path, backend):
+    module = pytest.importorskip(backend)
+    logger = {
+        "tensorboard": lambda: loggers.TensorboardLogger("run", str(tmp_path)),
+        "trackio": lambda: TrackioLogger("run", "two"),
+        "mlflow": lambda: loggers.MLFlowLogger("run", (tmp_path / "mlruns").as_uri()),
+        "csv": lambda: loggers.CSVLogger("run", tmp_path),
+    }[backend]()
+    recorders = [Recorder(logger) for _ in range(2)]
+    for step in (7, 8, 7):
+        for number, recorder in enumerate(recorders):
+            recorder(frames_numbered(number))
+        dumps = [threading.Thread(target=r.dump, kwargs={"step": step}) for r in recorders]
+        for action in ("start", "join"):
+            for dump in dumps:
+                getattr(dump, action)()
+    if backend == "tensorboard":
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        events = EventAccumulator(str(tmp_path / "run")).Reload()
+        found = {(tag, e.step) for tag in events.Tags()["images"] for e in events.Images(tag)}
+    elif backend == "trackio":
+        module.finish()
+        rows = module.sqlite_storage.SQLiteStorage.get_logs("two", "run")
+        found = {(key, row["step"]) for row in rows for key in row if key.startswith("video")}
+    else:
+        found = [path for path in tmp_path.rglob("videos/*") if path.stat().st_size]
+    if backend == "mlflow":
+        module.end_run()
+    assert len(found) == 6
+
+
+def test_tensorboards_checksum_is_not_computed_in_python(tmp_path, monkeypatch):
+    stub = pytest.importorskip("tensorboard.compat.tensorflow_stub.pywrap_tensorflow")
+    sizes, slow = [], stub.crc32c
+    monkeypatch.setattr(stub, "crc32c", lambda data: sizes.append(len(data)) or slow(data))
+    log_twice(logger := loggers.TensorboardLogger("run", str(tmp_path)))
+    logger.experiment.close()
+    assert max(sizes, default=0) < 1000 < next((tmp_path / "run").iterdir()).stat().st_size
+
+
+@pytest.mark.parametrize(("own", "expected"), [(12, 12), (30, 10)])
+def test_a_loggers_own_rate_holds_for_its_copy(tmp_path, own, expected):
+    logger = loggers.CSVLogger("run", tmp_path, "mp4", video_fps=own)
+    env = GymWrapper(GymClock(11)).append_transform(Recorder([logger, tmp_path / "folder"]))
+    env.rollout(11), env.close()
+    assert seconds(tmp_path / "run/videos/video_0.mp4") == pytest.approx(12 / expected)
+    assert seconds(read_clips(tmp_path / "folder")[0].path) == pytest.approx(1.2)
+
+
+def test_a_service_that_has_only_a_client():
+    class Service:
+        def client(self):
+            return tape
+
+    tape = Tape()
+    log_twice(Service())
+    assert tape.calls == [("eval/video", 7, 10)] * 2
+
+
+def test_trackio_on_a_full_disk_is_an_error_and_the_file_stays(monkeypatch):
+    trackio = pytest.importorskip("trackio")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    recorder = Recorder(TrackioLogger("run", "full"), fps=10)
+    monkeypatch.setattr(shutil, "copy", full)
+    recorder(transitions(scene()))
+    with pytest.raises(RuntimeError, match="No space left") as failure:
+        recorder.close()
+    trackio.finish()
+    assert_is_the_scene(Path(re.search(r"kept at (.*)", str(failure.value))[1]))
+
+
+@pytest.mark.filterwarnings("ignore:Cannot deliver")
+@pytest.mark.parametrize("has_folder", [False, True])
+def test_a_logger_that_keeps_failing_leaves_a_bounded_amount_behind(monkeypatch, has_folder):
+    class Failing:
+        def log_video(self, **arguments):
+            raise ConnectionError("offline")
+
+    monkeypatch.setattr("torchrec_video.deliver.loggers.base.MAX_KEPT_BYTES", 500_000)
+    recorder, errors = Recorder([Failing(), *["out"] * has_folder]), []
+    for _ in range(6):
+        recorder(transitions(scene()))
+        with pytest.raises(RuntimeError) as failure:
+            recorder.dump()
+        errors.append(str(failure.value))
+    assert len(list(Path("temporary").rglob("*.npy"))) == 3
+    assert re.search("kept at .*out.video_000005" if has_folder else "not kept.*to=", errors[-1])

@@ -1,3 +1,4 @@
+import subprocess
 import time
 
 import numpy as np
@@ -72,6 +73,16 @@ def test_only_a_realtime_window_paces_the_env(display, monkeypatch, realtime):
     with Recorder(Window(realtime=realtime), fps=10) as recorder:
         recorder(green(21))
     assert clock.now == pytest.approx(102 if realtime else 100)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_viewer_that_exits_with_1_when_killed_as_on_windows_is_no_warning(display, monkeypatch):
+    with Recorder(Window()) as recorder:
+        recorder(green(1))
+        assert eventually(lambda: green_box(display))
+        wait = subprocess.Popen.wait
+        monkeypatch.setattr(subprocess.Popen, "wait", lambda *a: abs(wait(*a)) and 1)
+    assert viewers() == []
 
 
 def test_no_display_is_said(monkeypatch):

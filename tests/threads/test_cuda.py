@@ -110,7 +110,11 @@ def test_no_value_is_read_and_the_op_count_is_the_same_for_any_batch(case, strea
             with Log() as log:  # reading a fake tensor's values raises
                 drive(recorder, data)
         assert log.blocking == []
-        assert streams[:6] == ["wait_stream", "copy", "record"] * 2
+        assert [call for call in streams if call != "query"][:6] == [
+            "wait_stream",
+            "copy",
+            "record",
+        ] * 2
         counts.append(
             len([op for op in log.ops if "zeros" not in str(op) and "empty" not in str(op)])
         )

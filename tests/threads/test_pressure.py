@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.kit import LOSSLESS, Clock, Tape, attach, decode, moments, run, single, story
+from tests.kit import LOSSLESS, Clock, Tape, attach, decode, moments, run, single, story, vector
 from torchrec_video import Outcome, Recorder, read_clips
 from torchrec_video.encode.spool import SpoolWriter
 from torchrec_video.threads import backlog
@@ -62,7 +62,7 @@ def test_past_the_limit_the_env_waits_for_a_logger_with_one_warning(monkeypatch,
 
 
 def test_waiting_for_the_encoder_is_counted_and_warned_about_once(monkeypatch):
-    monkeypatch.setattr("torchrec_video.recording._WAITING_SECONDS", 0.05)
+    monkeypatch.setattr("torchrec_video.backpressure._WAITING_SECONDS", 0.05)
     write = SpoolWriter.write
     monkeypatch.setattr(SpoolWriter, "write", lambda *a: time.sleep(0.02) or write(*a))
     env, recorder, _ = attach(single())
@@ -120,7 +120,7 @@ def test_close_ends_the_threads(tmp_path):
 def test_open_clips_cost_a_slow_file_system_few_renames(tmp_path, monkeypatch):
     renames, replace = [], Path.replace
     monkeypatch.setattr(
-        Path, "replace", lambda *a: (renames.append(1), time.sleep(0.02), replace(*a))
+        Path, "replace", lambda *a: renames.append(1) or time.sleep(0.02) or replace(*a)
     )
     env = Clock([20] * 64).append_transform(Recorder(tmp_path, per_episode=True, fps=1))
     began = time.monotonic()
@@ -144,6 +144,59 @@ def test_a_clip_whose_env_was_collected_waits_for_the_next_dump(tmp_path, then):
     tag, step = ("video_eval", 1000) if then == "dump" else ("video", 0)
     assert [(c.tag, c.step) for c in read_clips(tmp_path)] == [(tag, step)]
     assert (tape.calls, len(list(tmp_path.iterdir()))) == ([(tag, step, 30)], 2)
+
+
+def test_only_the_last_of_several_collected_envs_takes_the_dumps_name():
+    recorder = Recorder(tape := Tape())
+    for _ in range(3):
+        single().append_transform(recorder.clone()).rollout(3)
+        gc.collect()
+    recorder.dump("eval", step=1000)
+    assert [call[:2] for call in tape.calls] == [("video", 0), ("video", 3), ("video_eval", 1000)]
+
+
+@pytest.mark.parametrize("kind", ["next-step", "early reset"])
+def test_a_flush_between_a_step_and_its_reset_changes_no_picture(kind):
+    def pictures(flushes):
+        base = vector([2, 9], "NEXT_STEP") if kind == "next-step" else Clock([9, 9], side=32)
+        env, recorder, tape = attach(base, per_episode=True, envs=1, overlays=Outcome())
+        result = env.step_mdp(env.step(env.rand_action(run(env, 1))))
+        if flushes:
+            recorder.flush()
+        env.maybe_reset(result) if kind == "next-step" else env.reset()
+        env.close()
+        return tape.videos[0].tolist()
+
+    assert pictures(True) == pictures(False)
+
+
+def test_a_logger_may_dump_two_recorders_that_share_it():
+    class Shared(Tape):
+        def log_video(self, **arguments):
+            super().log_video(**arguments)
+            both.wait(20)
+            assert [recorder.dump() for recorder in recorders] == [[], []]
+
+    both, shared = threading.Barrier(2), Shared()
+    recorders = [Recorder(shared, per_episode=True) for _ in range(2)]
+    envs = [single(2).append_transform(recorder) for recorder in recorders]
+    for env in envs:
+        env.rollout(2)
+    assert [len(recorder.dump()) for recorder in recorders] == [1, 1]
+
+
+def test_a_ctrl_c_as_a_clip_opens_costs_one_frame_at_most(monkeypatch):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    env, _, tape = attach(single())
+    monkeypatch.setattr("torchrec_video.encode.encoder_pool.EncoderPool.open", interrupted)
+    data = env.reset()
+    with pytest.raises(KeyboardInterrupt):
+        run(env, 1, data)
+    run(env, 2, data), env.close()
+    assert moments(tape.videos[0])[-2:] == [(0, 2), (0, 3)]
 
 
 @pytest.mark.parametrize("method", ["start", "dump", "flush", "close", "state_dict"])

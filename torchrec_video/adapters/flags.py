@@ -37,9 +37,14 @@ def done_flags(data: TensorDictBase) -> Flags:
     return [[entry for entry in entries if entry is not None] for entries in found]
 
 
-def same_flags(first: Flags, second: Flags) -> bool:
-    """Whether they are the very same tensors, which needs no look at their values."""
-    return [list(map(id, entries)) for entries in first] == [list(map(id, e)) for e in second]
+def fingerprint(flags: Flags) -> list[list[tuple[int, int | None]]]:
+    """It changes when they are replaced or edited, and needs no look at their values."""
+    return [[(id(entry), edit_count(entry)) for entry in entries] for entries in flags]
+
+
+def edit_count(tensor: Tensor) -> int | None:
+    """How often it was changed in place. Under `inference_mode` torch does not count."""
+    return None if tensor.is_inference() else tensor._version
 
 
 def outcomes(flags: Flags, selection: Selection) -> Tensor | None:

@@ -10,39 +10,73 @@ import torch
 from torch import Tensor
 
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.compose.shapes import as_tensor
 
 # Images by their path in a mapping of cameras. A lone image has the empty path.
 Images = dict[tuple[str, ...], Tensor]
 
 
-def unpack(output: Any, batch_size: Sequence[int], rows: Sequence[int]) -> Images:
+def unpack(
+    output: Any, batch_size: Sequence[int], rows: Sequence[int], channels: str | None = "last"
+) -> Images:
     """Take `rows` of an image, a batch, a list for each env, or a mapping of any of those.
 
     Each result is `[rows, ...]`, or `[1, ...]` where one image stands for the whole batch.
+    `channels` says whether `[3, H, W]` from three envs is one image or a gray one for each.
     """
     if output is None:
         return {}
     is_list = isinstance(output, list | tuple)
-    if is_list and batch_size and len(output) == batch_size[0]:
-        inner = math.prod(batch_size[1:])
-        return concatenate([unpack(output[r // inner], batch_size[1:], [r % inner]) for r in rows])
-    if is_list and batch_size and len(output) == math.prod(batch_size):
-        return unpack(output, [len(output)], rows)
+    if is_list and batch_size and not any(_is_batch(item, batch_size) for item in output):
+        if len(output) == batch_size[0]:
+            inner = math.prod(batch_size[1:])
+            parts = [unpack(output[r // inner], batch_size[1:], [r % inner]) for r in rows]
+            return concatenate(parts)
+        if len(output) == math.prod(batch_size):
+            return unpack(output, [len(output)], rows)
     if is_list:
         output = {f"camera_{index}": image for index, image in enumerate(output)}
     if isinstance(output, Mapping):
+        has_batch = any(_is_batch(value, batch_size) for value in output.values())
         return {
             (str(name), *path): images
             for name, value in output.items()
-            for path, images in unpack(value, batch_size, rows).items()
+            for path, images in unpack(
+                value, batch_size, rows, channels or ("last" if has_batch else None)
+            ).items()
         }
     tensor = as_tensor(output)
+    if tensor.ndim == 3 and len(tensor) == math.prod(batch_size) == 3 and tensor.shape[-1] > 4:
+        if channels is None:
+            raise ValueError(
+                f"Three envs gave the shape {list(tensor.shape)}, which could be one colour image "
+                "or a gray one for each. Pass in_keys=Camera('pixels', channels='first') for one "
+                "image, or channels='last' for three."
+            )
+        if channels == "first":
+            return {(): tensor.unsqueeze(0)}
     if tensor.ndim > 3 or (tensor.ndim == 3 and tensor.shape[-1] not in (1, 3, 4)):
         for leading in (tuple(batch_size), (math.prod(batch_size),)):
             if leading and tensor.shape[: len(leading)] == leading:
                 return {(): Selection(leading, rows)(tensor)}
     return {(): tensor.unsqueeze(0)}
+
+
+def _is_batch(item: Any, batch_size: Sequence[int]) -> bool:
+    """Whether a list's item has an image for every env, which makes the list one of cameras."""
+    shape, count = tuple(getattr(item, "shape", ())), math.prod(batch_size)
+    if len(batch_size) > 1:
+        return len(shape) >= len(batch_size) + 3 and shape[: len(batch_size)] == tuple(batch_size)
+    if len(shape) == 3:  # of gray images, unless it can be one image with channels
+        return shape[0] == count and not {shape[0], shape[-1]} & {1, 3, 4}
+    return len(shape) == 4 and shape[0] == count > 1
+
+
+def channels_of(cameras: NamedCameras) -> str | None:
+    """What the user's cameras say for `unpack`. Depth and ids are never colour images."""
+    said = (camera.channels if camera.kind == "rgb" else "last" for _, camera in cameras)
+    return next(filter(None, said), None)
 
 
 def concatenate(parts: Sequence[Images]) -> Images:

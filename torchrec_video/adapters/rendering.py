@@ -4,39 +4,85 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
 from torchrl.envs import ParallelEnv, SerialEnv
 
 from torchrec_video.adapters import torchrl_internals as internals
 from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.images import Images, concatenate, unpack
-from torchrec_video.adapters.pictures import Renderer
+from torchrec_video.adapters.images import Images, channels_of, concatenate, unpack
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl_facts import attribute, base_of
 from torchrec_video.compose.camera import NamedCameras
+from torchrec_video.step import Source
 
 _HOW_TO_SET_A_MODE = (
     "Build it with a mode that returns an image, as in "
     "GymEnv('CartPole-v1', render_mode='rgb_array')."
 )
-_worker_views: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def env_renderer(cameras: NamedCameras, env: Any, selection: Selection) -> Renderer:
-    _check_renders(env)
-    alive = weakref.ref(env)  # the env's collection is what closes a forgotten recorder
+class EnvRender:
+    """Called with rows of the selection, it gives their sources and views."""
 
-    def render(rows: list[int]) -> Any:
-        images = _render(alive(), selection.batch_size, [selection.rows[row] for row in rows])
+    def __init__(self, cameras: NamedCameras, env: Any, selection: Selection) -> None:
+        _check_renders(env)
+        self._env = weakref.ref(env)  # the env's collection is what closes a forgotten recorder
+        self._cameras = cameras
+        self._selection = selection
+        self._sources: list[Source] = []
+        self._worker_views: dict[Any, Any] = {}
+
+    def __call__(self, rows: list[int]) -> tuple[list[Source], list[Tensor]]:
+        chosen = [self._selection.rows[row] for row in rows]
+        images = self._render(self._env(), self._selection.batch_size, chosen)
         if not images:
             raise ValueError(f"render=True, but render() gave no image. {_HOW_TO_SET_A_MODE}")
-        return read_images(cameras, images, renderer.sources)
+        self._sources, views = read_images(self._cameras, images, self._sources)
+        return self._sources, views
 
-    renderer = Renderer(render, len(selection))
-    return renderer
+    def _render(self, env: Any, batch_size: Sequence[int], rows: Sequence[int]) -> Images:
+        """The images of the sub-envs `rows`, in that order."""
+        inner, channels = batch_size[1:], channels_of(self._cameras)
+        places = [divmod(row, math.prod(inner)) for row in rows]
+        if isinstance(env, SerialEnv):
+            members = internals.serial_workers(env)
+            return concatenate([self._render(base_of(members[w]), inner, [r]) for w, r in places])
+        if isinstance(env, ParallelEnv):
+            workers = sorted({worker for worker, _ in places})
+            rendered = internals.render_workers(env, workers, self._worker_views)
+            outputs = dict(zip(workers, rendered, strict=True))
+            return concatenate([unpack(outputs[w], inner, [row], channels) for w, row in places])
+
+        parameters = _parameters(env.render)
+        options = {"mode": "rgb_array"} if "mode" in parameters else {}
+        members = getattr(internals.wrapped_env(env), "envs", [])  # Gymnasium's SyncVectorEnv
+        if "env_ids" in parameters and batch_size:  # envpool
+            return unpack(env.render(env_ids=list(rows), **options), [len(rows)], range(len(rows)))
+        if "env_index" in parameters:  # VMAS
+            outputs_by_row = (env.render(env_index=row, **options) for row in rows)
+        elif batch_size and len(members) == math.prod(batch_size):
+            outputs_by_row = (members[row].render() for row in rows)
+        else:
+            output = env.render(**options)
+            if not self._sources and 0 not in self._selection.rows and rows[0]:
+                _warn_if_shared(unpack(output, batch_size, [0, rows[0]], channels))
+            return unpack(output, batch_size, rows, channels)
+        # A renderer may reuse its buffer, so each image is copied before the next is drawn.
+        return concatenate([concatenate([unpack(output, (), [0])]) for output in outputs_by_row])
+
+
+def _warn_if_shared(of_two_envs: Images) -> None:
+    if any(len(images) == 1 for images in of_two_envs.values()):
+        warnings.warn(
+            "render() gives one image for the whole batch, so envs= cannot choose what it shows. "
+            "Point the env's own camera at that sub-env, or record an entry with in_keys=.",
+            stacklevel=2,
+        )
 
 
 def _check_renders(env: Any) -> None:
@@ -57,32 +103,6 @@ def _check_renders(env: Any) -> None:
             f"render=True, but the env's render_mode is {mode!r}. {_HOW_TO_SET_A_MODE}"
         )
     return None
-
-
-def _render(env: Any, batch_size: Sequence[int], rows: Sequence[int]) -> Images:
-    """The images of the sub-envs `rows`, in that order."""
-    inner = batch_size[1:]
-    if isinstance(env, SerialEnv | ParallelEnv):
-        places = [divmod(row, math.prod(inner)) for row in rows]
-        if isinstance(env, SerialEnv):
-            members = internals.serial_workers(env)
-            return concatenate([_render(base_of(members[w]), inner, [r]) for w, r in places])
-        workers = sorted({worker for worker, _ in places})
-        rendered = internals.render_workers(env, workers, _worker_views.setdefault(env, {}))
-        outputs = dict(zip(workers, rendered, strict=True))
-        return concatenate([unpack(outputs[worker], inner, [row]) for worker, row in places])
-
-    parameters = _parameters(env.render)
-    options = {"mode": "rgb_array"} if "mode" in parameters else {}
-    members = getattr(internals.wrapped_env(env), "envs", [])  # Gymnasium's SyncVectorEnv
-    if "env_index" in parameters:  # VMAS
-        outputs_by_row = (env.render(env_index=row, **options) for row in rows)
-    elif batch_size and len(members) == math.prod(batch_size):
-        outputs_by_row = (members[row].render() for row in rows)
-    else:
-        return unpack(env.render(**options), batch_size, rows)
-    # A renderer may reuse its buffer, so each image is copied before the next is drawn.
-    return concatenate([concatenate([unpack(output, (), [0])]) for output in outputs_by_row])
 
 
 def _parameters(method: Any) -> Any:

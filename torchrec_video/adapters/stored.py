@@ -42,7 +42,7 @@ def record_stored(recording: Recording, data: TensorDictBase, specs: Specs) -> N
     def follow() -> StoredAdapter:
         first, adapter = result_of(data[..., 0]), recording.adapter
         if not (isinstance(adapter, StoredAdapter) and adapter.fits(first)):
-            recording.leave()
+            recording.detach_adapter()
             recording.adapter = adapter = StoredAdapter(recording, specs, first)
         return adapter
 
@@ -91,12 +91,12 @@ class StoredAdapter:
         self._running_rows: list[int] = []  # a few rows that the last batch left in mid-episode
         self._last_pictures: list[Tensor] = []  # of those rows
         batch = Batch(selection.rows, flags_device(first), bounds=specs.bounds)
-        self.capture = recording.capture(batch)
+        self.capture = recording.make_capture(batch)
 
     def fits(self, data: TensorDictBase) -> bool:
         return data.batch_size == self._selection.batch_size
 
-    def settle(self) -> None:
+    def settle(self, is_cut: bool = True) -> None:
         pass
 
     def steps(self, data: TensorDictBase) -> Iterator[tuple[Any, ...]]:
@@ -132,10 +132,12 @@ class StoredAdapter:
             return
         moved, after = None if real.all() else self._chosen(real), result_of(before)
         capture.before_step(may_repeat=False)
-        changed = changed_rows(moved, self._withheld(after, done))
+        ended = self._chosen(done)
+        withheld = self._source.blank_rows(after, selection, ended) if ended.any() else None
+        changed = changed_rows(moved, withheld)
         pictures = self._source.pictures(after, selection, changed, is_step=True)
         reward = outcome = None
-        if capture.stats:
+        if capture.episodes:
             reward = self._specs.reward(after, selection)
             outcome = flags.outcomes(flags.done_flags(after), selection)
         capture.add(Step(pictures, EntryValues(selection, (after, before)), reward, outcome, moved))
@@ -151,12 +153,14 @@ class StoredAdapter:
         breaks = torch.zeros_like(done)
         if (is_init := self._table(data, "is_init")) is not None:
             breaks |= is_init.bool()
-        for name, (now, then) in self._counter_tables(data).items():
+        for name, (now, then) in (tables := self._counter_tables(data)).items():
             breaks |= now != _shifted(then, self._counters.get(name, now[:, 0]))
         slice_ends = sampled_slice_ends()
         if slice_ends is not None and slice_ends.numel() == done.numel():
             breaks |= _shifted(slice_ends.view(done.shape).cpu(), None)
-        jumps = self._jumps(data, done) if pictured and data.ndim == 1 else None
+        # Augmented pixels do not follow on, so they are asked only where no id or count can tell.
+        is_told = slice_ends is not None or "steps" in tables
+        jumps = self._jumps(data, done) if pictured and data.ndim == 1 and not is_told else None
         if jumps is not None:
             breaks |= jumps
         fresh_runs = (breaks | was_done).all(0) & (breaks & ~was_done).any(0)
@@ -164,7 +168,7 @@ class StoredAdapter:
             fresh_runs[0] = True
         elif (
             pictured
-            and not fresh_runs[0]
+            and not (fresh_runs[0] or is_told)
             and (jumps is not None or "trajectory" not in self._counters)
         ):
             fresh_runs[0] = not self._running_rows or not _same(
@@ -206,20 +210,6 @@ class StoredAdapter:
             ended = next(t for t in times if _same(final, self._transition(data, row, t)))
             real[row, ended + 1 :] = False
         return real | ~real.any(0)
-
-    def _withheld(self, after: TensorDictBase, done: Tensor) -> Tensor | None:
-        """The terminal pictures that an auto-resetting env replaced with zeros, -1 or NaN."""
-        ended = self._chosen(done)
-        if not ended.any():
-            return None
-        rows = ended.nonzero().flatten()
-        chosen = self._selection.rows
-        blank = torch.ones_like(rows, dtype=torch.bool)
-        for views in self._pictures(after, [chosen[row] for row in rows.tolist()]):
-            values = views.flatten(1).float().nan_to_num()
-            filler = 0 if views.is_floating_point() else values.narrow(1, 0, 1).clamp(-1, 0)
-            blank &= (values == filler).all(1).cpu()
-        return ended.index_put((rows,), blank)
 
     def _remember(self, data: TensorDictBase, done: Tensor) -> None:
         self._done = done[:, -1].clone()

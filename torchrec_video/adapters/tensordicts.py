@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -37,9 +38,17 @@ class EntryValues(NamedTuple):
 class EntrySource:
     """Pictures from a TensorDict's entries."""
 
-    def __init__(self, settings: Settings, data: TensorDictBase, envs: int) -> None:
+    def __init__(
+        self, settings: Settings, data: TensorDictBase, envs: int, is_shared: bool = False
+    ) -> None:
+        """With `is_shared`, later transforms get the same tensors."""
         self.sources = find_sources(settings.cameras, data)
         self.newest: ExistingPictures | None = None
+        # Whether others change the env's pixels in place, or None until that is known.
+        self._is_edited: bool | None = None if is_shared else False
+        self._watched: list[tuple[Tensor, int | None]] = []
+        self._watches_step = False
+        self._is_shared = is_shared
         # A trigger may not fire for hours, so raise now whatever a frame would.
         plan_groups(settings, self.sources, self.read(data, Selection(data.batch_size, 1)), envs)
 
@@ -53,12 +62,42 @@ class EntrySource:
         # Later transforms replace entries in `data`. On a lazy stack, get would copy the pixels.
         if isinstance(data, LazyStackedTensorDict):
             read = functools.partial(self.read, data.copy(), selection)
+            self._watch(data.tensordicts[0].values(True, True), is_step)
         else:
             entries = get_entries(self.sources, data)
             read = functools.partial(read_entries, self.sources, entries, selection)
+            self._watch(entries, is_step)
         is_full_step = is_step and selection.is_whole_batch
         self.newest = ExistingPictures(self.sources, read, self.newest, changed, is_full_step)
+        if self._is_edited is not False:
+            self.newest.hold()
         return self.newest
+
+    def blank_rows(self, data: TensorDictBase, selection: Selection, ended: Tensor) -> Tensor:
+        """The `ended` rows whose picture an auto-resetting env replaced with 0, -1 or NaN."""
+        rows = ended.nonzero().flatten()
+        if not len(rows):
+            return ended
+        blank = torch.ones_like(rows, dtype=torch.bool)
+        for views in self.read(data, selection):
+            values = views.index_select(0, rows.to(views.device)).flatten(1).float().nan_to_num()
+            filler = 0 if views.is_floating_point() else values.narrow(1, 0, 1).clamp(-1, 0)
+            blank &= (values == filler).all(1).to(blank.device)
+        return ended.index_put((rows,), blank)
+
+    def note_edits(self) -> None:
+        """Call this before the env moves on. Pixels that others edit are copied from then on."""
+        counts = [(flags.edit_count(entry), count) for entry, count in self._watched]
+        self._watched = []
+        if any(self._is_shared if then is None else now != then for now, then in counts):
+            self._is_edited = True
+        elif self._watches_step and self._is_edited is None:
+            self._is_edited = False
+
+    def _watch(self, entries: Iterable[Any], is_step: bool) -> None:
+        tensors = [entry for entry in entries if isinstance(entry, Tensor)]
+        self._watched = [(entry, flags.edit_count(entry)) for entry in tensors]
+        self._watches_step = is_step
 
 
 class Specs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torchrec_video.adapters import flags
 from torchrec_video.adapters import torchrl_facts as facts
 from torchrec_video.adapters.pictures import Renderer
-from torchrec_video.adapters.rendering import env_renderer
+from torchrec_video.adapters.rendering import EnvRender
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.tensordicts import (
     EntrySource,
@@ -47,15 +48,18 @@ class Hooks:
         if hook == "step":
             self._recording.pace()
 
+    def is_recorder(self, transform: Any) -> bool:
+        return getattr(vars(transform).get("_handle"), "hooks", None) is self
+
     def before_reset(self, env: Any, request: TensorDictBase | None) -> None:
-        if (adapter := self._adapter(env)) and adapter.fits(request):
+        if (adapter := self._adapter(env)) and adapter.fits(request := adapter.reshaped(request)):
             adapter.before_reset(request)
 
     def reset(self, env: Any, request: TensorDictBase | None, data: TensorDictBase) -> None:
         adapter = self._adapter(env)
         if not (adapter and adapter.fits(data)):
             adapter = self._follow(env, data)
-        adapter.reset(request, data)
+        adapter.reset(adapter.reshaped(request), data)
 
     def before_step(self, env: Any, request: TensorDictBase) -> None:
         if adapter := self._adapter(env):
@@ -72,14 +76,14 @@ class Hooks:
 
     def after_step(self, env: Any, final: TensorDictBase) -> None:
         if adapter := self._adapter(env):
-            adapter.after_step(final)
+            adapter.after_step(adapter.reshaped(final))
 
     def _adapter(self, env: Any) -> EnvAdapter | None:
         adapter = self._recording.adapter
         return adapter if isinstance(adapter, EnvAdapter) and adapter.follows(env) else None
 
     def _follow(self, env: Any, data: TensorDictBase) -> EnvAdapter:
-        self._recording.leave()
+        self._recording.detach_adapter()
         self._recording.adapter = adapter = EnvAdapter(self._recording, self, env, data)
         return adapter
 
@@ -88,7 +92,8 @@ class _LastStep(NamedTuple):
     """A step's result, and its flags as the recorder saw them. Later transforms replace them."""
 
     after: TensorDictBase
-    flags: flags.Flags
+    flags: flags.Flags  # held, so that no other tensor gets their ids
+    fingerprint: Any
     selection: Selection
     moved: Tensor | None
 
@@ -101,14 +106,18 @@ class EnvAdapter:
         self._selection = selection = Selection(data.batch_size, settings.envs)
         settings.check_open_clips(len(selection), len(settings.cameras))
         self._source: Renderer | EntrySource
+        is_shared = facts.has_later_transforms(env, hooks.is_recorder)
         if settings.render:
-            self._source = env_renderer(settings.cameras, base, selection)
+            self._source = Renderer(EnvRender(settings.cameras, base, selection), len(selection))
         else:
-            self._source = EntrySource(settings, data, len(selection))
+            self._source = EntrySource(settings, data, len(selection), is_shared)
         self._mode = facts.autoreset_of(env)
         # Whether, on a terminal step, the env already shows the next episode's first picture.
         self._shows_next_episode = self._mode is Autoreset.NATIVE or (
             settings.render and self._mode is Autoreset.SAME_STEP
+        )
+        self._gives_terminal_pictures = (
+            self._mode is Autoreset.SAME_STEP and facts.gives_terminal_pictures(env)
         )
         self._hooks = hooks
         self._prepared: str | None = None  # the hook whose "before" half has run
@@ -118,12 +127,12 @@ class EnvAdapter:
         self._awaiting_reset: Tensor | None = None
         self._unfinished: Step | None = None
 
-        fps = None if settings.fps or base is None else facts.render_fps(base)
+        fps = None if settings.fps or base is None else facts.steps_a_second(env, hooks.is_recorder)
         batch = Batch(selection.rows, flags_device(data), fps)
-        self.capture = recording.capture(
+        self.capture = recording.make_capture(
             batch if settings.render else batch._replace(bounds=hooks.specs.bounds)
         )
-        self._base = None if base is None else recording.watch(base, self)
+        self._base = None if base is None else recording.close_when_collected(base, self)
 
     def follows(self, env: Any) -> bool:
         return env is None or self._base is None or self._base() is facts.base_of(env)
@@ -131,7 +140,15 @@ class EnvAdapter:
     def fits(self, data: TensorDictBase | None) -> bool:
         return data is None or data.batch_size == self._selection.batch_size
 
+    def reshaped(self, data: Any) -> Any:
+        """What comes from outside a later `BatchSizeTransform`, in the recorder's batch size."""
+        size = self._selection.batch_size
+        if self.fits(data) or data.batch_size.numel() != math.prod(size):
+            return data
+        return data.reshape(size)
+
     def before_reset(self, request: TensorDictBase | None) -> None:
+        self._note_edits()
         if not self._is_pretend_reset(request):
             self.settle()
             self.capture.before_reset(flags.reset_mask(request, self._selection))
@@ -151,6 +168,7 @@ class EnvAdapter:
             self.settle()
 
     def before_step(self, request: TensorDictBase) -> None:
+        self._note_edits()
         self.settle()
         self._step_mask = request.get("_step", None)  # the env may remove it
         is_partial = self._step_mask is not None or not self.fits(request)
@@ -165,14 +183,21 @@ class EnvAdapter:
         self._prepared = None
         selection, moved = self._stepped_rows(after)
         reward = outcome = None
-        if self.capture.stats:
-            self._last = _LastStep(after, flags.done_flags(after), selection, moved)
+        if self.capture.episodes:
+            found = flags.done_flags(after)
+            self._last = _LastStep(after, found, flags.fingerprint(found), selection, moved)
             reward = self._hooks.specs.reward(after, selection)
-            outcome = flags.outcomes(self._last.flags, selection)
+            outcome = flags.outcomes(found, selection)
         ended = self._reset_by_env(after, selection, moved, outcome)
         first, self._awaiting_reset = self._awaiting_reset, None
         is_rendered = isinstance(self._source, Renderer)
         withheld = None if is_rendered and self._mode is Autoreset.NEXT_STEP else ended
+        if (
+            ended is not None
+            and self._gives_terminal_pictures
+            and isinstance(self._source, EntrySource)
+        ):
+            withheld = self._source.blank_rows(after, selection, ended)
         step = Step(
             self._pictures(after, selection, moved, withheld, is_step=True),
             EntryValues(selection, (after, before)),
@@ -198,30 +223,38 @@ class EnvAdapter:
         """`final` is the step's result after all transforms, those of outer envs too."""
         if self._unfinished or not self._read_later_flags(final):
             return
-        if self._mode is Autoreset.NATIVE and (stats := self.capture.stats):  # no reset will come
+        if self._mode is Autoreset.NATIVE and (
+            stats := self.capture.episodes
+        ):  # no reset will come
             self.capture.close_ended()
             self.capture.reset(Reset(None, None, stats.outcome.bool(), automatic=True))
         else:
-            self.capture.before_close()
+            self.capture.render_late_ends()
 
-    def settle(self) -> None:
+    def settle(self, is_cut: bool = True) -> None:
+        if self._unfinished and not is_cut:
+            return
         step, self._unfinished = self._unfinished, None
         if step:
             self.capture.add(step)
         final, self._hooks.compiled_result = self._hooks.compiled_result, None
-        self._read_later_flags(final)
+        self._read_later_flags(self.reshaped(final))
+
+    def _note_edits(self) -> None:
+        if isinstance(self._source, EntrySource):
+            self._source.note_edits()
 
     def _read_later_flags(self, final: TensorDictBase | None = None) -> bool:
         """End the episodes that a later transform, such as a `StepCounter`, has ended."""
         if self._last is None:
             return False
-        after, seen, selection, moved = self._last
+        after, _, seen, selection, moved = self._last
         if final is not None and final.batch_size == after.batch_size:
             after = final
         found = flags.done_flags(after)
-        if flags.same_flags(found, seen):
+        if (fingerprint := flags.fingerprint(found)) == seen:
             return False
-        self._last = _LastStep(after, found, selection, moved)
+        self._last = _LastStep(after, found, fingerprint, selection, moved)
         if (outcome := flags.outcomes(found, selection)) is not None:
             self.capture.end(outcome if moved is None else outcome * moved)
         return True

@@ -12,6 +12,8 @@ from torch import Tensor
 from torchrl.data import ReplayBuffer
 from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
 
+# The classes of loggers in another process: any such client, and one on this machine.
+SERVICE_CLIENT, PROCESS_CLIENT = "_LoggerClient", "_ProcessLoggerClient"
 _MAX_VIEWS = 64
 
 
@@ -37,11 +39,16 @@ def worker_classes_include(env: ParallelEnv, *names: str) -> bool:
     return any(f"{name}(" in worker.env_str for worker in workers for name in names)
 
 
-def first_worker_has(env: ParallelEnv, name: str) -> bool:
-    """Asking a worker for an attribute that it lacks would kill it."""
+def ask_first_worker(env: ParallelEnv, *path: str) -> Any:
+    """Read or call an attribute there. A missing one kills the worker, so ask `__dir__` first."""
     channel = env.parent_channels[0]
-    channel.send(("__dir__", ((), {})))
-    return name in channel.recv()[1]
+    channel.send((path if len(path) > 1 else path[0], ((), {})))
+    return channel.recv()[1]
+
+
+def workers_follow_paths(env: ParallelEnv) -> bool:
+    """Whether `ask_first_worker` can reach an attribute's own attributes."""
+    return bool(env._use_buffers)
 
 
 def render_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) -> list[Any]:

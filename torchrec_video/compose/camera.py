@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from torchrec_video._checks import nested_key, one_of, pixel_pair, whole
+from torchrec_video._checks import config_friendly, nested_key, one_of, pixel_pair, plain, whole
 
 Key = str | tuple[str, ...]
 
 
+@config_friendly
 @dataclass(frozen=True)
 class Camera:
     """An image entry, and how to read it.
@@ -29,6 +30,7 @@ class Camera:
         stack: The entry holds this many frames. The newest is shown.
         crop: Keep the centre `(height, width)`, or a square.
         size: After the crop, scale to `(height, width)`, or a square.
+        flip: `"vertical"` for an upside-down image, `"horizontal"` for a mirrored one, or `"both"`.
     """
 
     key: Key
@@ -39,10 +41,12 @@ class Camera:
     stack: int | None = None
     crop: int | tuple[int, int] | None = None
     size: int | tuple[int, int] | None = None
+    flip: Literal["vertical", "horizontal", "both"] | None = None
 
     def __post_init__(self) -> None:
         one_of("kind", self.kind, ("rgb", "depth", "segmentation"))
         one_of("channels", self.channels, (None, "first", "last"))
+        one_of("flip", self.flip, (None, "vertical", "horizontal", "both"))
         if self.range is not None and self.kind == "segmentation":
             raise ValueError("A segmentation camera has ids, not a range. Leave range= out.")
         cleaned = {
@@ -63,6 +67,7 @@ def parse_cameras(in_keys: Any) -> NamedCameras:
     """Each camera with the name that the user gave it, if any. No `in_keys` gives no cameras."""
     if in_keys is None:
         return ()
+    in_keys = plain(in_keys)
     is_key = isinstance(in_keys, tuple) and all(isinstance(part, str) for part in in_keys)
     pairs: list[tuple[str | None, Any]]
     if isinstance(in_keys, Mapping):

@@ -23,6 +23,7 @@ class Picture(NamedTuple):
     images: Tensor  # [N, C, H, W] raw values, with any strides
     palette: Palette
     blend: bool = True
+    flip: tuple[int, ...] = ()  # the dimensions to reverse
 
 
 def is_interleaved(batches: Sequence[Tensor]) -> bool:
@@ -54,7 +55,8 @@ def draw(canvas: Tensor, layout: GridLayout, pictures: Sequence[Picture]) -> Non
 
 
 def _finish(picture: Picture, images: Tensor, size: tuple[int, int]) -> Tensor:
-    return resize(picture.palette.paint(images), size, blend=picture.blend)
+    images = resize(picture.palette.paint(images), size, blend=picture.blend)
+    return images.flip(picture.flip) if picture.flip else images
 
 
 def tile(tiles: Tensor, images: Tensor) -> None:

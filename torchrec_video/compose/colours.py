@@ -7,9 +7,14 @@ import math
 import torch
 from torch import Tensor
 
+from torchrec_video.threads.host_copy import HostCopy
+
 Bounds = tuple[float, float]
 
 NO_DEPTH = (128, 128, 128)
+_MISFIT_SHARE = 0.1
+_FIT_SAMPLE = 2**12
+_DEPTH_SAMPLE = 2**16
 
 # Nine even samples of viridis (CC0), from near to far.
 _DEPTH_STOPS = (
@@ -33,6 +38,8 @@ _MUJOCO_GEOM = 5
 class Palette:
     """Colours one camera's images for a whole recording."""
 
+    misfit: Bounds | None = None  # the guessed range, once much of a frame has fallen outside it
+
     def calibrate(self, images: Tensor) -> None:
         """See a frame of all the camera's views before any of it is painted."""
 
@@ -49,11 +56,15 @@ class _ScaledPalette(Palette):
         self._span: float | Tensor
         self._low, high = bounds or (0.0, 1.0)
         self._span = high - self._low
-        self._settled = bounds is not None
+        self._is_given = self._settled = bounds is not None
         self._decided: Tensor | None = None
+        self._answer: HostCopy | None = None  # on an accelerator it arrives some frames later
 
     def calibrate(self, images: Tensor) -> None:
+        if self._is_given or self.misfit:
+            return
         if self._settled:
+            self._check_fit(images)
             return
         low, span, is_decisive = self._guess(images)
         if self._decided is not None:
@@ -61,9 +72,25 @@ class _ScaledPalette(Palette):
             span = torch.where(self._decided, self._span, span)
             is_decisive = is_decisive | self._decided
         self._low, self._span, self._decided = low, span, is_decisive
-        # On an accelerator the host cannot ask without waiting, so the choice stays on the device.
-        if images.is_cpu and is_decisive:
-            self._low, self._span, self._settled = float(low), float(span), True
+        self._answer = self._answer or HostCopy(torch.stack([low, span, is_decisive]))
+        if self._answer.has_arrived():
+            answer, self._answer = self._answer.get().tolist(), None
+            if answer[2]:
+                self._low, self._span, self._settled = answer[0], answer[1], True
+
+    def _check_fit(self, images: Tensor) -> None:
+        if self._answer is None:
+            position = (self._values(_sample(images, _FIT_SAMPLE)) - self._low) / self._span
+            # The margin lets a resize filter overshoot.
+            outside = (position - 0.5).abs_().nan_to_num_(0.0, 0.0) > 0.75
+            self._answer = HostCopy(outside.float().mean())
+        if self._answer.has_arrived():
+            share, self._answer = float(self._answer.get()), None
+            if share > _MISFIT_SHARE:
+                self.misfit = float(self._low), float(self._low + self._span)
+
+    def _values(self, images: Tensor) -> Tensor:
+        return images.float()
 
     def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The range's start and length, and whether this frame says enough to fix them."""
@@ -79,14 +106,23 @@ class _RgbPalette(_ScaledPalette):
     """Gray or colour values, from black to white."""
 
     def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        low, high = images.float().nan_to_num(0.0, 0.0, 0.0).aminmax()
-        zero = torch.zeros_like(low)
+        """The bulk of the pixels decides, so that a few stray values cannot spoil every clip."""
+        values = images.float().nan_to_num(0.0, 0.0, 0.0)
+        stray = max(3, values.numel() // 5000)  # one pixel, or more of a large frame
+        lit = (values > 1 / 512).sum()
+        zero = values.new_zeros(())
         if not images.is_floating_point():
-            return zero, torch.where(high > 255, 65535.0, 255.0), high > 0
-        # The margins let a resize filter overshoot without changing the verdict.
-        wide, signed = high > 2, low < -0.25
+            return zero, torch.where((values > 255).sum() * 20 > lit, 65535.0, 255.0), lit > 0
+        # A small bright sprite counts, on black or on a background of whole numbers like 1 or 2.
+        above = (values > 2).sum()
+        is_whole = (values == values.round()).all()
+        wide = ((above * 20 > lit) | (is_whole & (above > stray))) & (
+            (values.amax() > 8) | (above * 20 > values.numel())
+        )
+        # So does a small black object on white, which reaches -1 where an overshoot does not.
+        signed = ((values < -0.25).sum() * 20 > values.numel()) | ((values < -0.75).sum() > stray)
         start = torch.where(signed & ~wide, -1.0, zero)
-        return start, torch.where(wide, 255.0, 1 - start), signed | (high > 1 / 512)
+        return start, torch.where(wide, 255.0, 1 - start), signed | wide | (lit > above)
 
     def paint(self, images: Tensor) -> Tensor:
         return self._levels(images.float(), 255).to(torch.uint8)
@@ -102,11 +138,23 @@ class _DepthPalette(_ScaledPalette):
         table = torch.cat([ramp[0].T.round(), torch.tensor([NO_DEPTH], device="cpu")])
         self._table = table.to(device, torch.uint8)
 
+    def _values(self, images: Tensor) -> Tensor:
+        if images.dtype == torch.int16:  # how uint16 is often stored
+            images = images.int() & 0xFFFF
+        return images.float()
+
     def _guess(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        values = _depths(images)
+        values = self._values(images)
         finite = values.isfinite()
         low = torch.where(finite, values, math.inf).amin()
         high = torch.where(finite, values, -math.inf).amax()
+        # A few stray readings far from the rest would flatten the scale.
+        some = self._values(_sample(images, _DEPTH_SAMPLE)).flatten()
+        some = torch.where(some.isfinite(), some, math.nan)
+        near = some.nanquantile(0.005, interpolation="lower")
+        far = some.nanquantile(0.995, interpolation="higher")
+        has_strays = (far > near) & (high - low > 4 * (far - near))
+        low, high = torch.where(has_strays, near, low), torch.where(has_strays, far, high)
         # A flat frame sits in the middle of its scale, so that later changes show either way.
         varied = high > low
         flat = high.nan_to_num(0.0, 0.0, 0.0).abs()
@@ -115,7 +163,7 @@ class _DepthPalette(_ScaledPalette):
         return start, span, varied | (flat > 0)
 
     def paint(self, images: Tensor) -> Tensor:
-        values = _depths(images.squeeze(1))
+        values = self._values(images.squeeze(1))
         invalid = len(self._table) - 1
         index = torch.where(values.isfinite(), self._levels(values, invalid - 1), invalid).int()
         return self._table.index_select(0, index.flatten()).view(*index.shape, 3).movedim(-1, 1)
@@ -139,10 +187,11 @@ class _SegmentationPalette(Palette):
         return (ids * self._steps).bitwise_right_shift_(56).to(torch.uint8)
 
 
-def _depths(images: Tensor) -> Tensor:
-    if images.dtype == torch.int16:  # how uint16 is often stored
-        images = images.int() & 0xFFFF
-    return images.float()
+def _sample(images: Tensor, count: int) -> Tensor:
+    """About `count` values, evenly spread over the last two dimensions."""
+    step = math.ceil(math.sqrt(images.numel() / count))
+    start = min(step, *images.shape[-2:]) // 2
+    return images[..., start::step, start::step].clone(memory_format=torch.contiguous_format)
 
 
 def make_palette(

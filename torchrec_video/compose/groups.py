@@ -13,6 +13,7 @@ from torch import Tensor
 from torchrec_video.compose.camera import Key
 from torchrec_video.compose.canvas import Picture, is_interleaved
 from torchrec_video.compose.colours import Bounds, Palette, make_palette
+from torchrec_video.compose.kinds import kind_of
 from torchrec_video.compose.layout import GridLayout, as_grid, plan_grid, plan_strip
 from torchrec_video.step import Source
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from torchrec_video.settings import Settings
 
 MAX_FRAME_BYTES = 512 * 2**20
+_FLIPPED_DIMENSIONS = {None: (), "vertical": (-2,), "horizontal": (-1,), "both": (-2, -1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,9 @@ class CanvasGroup:
 class Palettes:
     """A palette for each camera, kept for the whole recording so that its scale stays fixed."""
 
-    def __init__(self) -> None:
-        self._palettes: dict[object, Palette] = {}
+    def __init__(self, warn_once: Callable[[str], None]) -> None:
+        self._warn_once = warn_once
+        self._palettes: dict[object, tuple[Palette, str]] = {}
 
     def pictures(
         self,
@@ -53,10 +56,18 @@ class Palettes:
             identity = source.name, batch.dtype, batch.device
             if identity not in self._palettes:
                 bounds = spec_bounds(source.key)
-                self._palettes[identity] = make_palette(camera.kind, batch, camera.range, bounds)
-            palette, blend = self._palettes[identity], camera.kind != "segmentation"
+                kind = kind_of(source, batch, bounds)
+                self._palettes[identity] = make_palette(kind, batch, camera.range, bounds), kind
+            palette, kind = self._palettes[identity]
             palette.calibrate(batch)
-            pictures += [Picture(images, palette, blend) for images in batch.unbind(1)]
+            if palette.misfit:
+                self._warn_once(
+                    f"Much of {source.key!r} now lies outside {palette.misfit[0]:g} to "
+                    f"{palette.misfit[1]:g}, the range that its first frame suggested, and is "
+                    f"clipped. Pass Camera({source.key!r}, range=(low, high))."
+                )
+            blend, flip = kind != "segmentation", _FLIPPED_DIMENSIONS[camera.flip]
+            pictures += [Picture(images, palette, blend, flip) for images in batch.unbind(1)]
         return pictures
 
 

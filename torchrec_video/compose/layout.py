@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from torchrec_video._checks import positive, whole
+from torchrec_video._checks import config_friendly, plain, positive, whole
 from torchrec_video.compose.resize import Size
 
 # H.264's highest level holds 139,264 blocks of 16x16 pixels, and 16,384 pixels on a side.
@@ -16,6 +16,7 @@ MAX_SIDE = 16_384
 MAX_AREA = 139_264 * 256
 
 
+@config_friendly
 @dataclass(frozen=True, kw_only=True)
 class Grid:
     """How the envs' cells fill the canvas, row by row.
@@ -38,7 +39,7 @@ class Grid:
             raise ValueError("columns and aspect_ratio both set the grid's shape. Give only one.")
         if self.columns is not None:
             object.__setattr__(self, "columns", whole("columns", self.columns))
-        ratio = self.aspect_ratio
+        ratio = plain(self.aspect_ratio)
         if isinstance(ratio, tuple | list) and len(ratio) == 2:
             ratio = positive("aspect_ratio", ratio[0]) / positive("aspect_ratio", ratio[1])
         if ratio is not None:

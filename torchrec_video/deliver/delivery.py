@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.protocol import ClipFiles, Destination, Target
+from torchrec_video.deliver.protocol import ClipFiles, RunFinished, Target
 from torchrec_video.settings import Settings
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems
@@ -147,13 +147,24 @@ class Delivery:
             done()
 
     def _deliver(self, target: Target, clip: Clip) -> Path | None:
-        destination: Destination = target.destination
         try:
             path = target.deliver(clip)
         except Exception as error:
-            where = "The clip is kept at" if target.path.exists() else "The clip is gone from"
-            message = f"Cannot deliver a clip to {destination}: {error}\n{where} {target.path}"
-            self._problems.add_failure(destination, message, error)
+            self._report(target, clip, error)
             return None
-        self._problems.failing.discard(destination)
+        self._problems.note_recovery(target.destination)
         return path
+
+    def _report(self, target: Target, clip: Clip, cause: Exception) -> None:
+        to = target.destination
+        message = f"Cannot deliver a clip to {to}: {cause}"
+        try:
+            kept = target.keep_undelivered(clip)
+        except OSError as loss:
+            return self._problems.add_failure(to, f"{message}\n{loss}", cause, to.is_logger)
+        if isinstance(cause, RunFinished):
+            return self._problems.warn_once(
+                f"The run of {to} had finished, so the last clips were not logged. They are in "
+                f"{kept.parent}. Close the recorder or its env before the run."
+            )
+        return self._problems.add_failure(to, f"{message}\nThe clip is kept at {kept}", cause)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.adapters.torchrl_internals import without_prefix
+from torchrec_video.adapters.torchrl_internals import PROCESS_CLIENT, SERVICE_CLIENT, without_prefix
 from torchrec_video.deliver.folder import Folder
-from torchrec_video.deliver.loggers.base import LoggerDestination, ServiceDestination
+from torchrec_video.deliver.loggers.base import (
+    LoggerDestination,
+    ProcessDestination,
+    ServiceDestination,
+)
 from torchrec_video.deliver.loggers.csv import CsvDestination
 from torchrec_video.deliver.loggers.mlflow import MlflowDestination
 from torchrec_video.deliver.loggers.tensorboard import TensorboardDestination
@@ -16,6 +21,9 @@ from torchrec_video.deliver.loggers.trackio import TrackioDestination
 from torchrec_video.deliver.loggers.wandb import WandbDestination
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.window import Window, WindowDestination
+from torchrec_video.encode.formats import USER_FORMATS
+
+_VIDEO_ENDINGS = (*USER_FORMATS, "mov", "mkv", "avi", "m4v", "mpg", "mpeg", "ogv", "wmv")
 
 # By package and class name, so that no backend is imported to rule it out.
 _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
@@ -26,21 +34,24 @@ _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
     ("torchrl", "CSVLogger"): CsvDestination,
     ("torchrl", "MLFlowLogger"): MlflowDestination,
     ("torchrl", "TrackioLogger"): TrackioDestination,
-    ("torchrl", "_LoggerClient"): ServiceDestination,
+    ("torchrl", PROCESS_CLIENT): ProcessDestination,
+    ("torchrl", SERVICE_CLIENT): ServiceDestination,
 }
 
 
 def as_folder(place: str | os.PathLike[str]) -> Path:
     """An absolute path, so that neither `chdir` nor a worker process changes its meaning."""
     text = os.fspath(place)
-    if not text or "://" in text:
+    # Path turns s3://bucket into s3:/bucket. One letter is a Windows drive.
+    if not text or "://" in text or re.match(r"[A-Za-z][\w+.-]+:[/\\]", text):
         raise ValueError(f"to must be a local folder such as 'videos', got {text!r}.")
     path = Path(text).expanduser().absolute()
-    if path.suffix in (".mp4", ".webm", ".gif") and not path.is_dir():
+    if (ending := path.suffix.lower()[1:]) in _VIDEO_ENDINGS and not path.is_dir():
+        format = ending if ending in USER_FORMATS else "mp4"
         raise ValueError(
             f"to names a folder, not a file. For {text!r} pass "
             f"to={os.path.dirname(text) or '.'!r}, "
-            f"tag={path.stem!r} and format={path.suffix[1:]!r}."
+            f"tag={path.stem!r} and format={format!r}."
         )
     return path
 
@@ -60,6 +71,9 @@ def make_destination(place: Any, tag: str, format: str, prefix: str = "") -> Des
         if "log_video" in vars(parent):  # a subclass's own method wins over our route
             break
     if not callable(getattr(place, "log_video", None)):
+        client = place.client() if callable(getattr(place, "client", None)) else None
+        if hasattr(client, "log_video"):
+            return make_destination(client, tag, format, prefix)
         raise TypeError(
             "to must be a folder, a TorchRL logger, a wandb run, a SummaryWriter, an object with "
             f"log_video, a Window or a list of these, got {place!r}."

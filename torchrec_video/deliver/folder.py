@@ -34,14 +34,24 @@ class Folder(Destination):
         return str(self._root)
 
     def check(self) -> None:
-        """Try a write without leaving a trace: envs are often built only to be thrown away."""
+        """Try a write and a rename, and leave no trace: envs are often built to be thrown away."""
         nearest = next(path for path in self._prefix.parents if os.path.lexists(path))
         try:
-            tempfile.TemporaryFile(dir=nearest).close()
+            handle, probe = tempfile.mkstemp(prefix=".torchrec_video_", dir=nearest)
         except OSError as error:
             raise type(error)(
                 f"Cannot record to {self._root}: {nearest}: {error.strerror}. Pass a folder that "
                 "you can write to as to=."
+            ) from error
+        os.close(handle)
+        try:
+            Path(probe).replace(f"{probe}_renamed").unlink()
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(probe)
+            raise OSError(
+                f"Cannot record to {self._root}, because files there cannot be renamed "
+                f"({error.strerror}), as in a mounted bucket. Record to a local folder and copy it."
             ) from error
 
     def open(self, clip: Clip) -> FolderTarget:

@@ -17,7 +17,8 @@ _UNPORTABLE = re.compile(r'[\x00-\x1f<>:"/\\|?*]')
 def safe_name(text: str, max_bytes: int = _MAX_PART_BYTES) -> str:
     """One piece of a path that no file system reads as anything but a name."""
     name = _UNPORTABLE.sub("_", text).encode(errors="replace")[:max_bytes].decode(errors="ignore")
-    return name if name.strip(". ") else "_"
+    # A name that starts with "._" would be taken for one of macOS's own files.
+    return re.sub(r"^\._", "__", name) if name.strip(". ") else "_"
 
 
 def safe_path(text: str, max_bytes: int = _MAX_PART_BYTES) -> Path:

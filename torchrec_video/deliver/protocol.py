@@ -11,10 +11,15 @@ from torchrec_video.clip import Clip
 from torchrec_video.threads.problems import Problems
 
 
+class RunFinished(Exception):
+    """The user has finished the logger's run, so it takes no more clips."""
+
+
 class Destination:
     """A folder, a logger or a window. Its `str` names it in messages."""
 
     format: str | None = None  # of the file that it takes. `None` takes frames instead.
+    fps: float | None = None  # of its copy, if it has a rate of its own
     is_logger = False  # it gets a thread of its own, and may fall behind
 
     def check(self) -> None:
@@ -39,7 +44,8 @@ class Target:
 
     def __init__(self, destination: Destination, path: Path) -> None:
         assert destination.format is not None
-        self.destination, self.format, self.path = destination, destination.format, path
+        self.destination, self.path = destination, path
+        self.kind = destination.format, destination.fps  # targets of one kind share a writer
 
     def note_progress(self, clip: Clip) -> None:
         """Note how far an open clip has come, in case the process is killed."""
@@ -47,6 +53,12 @@ class Target:
     def deliver(self, clip: Clip) -> Path | None:
         """Hand the finished file over, and return its lasting path if it has one."""
         raise NotImplementedError
+
+    def keep_undelivered(self, clip: Clip) -> Path:
+        """After `deliver` has failed: where the clip can still be found, or else an `OSError`."""
+        if not self.path.exists():
+            raise FileNotFoundError(f"The clip is gone from {self.path}")
+        return self.path
 
     def discard(self) -> None:
         raise NotImplementedError
@@ -63,7 +75,7 @@ class ClipFiles:
         for destination in destinations:
             try:
                 self.targets += filter(None, [destination.open(clip)])
-            except OSError as error:
+            except Exception as error:
                 message = f"Cannot start a clip for {destination}: {error}"
                 problems.add_failure(destination, message, error)
 

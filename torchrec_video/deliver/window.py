@@ -16,7 +16,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from torchrec_video._checks import pixel_pair
+from torchrec_video._checks import config_friendly, pixel_pair, switch
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.encode.images import to_image
 from torchrec_video.threads.problems import Problems
@@ -27,6 +27,7 @@ _NO_DISPLAY = (
 )
 
 
+@config_friendly
 @dataclass(frozen=True)
 class Window:
     """Shows the frames as they are recorded. Closing it leaves training and recording running.
@@ -44,6 +45,7 @@ class Window:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", pixel_pair("size", self.size))
+        object.__setattr__(self, "realtime", switch("realtime", self.realtime))
 
 
 class WindowDestination(Destination):
@@ -126,5 +128,5 @@ class Screen:
                     pipe.write(struct.pack("II", *image.size) + image.tobytes())
                     pipe.flush()
         self.dismissed = not self._closing
-        if self._process.wait() > 0:
+        if self._process.wait() > 0 and not self._closing:  # on Windows, kill() also gives 1
             self._report(RuntimeWarning(_NO_DISPLAY))

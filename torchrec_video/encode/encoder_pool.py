@@ -19,7 +19,8 @@ from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.protocol import ClipFiles
 from torchrec_video.encode.clip_writer import ClipWriter
-from torchrec_video.encode.encoding import Stream, usable_cores, uses_nvenc
+from torchrec_video.encode.cores import usable_cores
+from torchrec_video.encode.encoding import Stream, size_warning, uses_nvenc
 from torchrec_video.encode.frame_pool import Slot
 from torchrec_video.encode.images import gif_rate_warning
 from torchrec_video.schedule.scheduler import OpenClip
@@ -90,17 +91,22 @@ class EncoderPool:
         self._preparer.submit(self._shut_down)
 
     def _open(self, clip: OpenClip, described: dict[CanvasGroup, Clip]) -> None:
+        if clip in self._open_files:  # the second try after a Ctrl-C
+            return
         alone = clip.env is None and len(described) == 1
         opened = self._open_files[clip] = {}
         for group, first in described.items():
             files = self._delivery.open(first)
-            stream = Stream(first.height, first.width, first.fps, alone)
-            writer = ClipWriter(files, stream, self._settings.encoding)
+            stream = Stream(first.height, first.width, first.fps, alone, may_leave_nvenc=True)
+            writer = ClipWriter(files, stream, self._settings.encodings)
             busy = [file.encoder for file in self._every_open_file()]
             encoder = min(self._encoders, key=busy.count)
             opened[group] = _OpenFile(files, writer, encoder, set(range(len(group.keys))))
-            if "gif" in self._delivery.formats:
-                self._problems.warn_once(gif_rate_warning(first.fps))
+            for format, fps in (target.kind for target in files.targets):
+                if format == "gif":
+                    self._problems.warn_once(gif_rate_warning(fps or first.fps))
+                elif format == "mp4" and "264" in (self._settings.encoding.codec or "libx264"):
+                    self._problems.warn_once(size_warning(stream))
 
     def _write(self, group: CanvasGroup, slot: Slot, clips: Sequence[OpenClip], done: Done) -> None:
         cleanups = [slot.release, done]
@@ -119,8 +125,8 @@ class EncoderPool:
             encoders_left = iter(range(len(work) - 1, -1, -1))
             for encoder, pairs in work.items():
                 encoder.submit(_encode, pairs, encoders_left, cleanups)
-            if not work:
-                _encode([], iter([0]), cleanups)
+            for cleanup in () if work else cleanups:
+                cleanup()
         self._delivery.note_progress()
 
     def _prepare(
@@ -167,6 +173,8 @@ class EncoderPool:
             self._delivery.worker.submit(done)
 
     def _shut_down(self) -> None:
+        for clip in list(self._open_files):  # a Ctrl-C came just as it was opened
+            self._close(clip, {"complete": False}, False, lambda: None)
         for _ in [self._buffers.get() for _ in range(_PLANAR_BUFFERS)]:
             self._buffers.put(np.empty(0, np.uint8))
         self._delivery.close_destinations()

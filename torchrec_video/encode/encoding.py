@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from torchrec_video._checks import config_friendly, plain, switch
+from torchrec_video.encode.cores import usable_cores
+
 # torchcodec converts with the BT.601 matrix. Browsers need all four tags to undo that at any size.
-_COLOUR_TAGS = {
+COLOUR_TAGS = {
     "colorspace": "smpte170m",
     "color_range": "tv",
     "color_primaries": "bt709",
@@ -24,8 +26,11 @@ _FRAGMENTED_MP4 = {
     "frag_duration": int(_FRAGMENT_SECONDS * 1e6),
 }
 _MAX_THREADS = 16
+_BITS_A_PIXEL = 0.2
+_WINDOWS_H264_AREA = 4096 * 2304
 
 
+@config_friendly
 @dataclass(frozen=True, kw_only=True)
 class Encoding:
     """How MP4 and WebM clips are compressed.
@@ -39,7 +44,8 @@ class Encoding:
         preset: Speed against size. The default for H.264 is `"veryfast"` with a simpler
             motion search.
         lossless: Keep every pixel exactly. Browsers may not play the result.
-        options: More FFmpeg options, which override ours, and `pixel_format`.
+        options: More FFmpeg options, which override ours, and `pixel_format`. FFmpeg ignores a
+            name that it does not know.
     """
 
     codec: str | None = None
@@ -49,6 +55,9 @@ class Encoding:
     options: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("crf", "preset", "options"):
+            object.__setattr__(self, name, plain(getattr(self, name)))
+        object.__setattr__(self, "lossless", switch("lossless", self.lossless))
         if not isinstance(self.codec, str | None):
             raise TypeError(f"codec must be an encoder's name like 'libx264', got {self.codec!r}.")
         if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= float(self.crf) <= 63):
@@ -67,6 +76,7 @@ class Stream:
     width: int
     fps: float
     alone: bool = True  # no other clip of this recorder is open, so it may use several threads
+    may_leave_nvenc: bool = False  # NVENC is known to work, so a refusal means that it is busy
 
 
 def uses_nvenc(encoding: Encoding) -> bool:
@@ -91,11 +101,17 @@ def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[
         crf = 30 if crf is None else crf
         # A deadline of 1 is libvpx's "realtime". torchcodec takes only the number.
         options |= {"b": 0, "deadline": 1, "cpu-used": 8, "row-mt": 1, "lag-in-frames": 0}
-    elif uses_nvenc(encoding) and crf is not None:
-        options["cq"], crf = crf, None
+    elif uses_nvenc(encoding):  # its default is 2 Mbit/s at any size
+        options, crf = options | {"cq": 20 if crf is None else crf, "b": 0}, None
+    elif codec == "libopenh264":  # it has no crf, so the quantiser is pinned instead
+        quantiser = round(min(51, 3 + (20 if crf is None else crf)))
+        options |= {"qmin": quantiser, "qmax": quantiser, "b": 10**8, "threads": 1}
+        crf = preset = None
+    elif codec in ("h264_videotoolbox", "h264_mf") and crf is None:
+        options["b"] = round(_BITS_A_PIXEL * stream.height * stream.width * stream.fps) + 10**5
 
     if not encoding.lossless:
-        options |= _COLOUR_TAGS
+        options |= COLOUR_TAGS
     elif codec == "libvpx-vp9":
         options["lossless"], crf, pixel_format = 1, None, "gbrp"
     else:
@@ -131,5 +147,13 @@ def _x264_options(fps: float, threads: int, tuned: bool) -> dict[str, Any]:
     }
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def size_warning(stream: Stream) -> str | None:
+    if (
+        stream.height * stream.width <= _WINDOWS_H264_AREA
+        and max(stream.height, stream.width) <= 4096
+    ):
+        return None
+    return (
+        f"A video of {stream.width}x{stream.height} may not play on Windows, whose H.264 decoder "
+        "stops at 4096x2304. Pass max_size=3072 or format='webm', or record fewer with envs=."
+    )

@@ -9,6 +9,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+_HEAD_BYTES = 8192
+
 
 class Tee:
     """A file-like object for encoders, which never raises.
@@ -20,12 +22,16 @@ class Tee:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.failures: dict[Path, OSError] = {}
+        self.head = bytearray()  # the first bytes that were written
         self._paths = paths
         self._files: dict[Path, io.FileIO] = {}
         self._pieces: list[tuple[int, bytearray]] = []
         self._position = self._size = self._committed = 0
 
     def write(self, data: bytes) -> int:
+        if self._position <= len(self.head) < _HEAD_BYTES:
+            kept = data[: _HEAD_BYTES - self._position]
+            self.head[self._position : self._position + len(kept)] = kept
         if self._pieces and self._pieces[-1][0] + len(self._pieces[-1][1]) == self._position:
             self._pieces[-1][1].extend(data)
         else:

@@ -9,11 +9,19 @@ import torch
 from torch import Tensor
 
 from torchrec_video.encode.encoding import Encoding, Stream, uses_nvenc, video_arguments
+from torchrec_video.encode.mp4_header import write_duration
 from torchrec_video.encode.tee import Tee
 from torchrec_video.threads.native import allow_beside_graph_capture
 
-# libx265 aborts the process on tiny frames, and NVENC refuses them.
-_MIN_SIDE = {"libx265": 64, "hevc": 64, "h264_nvenc": 146, "hevc_nvenc": 146, "av1_nvenc": 192}
+# libx265 aborts the process on tiny frames, and NVENC and OpenH264 refuse them.
+_MIN_SIDE = {
+    "libopenh264": 16,
+    "libx265": 64,
+    "hevc": 64,
+    "h264_nvenc": 146,
+    "hevc_nvenc": 146,
+    "av1_nvenc": 192,
+}
 
 
 class VideoWriter:
@@ -21,8 +29,9 @@ class VideoWriter:
 
     def __init__(self, out: Tee, stream: Stream, container: str, encoding: Encoding) -> None:
         self._out = out
+        self._stream = stream
         self._container = container
-        self._arguments = video_arguments(encoding, container, stream)
+        self._encoding = encoding
         # A rate like 1 / float32(0.05) makes FFmpeg drop frames.
         self._rate = float(Fraction(stream.fps).limit_denominator(1001) or stream.fps)
         self._size = tuple(
@@ -33,33 +42,50 @@ class VideoWriter:
         )
         self._encoder: Any = None
         self._video: Any = None
-        self._header_size = 0
+        self._header_size = self._written = 0
         self._padded: Tensor | None = None
 
     def write(self, frame: Tensor) -> None:
-        if self._encoder is None:
-            self._open(frame.device)
-        if frame.shape[1:] != self._size:
-            if self._padded is None:
-                self._padded = frame.new_zeros(3, *self._size)
-            self._padded[:, : frame.shape[1], : frame.shape[2]] = frame
-            frame = self._padded
-        if frame.is_cuda:
-            allow_beside_graph_capture()
-        self._video.add_frames(frame.unsqueeze(0))
-        if frame.is_cuda:  # the caller reuses the frame as soon as we return
-            torch.cuda.current_stream(frame.device).synchronize()
-        if self._out.size > self._header_size:  # a file stays empty until it can be played
-            self._out.commit()
+        if not frame.is_cuda:
+            return self._write(frame)
+        allow_beside_graph_capture()
+        with torch.cuda.device(frame.device):  # NVENC works on the current device
+            self._write(frame)
+            torch.cuda.current_stream().synchronize()  # the caller reuses the frame
+        return None
 
     def close(self) -> None:
         encoder, self._encoder, self._video = self._encoder, None, None
         if encoder is not None:
             encoder.close()
+            if self._container in ("mp4", "mov"):
+                write_duration(self._out, self._written / self._rate)
+
+    def _write(self, frame: Tensor) -> None:
+        if self._encoder is None:
+            try:
+                self._open(frame.device)
+            except RuntimeError:
+                if not (uses_nvenc(self._encoding) and self._stream.may_leave_nvenc):
+                    raise
+                # A card allows only so many sessions, so further clips are encoded on the CPU.
+                self._encoding = Encoding(crf=self._encoding.crf)
+                self._open(torch.device("cpu"))
+        frame = frame if uses_nvenc(self._encoding) else frame.cpu()
+        if frame.shape[1:] != self._size:
+            if self._padded is None:
+                self._padded = frame.new_zeros(3, *self._size)
+            self._padded[:, : frame.shape[1], : frame.shape[2]] = frame
+            frame = self._padded
+        self._video.add_frames(frame.unsqueeze(0))
+        self._written += 1
+        if self._out.size > self._header_size:  # a file stays empty until it can be played
+            self._out.commit()
 
     def _open(self, device: torch.device) -> None:
-        arguments = self._arguments | ({"pixel_format": None} if device.type == "cuda" else {})
-        self._encoder = _encoder_class()()
+        arguments = video_arguments(self._encoding, self._container, self._stream)
+        arguments |= {"pixel_format": None} if device.type == "cuda" else {}
+        self._encoder = encoder_class()()
         self._video = self._encoder.add_video(
             height=self._size[0],
             width=self._size[1],
@@ -71,26 +97,7 @@ class VideoWriter:
         self._header_size = self._out.size
 
 
-def check_encoder(container: str, encoding: Encoding) -> None:
-    """Encode a frame in memory, so that a broken install or a bad setting shows at once."""
-    _encoder_class()
-    writer = VideoWriter(Tee([]), Stream(64, 64, 30, alone=False), container, encoding)
-    try:
-        try:
-            writer.write(torch.zeros(3, 64, 64, dtype=torch.uint8, device="cpu"))
-        finally:
-            writer.close()
-    except (RuntimeError, ValueError) as error:
-        fix = "Change that setting. `ffmpeg -encoders` lists the codecs that this FFmpeg has."
-        if uses_nvenc(encoding):
-            fix = (
-                "NVENC needs an NVIDIA card with a video encoder (the A100 and H100 have none) "
-                "and an FFmpeg built for it. Leave codec= out to encode on the CPU."
-            )
-        raise ValueError(f"Cannot write {container} with {encoding}: {error}\n{fix}") from error
-
-
-def _encoder_class() -> Any:
+def encoder_class() -> Any:
     try:
         from torchcodec.encoders import Encoder
     except (ImportError, OSError, RuntimeError) as error:

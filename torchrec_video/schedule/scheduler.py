@@ -13,7 +13,7 @@ from torchrec_video.step import TERMINATED, TRUNCATED
 
 @dataclass(eq=False)
 class StartRequest:
-    """One call of `start`. Each env's line of clips serves it once."""
+    """One call of `start`. Each `EnvClipState` opens one clip for it."""
 
     suffix: str | None
     served: bool = False
@@ -72,7 +72,7 @@ Command = Write | Close | Exception  # an exception is a trigger's, to raise aft
 
 @dataclass(eq=False)
 class EnvClipState:
-    """Where one env's line of clips stands. A grid has one, which follows its first env."""
+    """What decides one env's next clip. A grid has one, which follows its first env."""
 
     row: int
     env: int | None

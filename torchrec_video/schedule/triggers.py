@@ -10,7 +10,7 @@ from typing import Any
 
 from torchrl.data.utils import CloudpickleWrapper
 
-from torchrec_video._checks import whole
+from torchrec_video._checks import plain, whole
 
 Trigger = Callable[[int], bool]
 
@@ -48,6 +48,7 @@ class Schedule:
 
 
 def parse_trigger(name: str, trigger: Any) -> Trigger | None:
+    trigger = plain(trigger)
     if trigger is None or trigger is False:
         return None
     if callable(trigger):

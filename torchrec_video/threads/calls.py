@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -13,49 +12,55 @@ from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import current_problems
 
 T = TypeVar("T")
+_MAX_DEFERRED = 64
 
 
 class Calls:
-    """Runs calls one at a time. They queue work and never wait for it, so each is short.
+    """Gives out turns: a turn is one call, with the lock held. It queues work and never waits.
 
-    Code that interrupts a call (a signal handler, a trigger) or that the recording is waiting for
-    (`keep`, a logger) cannot have its turn. It defers its call to the end of the next one.
+    Code that interrupts a turn (a signal handler, a trigger) or that a recording may be waiting for
+    (`keep`, a logger) cannot have one. It defers its call to the end of the next turn.
     """
 
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         self._turn = threading.Lock()
         self._inside: set[int] = set()  # the threads that have the turn or are waiting for it
+        self._catching_up: set[int] = set()  # the threads that are running deferred calls
         self._deferred: collections.deque[Callable[[], Any]] = collections.deque()
 
     @property
     def must_defer(self) -> bool:
-        return threading.get_ident() in self._inside or current_problems() is self._problems
+        return threading.get_ident() in self._inside or current_problems() is not None
+
+    def defer(self, function: Callable[..., Any], *args: Any) -> None:
+        if len(self._deferred) < _MAX_DEFERRED:  # further ones would find nothing left to end
+            self._deferred.append(functools.partial(function, *args))
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
-        if self.must_defer:
+        thread = threading.get_ident()
+        if thread in self._inside or current_problems() is self._problems:
             raise RuntimeError(
                 "A Recorder cannot record from inside its own trigger, keep or logger, or from a "
                 "signal handler that interrupted it. Set a flag there, and act on it in your loop."
             )
-        thread = threading.get_ident()
         try:
             self._inside.add(thread)
             with self._turn:
                 return function(*args)
         finally:
             self._inside.discard(thread)
-            while self._deferred:
-                call = None
-                with contextlib.suppress(IndexError):  # another thread took it
-                    call = self._deferred.popleft()
-                if call is not None:
-                    call()
+            if self._deferred and thread not in self._catching_up:
+                self._catch_up(thread)
 
-    def now_or_later(self, function: Callable[..., Any], *args: Any) -> bool:
-        """Call a `function` that uses `run`, and return False if it had to be deferred."""
-        if self.must_defer:
-            self._deferred.append(functools.partial(function, *args))
-            return False
-        function(*args)
-        return True
+    def _catch_up(self, thread: int) -> None:
+        try:
+            self._catching_up.add(thread)
+            while True:
+                try:
+                    call = self._deferred.popleft()
+                except IndexError:
+                    return
+                call()
+        finally:
+            self._catching_up.discard(thread)

@@ -8,10 +8,13 @@ import warnings
 
 
 class Problems:
-    """Any thread may add one. The user's next step, `dump`, `flush` or `close` reports them."""
+    """Any thread may add one. The user's next step, `dump`, `flush` or `close` reports them.
+
+    It uses only atomic operations, so there is no lock that a signal handler could meet.
+    """
 
     def __init__(self) -> None:
-        self.failing: set[object] = set()  # destinations whose error has been raised
+        self._failing: set[tuple[object, bool]] = set()
         self._waiting: collections.deque[BaseException] = collections.deque()
         self._warned: set[str] = set()
 
@@ -23,12 +26,24 @@ class Problems:
             self._warned.add(message)
             self.add(UserWarning(message))
 
-    def add_failure(self, destination: object, message: str, cause: Exception) -> None:
-        """A destination's first failure is an error. Until it recovers, the others are warnings."""
-        problem = (RuntimeWarning if destination in self.failing else RuntimeError)(message)
+    def add_failure(
+        self, destination: object, message: str, cause: Exception, is_loss: bool = False
+    ) -> None:
+        """A destination's first failure is an error, and so is a logger's first loss of a clip.
+
+        Until it recovers, the others are warnings.
+        """
+        is_known = (destination, is_loss) in self._failing
+        problem = (RuntimeWarning if is_known else RuntimeError)(message)
         problem.__cause__ = cause
-        self.failing.add(destination)
+        self._failing |= {(destination, False), (destination, is_loss)}
         self.add(problem)
+
+    def note_recovery(self, destination: object) -> None:
+        self._failing -= {(destination, False), (destination, True)}
+
+    def clear_failures(self) -> None:
+        self._failing.clear()
 
     def report(self) -> None:
         """Issue the warnings, then raise the first error with any later ones as notes on it."""

@@ -35,23 +35,25 @@ class Worker:
 
     def mark(self, stop: bool = False) -> Callable[[], None]:
         """Returns a function that waits for all tasks so far. With `stop`, an idle thread ends."""
-        thread, reached = self._thread, threading.Event()
+        thread = self._thread
+        # An Event would deadlock with a signal handler that interrupts its wait.
+        reached: queue.SimpleQueue[None] = queue.SimpleQueue()
         if thread is None:
             return lambda: None
         self.submit(self._reach, reached, stop)
 
         def wait() -> None:
-            reached.wait()
+            reached.get()
             if self._thread is not thread and thread.is_alive():
                 thread.join()
 
         return wait
 
-    def _reach(self, reached: threading.Event, stop: bool) -> None:
+    def _reach(self, reached: queue.SimpleQueue[None], stop: bool) -> None:
         with self._lock:
             if stop and self._tasks.empty():
                 self._thread = None
-        reached.set()
+        reached.put(None)
 
     def _start(self) -> bool:
         # A daemon, as Python waits for other threads before it runs the hook that stops this one.

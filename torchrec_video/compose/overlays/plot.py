@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchrec_video._checks import nested_key
+from torchrec_video._checks import config_friendly, nested_key
 from torchrec_video.compose.layout import GridLayout
 from torchrec_video.compose.overlays.values import CURVE_BINS, FrameValues, over_tiles
 
@@ -15,6 +15,7 @@ _FEWEST_STEPS_ACROSS = 32
 _AXIS_LEVEL = 150
 
 
+@config_friendly
 @dataclass(frozen=True)
 class Plot:
     """Draws an entry's curve over the current episode.

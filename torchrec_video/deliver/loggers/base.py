@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import itertools
+import os
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
 from torchrec_video.clip import Clip
 from torchrec_video.deliver import names
+from torchrec_video.deliver.loggers.keys import file_key, unrepeated
 from torchrec_video.deliver.protocol import Destination, Target
 from torchrec_video.encode.spool import load_spool
 
-_MAX_KEY_PART_BYTES = 200
+MAX_KEPT_BYTES = 256 * 2**20
 
 
 class LoggerDestination(Destination):
@@ -31,8 +33,11 @@ class LoggerDestination(Destination):
             )
         self.logger = logger
         self.format = self.choose_format(format)
+        self.fps = _own_fps(logger)
         self._prefix = prefix
-        self._latest: dict[str, tuple[int, int]] = {}
+        self._folder: Path | None = None
+        self._numbers = itertools.count()
+        self._kept: dict[Path, int] = {}  # the clips that it failed to take, and their sizes
 
     def __str__(self) -> str:
         return type(self.logger).__name__
@@ -41,21 +46,37 @@ class LoggerDestination(Destination):
         return "npy"
 
     def send(self, path: Path, key: str, clip: Clip) -> None:
-        self.logger.log_video(name=key, video=load_spool(path), step=clip.step, fps=clip.fps)
+        """Raise unless the backend now has the clip."""
+        video, fps = load_spool(path), self.fps or clip.fps
+        self.logger.log_video(name=key, video=video, step=clip.step, fps=fps)
 
     def open(self, clip: Clip) -> LoggerTarget:
-        return LoggerTarget(self)
+        handle, path = tempfile.mkstemp(f".{self.format}", "torchrec_video_")
+        os.close(handle)
+        return LoggerTarget(self, Path(path))
 
     def key(self, clip: Clip) -> str:
         env = None if clip.env is None else f"env{clip.env}"
         return "/".join(filter(None, (self._prefix, clip.tag, env, clip.camera)))
 
-    def unrepeated(self, key: str, step: int) -> str:
-        """`key`, or `key_2` and so on for further clips at a step, where a backend keeps one."""
-        last_step, count = self._latest.get(key, (step, 0))
-        count = count + 1 if step == last_step else 1
-        self._latest[key] = step, count
-        return key if count == 1 else f"{key}_{count}"
+    def keep(self, path: Path, clip: Clip) -> Path:
+        """Move a clip that the logger did not take to where the others are."""
+        if sum(self._kept.values()) >= MAX_KEPT_BYTES:
+            self._kept = {kept: size for kept, size in self._kept.items() if kept.exists()}
+        if sum(self._kept.values()) >= MAX_KEPT_BYTES:
+            path.unlink()
+            if clip.path is not None:
+                return clip.path
+            raise OSError(
+                f"The clip is not kept, because {self._folder} already holds "
+                f"{MAX_KEPT_BYTES >> 20} MiB of earlier ones. Move those, or add a folder to to=."
+            )
+        if self._folder is None or not self._folder.is_dir():
+            self._folder = Path(tempfile.mkdtemp(prefix="torchrec_video_"))
+        name = f"{next(self._numbers):06d}_{names.safe_name(self.key(clip))}_step{clip.step}"
+        path = path.replace(self._folder / f"{name}.{self.format}")
+        self._kept[path] = max(path.stat().st_size, 2**16)  # this bounds their number too
+        return path
 
 
 class FileLoggerDestination(LoggerDestination):
@@ -69,31 +90,47 @@ class ServiceDestination(LoggerDestination):
     """A TorchRL logger in another process. It takes tensors, and may name a file after the key."""
 
     def send(self, path: Path, key: str, clip: Clip) -> None:
-        super().send(path, self.unrepeated(file_key(key), clip.step), clip)
+        run = os.path.abspath(self.logger.log_dir or ""), self.logger.exp_name
+        super().send(path, unrepeated(run, file_key(key), clip.step), clip)
+
+
+class ProcessDestination(ServiceDestination):
+    """A logger process on this machine, to which torch passes the clip through shared memory."""
+
+    shared_memory = Path("/dev/shm")
+
+    def send(self, path: Path, key: str, clip: Clip) -> None:
+        size = path.stat().st_size
+        if self.shared_memory.is_dir() and size > shutil.disk_usage(self.shared_memory).free:
+            raise OSError(
+                f"its {size >> 20} MiB of raw frames do not fit in {self.shared_memory}. Enlarge "
+                "that (docker run --shm-size), lower video_length or max_size, or use a logger in "
+                "this process."
+            )
+        super().send(path, key, clip)
 
 
 class LoggerTarget(Target):
     """A clip in a temporary folder, until its logger has it."""
 
-    def __init__(self, destination: LoggerDestination) -> None:
-        folder = Path(tempfile.mkdtemp(prefix="torchrec_video_"))
-        super().__init__(destination, folder / f"clip.{destination.format}")
-        self._destination = destination
+    destination: LoggerDestination
 
     def deliver(self, clip: Clip) -> None:
-        self._destination.send(self.path, self._destination.key(clip), clip)
+        self.destination.send(self.path, self.destination.key(clip), clip)
         self.discard()
 
+    def keep_undelivered(self, clip: Clip) -> Path:
+        return self.destination.keep(super().keep_undelivered(clip), clip)
+
     def discard(self) -> None:
-        shutil.rmtree(self.path.parent, ignore_errors=True)
+        self.path.unlink(missing_ok=True)
 
 
-def file_key(key: str) -> str:
-    """A key for a backend that makes a path of it."""
-    return names.safe_path(key, _MAX_KEY_PART_BYTES).as_posix()
-
-
-def first_free(key: str, taken: Callable[[str], bool]) -> str:
-    """`key`, else `key_2`, `key_3` and so on."""
-    numbered = (f"{key}_{count}" for count in itertools.count(2))
-    return next(name for name in itertools.chain([key], numbered) if not taken(name))
+def _own_fps(logger: Any) -> float | None:
+    """The `video_fps` of a TorchRL logger, unless that is still its class's default."""
+    fps: Any = getattr(logger, "__dict__", {}).get("video_fps")
+    for parent in type(logger).__mro__:
+        if fps and parent.__module__.startswith("torchrl.") and "__init__" in vars(parent):
+            default = inspect.signature(vars(parent)["__init__"]).parameters.get("video_fps")
+            return None if default is None or fps == default.default else float(fps)
+    return None

@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.loggers.base import LoggerDestination, file_key, first_free
+from torchrec_video.deliver.loggers.base import LoggerDestination
+from torchrec_video.deliver.loggers.keys import file_key, first_free
 
 
 class CsvDestination(LoggerDestination):
@@ -16,8 +17,9 @@ class CsvDestination(LoggerDestination):
         return "mp4" if self.logger.video_format == "mp4" else "npy"
 
     def send(self, path: Path, key: str, clip: Clip) -> None:
+        videos = Path(self.logger.experiment.log_dir, "videos").absolute()
+
         def file_for(name: str) -> Path:
-            videos = Path(self.logger.experiment.log_dir, "videos")
             return videos / f"{name}_{clip.step}.{self.logger.video_format}"
 
         def taken(name: str) -> bool:
@@ -28,10 +30,14 @@ class CsvDestination(LoggerDestination):
                 return True
             return False
 
-        name = first_free(file_key(key), taken)
-        if self.format == "mp4":
-            shutil.copyfile(path, file_for(name))
-        else:
+        name = first_free(videos, file_key(key), clip.step, taken)
+        try:
+            if self.format == "mp4":
+                shutil.copyfile(path, file_for(name))
+                return
             if self.logger.video_format == "memmap":  # it refuses even our empty claim
                 file_for(name).unlink()
             super().send(path, name, clip)
+        except BaseException:
+            file_for(name).unlink(missing_ok=True)
+            raise

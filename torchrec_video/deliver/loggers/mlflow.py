@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import shutil
+import tempfile
 from pathlib import Path, PurePosixPath
 
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.loggers.base import FileLoggerDestination, file_key, first_free
+from torchrec_video.deliver.loggers.base import FileLoggerDestination
+from torchrec_video.deliver.loggers.keys import file_key, first_free
 
 
 class MlflowDestination(FileLoggerDestination):
@@ -23,5 +25,8 @@ class MlflowDestination(FileLoggerDestination):
         artifact = PurePosixPath("videos", file_key(key))
         folder, ending = str(artifact.parent), f"_step_{clip.step:04d}.{self.format}"
         present = {PurePosixPath(file.path).name for file in client.list_artifacts(run_id, folder)}
-        name = first_free(artifact.name, lambda name: name + ending in present) + ending
-        client.log_artifact(run_id, shutil.copyfile(path, path.with_name(name)).as_posix(), folder)
+        name = first_free(
+            (run_id, folder), artifact.name, clip.step, lambda n: n + ending in present
+        )
+        with tempfile.TemporaryDirectory(dir=path.parent) as named:  # MLflow keeps the file's name
+            client.log_artifact(run_id, str(shutil.copy(path, Path(named, name + ending))), folder)

@@ -7,6 +7,8 @@ from typing import Any
 
 from torchrec_video.clip import Clip, caption
 from torchrec_video.deliver.loggers.base import FileLoggerDestination
+from torchrec_video.deliver.loggers.keys import unrepeated
+from torchrec_video.deliver.protocol import RunFinished
 
 
 class TrackioDestination(FileLoggerDestination):
@@ -19,9 +21,10 @@ class TrackioDestination(FileLoggerDestination):
 
         run = self.logger.experiment
         if run._stop_flag.is_set():  # log would swallow this, like all its errors
-            raise RuntimeError("the run has finished")
+            raise RunFinished("the run has finished")
         video = trackio.Video(str(path), caption=caption(clip), format=self.format)
-        type(run).log(_ReadThrough(run), {self.unrepeated(key, clip.step): video}, step=clip.step)
+        video._save(run.project, run.name, clip.step)  # here a full disk raises
+        type(run).log(_ReadThrough(run), {unrepeated(run.id, key, clip.step): video}, clip.step)
 
 
 class _ReadThrough:

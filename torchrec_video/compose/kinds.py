@@ -1,0 +1,45 @@
+"""Telling depth and ids from a gray picture, for a camera whose kind was not given."""
+
+from __future__ import annotations
+
+import re
+
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.camera import key_parts
+from torchrec_video.compose.colours import Bounds
+from torchrec_video.step import Source
+
+_DEPTH_NAME = re.compile("depth|distance", re.IGNORECASE)
+_IDS_NAME = re.compile("seg|semantic|instance", re.IGNORECASE)
+_TOO_DARK = 32  # of 255
+
+
+def kind_of(source: Source, views: Tensor, bounds: Bounds | None) -> str:
+    """Go by the first frame's name, dtype and values. This reads from the device for one channel.
+
+    Metres or ids that were shown as gray on 0..255 would be black.
+    """
+    camera, name = source.camera, key_parts(source.key)[-1]
+    if camera.kind != "rgb" or camera.range is not None or views.shape[2] != 1:
+        return camera.kind
+    is_float, is_byte = views.is_floating_point(), views.dtype in (torch.uint8, torch.bool)
+    is_depth, is_ids = _DEPTH_NAME.search(name), _IDS_NAME.search(name)
+    if bounds is not None and not is_ids:
+        return "rgb"
+    if not (is_float or is_depth or is_ids) or views.dtype == torch.bool:
+        return "rgb"
+    values = views.float().nan_to_num(0.0, 0.0, 0.0)
+    if is_depth and not is_byte and not 0 < values.amax() <= 1:  # that is readable as gray
+        return "depth"
+    is_dark, is_whole = values.amax() < _TOO_DARK, (values == values.round()).all()
+    if is_ids and is_whole and (is_dark or not is_byte):
+        return "segmentation"
+    if is_dark and not is_whole and (values > 1.25).float().mean() > 0.05:
+        raise ValueError(
+            f"{source.key!r} has one channel with values up to {values.amax():.3g}, which could "
+            f"be metres or a dark picture. Pass Camera({source.key!r}, kind='depth'), or "
+            f"Camera({source.key!r}, range=(0, 255)) for a picture."
+        )
+    return "rgb"
