@@ -418,9 +418,8 @@ def test_input_that_cannot_work_is_refused_at_the_first_reset_even_when_idle(opt
 
 
 def test_only_the_designed_names_are_public():
-    own = {name for name in vars(Recorder) if not name.startswith("_")}
-    assert own == {
-        *("enabled", "stats", "start", "flush", "dump", "close"),
-        *("forward", "set_container", "transform_output_spec"),
-    }
-    assert len(torchrec_video.__all__) == 17
+    from torchrl.record import VideoRecorder
+
+    own = {name for name in dir(Recorder) if name[0] != "_" and not hasattr(VideoRecorder, name)}
+    assert own == {"enabled", "stats", "start", "flush", "add", "wrap"}
+    assert len(torchrec_video.__all__) == 18

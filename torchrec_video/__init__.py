@@ -18,6 +18,7 @@ from torchrec_video.functions import (
 )
 from torchrec_video.recorder import Recorder
 from torchrec_video.schedule.triggers import capped_cubic
+from torchrec_video.video_recorder import VideoRecorder
 
 __all__ = [
     "Camera",
@@ -28,6 +29,7 @@ __all__ = [
     "Outcome",
     "Plot",
     "Recorder",
+    "VideoRecorder",
     "Window",
     "capped_cubic",
     "compose_frame_grid",

@@ -13,6 +13,7 @@ from torchrec_video.compose.overlays.painter import needs_of
 from torchrec_video.compose.overlays.values import FrameValues, OverlayValues
 from torchrec_video.composer import Composer
 from torchrec_video.schedule.episodes import EpisodeStats, EpisodeSummary
+from torchrec_video.schedule.info import StepInfo
 from torchrec_video.schedule.scheduler import (
     ClipScheduler,
     Close,
@@ -48,6 +49,7 @@ class Capture:
         self._progress = progress
         self._composer = composer
         self._problems = problems
+        self._info = settings.info
         self._count = len(batch.envs)
         self._scheduler = ClipScheduler(schedule, batch.envs, progress)
         self.fps = settings.fps or (batch.fps or _DEFAULT_FPS) / schedule.skip
@@ -73,22 +75,25 @@ class Capture:
     def is_recording(self) -> bool:
         return self._scheduler.is_recording
 
-    def before_step(self, may_repeat: bool) -> None:
-        """Hold what a frame could still need. With `may_repeat`, a row may keep its picture."""
+    def before_step(self, is_partial: bool, may_withhold: bool) -> None:
+        """Hold what a frame could still need. In either case, a row may keep its picture."""
         self._reset_frame_for = wanting = self._scheduler.wanting_reset_frame()
         if self._pictures is None:
             return
         if wanting:
             self._pictures.hold(self._rows(wanting))
-        elif may_repeat and self.is_recording:
+        elif (is_partial or may_withhold) and self.is_recording:
             self._pictures.hold(())
 
     def add(self, step: Step) -> None:
-        self._add_reset_frame(step.moved)
+        moved = step.moved
+        if step.first is not None:
+            moved = ~step.first if moved is None else moved & ~step.first
+        self.add_reset_frame(moved)
         self._composer.send()
         self._pictures = step.pictures
         if before := self.episodes:
-            rows = before.running(step.moved)
+            rows = before.running(moved)
             self.episodes = before.stepped(rows, step.reward, step.outcome)
             if self._overlays:
                 self._overlays.step(step, rows, before)
@@ -96,7 +101,10 @@ class Capture:
             if step.first is not None:
                 self._restart_counts(step.first, step.values)
         episodes = self._read_episodes()
-        commands = self._scheduler.step(episodes, step.hides_ends)
+        info = StepInfo(self._info, step.values) if self._info else None
+        commands = self._scheduler.step(episodes, step.hides_ends, info)
+        if info and self.is_recording:
+            info.hold()
         is_needed = commands or self._skipped_newest()
         self._step_frame = (step.pictures, self._frame_values()) if is_needed else None
         self._run(commands, self._step_frame)
@@ -131,12 +139,12 @@ class Capture:
         if not self._may_need_render():  # which only a step or a reset may do
             self.close_ended()
 
-    def before_reset(self, mask: Tensor | None) -> None:
+    def before_reset(self, mask: Tensor | None, can_render: bool = True) -> None:
         if self.episodes is None:
             return
         self.end(self._rows_of(mask) * TRUNCATED)
-        self.close_ended()
-        if self._step_frame and self._skipped_newest() and mask is not None:
+        self.close_ended(can_render)
+        if can_render and self._step_frame and self._skipped_newest() and mask is not None:
             # Other envs can still end on the last step, and a grid then shows these too.
             shown = () if self._schedule.per_episode else mask.nonzero().flatten().tolist()
             self._step_frame[0].hold(shown)
@@ -165,7 +173,7 @@ class Capture:
             self.episodes = self.episodes.resumed(self._saved_episodes())
             self._run(self._scheduler.resume(self._read_episodes()))
 
-    def _add_reset_frame(self, moved: Tensor | None) -> None:
+    def add_reset_frame(self, moved: Tensor | None) -> None:
         states, self._reset_frame_for = self._reset_frame_for, []
         if not (states and self._pictures and self._progress.enabled):
             return

@@ -12,12 +12,16 @@ import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _SIDECAR_FORMAT = "torchrec_video.clip"
 _SIDECAR_VERSION = 1
 _OUR_STEM = re.compile(r".+_\d{6,}(_.*)?")
 _MAX_INLINE_BYTES = 50 * 2**20
+_OPTIONAL_FIELDS: dict[str, Any] = {"info": {}, "event": None, "event_frame": None}
 _FIELD_TYPES: dict[str, Any] = {
     "tag": str,
     **dict.fromkeys(("step", "num_frames", "height", "width"), int),
@@ -26,6 +30,9 @@ _FIELD_TYPES: dict[str, Any] = {
     **dict.fromkeys(("env", "episode", "episode_length"), int | None),
     "episode_return": int | float | str | None,
     **dict.fromkeys(("terminated", "truncated", "complete"), bool),
+    "info": dict,
+    "event": str | None,
+    "event_frame": int | None,
 }
 
 
@@ -49,6 +56,9 @@ class Clip:
         terminated: Whether that episode reached a terminal state.
         truncated: Whether a time limit or an early reset cut it short.
         complete: False if `dump`, `close`, a pause, a failure or a crash cut the clip short.
+        info: The values that `Recorder(info=)` names, as of the clip's last step.
+        event: The name of the event that it shows, or `"crash"`.
+        event_frame: The index of that event's frame.
     """
 
     path: Path | None
@@ -66,6 +76,17 @@ class Clip:
     terminated: bool = False
     truncated: bool = False
     complete: bool = True
+    info: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    event: str | None = None
+    event_frame: int | None = None
+
+    def frames(self) -> Tensor:
+        """Decode the clip as uint8 `[T, 3, H, W]` on the CPU, without a video's padding."""
+        from torchrec_video.encode.read_back import read_frames  # it imports torch
+
+        if self.path is None:
+            raise ValueError("This clip has no file. Add a folder to Recorder(to=) to keep one.")
+        return read_frames(self.path, self)
 
     def _repr_html_(self) -> str:
         text = html.escape(caption(self))
@@ -77,6 +98,7 @@ def caption(clip: Clip) -> str:
     parts = [clip.tag, *([clip.camera] if clip.camera else []), f"step {clip.step}"]
     numbers = {"env": clip.env, "episode": clip.episode}
     parts += [f"{name} {number}" for name, number in numbers.items() if number is not None]
+    parts += [clip.event] if clip.event else []
     if clip.episode_return is not None:
         parts.append(f"return {clip.episode_return:.6g}")
     return ", ".join(parts)
@@ -102,8 +124,22 @@ def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:
     fields["path"] = fields["path"].name  # relative, so that the folder can move
     if clip.episode_return is not None and not math.isfinite(clip.episode_return):
         fields["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity
+    fields["info"] = {name: _to_json(value) for name, value in clip.info.items()}
     header = {"format": _SIDECAR_FORMAT, "version": _SIDECAR_VERSION}
     return json.dumps(header | fields | origin, indent=2) + "\n"
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_to_json, value))
+    # As plain text, NaN could not be told from the user's own "nan".
+    return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_from_json, value))
+    return float(str(value.get("float"))) if isinstance(value, dict) else value
 
 
 def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
@@ -143,6 +179,7 @@ def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
         return None
     if fields.get("version") != _SIDECAR_VERSION:
         raise ValueError(f"it has version {fields.get('version')!r}. Upgrade torchrec_video.")
+    fields = _OPTIONAL_FIELDS | fields
     for name, kind in (_FIELD_TYPES | {"path": str, "created_ns": int}).items():
         if name not in fields or not isinstance(fields[name], kind):
             raise ValueError(f"its {name!r} is missing or damaged.")
@@ -154,4 +191,5 @@ def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
         return None  # no frame has reached the disk, so far or before a kill
     if fields["episode_return"] is not None:
         fields["episode_return"] = float(fields["episode_return"])
+    fields["info"] = {name: _from_json(value) for name, value in fields["info"].items()}
     return fields["created_ns"], Clip(path=path, **{name: fields[name] for name in _FIELD_TYPES})

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchrec_video._checks import whole
 from torchrec_video.clip import Clip
 from torchrec_video.compose.canvas import draw
-from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups, shown_shape
+from torchrec_video.compose.groups import (
+    CanvasGroup,
+    Palettes,
+    painted_pictures,
+    plan_groups,
+    shown_shape,
+)
 from torchrec_video.compose.overlays.painter import needs_of
 from torchrec_video.compose.overlays.values import FrameValues
 from torchrec_video.encode.encoder_pool import EncoderPool
@@ -19,6 +27,10 @@ from torchrec_video.schedule.scheduler import OpenClip
 from torchrec_video.settings import Settings
 from torchrec_video.step import Batch, Source
 from torchrec_video.threads.problems import Problems
+
+_MAX_IDLE_PLANS = 4
+# Whether it is a grid, its cells, and each source's views, height and width.
+PlanKey = tuple[bool, int, tuple[tuple[int, int, int], ...]]
 
 
 class Composer:
@@ -31,23 +43,24 @@ class Composer:
         problems: Problems,
         on_open: Callable[[], None],
     ) -> None:
-        self.changes: dict[str, Any] = {}  # for the fields of the clips that close, during a dump
-        self.awaits_dump = False  # the clips that close wait for the next dump's changes
-        self.open_clips: set[OpenClip] = set()
+        self.changes: dict[str, Any] | None = None  # during a dump, for the clips that it ends
+        self.awaits_dump = False  # the clips that close now wait for the next dump's changes
+        self.open_clips: dict[OpenClip, PlanKey] = {}
+        self.palettes = Palettes(problems.warn_once)
         self._settings = settings
         self._encoders = encoders
+        self._problems = problems
         self._on_open = on_open
-        self._palettes = Palettes(problems.warn_once)
         self._unsent: list[tuple[CanvasGroup, Slot, Tensor, Sequence[OpenClip], FrameValues]] = []
         # An early reset or a later time limit can still put a border on the newest frame.
         self._delays_frames = needs_of(settings.overlays).outcome
-        self._shapes: list[tuple[int, int, int]] = []
-        self._pools: dict[CanvasGroup, FramePool] = {}
+        self._plans: dict[PlanKey, dict[CanvasGroup, FramePool]] = {}
 
     def follow(self, batch: Batch, fps: float) -> None:
         self._batch, self._fps = batch, fps
         self._envs = torch.tensor(batch.envs, device="cpu")
-        self.free_canvases()
+        if not self.open_clips:
+            self.free_canvases()
 
     def write(
         self,
@@ -55,25 +68,30 @@ class Composer:
         sources: list[Source],
         views: list[Tensor],
         values: FrameValues,
+        is_from_history: bool = False,
     ) -> None:
         """Add a frame to a grid, or a row of `views` to each env's clip.
 
-        `values` is read when the frame is sent, and may be changed until then.
+        `values` is read when the frame is sent, and may be changed until then. Views from the
+        history are painted already.
         """
         self.send()
         is_grid = clips[0].env is None
-        shapes = list(map(shown_shape, sources, views))
-        if shapes != self._shapes:
-            self._check_no_clip_is_open(sources, shapes)
-            cells = len(views[0]) if is_grid else len(self._batch.envs)
-            groups = plan_groups(self._settings, sources, views, cells)
-            self._pools = {group: FramePool(group, self._encoders.needs_host) for group in groups}
-            self._shapes = shapes
-        pictures = self._palettes.pictures(sources, views, self._batch.bounds)
+        cells = len(views[0]) if is_grid or is_from_history else len(self._batch.envs)
+        key = is_grid, cells, tuple(map(shown_shape, sources, views))
+        for clip in clips:
+            if self.open_clips.get(clip, key) != key:
+                raise _changed_size(sources, self.open_clips[clip], key)
+        if key not in self._plans:
+            self._plan(key, sources, views)
+        if is_from_history:
+            pictures = painted_pictures(sources, views)
+        else:
+            pictures = self.palettes.pictures(sources, views, self._batch.bounds)
         for clip in clips:
             if clip not in self.open_clips:
-                self._open(clip)
-        for group, pool in self._pools.items():
+                self._open(clip, key)
+        for group, pool in self._plans[key].items():
             slot = pool.take()
             canvas = slot.canvas
             if not is_grid:
@@ -87,15 +105,19 @@ class Composer:
         """Queue the newest frame, if it has not been."""
         while self._unsent:
             group, slot, canvas, clips, values = self._unsent.pop(0)
-            slot.send(canvas, values and values | {"env": self._envs})
+            slot.send(canvas, values and {"env": self._envs} | values)
             self._encoders.write(group, slot, clips)
 
     def close(self, clip: OpenClip) -> None:
-        if clip in self.open_clips:
-            self.send()
-            fields = clip.fields() | {"tag": self._settings.tag_with(clip.suffix)} | self.changes
-            self._encoders.close(clip, fields, self.awaits_dump)
-            self.open_clips.remove(clip)
+        if clip not in self.open_clips:
+            return
+        self.send()
+        fields = clip.fields() | {"tag": self._settings.tag_with(clip.suffix)}
+        if clip.info:
+            fields["info"] = clip.info.read(clip.row, self._problems)
+        awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
+        self._encoders.close(clip, fields | (self.changes or {}), awaits)
+        del self.open_clips[clip]
 
     def close_all(self) -> None:
         """End the clips whose command to close was lost to a Ctrl-C."""
@@ -104,12 +126,20 @@ class Composer:
             self.close(clip)
 
     def free_canvases(self) -> None:
-        self._shapes, self._pools = [], {}
+        self._plans = {}
 
-    def _open(self, clip: OpenClip) -> None:
+    def _plan(self, key: PlanKey, sources: list[Source], views: list[Tensor]) -> None:
+        groups = plan_groups(self._settings, sources, views, key[1], is_grid=key[0])
+        idle = [other for other in self._plans if other not in self.open_clips.values()]
+        for other in idle[:-_MAX_IDLE_PLANS]:
+            del self._plans[other]
+        self._plans[key] = {group: FramePool(group, self._encoders.needs_host) for group in groups}
+
+    def _open(self, clip: OpenClip, key: PlanKey) -> None:
         self._on_open()
+        clip.step = self._step_of(clip)
         files = {}
-        for group in self._pools:
+        for group in self._plans[key]:
             cell = group.layout.cell
             height, width = group.layout.size if clip.env is None else (cell.height, cell.width)
             files[group] = Clip(
@@ -123,13 +153,29 @@ class Composer:
                 **clip.fields(),
             )
         self._encoders.open(clip, files)
-        self.open_clips.add(clip)  # last, so that after a Ctrl-C the next frame tries again
+        self.open_clips[clip] = key  # last, so that after a Ctrl-C the next frame tries again
 
-    def _check_no_clip_is_open(self, sources: list[Source], shapes: list[Any]) -> None:
-        for source, old, new in zip(sources, self._shapes, shapes, strict=False):
-            if old != new and self.open_clips:
-                raise ValueError(
-                    f"{source.key!r} changed in the middle of a clip, from {old[0]} view(s) of "
-                    f"{old[1]}x{old[2]} to {new[0]} of {new[1]}x{new[2]}. Call dump() before it "
-                    f"changes, or fix its size with Camera({source.key!r}, size=...)."
-                )
+    def _step_of(self, clip: OpenClip) -> int:
+        step = self._settings.step
+        if not callable(step):
+            return clip.step * (math.prod(self._batch.size) if step == "frames" else 1)
+        try:
+            return whole("What step= returns", step(), 0)
+        except Exception as error:
+            error.add_note("Raised for step=, so the clip has the recorder's own count of steps.")
+            self._problems.add(error)
+            return clip.step
+
+
+def _changed_size(sources: list[Source], old: PlanKey, new: PlanKey) -> ValueError:
+    for source, was, now in zip(sources, old[2], new[2], strict=False):
+        if was != now:
+            return ValueError(
+                f"{source.key!r} changed in the middle of a clip, from {was[0]} view(s) of "
+                f"{was[1]}x{was[2]} to {now[0]} of {now[1]}x{now[2]}. Call dump() before it "
+                f"changes, or fix its size with Camera({source.key!r}, size=...)."
+            )
+    return ValueError(
+        f"The batch changed in the middle of a clip, from {old[1]} image(s) to {new[1]}. Call "
+        "dump() before it changes."
+    )

@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 
 from torchrec_video.adapters.compiled import CompiledHooks
-from torchrec_video.adapters.torchrl_env import Hooks
+from torchrec_video.adapters.hooks import Hooks
 from torchrec_video.recording import Recording
 
 

@@ -1,17 +1,14 @@
-"""The transform: its options, its public methods and TorchRL's hooks."""
+"""`Recorder`: its options and public methods."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn
 
-import torch
 from tensordict import TensorDictBase
-from torchrl.envs import Transform
 
 from torchrec_video._checks import one_of, plain, positive, switch, whole
-from torchrec_video.adapters.async_pool import refuse_async_steps
+from torchrec_video.adapters import loop, wrapped
 from torchrec_video.adapters.stored import record_stored
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key, parse_cameras
@@ -19,13 +16,14 @@ from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.encode.encoding import Encoding
 from torchrec_video.encode.formats import USER_FORMATS
-from torchrec_video.handle import Handle
-from torchrec_video.recording import Recording, Stats
+from torchrec_video.recording import Recording
+from torchrec_video.schedule.info import InfoSpec, parse_info
 from torchrec_video.schedule.triggers import Schedule, Trigger, parse_trigger, picklable
-from torchrec_video.settings import Settings, parse_envs, parse_overlays, parse_places
+from torchrec_video.settings import Settings, parse_envs, parse_overlays, parse_places, parse_step
+from torchrec_video.transform import RecordingTransform
 
 
-class Recorder(Transform):
+class Recorder(RecordingTransform):
     """Records an env's pixels as video, in the background, and changes nothing in the env.
 
     >>> env = ParallelEnv(16, make_env).append_transform(Recorder("videos"))  # doctest: +SKIP
@@ -40,7 +38,7 @@ class Recorder(Transform):
         tag: The files' stem and the logger's key. It may hold "/".
         in_keys: A key or `Camera`, a list of them, or a mapping from names to them. The default
             is `"pixels"`, or with `render=True` all that is rendered.
-        render: Call the env's `render()`, on captured steps only.
+        render: Call the env's `render()`, or this function of the base env, on captured steps only.
         envs: The sub-envs to record: the first n, or a sequence of indices. The default is all.
         layout: `"grid"`, `"horizontal"`, `"vertical"` or a `Grid`.
         max_size: A canvas with a longer side is scaled down to fit this.
@@ -58,6 +56,10 @@ class Recorder(Transform):
             its action repeats, else 30, divided by `skip`.
         format: `"mp4"`, `"webm"`, `"gif"`, or `"png"` for a folder of numbered frames.
         encoding: An `Encoding` for MP4 and WebM.
+        step: Where `Clip.step` comes from: a function that is called as a clip opens, `"frames"`
+            for steps times the batch size, or `"dump"` for the next dump's step.
+        info: Names for `Clip.info`, each with a key that is read at the clip's last step, or a
+            function that is called then.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class Recorder(Transform):
         tag: str = "video",
         *,
         in_keys: Key | Camera | Sequence[Key | Camera] | Mapping[str, Key | Camera] | None = None,
-        render: bool = False,
+        render: bool | Callable[[Any], Any] = False,
         envs: int | Sequence[int] | None = None,
         layout: Literal["grid", "horizontal", "vertical"] | Grid = "grid",
         max_size: int = 4096,
@@ -81,8 +83,9 @@ class Recorder(Transform):
         fps: float | None = None,
         format: Literal["mp4", "webm", "gif", "png"] = "mp4",
         encoding: Encoding | None = None,
+        step: Callable[[], int] | Literal["frames", "dump"] | None = None,
+        info: InfoSpec | None = None,
     ) -> None:
-        super().__init__()
         layout, encoding = plain(layout), plain(encoding)
         if not isinstance(layout, Grid):
             one_of("layout, unless it is a Grid,", layout, ("grid", "horizontal", "vertical"))
@@ -101,7 +104,7 @@ class Recorder(Transform):
             places=parse_places(to),
             tag=tag,
             cameras=parse_cameras(in_keys),
-            render=switch("render", render),
+            render=picklable(render) if callable(render) else switch("render", render),
             envs=parse_envs(envs),
             layout=layout,
             max_size=whole("max_size", max_size),
@@ -111,10 +114,11 @@ class Recorder(Transform):
             keep=None if keep is None else picklable(keep),
             fps=None if fps is None else positive("fps", fps),
             format=format,
+            step=parse_step(step),
+            info=parse_info(info),
             encoding=Encoding() if encoding is None else encoding,
         )
-        # TorchRL clones transforms all the time, and clones share this one member.
-        self._handle = Handle(Recording(settings))
+        super().__init__(Recording(settings))
 
     @property
     def enabled(self) -> bool:
@@ -127,18 +131,17 @@ class Recorder(Transform):
             raise TypeError(f"enabled must be True or False, got the text {enabled!r}.")
         self._recording.progress.enabled = bool(enabled)
 
-    @property
-    def stats(self) -> Stats:
-        """The finished `clips`, their `frames`, and the `seconds_waited` by the env."""
-        return self._recording.stats()
+    def start(self, suffix: str | None = None, *, length: int | None = None) -> None:
+        """Open a clip on the next frame, whatever the triggers say.
 
-    def flush(self) -> None:
-        """Wait until the queued frames are encoded and the ended clips delivered. It ends none."""
-        self._recording.flush()
-
-    def start(self, suffix: str | None = None) -> None:
-        """Open a clip on the next frame, whatever the triggers say. `suffix` joins its tag."""
-        self._recording.start(None if suffix is None else str(suffix))
+        Args:
+            suffix: Joins its tag.
+            length: Its frames. A grid then runs across the ends of episodes.
+        """
+        self._recording.start(
+            None if suffix is None else str(suffix),
+            None if length is None else whole("length", length),
+        )
 
     def dump(self, suffix: str | None = None, step: int | None = None) -> list[Clip]:
         """End the open clips, wait for delivery, and return all clips since the last dump.
@@ -155,94 +158,75 @@ class Recorder(Transform):
             None if step is None else whole("step", step, 0),
         )
 
-    def close(self) -> None:
-        """Finish all clips and free the threads and buffers. A later step starts a new clip."""
-        self._recording.close()
+    def add(
+        self,
+        frames: Any,
+        *,
+        reward: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        first: Any = None,
+        values: Mapping[str, Any] | None = None,
+        policy_values: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record one step, or one reset, of any loop.
 
-    def __enter__(self) -> Self:
-        return self
+        >>> recorder.add(envs.render)  # after a reset  # doctest: +SKIP
+        >>> recorder.add(envs.render, reward=reward, terminated=done)  # doctest: +SKIP
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        Until a reward or flag has been given, each call is one frame of an endless episode. After
+        that, a call with neither is a reset. Tensors, arrays and DLPack objects all serve.
 
-    def __repr__(self) -> str:
-        settings = self._recording.settings
-        places = [str(p) if hasattr(p, "__fspath__") else type(p).__name__ for p in settings.places]
-        return f"Recorder(to={places}, tag={settings.tag!r})"
+        Args:
+            frames: One image, a batch, a list with an image for each env, a mapping of cameras, or
+                a function that returns one of these and is called only when a picture is needed.
+            reward: One for each env. Its length, or that of the flags, is the batch size.
+            terminated: A flag for each env.
+            truncated: Likewise.
+            first: The envs whose picture opens an episode. The default is those that ended on the
+                call before. For an env that resets within the step, pass `terminated | truncated`.
+            values: This step's other results by name, for overlays, events and `info`.
+            policy_values: What the policy made of the previous call's frames, likewise.
+        """
+        recording = self._recording
+        arguments = frames, reward, terminated, truncated, first, values, policy_values
+        recording.record(loop.add, recording, *arguments)
+        recording.pace()
+
+    def wrap(self, env: Any) -> Any:
+        """Return `env` in a wrapper that records it, and changes nothing that it returns.
+
+        >>> envs = Recorder("videos").wrap(gymnasium.make_vec(...))  # doctest: +SKIP
+
+        Pictures come from `render()`, unless `in_keys` names entries of the observation. The values
+        for overlays, events and `info` are the env's info, `"observation"` and `"action"`.
+
+        Args:
+            env: A Gymnasium `Env` or `VectorEnv`, a Stable-Baselines3 `VecEnv` or a TorchRL env.
+        """
+        return wrapped.wrap(self, env)
+
+    @property
+    def skip(self) -> int:
+        return self._recording.settings.schedule.skip
+
+    @property
+    def make_grid(self) -> bool:
+        return not self._recording.settings.schedule.per_episode
+
+    def to_animation(self, **options: Any) -> NoReturn:
+        """A `Recorder` holds no frames. In a notebook, the clips that `dump` returns play."""
+        raise NotImplementedError(
+            "A Recorder holds no frames to animate. Display a Clip that dump() returns, read it "
+            "with Clip.frames(), or use torchrec_video.VideoRecorder."
+        )
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record stored transitions. Time is the dimension named "time", else the last."""
         if not hasattr(tensordict, "batch_size"):
             raise TypeError(
                 f"A Recorder records TensorDicts, got {type(tensordict).__name__}. "
-                "For plain frames use encode_video."
+                "For plain frames use recorder.add."
             )
         record_stored(self._recording, tensordict, self._handle.hooks.specs)
         return tensordict
-
-    def set_container(self, container: Any) -> None:
-        super().set_container(container)
-        refuse_async_steps(self._env())
-
-    def transform_output_spec(self, output_spec: Any) -> Any:
-        # The specs at this point of the chain. Asking `parent` for them can reset the env.
-        self._handle.hooks.specs.output_spec = output_spec
-        if (env := self._env()) is not None:
-            self._handle.compiled.env = weakref.ref(env)
-        return output_spec.clone()
-
-    @property
-    def _recording(self) -> Recording:
-        return self._handle.recording
-
-    def _hook(self, name: str, *data: TensorDictBase | None) -> None:
-        if torch.compiler.is_compiling():
-            self._handle.compiled.trace(self._eager_hook, name, data)
-        else:
-            self._eager_hook(name, *data)
-
-    def _eager_hook(self, name: str, *data: TensorDictBase | None) -> None:
-        self._handle.hooks.run(name, self._env(), *data)
-
-    def _env(self) -> Any:
-        try:
-            return self.container
-        except ValueError:  # a Compose that is in no env
-            return None
-
-    def _reset_env_preprocess(self, tensordict: TensorDictBase | None) -> TensorDictBase | None:
-        self._hook("before_reset", tensordict)
-        return tensordict
-
-    def _reset(
-        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
-    ) -> TensorDictBase:
-        self._hook("reset", tensordict, tensordict_reset)
-        return tensordict_reset
-
-    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._hook("before_step", tensordict)
-        return tensordict
-
-    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self._hook("step", tensordict, next_tensordict)
-        return next_tensordict
-
-    def _post_step_mdp_hooks(
-        self, tensordict: TensorDictBase, tensordict_: TensorDictBase
-    ) -> tuple[TensorDictBase, TensorDictBase]:
-        if self._recording.settings.counts_episodes:
-            self._hook("after_step", tensordict.get("next"))
-        return tensordict, tensordict_
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        steps, episodes = self._recording.counters()
-        destination[f"{prefix}counters"] = torch.tensor([steps, *episodes], device="cpu")
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
-        # A checkpoint from before the recorder was added has no counters, and still loads.
-        if (counters := state_dict.get(f"{prefix}counters")) is not None:
-            steps, *episodes = counters.tolist()
-            self._recording.restore(steps, episodes)

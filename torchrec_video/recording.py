@@ -8,12 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
+from torch import Tensor
+
 from torchrec_video.backpressure import Backpressure
 from torchrec_video.capture import Capture
 from torchrec_video.clip import Clip
 from torchrec_video.composer import Composer
-from torchrec_video.deliver.delivery import Delivery
+from torchrec_video.deliver.delivery import DISCARD, Delivery
 from torchrec_video.encode.encoder_pool import EncoderPool
+from torchrec_video.encode.formats import VIDEO_FORMATS
+from torchrec_video.encode.read_back import read_frames
 from torchrec_video.schedule.scheduler import Progress, StartRequest
 from torchrec_video.settings import Settings
 from torchrec_video.step import Batch
@@ -39,9 +44,10 @@ class Stats:
 
 
 class Adapter(Protocol):
-    """Follows one env, or one stream of stored data, and feeds its `capture`."""
+    """Follows one env, one loop or one stream of stored data, and feeds its `capture`."""
 
-    capture: Capture
+    @property
+    def capture(self) -> Capture | None: ...
 
     def settle(self, is_cut: bool) -> None:
         """Pass on what is known by now. Before a cut, that includes an unfinished step."""
@@ -66,8 +72,19 @@ class Recording:
             self.settings, self._encoders, self.problems, self._note_clip_opened
         )
         self._exit_hook: shutdown.ExitHook | None = None
-        self._is_closed = True  # no clip has opened since the last close
+        self._is_idle = True  # no clip has opened since the last close
+        self._closed_at = -1
         self._pressure = Backpressure(self._encoders, self._delivery, self.problems)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether `close` came after the last step."""
+        return self._closed_at == self.progress.steps
+
+    @property
+    def _capture(self) -> Capture | None:
+        adapter = self.adapter
+        return adapter.capture if adapter else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recording, (self.settings, self.progress.enabled)
@@ -80,7 +97,7 @@ class Recording:
 
     def detach_adapter(self) -> None:
         """Stop following the current adapter. The caller then puts a new one in `adapter`."""
-        self._end_clips({})
+        self._end_clips(None)
         self.progress.episodes = self.counters()[1]
         self.adapter = None
 
@@ -99,24 +116,41 @@ class Recording:
 
     def record(self, function: Callable[..., Any], *args: Any, is_live: bool = True) -> None:
         """Run an adapter's step or reset. Then, after its turn, wait if a queue is full."""
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
+                "and would record nothing. Capture only the policy, or use torch.compile(env.step)."
+            )
         self.calls.run(function, *args)
         self._pressure.wait(is_live)
         self.problems.report()
 
     def pace(self) -> None:
         """After a step, let a real-time window hold the env back."""
-        if self._composer.open_clips and (adapter := self.adapter):
+        if self._composer.open_clips and (capture := self._capture):
             for destination in self._delivery.destinations:
-                destination.pace(1 / (adapter.capture.fps * self.settings.schedule.skip))
+                destination.pace(1 / (capture.fps * self.settings.schedule.skip))
 
-    def start(self, suffix: str | None) -> None:
-        self.progress.start = StartRequest(suffix)
+    def may_want_first_picture(self) -> bool:
+        """For an adapter that cannot make its capture yet. The trigger's answer is kept for it."""
+        schedule, progress = self.settings.schedule, self.progress
+        if schedule.continuous or schedule.has_history or not progress.start.served:
+            return True
+        if schedule.episode_trigger is None:
+            return False
+        for number in set(progress.episodes or [0]) - progress.answers.keys():
+            progress.answers[number] = bool(schedule.episode_trigger(number))
+        return any(progress.answers.values())
+
+    def start(self, suffix: str | None, length: int | None) -> None:
+        self.progress.start = StartRequest(suffix, length)
 
     def flush(self) -> None:
         def close_ended() -> None:
             if self.adapter:
                 self.adapter.settle(is_cut=False)
-                self.adapter.capture.flush()
+            if capture := self._capture:
+                capture.flush()
 
         if not self.calls.must_defer:
             self.calls.run(close_ended)
@@ -138,17 +172,28 @@ class Recording:
 
     def close(self) -> None:
         if current_problems() is not None:  # the env must not wait for the logger that asks
-            self.calls.defer(self.calls.run, self._end_clips, {})
+            self.calls.defer(self.calls.run, self._end_clips, None)
         elif self.calls.must_defer:
             self.calls.defer(self._close)
         else:
             self._close()
             self.problems.report()
 
+    def discard(self) -> None:
+        """Drop the clips that a dump would take."""
+        self.calls.run(self._end_clips, DISCARD)
+
+    def read_undumped(self) -> list[Tensor]:
+        """The frames of the clips that a dump would take. A video must be finished to be read."""
+        if self._delivery.formats & {*VIDEO_FORMATS}:
+            self.calls.run(self._cut, None, True)
+        self.flush()
+        return [read_frames(path, clip) for path, clip in self._delivery.undumped()]
+
     def close_collected(self, adapter: Adapter | None = None) -> None:
         """For a finalizer: of the recorder, or of the env that `adapter` follows."""
         if self._exit_hook is not None and adapter in (None, self.adapter):
-            close = self.close if adapter is None else functools.partial(self._lose_env, adapter)
+            close = self._finish if adapter is None else functools.partial(self._lose_env, adapter)
             shutdown.close_from_finalizer(close, may_wait=not self.calls.must_defer)
 
     def stats(self) -> Stats:
@@ -156,15 +201,15 @@ class Recording:
 
     def counters(self) -> tuple[int, list[int]]:
         """The steps taken, and the number of each chosen env's next episode. It takes no turn."""
-        adapter = self.adapter
-        stats = adapter.capture.episodes if adapter else None
+        capture = self._capture
+        stats = capture.episodes if capture else None
         return self.progress.steps, stats.next_numbers() if stats else self.progress.episodes
 
     def restore(self, steps: int, episodes: list[int]) -> None:
         def restore() -> None:
             self.progress.steps, self.progress.episodes = steps, episodes
-            if self.adapter:
-                self.adapter.capture.resume()
+            if capture := self._capture:
+                capture.resume()
 
         if self.calls.must_defer:
             self.calls.defer(self.calls.run, restore)
@@ -172,28 +217,37 @@ class Recording:
             self.calls.run(restore)
 
     def _note_clip_opened(self) -> None:
-        self._is_closed = False
-        self._exit_hook = self._exit_hook or shutdown.ExitHook(self.close)
+        self._is_idle = False
+        self._exit_hook = self._exit_hook or shutdown.ExitHook(self._finish)
 
     def _cut(self, changes: dict[str, Any] | None = None, awaits_dump: bool = False) -> None:
         composer = self._composer
         try:
-            composer.changes, composer.awaits_dump = changes or {}, awaits_dump
+            composer.changes, composer.awaits_dump = changes, awaits_dump
             if self.adapter:
                 self.adapter.settle(is_cut=True)
-                self.adapter.capture.cut()
+            if capture := self._capture:
+                capture.cut()
         finally:
             composer.close_all()
-            composer.changes, composer.awaits_dump = {}, False
+            composer.changes, composer.awaits_dump = None, False
 
-    def _end_clips(self, changes: dict[str, Any]) -> None:
-        if self._exit_hook:  # else no clip has opened since the threads were stopped
-            self._encoders.release(changes)
+    def _end_clips(self, changes: dict[str, Any] | None) -> None:
+        """For a dump with these `changes`, or with `None` for any other reason."""
+        # Without an exit hook, no clip has opened since the threads were stopped.
+        if self._exit_hook and (changes is not None or self.settings.step != "dump"):
+            self._encoders.release(changes or {})
         self._cut(changes)
 
+    def _finish(self) -> None:
+        """Close for good: no dump can follow, so the clips that await one are delivered."""
+        self.calls.run(self._end_clips, {})
+        self.close()
+
     def _close(self) -> None:
+        self._closed_at = self.progress.steps
         try:
-            self.calls.run(self._end_clips, {})
+            self.calls.run(self._end_clips, None)
         finally:
             self._shut_down()
 
@@ -205,12 +259,12 @@ class Recording:
     def _shut_down(self) -> None:
         def free() -> None:
             if self._exit_hook and not self._composer.open_clips:
-                self._is_closed = True
+                self._is_idle = True
                 self._composer.free_canvases()
                 self._encoders.shut_down()
 
         def forget_exit() -> None:
-            if self._exit_hook and self._is_closed:
+            if self._exit_hook and self._is_idle and not self._delivery.awaits_dump:
                 self._exit_hook.cancel()
                 self._exit_hook = None
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from torchrec_video._checks import plain, whole
+from torchrec_video._checks import one_of, plain, whole
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.compose.layout import MAX_SIDE, Grid
@@ -17,6 +18,7 @@ from torchrec_video.deliver.protocol import Destination
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import Encoding
 from torchrec_video.encode.formats import VIDEO_FORMATS
+from torchrec_video.schedule.info import InfoSpec, without_arguments
 from torchrec_video.schedule.triggers import Schedule
 
 MAX_OPEN_CLIPS = 64
@@ -29,17 +31,21 @@ class Settings:
     places: tuple[Any, ...]  # folders, loggers and windows
     tag: str
     cameras: NamedCameras
-    render: bool
-    envs: int | tuple[int, ...] | None
-    layout: str | Grid
-    max_size: int
-    overlays: tuple[Overlay, ...]
     schedule: Schedule
-    per_camera: bool
-    keep: Callable[[Clip], bool] | None
-    fps: float | None
+    max_size: int
     format: str
-    encoding: Encoding
+    fps: float | None
+    render: bool | Callable[[Any], Any] = False
+    envs: int | tuple[int, ...] | None = None
+    layout: str | Grid = "grid"
+    overlays: tuple[Overlay, ...] = ()
+    per_camera: bool = False
+    keep: Callable[[Clip], bool] | None = None
+    step: str | Callable[[], int] | None = None
+    info: InfoSpec = field(default_factory=dict)
+    events: tuple[Any, ...] = ()
+    uses_loggers_fps: bool = True
+    encoding: Encoding = field(default_factory=Encoding)
     encodings: dict[str, Encoding] = field(default_factory=dict)  # what works for each format
 
     def __post_init__(self) -> None:
@@ -60,12 +66,15 @@ class Settings:
     def __deepcopy__(self, memo: dict[int, Any]) -> Settings:
         return self  # they never change, and loggers cannot be copied
 
-    @property
+    @functools.cached_property
     def counts_episodes(self) -> bool:
         return self.schedule.follows_episodes or bool(self.overlays)
 
     def destinations(self) -> list[Destination]:
-        return [make_destination(place, self.tag, self.format) for place in self.places]
+        destinations = [make_destination(place, self.tag, self.format) for place in self.places]
+        for destination in () if self.uses_loggers_fps else destinations:
+            destination.fps = None
+        return destinations
 
     def tag_with(self, suffix: str | None) -> str:
         return f"{self.tag}_{suffix}" if suffix else self.tag
@@ -87,6 +96,13 @@ def parse_places(to: Any) -> tuple[Any, ...]:
     if not given:
         raise ValueError("to is empty. Give it a folder, a logger or a Window.")
     return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
+
+
+def parse_step(step: Any) -> str | Callable[[], int] | None:
+    if callable(step):
+        return without_arguments("step", step)
+    one_of("step, unless it is a function,", step, (None, "frames", "dump"))
+    return step
 
 
 def parse_envs(envs: Any) -> int | tuple[int, ...] | None:

@@ -6,7 +6,7 @@ A mask is a bool tensor, and `None` stands for all rows. Tensors stay on their o
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -30,13 +30,18 @@ class Source(NamedTuple):
 class Pictures(Protocol):
     """Every chosen env's picture at one moment. No pixel is read until it is asked for."""
 
-    is_rendered: bool  # fetching calls the env, so only a step or a reset may do it
+    @property
+    def is_rendered(self) -> bool:
+        """Whether fetching would call the env, which only a step or a reset may do."""
 
     @property
     def sources(self) -> list[Source]: ...
 
     def fetch(self, rows: Sequence[int] | None = None) -> list[Tensor]:
         """Each source's raw `[rows, views, C, H, W]` values."""
+
+    def fetch_new(self) -> list[Tensor]:
+        """All rows, where that saves a copy with whatever the env put in the withheld ones."""
 
     def hold(self, rows: Sequence[int] | None = None) -> None:
         """Keep `rows` true after the env moves on. Pixels that exist already are all copied."""
@@ -50,11 +55,21 @@ class Values(Protocol):
 
     def scalar_keys(self) -> list[Key]: ...
 
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        """The entry as `[rows, ...]` or as a list with an item for each row, if it is there."""
+
+    def results(self) -> Any:
+        """The step's results for the whole batch, as the user knows them."""
+
+    def flags(self, value: Any) -> Tensor:
+        """The chosen rows of a bool for each env of `results`. Anything else raises."""
+
 
 class Batch(NamedTuple):
     """What stays the same from step to step."""
 
     envs: Sequence[int]  # each row's index in the flattened batch
+    size: tuple[int, ...]  # of the whole batch
     device: torch.device  # of the rewards and flags
     fps: float | None = None
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
@@ -67,9 +82,11 @@ class Step(NamedTuple):
     values: Values
     reward: Tensor | None = None
     outcome: Tensor | None = None
-    moved: Tensor | None = None  # the rows that took the step
-    first: Tensor | None = None  # rows that show a new episode instead. Here `None` is no row.
-    hides_ends: bool = False  # rows that ended show an earlier picture, and not this step's
+    moved: Tensor | None = None  # the rows that the env moved on
+    # In these two, `None` is no row.
+    first: Tensor | None = None  # rows that took no step, and show a new episode's first picture
+    withheld: Tensor | None = None  # rows that repeat their last picture, as the env gave none
+    hides_ends: bool = False  # the env shows the next episode for rows that ended
 
 
 class Reset(NamedTuple):

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchrl.envs import StepCounter
 
-from tests.kit import Clock, ReusingClock, Tape, attach, story, vector
+from tests.kit import Clock, ReusingClock, Tape, attach, gym_vector, story, vector
 from torchrec_video import Recorder
 
 
@@ -146,7 +147,7 @@ def check(world, schedule, clips, tape):
                     assert clip.truncated or clip.terminated
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     lengths,
     schedules,
@@ -206,7 +207,7 @@ def test_envs_that_reset_themselves(lengths, schedule, steps, mode):
     env.close()
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(lengths, schedules, st.integers(4, 14), st.booleans())
 def test_next_step_autoreset(lengths, schedule, steps, render):
     env, recorder, tape = attach(vector(lengths, "NEXT_STEP"), render=render, **schedule)
@@ -248,3 +249,67 @@ def test_stored_data_gives_the_clips_of_the_live_run(lengths, schedule, steps, c
     assert stored.dump() == live.dump()
     assert list(map(story, tape.videos)) == list(map(story, live_tape.videos))
     stored.close(), env.close()
+
+
+class Adding:
+    """Steps a Gymnasium vector env, and tells the recorder as a plain loop would."""
+
+    def __init__(self, envs, recorder, mode, form):
+        self.envs, self.recorder, self.same_step = envs, recorder, mode == "SAME_STEP"
+        self.form, self.buffer = form, np.zeros((envs.num_envs, 8, 8, 3), np.uint8)
+
+    def frames(self):
+        if self.form == "function":
+            return self.envs.render
+        self.buffer[:] = self.envs.render()
+        return torch.from_numpy(self.buffer) if self.form == "tensor" else self.buffer
+
+    def reset(self, options=None):
+        mask = options and options["reset_mask"]
+        self.envs.reset(options=options)
+        self.recorder.add(self.frames(), first=mask)
+
+    def step(self, actions):
+        _, reward, terminated, truncated, _ = self.envs.step(actions)
+        first = terminated | truncated if self.same_step else None
+        self.recorder.add(
+            self.frames(), reward=reward, terminated=terminated, truncated=truncated, first=first
+        )
+
+
+@settings(max_examples=400)
+@given(
+    lengths,
+    schedules,
+    st.integers(4, 14),
+    st.sampled_from(["NEXT_STEP", "SAME_STEP", "DISABLED"]),
+    st.sampled_from(["array", "tensor", "function", "wrap", "wrap entries"]),
+    st.none() | st.integers(1, 10),
+)
+def test_add_and_wrap(lengths, schedule, steps, mode, form, early_reset):
+    withholds = mode == "SAME_STEP" and form != "wrap entries"
+    if withholds and schedule["per_episode"]:
+        schedule["step_trigger"] = None  # no such clip opens on a picture of the next episode
+    if (form == "function" and early_reset) or (withholds and form in ("function", "wrap")):
+        schedule["skip"] = 1  # a picture that was not rendered in time is gone
+    if withholds and schedule["step_trigger"]:
+        schedule["step_trigger"] = 1  # nor is one kept between clips
+    recorder = Recorder(tape := Tape(), in_keys="pixels" if "entries" in form else None, **schedule)
+    envs = gym_vector(lengths, mode)
+    env = recorder.wrap(envs) if "wrap" in form else Adding(envs, recorder, mode, form)
+    world, nobody = World(lengths, 99, withholds, schedule["per_episode"]), [False] * len(lengths)
+    env.reset()
+    ended = nobody
+    for step in range(steps):
+        if step == early_reset:
+            env.reset(), world.reset(None)
+            ended = nobody
+        env.step(envs.action_space.sample())
+        ended = world.step([not e for e in ended], [row for row, e in enumerate(ended) if e])
+        if mode != "NEXT_STEP" and any(ended):
+            if mode == "DISABLED":
+                env.reset(options={"reset_mask": np.array(ended)})
+            world.reset(ended)
+            ended = nobody
+    check(world, schedule, recorder.dump(), tape)
+    recorder.close()

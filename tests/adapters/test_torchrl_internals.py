@@ -50,7 +50,7 @@ def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectabl
         assert "side" in internals.ask_first_worker(env, "__dir__")
         assert internals.workers_follow_paths(env)
         assert internals.ask_first_worker(env, "buffer", "ndim") == 4
-        assert [x[0, 0, 0] for x in internals.render_workers(env, [0, 2], views)] == [1, 3]
+        assert [x[0, 0, 0] for x in internals.some_workers(env, [0, 2], views).render()] == [1, 3]
         env.close()
     alive = weakref.ref(env)
     del env

@@ -10,7 +10,7 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
-from torchrec_video.adapters.torchrl_env import Hooks
+from torchrec_video.adapters.hooks import Hooks
 from torchrec_video.compose.camera import key_parts
 from torchrec_video.settings import Settings
 
@@ -24,7 +24,7 @@ class CompiledHooks:
     def __init__(self, hooks: Hooks, settings: Settings) -> None:
         self.env: weakref.ref[Any] | None = None  # a graph cannot pass it on
         self._hooks = hooks
-        self._renders = settings.render
+        self._renders = bool(settings.render)
         self._camera_names = [key_parts(camera.key)[-1] for _, camera in settings.cameras]
         # The ops claim to change this, so that the compiler keeps them, and in order.
         with torch.inference_mode(False):

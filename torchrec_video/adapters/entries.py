@@ -74,11 +74,17 @@ def read_images(
     if () in images:
         images = {key_parts(cameras[0][1].key if cameras else "render"): images[()]}
     count = max(map(len, images.values()))
-    data = TensorDict({key: x.expand(count, *x.shape[1:]) for key, x in images.items()}, [count])
-    if not sources:
+    images = {
+        key: x if len(x) == count else x.expand(count, *x.shape[1:]) for key, x in images.items()
+    }
+    if sources and all(key_parts(source.key) in images for source in sources):
+        entries = [images[key_parts(source.key)] for source in sources]
+    else:
+        data = TensorDict(images, [count])
         every = tuple((None, Camera(path)) for path in image_paths(data) or images)
-        sources = find_sources(cameras or every, data)
-    return sources, read_entries(sources, get_entries(sources, data), Selection([count]))
+        sources = sources or find_sources(cameras or every, data)
+        entries = get_entries(sources, data)
+    return sources, read_entries(sources, entries, Selection([count]))
 
 
 def get_entries(sources: list[Source], data: TensorDictBase) -> list[Any]:

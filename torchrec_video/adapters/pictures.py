@@ -55,6 +55,9 @@ class ExistingPictures:
             self._read = self._previous = None
         return _rows_of(self._views, rows)
 
+    def fetch_new(self) -> list[Tensor]:
+        return self._read() if self._read and self._is_full_step else self.fetch()
+
     def hold(self, rows: Sequence[int] | None = None) -> None:
         views = self.fetch()
         if not self._is_copy:
@@ -79,9 +82,14 @@ class Renderer:
 
     def pictures(self, changed: Tensor | None, withheld: Tensor | None = None) -> RenderedPictures:
         """The `changed` rows have moved on. The `withheld` ones must not be rendered anew."""
-        known = {} if changed is None else _where(self._current, ~changed)
-        self._current = known | ({} if withheld is None else _where(self.newest, withheld))
+        known = {} if changed is None else _where(self._current, changed, False)
+        self._current = known | ({} if withheld is None else _where(self.newest, withheld, True))
         return RenderedPictures(self, self._current)
+
+    def render_all(self) -> list[Tensor]:
+        """For use at once, so nothing is copied or kept."""
+        self.sources, views = self._render(list(range(self.count)))
+        return views
 
     def render(self, rows: list[int]) -> Rendered:
         self.sources, views = self._render(rows)
@@ -98,11 +106,13 @@ class Renderer:
 class RenderedPictures:
     """Pixels that must be asked for. Each row is rendered at most once, and only if needed."""
 
-    is_rendered = True
-
     def __init__(self, renderer: Renderer, known: Rendered) -> None:
         self._renderer = renderer
         self._known = known
+
+    @property
+    def is_rendered(self) -> bool:
+        return len(self._known) < self._renderer.count
 
     @property
     def sources(self) -> list[Source]:
@@ -118,15 +128,18 @@ class RenderedPictures:
             return _rows_of(views, [place for _, place in found])
         return [join([v[n].narrow(0, at, 1) for v, at in found]) for n in range(len(views))]
 
+    def fetch_new(self) -> list[Tensor]:
+        return self._renderer.render_all()
+
     def hold(self, rows: Sequence[int] | None = None) -> None:
         rows = range(self._renderer.count) if rows is None else rows
         if missing := [row for row in rows if row not in self._known]:
             self._known |= self._renderer.render(missing)
 
 
-def _where(rendered: Rendered, mask: Tensor) -> Rendered:
+def _where(rendered: Rendered, mask: Tensor, value: bool) -> Rendered:
     chosen = mask.tolist() if rendered else ()  # between clips there is no need to read the mask
-    return {row: found for row, found in rendered.items() if chosen[row]}
+    return {row: found for row, found in rendered.items() if chosen[row] == value}
 
 
 def _rows_of(views: list[Tensor], rows: Sequence[int] | None) -> list[Tensor]:

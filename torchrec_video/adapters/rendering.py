@@ -16,34 +16,63 @@ from torchrec_video.adapters import torchrl_internals as internals
 from torchrec_video.adapters.entries import read_images
 from torchrec_video.adapters.images import Images, channels_of, concatenate, unpack
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.torchrl_facts import attribute, base_of
-from torchrec_video.compose.camera import NamedCameras
+from torchrec_video.adapters.tensordicts import EntrySource
+from torchrec_video.adapters.torchrl_facts import attribute, base_of, is_dm_control
+from torchrec_video.compose.camera import Key, NamedCameras, key_parts
+from torchrec_video.settings import Settings
 from torchrec_video.step import Source
 
-_HOW_TO_SET_A_MODE = (
-    "Build it with a mode that returns an image, as in "
-    "GymEnv('CartPole-v1', render_mode='rgb_array')."
-)
+_EXAMPLE = "GymEnv('CartPole-v1', render_mode='rgb_array')"
 
 
 class EnvRender:
-    """Called with rows of the selection, it gives their sources and views."""
+    """Called with rows of the selection, it gives their sources and views.
 
-    def __init__(self, cameras: NamedCameras, env: Any, selection: Selection) -> None:
-        _check_renders(env)
+    Cameras that the render has no image for take theirs from `entries`.
+    """
+
+    def __init__(
+        self, settings: Settings, env: Any, selection: Selection, entries: EntrySource | None
+    ) -> None:
+        self._function = settings.render if callable(settings.render) else None
+        self._is_dm_control = self._function is None and is_dm_control(env)
+        if self._function is None and not self._is_dm_control:
+            _check_renders(env)
         self._env = weakref.ref(env)  # the env's collection is what closes a forgotten recorder
-        self._cameras = cameras
+        self._cameras = settings.cameras
         self._selection = selection
+        self._entries = entries
         self._sources: list[Source] = []
         self._worker_views: dict[Any, Any] = {}
 
     def __call__(self, rows: list[int]) -> tuple[list[Source], list[Tensor]]:
+        env, size = self._env(), self._selection.batch_size
         chosen = [self._selection.rows[row] for row in rows]
-        images = self._render(self._env(), self._selection.batch_size, chosen)
+        if self._function is not None:
+            images = unpack(self._function(env), size, chosen, channels_of(self._cameras))
+        else:
+            images = self._render(env, size, chosen)
         if not images:
-            raise ValueError(f"render=True, but render() gave no image. {_HOW_TO_SET_A_MODE}")
-        self._sources, views = read_images(self._cameras, images, self._sources)
-        return self._sources, views
+            raise ValueError(
+                f"render= gave no image. Build the env to return one, as in {_EXAMPLE}."
+            )
+        if self._entries is None or self._entries.newest is None:
+            self._sources, views = read_images(self._cameras, images, self._sources)
+            return self._sources, views
+
+        offered = list(zip(self._entries.sources, self._entries.newest.fetch(rows), strict=True))
+        images = name_lone_image(images, self._cameras, [s.camera.key for s, _ in offered])
+        roots = {path[:length] for path in images for length in range(1, len(path) + 1)}
+        found = [(s, view) for s, view in offered if key_parts(s.camera.key) not in roots]
+        rendered = tuple(c for c in self._cameras if all(c[1] is not s.camera for s, _ in found))
+        self._sources, views = read_images(rendered, images, self._sources)
+        found += [
+            (s, v.expand(len(rows), *v.shape[1:]))
+            for s, v in zip(self._sources, views, strict=True)
+        ]
+        order = [id(camera) for _, camera in self._cameras]
+        found.sort(key=lambda pair: order.index(id(pair[0].camera)))
+        return [source for source, _ in found], [view for _, view in found]
 
     def _render(self, env: Any, batch_size: Sequence[int], rows: Sequence[int]) -> Images:
         """The images of the sub-envs `rows`, in that order."""
@@ -54,10 +83,14 @@ class EnvRender:
             return concatenate([self._render(base_of(members[w]), inner, [r]) for w, r in places])
         if isinstance(env, ParallelEnv):
             workers = sorted({worker for worker, _ in places})
-            rendered = internals.render_workers(env, workers, self._worker_views)
+            some = internals.some_workers(env, workers, self._worker_views)
+            rendered = some.physics.render(camera_id=0) if self._is_dm_control else some.render()
             outputs = dict(zip(workers, rendered, strict=True))
             return concatenate([unpack(outputs[w], inner, [row], channels) for w, row in places])
 
+        if self._is_dm_control:
+            default = {"camera_id": 0 if env.physics.model.ncam else -1}
+            return unpack(env.physics.render(**vars(env).get("render_kwargs", default)), (), [0])
         parameters = _parameters(env.render)
         options = {"mode": "rgb_array"} if "mode" in parameters else {}
         members = getattr(internals.wrapped_env(env), "envs", [])  # Gymnasium's SyncVectorEnv
@@ -74,6 +107,22 @@ class EnvRender:
             return unpack(output, batch_size, rows, channels)
         # A renderer may reuse its buffer, so each image is copied before the next is drawn.
         return concatenate([concatenate([unpack(output, (), [0])]) for output in outputs_by_row])
+
+
+def name_lone_image(images: Images, cameras: NamedCameras, entry_keys: Sequence[Key]) -> Images:
+    """Give an image that has no name to the first camera that is not an entry."""
+    if () not in images or not cameras:
+        return images
+    keys = [camera.key for _, camera in cameras]
+    return {key_parts(next((key for key in keys if key not in entry_keys), keys[0])): images[()]}
+
+
+def check_render_mode(mode: Any, example: str) -> None:
+    if mode in (None, "human", "ansi") or str(mode).endswith("_list"):
+        raise ValueError(
+            f"The recorder needs render(), but the env's render_mode is {mode!r}. Build it with a "
+            f"mode that returns an image, as in {example}."
+        )
 
 
 def _warn_if_shared(of_two_envs: Images) -> None:
@@ -97,12 +146,7 @@ def _check_renders(env: Any) -> None:
             )
         if "mode" in _parameters(env.render):
             return None
-    mode = attribute(env, "render_mode", "rgb_array")
-    if mode in (None, "human", "ansi") or str(mode).endswith("_list"):
-        raise ValueError(
-            f"render=True, but the env's render_mode is {mode!r}. {_HOW_TO_SET_A_MODE}"
-        )
-    return None
+    return check_render_mode(attribute(env, "render_mode", "rgb_array"), _EXAMPLE)
 
 
 def _parameters(method: Any) -> Any:

@@ -61,6 +61,15 @@ class Selection:
         values = self(values.detach() if values.requires_grad else values).reshape(len(self), -1)
         return values.squeeze(1) if values.shape[1] == 1 else values.sum(1)
 
+    def one_flag_each(self, flags: Tensor, batch_size: Sequence[int]) -> Tensor:
+        """Like `flags`, but it refuses anything other than one bool for each env."""
+        if flags.dtype != torch.bool or flags.numel() != math.prod(batch_size):
+            raise ValueError(
+                f"it must give one bool for each env of the batch {list(batch_size)}, and gave "
+                f"{flags.dtype} of shape {list(flags.shape)}"
+            )
+        return self(flags.reshape(tuple(batch_size)))
+
     def positions(self) -> Sequence[int]:
         return self.rows if self._positions is None else self._positions.tolist()
 

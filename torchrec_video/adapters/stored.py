@@ -86,11 +86,15 @@ class StoredAdapter:
         self._everyone = Selection(first.batch_size)
         self._source = EntrySource(recording.settings, first, len(selection))
         self._specs = specs
+        self._warn_once = recording.problems.warn_once
+        self._last_result: list[Tensor] = []  # two rows of it
         self._done: Tensor | None = None
         self._counters: dict[str, Tensor] = {}
         self._running_rows: list[int] = []  # a few rows that the last batch left in mid-episode
         self._last_pictures: list[Tensor] = []  # of those rows
-        batch = Batch(selection.rows, flags_device(first), bounds=specs.bounds)
+        batch = Batch(
+            selection.rows, selection.batch_size, flags_device(first), bounds=specs.bounds
+        )
         self.capture = recording.make_capture(batch)
 
     def fits(self, data: TensorDictBase) -> bool:
@@ -105,6 +109,12 @@ class StoredAdapter:
         outcome = flags.outcomes(flags.done_flags(result_of(data)), Selection(data.batch_size))
         done = self._blank(steps) if outcome is None else (outcome > 0).view(-1, steps).cpu()
         pictured = "next" in data and all(s.key in data.keys(True) for s in self._source.sources)
+        if "time" not in data.names and steps > 1 and self._are_envs(data, pictured):
+            self._warn_once(
+                f"This TensorDict of batch size {list(data.batch_size)} seems to be one step of "
+                "many envs, but its last dimension is read as time. Call recorder.add(frames, "
+                "reward=..., terminated=...) for each step, or stack the steps first."
+            )
         real = self._real_steps(data, done, pictured)
         starts, fresh_runs = self._starts(data, done, pictured)
         starts &= real
@@ -131,7 +141,7 @@ class StoredAdapter:
         if not real.any():
             return
         moved, after = None if real.all() else self._chosen(real), result_of(before)
-        capture.before_step(may_repeat=False)
+        capture.before_step(False, False)
         ended = self._chosen(done)
         withheld = self._source.blank_rows(after, selection, ended) if ended.any() else None
         changed = changed_rows(moved, withheld)
@@ -140,12 +150,34 @@ class StoredAdapter:
         if capture.episodes:
             reward = self._specs.reward(after, selection)
             outcome = flags.outcomes(flags.done_flags(after), selection)
-        capture.add(Step(pictures, EntryValues(selection, (after, before)), reward, outcome, moved))
+        values = EntryValues(selection, (after, before))
+        capture.add(Step(pictures, values, reward, outcome, moved, withheld=withheld))
 
     def keep_pictures(self) -> None:
         """A collector reuses its batch's memory."""
         if self._source.newest:
             self._source.newest.hold()
+
+    def _are_envs(self, data: TensorDictBase, pictured: bool) -> bool:
+        """Whether the entries along the last dimension lie side by side instead of following on."""
+        if sampled_slice_ends() is not None:
+            return False
+        counts, ids = self._table(data, "step_count"), self._table(data, _TRAJECTORY)
+        if counts is not None and counts.all() and (counts == counts[:, :1]).all():
+            return True
+        done = flags.any_done(result_of(data), Selection(data.batch_size))
+        if (
+            ids is not None
+            and (ids[:, 1:] != ids[:, :-1]).all()
+            and not (done is None or done.all())
+        ):
+            return True
+        if not pictured:
+            return False
+        before, earlier = self._pictures(data[..., :2], [0, 1]), self._last_result
+        self._last_result = [x.clone() for x in self._pictures(result_of(data[..., :2]), [0, 1])]
+        follows_on = _same([x[1:] for x in before], [x[:1] for x in self._last_result])
+        return bool(earlier) and _same(before, earlier) and not follows_on
 
     def _starts(self, data: TensorDictBase, done: Tensor, pictured: bool) -> tuple[Tensor, Tensor]:
         """Where episodes start, and the steps before which the whole batch was reset by hand."""

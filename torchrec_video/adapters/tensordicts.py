@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 
 import torch
 from tensordict import LazyStackedTensorDict, TensorDictBase
+from tensordict.utils import is_non_tensor
 from torch import Tensor
 from torchrl.data import Bounded
 
-from torchrec_video.adapters import flags
 from torchrec_video.adapters.entries import find_sources, get_entries, read_entries
+from torchrec_video.adapters.flags import done_flags, edit_count, keys_named, scalar
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.compose.camera import Key
-from torchrec_video.compose.groups import plan_groups
+from torchrec_video.compose.camera import Key, NamedCameras
+from torchrec_video.compose.groups import check_groups
+from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.settings import Settings
 
 
@@ -27,8 +29,24 @@ class EntryValues(NamedTuple):
     holders: tuple[TensorDictBase, ...]
 
     def scalar(self, key: Key) -> Tensor | None:
-        found = (flags.scalar(holder, key, self.selection) for holder in self.holders)
+        found = (scalar(holder, key, self.selection) for holder in self.holders)
         return next((value for value in found if value is not None), None)
+
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        holder = next((holder for holder in self.holders if key in holder.keys(True)), None)
+        entry: Any = None if holder is None else holder.get(key)
+        if isinstance(entry, Tensor):
+            return self.selection(entry.detach())
+        if holder is None or not is_non_tensor(entry):
+            return None
+        items = entry.reshape(-1).tolist() if holder.ndim else [entry.data]
+        return [items[position] for position in self.selection.positions()]
+
+    def results(self) -> TensorDictBase:
+        return self.holders[0]
+
+    def flags(self, value: Any) -> Tensor:
+        return self.selection.one_flag_each(as_tensor(value), self.holders[0].batch_size)
 
     def scalar_keys(self) -> list[Key]:
         keys = dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
@@ -39,10 +57,15 @@ class EntrySource:
     """Pictures from a TensorDict's entries."""
 
     def __init__(
-        self, settings: Settings, data: TensorDictBase, envs: int, is_shared: bool = False
+        self,
+        settings: Settings,
+        data: TensorDictBase,
+        envs: int,
+        is_shared: bool = False,
+        cameras: NamedCameras = (),
     ) -> None:
         """With `is_shared`, later transforms get the same tensors."""
-        self.sources = find_sources(settings.cameras, data)
+        self.sources = find_sources(cameras or settings.cameras, data)
         self.newest: ExistingPictures | None = None
         # Whether others change the env's pixels in place, or None until that is known.
         self._is_edited: bool | None = None if is_shared else False
@@ -50,7 +73,7 @@ class EntrySource:
         self._watches_step = False
         self._is_shared = is_shared
         # A trigger may not fire for hours, so raise now whatever a frame would.
-        plan_groups(settings, self.sources, self.read(data, Selection(data.batch_size, 1)), envs)
+        check_groups(settings, self.sources, self.read(data, Selection(data.batch_size, 1)), envs)
 
     def read(self, data: TensorDictBase, selection: Selection) -> list[Tensor]:
         return read_entries(self.sources, get_entries(self.sources, data), selection)
@@ -87,7 +110,7 @@ class EntrySource:
 
     def note_edits(self) -> None:
         """Call this before the env moves on. Pixels that others edit are copied from then on."""
-        counts = [(flags.edit_count(entry), count) for entry, count in self._watched]
+        counts = [(edit_count(entry), count) for entry, count in self._watched]
         self._watched = []
         if any(self._is_shared if then is None else now != then for now, then in counts):
             self._is_edited = True
@@ -96,7 +119,7 @@ class EntrySource:
 
     def _watch(self, entries: Iterable[Any], is_step: bool) -> None:
         tensors = [entry for entry in entries if isinstance(entry, Tensor)]
-        self._watched = [(entry, flags.edit_count(entry)) for entry in tensors]
+        self._watched = [(entry, edit_count(entry)) for entry in tensors]
         self._watches_step = is_step
 
 
@@ -121,7 +144,7 @@ class Specs:
     def reward(self, data: TensorDictBase, selection: Selection) -> Tensor | None:
         """Each row's reward, summed over agents and groups."""
         if not self._reward_keys or data.get(self._reward_keys[0], None) is None:
-            self._reward_keys = flags.keys_named(data, "reward")
+            self._reward_keys = keys_named(data, "reward")
         if not self._reward_keys and self.output_spec is not None:
             self._reward_keys = list(self.output_spec["full_reward_spec"].keys(True, True))
         entries = (data.get(key, None) for key in self._reward_keys)
@@ -136,5 +159,5 @@ def changed_rows(moved: Tensor | None, withheld: Tensor | None) -> Tensor | None
 
 
 def flags_device(data: TensorDictBase) -> torch.device:
-    found = [entry for entries in flags.done_flags(data) for entry in entries]
+    found = [entry for entries in done_flags(data) for entry in entries]
     return found[0].device if found else data.device or torch.device("cpu")

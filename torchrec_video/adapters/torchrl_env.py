@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
@@ -17,75 +16,18 @@ from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.tensordicts import (
     EntrySource,
     EntryValues,
-    Specs,
     changed_rows,
     flags_device,
 )
 from torchrec_video.adapters.torchrl_facts import Autoreset
 from torchrec_video.adapters.torchrl_internals import hidden_step_mask
+from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.recording import Recording
+from torchrec_video.settings import Settings
 from torchrec_video.step import Batch, Pictures, Reset, Step
 
-
-class Hooks:
-    """Passes each hook to the adapter of its env, and makes a new adapter for a new env."""
-
-    def __init__(self, recording: Recording) -> None:
-        self.specs = Specs()
-        self.compiled_result: TensorDictBase | None = None
-        self._recording = recording
-
-    def run(self, hook: str, env: Any, *data: TensorDictBase | None) -> None:
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
-                "and would record nothing. Capture only the policy, or use torch.compile(env.step)."
-            )
-        if hook in ("step", "reset"):
-            self._recording.record(getattr(self, hook), env, *data)
-        else:
-            self._recording.calls.run(getattr(self, hook), env, *data)
-        if hook == "step":
-            self._recording.pace()
-
-    def is_recorder(self, transform: Any) -> bool:
-        return getattr(vars(transform).get("_handle"), "hooks", None) is self
-
-    def before_reset(self, env: Any, request: TensorDictBase | None) -> None:
-        if (adapter := self._adapter(env)) and adapter.fits(request := adapter.reshaped(request)):
-            adapter.before_reset(request)
-
-    def reset(self, env: Any, request: TensorDictBase | None, data: TensorDictBase) -> None:
-        adapter = self._adapter(env)
-        if not (adapter and adapter.fits(data)):
-            adapter = self._follow(env, data)
-        adapter.reset(adapter.reshaped(request), data)
-
-    def before_step(self, env: Any, request: TensorDictBase) -> None:
-        if adapter := self._adapter(env):
-            adapter.before_step(request)
-
-    def step(self, env: Any, before: TensorDictBase, after: TensorDictBase) -> None:
-        adapter = self._adapter(env)
-        if adapter is None and isinstance(self._recording.adapter, EnvAdapter):
-            raise RuntimeError(
-                "A Recorder and its clones follow one env at a time, and another env was reset "
-                "since this one. Give each env a Recorder of its own."
-            )
-        (adapter or self._follow(env, after)).step(before, after)
-
-    def after_step(self, env: Any, final: TensorDictBase) -> None:
-        if adapter := self._adapter(env):
-            adapter.after_step(adapter.reshaped(final))
-
-    def _adapter(self, env: Any) -> EnvAdapter | None:
-        adapter = self._recording.adapter
-        return adapter if isinstance(adapter, EnvAdapter) and adapter.follows(env) else None
-
-    def _follow(self, env: Any, data: TensorDictBase) -> EnvAdapter:
-        self._recording.detach_adapter()
-        self._recording.adapter = adapter = EnvAdapter(self._recording, self, env, data)
-        return adapter
+if TYPE_CHECKING:
+    from torchrec_video.adapters.hooks import Hooks
 
 
 class _LastStep(NamedTuple):
@@ -105,16 +47,19 @@ class EnvAdapter:
         settings, base = recording.settings, facts.base_of(env)
         self._selection = selection = Selection(data.batch_size, settings.envs)
         settings.check_open_clips(len(selection), len(settings.cameras))
-        self._source: Renderer | EntrySource
-        is_shared = facts.has_later_transforms(env, hooks.is_recorder)
+        cameras = _entry_cameras(settings, data)
+        self._entries: EntrySource | None = None
+        if cameras is not None:
+            is_shared = facts.has_later_transforms(env, hooks.is_recorder)
+            self._entries = EntrySource(settings, data, len(selection), is_shared, cameras)
+        self._renderer: Renderer | None = None
         if settings.render:
-            self._source = Renderer(EnvRender(settings.cameras, base, selection), len(selection))
-        else:
-            self._source = EntrySource(settings, data, len(selection), is_shared)
+            render = EnvRender(settings, base, selection, self._entries)
+            self._renderer = Renderer(render, len(selection))
         self._mode = facts.autoreset_of(env)
         # Whether, on a terminal step, the env already shows the next episode's first picture.
         self._shows_next_episode = self._mode is Autoreset.NATIVE or (
-            settings.render and self._mode is Autoreset.SAME_STEP
+            bool(settings.render) and self._mode is Autoreset.SAME_STEP
         )
         self._gives_terminal_pictures = (
             self._mode is Autoreset.SAME_STEP and facts.gives_terminal_pictures(env)
@@ -128,7 +73,7 @@ class EnvAdapter:
         self._unfinished: Step | None = None
 
         fps = None if settings.fps or base is None else facts.steps_a_second(env, hooks.is_recorder)
-        batch = Batch(selection.rows, flags_device(data), fps)
+        batch = Batch(selection.rows, selection.batch_size, flags_device(data), fps)
         self.capture = recording.make_capture(
             batch if settings.render else batch._replace(bounds=hooks.specs.bounds)
         )
@@ -162,9 +107,12 @@ class EnvAdapter:
         if not self._is_pretend_reset(request):
             self._awaiting_reset = self._last = None
             values = EntryValues(self._selection, (data,))
-            self.capture.reset(Reset(self._pictures(data, self._selection, mask), values, mask))
+            self.capture.reset(
+                Reset(self._reset_pictures(data, self._selection, mask), values, mask)
+            )
         elif step := self._unfinished:
-            self._unfinished = step._replace(pictures=self._pictures(data, self._selection, mask))
+            pictures = self._reset_pictures(data, self._selection, mask) or step.pictures
+            self._unfinished = step._replace(pictures=pictures, withheld=None)
             self.settle()
 
     def before_step(self, request: TensorDictBase) -> None:
@@ -172,9 +120,17 @@ class EnvAdapter:
         self.settle()
         self._step_mask = request.get("_step", None)  # the env may remove it
         is_partial = self._step_mask is not None or not self.fits(request)
-        if isinstance(self._source, Renderer) and not self.capture.is_recording:
-            self._source.newest.clear()  # steps go by unseen, so these no longer stand in
-        self.capture.before_step(may_repeat=is_partial or self._mode is not Autoreset.NONE)
+        may_withhold = self._mode is not Autoreset.NONE
+        if self._renderer and not self.capture.is_recording:
+            self._renderer.newest.clear()  # steps go by unseen, so these no longer stand in
+        elif (
+            self._renderer
+            and self._entries
+            and self._entries.newest
+            and (is_partial or may_withhold)
+        ):
+            self._entries.newest.hold()
+        self.capture.before_step(is_partial, may_withhold)
         self._prepared = "step"
 
     def step(self, before: TensorDictBase, after: TensorDictBase) -> None:
@@ -190,22 +146,18 @@ class EnvAdapter:
             outcome = flags.outcomes(found, selection)
         ended = self._reset_by_env(after, selection, moved, outcome)
         first, self._awaiting_reset = self._awaiting_reset, None
-        is_rendered = isinstance(self._source, Renderer)
-        withheld = None if is_rendered and self._mode is Autoreset.NEXT_STEP else ended
-        if (
-            ended is not None
-            and self._gives_terminal_pictures
-            and isinstance(self._source, EntrySource)
-        ):
-            withheld = self._source.blank_rows(after, selection, ended)
+        withheld = ended
+        if ended is not None and self._gives_terminal_pictures and self._entries:
+            withheld = self._entries.blank_rows(after, selection, ended)
+        pictures: Pictures
+        if self._entries:
+            pictures = self._entries.pictures(after, selection, changed_rows(moved, withheld), True)
+        if self._renderer:
+            withheld = None if self._mode is Autoreset.NEXT_STEP else ended
+            pictures = self._renderer.pictures(moved, withheld)
+        values = EntryValues(selection, (after, before))
         step = Step(
-            self._pictures(after, selection, moved, withheld, is_step=True),
-            EntryValues(selection, (after, before)),
-            reward,
-            outcome,
-            moved=changed_rows(moved, first),
-            first=first,
-            hides_ends=self._shows_next_episode,
+            pictures, values, reward, outcome, moved, first, withheld, self._shows_next_episode
         )
         if self._mode is Autoreset.NEXT_STEP:
             self._awaiting_reset = ended
@@ -215,17 +167,18 @@ class EnvAdapter:
                 return
         self.capture.add(step)
         if ended is not None and self._mode is not Autoreset.NEXT_STEP:
-            shown = self._pictures(after, selection, ended) if self._shows_next_episode else None
-            values = EntryValues(selection, (after,)) if self._mode is Autoreset.NATIVE else None
-            self.capture.reset(Reset(shown, values, ended, automatic=True))
+            shown = (
+                self._reset_pictures(after, selection, ended) if self._shows_next_episode else None
+            )
+            own = EntryValues(selection, (after,)) if self._mode is Autoreset.NATIVE else None
+            self.capture.reset(Reset(shown, own, ended, automatic=True))
 
     def after_step(self, final: TensorDictBase) -> None:
         """`final` is the step's result after all transforms, those of outer envs too."""
         if self._unfinished or not self._read_later_flags(final):
             return
-        if self._mode is Autoreset.NATIVE and (
-            stats := self.capture.episodes
-        ):  # no reset will come
+        # Under native autoreset no reset will come to end them.
+        if self._mode is Autoreset.NATIVE and (stats := self.capture.episodes):
             self.capture.close_ended()
             self.capture.reset(Reset(None, None, stats.outcome.bool(), automatic=True))
         else:
@@ -241,8 +194,8 @@ class EnvAdapter:
         self._read_later_flags(self.reshaped(final))
 
     def _note_edits(self) -> None:
-        if isinstance(self._source, EntrySource):
-            self._source.note_edits()
+        if self._entries:
+            self._entries.note_edits()
 
     def _read_later_flags(self, final: TensorDictBase | None = None) -> bool:
         """End the episodes that a later transform, such as a `StepCounter`, has ended."""
@@ -259,17 +212,11 @@ class EnvAdapter:
             self.capture.end(outcome if moved is None else outcome * moved)
         return True
 
-    def _pictures(
-        self,
-        data: TensorDictBase,
-        selection: Selection,
-        rows: Tensor | None,
-        withheld: Tensor | None = None,
-        is_step: bool = False,
-    ) -> Pictures:
-        if isinstance(self._source, Renderer):
-            return self._source.pictures(rows, withheld)
-        return self._source.pictures(data, selection, changed_rows(rows, withheld), is_step)
+    def _reset_pictures(
+        self, data: TensorDictBase, selection: Selection, rows: Tensor | None
+    ) -> Pictures | None:
+        entries = self._entries and self._entries.pictures(data, selection, rows, is_step=False)
+        return self._renderer.pictures(rows) if self._renderer else entries or None
 
     def _stepped_rows(self, after: TensorDictBase) -> tuple[Selection, Tensor | None]:
         """Where the chosen rows are in `after`, and which of them took the step."""
@@ -305,3 +252,13 @@ class EnvAdapter:
             return False
         everyone = flags.reset_mask(request, Selection(self._selection.batch_size))
         return everyone is not None and not everyone.all()
+
+
+def _entry_cameras(settings: Settings, data: TensorDictBase) -> NamedCameras | None:
+    """The cameras to read from the TensorDict. A lone camera applies to what is rendered."""
+    if not settings.render:
+        return settings.cameras
+    if len({camera.key for _, camera in settings.cameras}) < 2:
+        return None
+    keys = data.keys(True)
+    return tuple(named for named in settings.cameras if named[1].key in keys) or None

@@ -12,6 +12,7 @@ from typing import Any
 from torchrl.envs import (
     AutoResetTransform,
     Compose,
+    DMControlWrapper,
     FrameSkipTransform,
     GymLikeEnv,
     ParallelEnv,
@@ -70,6 +71,17 @@ def gives_terminal_pictures(env: Any) -> bool:
     is_image = spec is not None and len(spec.shape) >= len(base.batch_size) + 2
     # The one leaves the next episode's picture in the step, and the other renders it.
     return is_image and not _has_transform(env, AutoResetTransform, PixelRenderTransform)
+
+
+def is_dm_control(env: Any) -> bool:
+    """Its envs have no `render`, but their physics does."""
+    env = base_of(env)
+    if isinstance(env, SerialEnv):
+        return is_dm_control(internals.serial_workers(env)[0])
+    if isinstance(env, ParallelEnv):
+        names = _FORWARDED_BY["control_timestep"]
+        return internals.worker_classes_include(env, *names) and internals.workers_follow_paths(env)
+    return isinstance(env, DMControlWrapper) and not hasattr(env, "render")
 
 
 def has_later_transforms(env: Any, is_recorder: Callable[[Any], bool]) -> bool:

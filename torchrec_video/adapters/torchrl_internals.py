@@ -6,11 +6,14 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
 from torchrl.data import ReplayBuffer
 from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
+from torchrl.record import VideoRecorder
 
 # The classes of loggers in another process: any such client, and one on this machine.
 SERVICE_CLIENT, PROCESS_CLIENT = "_LoggerClient", "_ProcessLoggerClient"
@@ -51,8 +54,8 @@ def workers_follow_paths(env: ParallelEnv) -> bool:
     return bool(env._use_buffers)
 
 
-def render_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) -> list[Any]:
-    """`env[workers].render()`. Indexing takes milliseconds, so `views` keeps the last few."""
+def some_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) -> Any:
+    """`env[workers]`. Indexing takes milliseconds, so `views` keeps the last few."""
     view = views.pop(tuple(workers), None)
     if view is None or view.parent_channels[0] is not env.parent_channels[workers[0]]:
         view = env[workers]
@@ -60,7 +63,17 @@ def render_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) 
     views[tuple(workers)] = view
     if len(views) > _MAX_VIEWS:
         del views[next(iter(views))]
-    return view.render()
+    return view
+
+
+def all_done(recorder: VideoRecorder, result: Any) -> bool:
+    """The condition of TorchRL's `dump_on_done`."""
+    return recorder._all_done(result)
+
+
+def animate(frames: Sequence[Tensor], **options: Any) -> Any:
+    """TorchRL's own `to_animation`, which reads only `obs`."""
+    return VideoRecorder.to_animation(SimpleNamespace(obs=frames), **options)
 
 
 def without_prefix(logger: Any) -> tuple[Any, str]:

@@ -71,6 +71,15 @@ class Palettes:
         return pictures
 
 
+def painted_pictures(sources: Sequence[Source], views: Sequence[Tensor]) -> list[Picture]:
+    """For uint8 views that have their colours already."""
+    return [
+        Picture(images, Palette(), source.camera.kind != "segmentation")
+        for source, batch in zip(sources, views, strict=True)
+        for images in batch.unbind(1)
+    ]
+
+
 def shown_shape(source: Source, batch: Tensor) -> tuple[int, int, int]:
     """A source's number of views, and their height and width before `max_size` applies."""
     _, views, _, height, width = batch.shape
@@ -78,8 +87,16 @@ def shown_shape(source: Source, batch: Tensor) -> tuple[int, int, int]:
     return (views, *size) if isinstance(size, tuple) else (views, height, width)
 
 
-def plan_groups(
+def check_groups(
     settings: Settings, sources: Sequence[Source], views: Sequence[Tensor], envs: int
+) -> None:
+    """Raise now whatever the first frame would."""
+    is_grid = not settings.schedule.per_episode
+    plan_groups(settings, sources, views, 1 if settings.schedule.only_events else envs, is_grid)
+
+
+def plan_groups(
+    settings: Settings, sources: Sequence[Source], views: Sequence[Tensor], envs: int, is_grid: bool
 ) -> list[CanvasGroup]:
     """Check the limits and lay out the canvases, without allocating any."""
     names, keys, sizes, samples = [], [], [], []
@@ -90,12 +107,12 @@ def plan_groups(
             keys.append(source.key)
             sizes.append((height, width))
             samples.append(images)
-    settings.check_open_clips(envs, len(names))
+    settings.check_open_clips(1 if is_grid else envs, len(names))
 
     groups = []
     parts = [slice(i, i + 1) for i in range(len(names))] if settings.per_camera else [slice(None)]
     for part in parts:
-        if settings.schedule.per_episode:
+        if not is_grid:
             layout = plan_strip(sizes[part], envs, settings.max_size)
         else:
             layout = plan_grid(sizes[part], envs, as_grid(settings.layout, envs), settings.max_size)

@@ -13,11 +13,15 @@ _COLOUR_CHANNELS = (1, 3, 4)
 
 
 def as_tensor(image: Any) -> Tensor:
-    """Turn a tensor, an array or a Pillow image into a tensor, sharing memory where torch can."""
+    """Turn any array or a Pillow image into a tensor on its device, sharing memory if torch can."""
     if isinstance(image, Tensor):
         return image.detach() if image.requires_grad else image
     if isinstance(image, Image.Image) and image.mode not in ("I", "I;16", "F"):
         image = image.convert("RGB")
+    if hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray):  # JAX, CuPy, Warp
+        return torch.from_dlpack(image)
+    if isinstance(image, list | tuple) and image and isinstance(image[0], Tensor):
+        return torch.stack(list(image)).detach()
     array = np.asarray(image)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"Expected an image of real numbers, got {type(image).__name__}.")

@@ -19,6 +19,7 @@ from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import Worker
 
+DISCARD = {"num_frames": 0}  # as changes to a clip
 LOGGER_CLIPS = 1024
 LOGGER_BYTES = 2**30
 _MAX_REMEMBERED_CLIPS = 10_000
@@ -48,6 +49,7 @@ class Delivery:
         self._problems = problems
         self._open: dict[ClipFiles, None] = {}  # the one that was noted longest ago comes first
         self._awaiting_dump: collections.deque[tuple[ClipFiles, Clip]] = collections.deque()
+        self._awaiting_bytes = 0
         self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
 
     def open(self, clip: Clip) -> ClipFiles:
@@ -70,9 +72,19 @@ class Delivery:
         """Deliver a clip once `encoded` returns. If it `awaits` a dump, loggers get it then."""
         self.worker.submit(self._finish, files, encoded, fields, awaits)
 
+    @property
+    def awaits_dump(self) -> bool:
+        return bool(self._awaiting_dump)
+
     def release(self, changes: dict[str, Any]) -> None:
         """Deliver the clips that await a dump, with these changes to their fields."""
         self.worker.submit(self._release, changes)
+
+    def undumped(self) -> list[tuple[Path, Clip]]:
+        """The file of each clip that is open or awaits a dump. Ask only while no work is queued."""
+        open_clips = [(f, dataclasses.replace(f.clip, num_frames=f.frames)) for f in self._open]
+        pairs = [*self._awaiting_dump, *open_clips]
+        return [(files.targets[0].path, clip) for files, clip in pairs if files.targets]
 
     def close_destinations(self) -> None:
         for destination in self.destinations:
@@ -100,8 +112,9 @@ class Delivery:
             return
         folders = [target for target in files.targets if not target.destination.is_logger]
         path = folders[0].path if folders else None
-        clip = dataclasses.replace(files.clip, path=path, num_frames=files.frames, **fields)
-        if not files.frames or not self._is_wanted(clip):
+        clip = dataclasses.replace(files.clip, path=path, num_frames=files.frames)
+        clip = dataclasses.replace(clip, **fields)
+        if not clip.num_frames or not self._is_wanted(clip):
             for target in files.targets:
                 target.discard()
             return
@@ -110,12 +123,25 @@ class Delivery:
         if not awaits:
             return self._to_loggers(files, clip)
         self._awaiting_dump.append((files, clip))
-        if len(self._awaiting_dump) > LOGGER_CLIPS:
+        self._awaiting_bytes += _logger_bytes(files)
+        while len(self._awaiting_dump) > LOGGER_CLIPS or (
+            self._awaiting_bytes > LOGGER_BYTES and len(self._awaiting_dump) > 64
+        ):
+            self._awaiting_bytes -= _logger_bytes(self._awaiting_dump[0][0])
             self._to_loggers(*self._awaiting_dump.popleft())
+            self._problems.warn_once(
+                "So many clips wait for dump() that the oldest now keep their own step. Call dump "
+                "more often, or leave step='dump' out."
+            )
 
     def _release(self, changes: dict[str, Any]) -> None:
+        self._awaiting_bytes = 0
         while self._awaiting_dump:
             files, clip = self._awaiting_dump.popleft()
+            if changes == DISCARD:
+                for target in files.targets:
+                    target.discard()
+                continue
             if changes:
                 clip = self._to_folders(files, dataclasses.replace(clip, **changes))
             self._to_loggers(files, clip)
@@ -168,3 +194,8 @@ class Delivery:
                 f"{kept.parent}. Close the recorder or its env before the run."
             )
         return self._problems.add_failure(to, f"{message}\nThe clip is kept at {kept}", cause)
+
+
+def _logger_bytes(files: ClipFiles) -> int:
+    spools = (target.path for target in files.targets if target.destination.is_logger)
+    return sum(path.stat().st_size for path in spools if path.exists())

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import math
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchrec_video.clip import Clip
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.tee import Tee
 
@@ -39,6 +41,9 @@ class SpoolWriter:
         pass
 
 
-def load_spool(path: Path) -> Tensor:
+def load_spool(path: Path, clip: Clip) -> Tensor:
     """Map a spool as `[1, T, 3, H, W]`. Pages are read when the logger touches them."""
-    return torch.from_numpy(np.load(path, mmap_mode="c")).unsqueeze(0)
+    # np.load would parse the header with `ast`, which fails on two threads at once in Python 3.11.
+    shape = 1, clip.num_frames, 3, clip.height, clip.width
+    header = path.stat().st_size - math.prod(shape)
+    return torch.from_numpy(np.memmap(path, np.uint8, "c", header, shape))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torchrec_video.schedule.episodes import EpisodeSummary
+from torchrec_video.schedule.info import StepInfo
 from torchrec_video.schedule.triggers import Schedule, Trigger
 from torchrec_video.step import TERMINATED, TRUNCATED
 
@@ -16,6 +17,7 @@ class StartRequest:
     """One call of `start`. Each `EnvClipState` opens one clip for it."""
 
     suffix: str | None
+    length: int | None = None
     served: bool = False
 
 
@@ -26,6 +28,7 @@ class Progress:
     steps: int = 0
     episodes: list[int] = field(default_factory=list)
     enabled: bool = True
+    answers: dict[int, bool] = field(default_factory=dict)  # of the episode trigger, asked early
     start: StartRequest = field(default_factory=lambda: StartRequest(None, served=True))
 
 
@@ -40,6 +43,8 @@ class OpenClip:
     episode: EpisodeSummary | None
     frames: int = 0
     complete: bool = True
+    length: int | None = None  # from `start`, in place of the schedule's rules
+    info: StepInfo | None = None  # of its last step
 
     def fields(self) -> dict[str, Any]:
         """Its part of a `Clip`."""
@@ -83,6 +88,7 @@ class EnvClipState:
     triggered: bool = False  # the trigger said yes, and the clip has yet to open
     has_reset_picture: bool = False
     reset_adds_frame: bool = False
+    info: StepInfo | None = None  # of the newest step
     seen: int = 0  # frames since the clip opened, skipped ones too
     skipped_newest: bool = False  # so that frame is still needed if it proves the episode's last
 
@@ -145,7 +151,9 @@ class ClipScheduler:
         self._close_full_clips()
         return self._take_commands()
 
-    def step(self, episodes: Sequence[EpisodeSummary], hides_ends: bool) -> list[Command]:
+    def step(
+        self, episodes: Sequence[EpisodeSummary], hides_ends: bool, info: StepInfo | None
+    ) -> list[Command]:
         schedule, enabled = self._schedule, self._progress.enabled
         triggered = enabled and self._ask(schedule.step_trigger, self._progress.steps)
         keeping, ended = [], []
@@ -162,6 +170,7 @@ class ClipScheduler:
                     state.clip.complete = False
             elif self._offer(state, triggered and not is_hidden):
                 keeping.append(state)
+            state.info = info
         self._write(keeping)
         self._end_episodes(ended)
         self._close_full_clips()
@@ -178,7 +187,8 @@ class ClipScheduler:
         """End every open clip, for `dump` or `close`."""
         for state in self.states:
             if state.clip:
-                state.clip.complete &= self._schedule.continuous and not self._schedule.per_episode
+                is_endless = self._schedule.continuous and state.clip.length is None
+                state.clip.complete &= is_endless and not self._schedule.per_episode
             self._close(state)
         return self._take_commands()
 
@@ -187,21 +197,30 @@ class ClipScheduler:
         before, state.episode = state.episode, episode
         if episode.number == before.number:
             return bool(episode.outcome) and not before.outcome
-        if self._schedule.ends_with_episode:  # a grid's clip that opened between two episodes
+        if self._ends_with_episode(state):  # its end was not seen, or came before the clip
+            if state.clip and state.clip.episode and before.length and not before.outcome:
+                state.clip.episode = before._replace(outcome=TRUNCATED)
             self._close(state)
         return False
+
+    def _ends_with_episode(self, state: EnvClipState) -> bool:
+        has_length = state.clip is not None and state.clip.length is not None
+        return self._schedule.per_episode or (self._schedule.ends_with_episode and not has_length)
 
     def _ask_episode_trigger(self, state: EnvClipState) -> None:
         if state.asked != state.episode.number:
             state.asked = state.episode.number
-            state.triggered = self._ask(self._schedule.episode_trigger, state.asked)
+            known = self._progress.answers.pop(state.asked, None)
+            ask = self._schedule.episode_trigger
+            state.triggered = self._ask(ask, state.asked) if known is None else known
 
     def _offer(self, state: EnvClipState, triggered: bool) -> bool:
         """A frame goes by, and may open a clip. Returns whether a clip keeps it."""
         start = self._progress.start
         if triggered or state.triggered or state.start is not start:
             self._close(state)
-            self._open(state, None if state.start is start else start.suffix)
+            clip = self._open(state, None if state.start is start else start.suffix)
+            clip.length = None if state.start is start else start.length
             state.triggered, state.start, start.served = False, start, True
         elif state.clip is None and not self._schedule.continuous:
             return False
@@ -218,7 +237,7 @@ class ClipScheduler:
             self._commands.append(Write(clips))
 
     def _end_episodes(self, ended: Sequence[EnvClipState]) -> None:
-        ended = ended if self._schedule.ends_with_episode else ()
+        ended = [state for state in ended if self._ends_with_episode(state)]
         self._write([state for state in ended if state.skipped_newest])
         for state in self.states:
             clip = state.clip
@@ -229,7 +248,9 @@ class ClipScheduler:
 
     def _close_full_clips(self) -> None:
         for state in self.states:
-            if state.clip and state.clip.frames == self._schedule.video_length:
+            if state.clip and state.clip.frames == (
+                state.clip.length or self._schedule.video_length
+            ):
                 seen = state.seen
                 self._close(state)
                 if self._schedule.continuous:  # `skip` keeps counting across cuts
@@ -242,6 +263,7 @@ class ClipScheduler:
 
     def _close(self, state: EnvClipState) -> None:
         if state.clip is not None:
+            state.clip.info = state.info
             self._commands.append(Close(state.clip))
         state.clip, state.seen, state.skipped_newest = None, 0, False
 

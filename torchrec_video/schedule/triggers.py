@@ -30,18 +30,24 @@ def capped_cubic(episode: int) -> bool:
 class Schedule:
     """The arguments that decide which frames go into which clip."""
 
-    episode_trigger: Trigger | None
-    step_trigger: Trigger | None
-    continuous: bool  # no trigger was given, not even False
-    video_length: int | None
-    per_episode: bool
-    skip: int
+    episode_trigger: Trigger | None = None
+    step_trigger: Trigger | None = None
+    continuous: bool = True  # no trigger was given, not even False
+    video_length: int | None = None
+    per_episode: bool = False
+    skip: int = 1
+    has_history: bool = False  # of pictures, which then also serves `start`
 
-    @property
+    @functools.cached_property
+    def only_events(self) -> bool:
+        return self.has_history and self.episode_trigger is None and self.step_trigger is None
+
+    @functools.cached_property
     def ends_with_episode(self) -> bool:
-        return self.per_episode or (not self.continuous and self.video_length is None)
+        is_open_ended = not self.continuous and self.video_length is None
+        return self.per_episode or (is_open_ended and not self.only_events)
 
-    @property
+    @functools.cached_property
     def follows_episodes(self) -> bool:
         """Whether episodes decide any cut. If not, the host never looks at a done flag."""
         return self.ends_with_episode or self.episode_trigger is not None
@@ -62,9 +68,9 @@ def parse_trigger(name: str, trigger: Any) -> Trigger | None:
         ) from None
 
 
-def picklable(predicate: Callable[[Any], bool]) -> Callable[[Any], bool]:
+def picklable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a lambda travel to worker processes."""
-    return CloudpickleWrapper(predicate)
+    return CloudpickleWrapper(function)
 
 
 def _is_multiple(period: int, number: int) -> bool:

@@ -47,7 +47,7 @@ class LoggerDestination(Destination):
 
     def send(self, path: Path, key: str, clip: Clip) -> None:
         """Raise unless the backend now has the clip."""
-        video, fps = load_spool(path), self.fps or clip.fps
+        video, fps = load_spool(path, clip), self.fps or clip.fps
         self.logger.log_video(name=key, video=video, step=clip.step, fps=fps)
 
     def open(self, clip: Clip) -> LoggerTarget:

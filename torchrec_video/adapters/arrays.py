@@ -1,0 +1,243 @@
+"""Resets and steps from plain arrays and tensors, for `add` and the wrappers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrec_video.adapters.entries import read_images
+from torchrec_video.adapters.images import Images
+from torchrec_video.adapters.pictures import ExistingPictures, Renderer
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.compose.groups import check_groups
+from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.recording import Recording
+from torchrec_video.step import TERMINATED, TRUNCATED, Batch, Pictures, Reset, Source, Step
+
+# One value for each env of the batch: an array on the host, where NumPy is quicker, else a tensor.
+Column = Any
+
+
+class Frames(NamedTuple):
+    """The pictures of one call."""
+
+    get: Callable[[Sequence[int]], Images]  # of these sub-envs
+    is_free: bool  # they exist already, so getting them renders nothing
+
+
+class ArrayValues(NamedTuple):
+    """Looks a key up in each of `holders` in turn. A tuple leads through nested mappings."""
+
+    selection: Selection
+    holders: tuple[Mapping[str, Any], ...]
+
+    def results(self) -> Mapping[str, Any]:
+        return self.holders[0]
+
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        found = (look_up(holder, key) for holder in self.holders)
+        value = next((value for value in found if value is not None), None)
+        if value is None or isinstance(value, Mapping):
+            return None
+        size, rows = self.selection.batch_size, self.selection.rows
+        try:
+            tensor = as_tensor(value)
+        except (TypeError, ValueError):  # text, or a list with gaps
+            is_per_env = size and isinstance(value, list | tuple | np.ndarray)
+            return [value[row] if is_per_env else value for row in rows]
+        if tensor.shape[: len(size)] != size:  # one value for the whole batch
+            return tensor.expand(len(rows), *tensor.shape)
+        return self.selection(tensor)
+
+    def scalar(self, key: Key) -> Tensor | None:
+        column = self.column(key)
+        if isinstance(column, list) and all(isinstance(x, Real | np.bool_ | None) for x in column):
+            return torch.tensor([math.nan if x is None else float(x) for x in column], device="cpu")
+        if not isinstance(column, Tensor) or column.numel() != len(self.selection):
+            return None
+        return column.reshape(-1)
+
+    def scalar_keys(self) -> list[Key]:
+        keys = dict.fromkeys(key for holder in self.holders for key in _leaves(holder))
+        return [key for key in keys if self.scalar(key) is not None]
+
+    def flags(self, value: Any) -> Tensor:
+        return self.selection.one_flag_each(as_tensor(value), self.selection.batch_size)
+
+
+class ArrayAdapter:
+    """Follows one loop. Its methods take `Column`s of the whole batch, and `None` for no row."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        batch_size: Sequence[int],
+        device: torch.device,
+        fps: float | None = None,
+    ) -> None:
+        self._settings = settings = recording.settings
+        self.selection = selection = Selection(batch_size, settings.envs)
+        settings.check_open_clips(len(selection), len(settings.cameras))
+        self._frames: Frames | None = None
+        self._sources: list[Source] = []
+        self._renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
+        self._existing: ExistingPictures | None = None
+        self._unheld: list[ExistingPictures] = []
+        self.capture = recording.make_capture(Batch(selection.rows, tuple(batch_size), device, fps))
+
+    def settle(self, is_cut: bool) -> None:
+        pass
+
+    def before_reset(self, mask: Column | None, can_render: bool) -> None:
+        """Here a mask of `None` is all rows."""
+        self.capture.before_reset(self._chosen(mask), can_render)
+
+    def reset(self, frames: Frames | None, mask: Column | None, values: Any) -> None:
+        """Here too a mask of `None` is all rows."""
+        chosen = self._chosen(mask)
+        pictures = None if frames is None else self._pictures(frames, chosen, None)
+        self.capture.reset(Reset(pictures, ArrayValues(self.selection, (values or {},)), chosen))
+        if frames and pictures and frames.is_free and mask is None:
+            pictures.hold()  # for a `start` that comes before the next step
+
+    def before_step(self) -> None:
+        """Call this while the last pictures can still be had."""
+        if not self.capture.is_recording:
+            self._renderer.newest.clear()
+        self.capture.before_step(False, False)
+
+    def step(
+        self,
+        frames: Frames,
+        values: tuple[Mapping[str, Any], ...],
+        reward: Column | None = None,
+        terminated: Column | None = None,
+        truncated: Column | None = None,
+        first: Column | None = None,
+        restarted: Column | None = None,
+    ) -> None:
+        """The `first` rows took no step. The `restarted` ones ended, and show the next episode."""
+        capture, outcome = self.capture, None
+        first, restarted = self._chosen(first), self._chosen(restarted)
+        if capture.episodes:
+            if terminated is not None or truncated is not None:
+                outcome = self._chosen(_code(terminated, TERMINATED) + _code(truncated, TRUNCATED))
+            reward = self._chosen(reward)
+        pictures = self._pictures(frames, None, restarted)
+        capture.add(
+            Step(
+                pictures,
+                ArrayValues(self.selection, values),
+                reward if capture.episodes else None,
+                outcome,
+                first=first,
+                withheld=restarted,
+                hides_ends=restarted is not None,
+            )
+        )
+        if restarted is not None:
+            pictures = self._pictures(frames, restarted, None)
+            capture.reset(Reset(pictures, None, restarted, automatic=True))
+
+    def hold_pictures(self) -> None:
+        """Copy this call's pictures, in case that an episode ends without another."""
+        if self.capture.is_recording:
+            for pictures in self._unheld:
+                pictures.hold()
+        self._unheld = []
+
+    def _pictures(
+        self, frames: Frames, changed: Tensor | None, withheld: Tensor | None
+    ) -> Pictures:
+        self._frames = frames
+        if not frames.is_free:
+            if self._existing and withheld is not None:  # the call before gave arrays
+                views = self._existing.fetch()
+                self._renderer.newest = {row: (views, row) for row in range(len(views[0]))}
+            self._existing = None
+            return self._renderer.pictures(changed, withheld)
+        if not self._sources:  # a trigger may not fire for hours, so check now
+            check_groups(self._settings, *self._read(frames, [0]), len(self.selection))
+        self._existing = ExistingPictures(
+            self._sources,
+            lambda: self._read(frames, None)[1],
+            self._existing,
+            None if withheld is None else ~withheld,
+            is_full_step=True,
+        )
+        self._unheld = [*self._unheld[-1:], self._existing]
+        return self._existing
+
+    def _read(
+        self, frames: Frames | None, rows: list[int] | None
+    ) -> tuple[list[Source], list[Tensor]]:
+        assert frames is not None
+        envs = self.selection.rows
+        images = frames.get(envs if rows is None else [envs[row] for row in rows])
+        self._sources, views = read_images(self._settings.cameras, images, self._sources)
+        return self._sources, views
+
+    def _chosen(self, column: Column | None) -> Tensor | None:
+        if column is None:
+            return None
+        tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
+        return self.selection(tensor) if self.selection.batch_size else tensor
+
+
+def as_column(name: str, value: Any, count: int, is_flag: bool = True) -> Column | None:
+    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add."""
+    if value is None:
+        return None
+    if not isinstance(value, np.ndarray):
+        if isinstance(value, bool | int | float | np.generic):
+            value = np.array(value)
+        elif isinstance(value, Mapping):
+            raise TypeError(
+                f"{name} must hold a value for each env, got the mapping {list(value)}."
+            )
+        elif (value := as_tensor(value)).is_cpu:
+            value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+    if (len(value) if value.ndim else 1) != count:
+        raise ValueError(
+            f"{name} has the shape {list(value.shape)}, but the batch has {count} env(s). Give one "
+            "value for each env. For a batch of another size, close() this Recorder first."
+        )
+    if value.ndim != 1:
+        value = value.reshape(count, -1)
+        value = value.any(1) if is_flag else value.sum(1)
+    # Both make a copy, as the caller may reuse the memory.
+    return value != 0 if is_flag else value * 1.0
+
+
+def either(first: Column | None, second: Column | None) -> Column | None:
+    return second if first is None else first if second is None else first | second
+
+
+def if_any(mask: Column | None) -> Column | None:
+    """`None` for a mask of no row, where that can be known without waiting for a device."""
+    return mask if mask is None or isinstance(mask, Tensor) or np.count_nonzero(mask) else None
+
+
+def look_up(holder: Any, key: Key) -> Any:
+    for part in key_parts(key):
+        holder = holder.get(part, None) if isinstance(holder, Mapping) else None
+    return holder
+
+
+def _code(flags: Column | None, code: int) -> Any:
+    return 0 if flags is None else flags * code
+
+
+def _leaves(holder: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[Key]:
+    keys: list[Key] = []
+    for name, value in holder.items():
+        own: Key = (*path, name) if path else name
+        keys += _leaves(value, (*path, name)) if isinstance(value, Mapping) else [own]
+    return keys

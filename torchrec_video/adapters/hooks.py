@@ -1,0 +1,67 @@
+"""Passing a transform's hooks to the adapter of the env that they come from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensordict import TensorDictBase
+
+from torchrec_video.adapters.tensordicts import Specs
+from torchrec_video.adapters.torchrl_env import EnvAdapter
+from torchrec_video.recording import Recording
+
+
+class Hooks:
+    """Passes each hook to the adapter of its env, and makes a new adapter for a new env."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.specs = Specs()
+        self.compiled_result: TensorDictBase | None = None
+        self._recording = recording
+
+    def run(self, hook: str, env: Any, *data: TensorDictBase | None) -> None:
+        if hook in ("step", "reset"):
+            self._recording.record(getattr(self, hook), env, *data)
+        else:
+            self._recording.calls.run(getattr(self, hook), env, *data)
+        if hook == "step":
+            self._recording.pace()
+
+    def is_recorder(self, transform: Any) -> bool:
+        return getattr(vars(transform).get("_handle"), "hooks", None) is self
+
+    def before_reset(self, env: Any, request: TensorDictBase | None) -> None:
+        if (adapter := self._adapter(env)) and adapter.fits(request := adapter.reshaped(request)):
+            adapter.before_reset(request)
+
+    def reset(self, env: Any, request: TensorDictBase | None, data: TensorDictBase) -> None:
+        adapter = self._adapter(env)
+        if not (adapter and adapter.fits(data)):
+            adapter = self._follow(env, data)
+        adapter.reset(adapter.reshaped(request), data)
+
+    def before_step(self, env: Any, request: TensorDictBase) -> None:
+        if adapter := self._adapter(env):
+            adapter.before_step(request)
+
+    def step(self, env: Any, before: TensorDictBase, after: TensorDictBase) -> None:
+        adapter = self._adapter(env)
+        if adapter is None and isinstance(self._recording.adapter, EnvAdapter):
+            raise RuntimeError(
+                "A Recorder and its clones follow one env at a time, and another env was reset "
+                "since this one. Give each env a Recorder of its own."
+            )
+        (adapter or self._follow(env, after)).step(before, after)
+
+    def after_step(self, env: Any, final: TensorDictBase) -> None:
+        if adapter := self._adapter(env):
+            adapter.after_step(adapter.reshaped(final))
+
+    def _adapter(self, env: Any) -> EnvAdapter | None:
+        adapter = self._recording.adapter
+        return adapter if isinstance(adapter, EnvAdapter) and adapter.follows(env) else None
+
+    def _follow(self, env: Any, data: TensorDictBase) -> EnvAdapter:
+        self._recording.detach_adapter()
+        self._recording.adapter = adapter = EnvAdapter(self._recording, self, env, data)
+        return adapter

@@ -1,0 +1,242 @@
+"""`Recorder.add`: what a sequence of calls means, and what its frames are."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrec_video.adapters.arrays import ArrayAdapter, Column, Frames, as_column, either, if_any
+from torchrec_video.adapters.entries import read_images
+from torchrec_video.adapters.images import Images, channels_of, unpack
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.capture import Capture
+from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.recording import Recording
+from torchrec_video.schedule.history import check_history_size
+from torchrec_video.threads.host_copy import HostCopy
+
+_LATE_RESET = (
+    "A row that ended on the last call has a reward or an end flag on this one, so it did not just "
+    "start an episode, as add() assumes. If the env resets within the step that ends it, pass "
+    "first=terminated | truncated. After a reset, call add(frames) with no reward or flag."
+)
+
+
+def add(recording: Recording, frames: Any, *rest: Any) -> None:
+    if not isinstance(loop := recording.adapter, Loop):
+        recording.detach_adapter()
+        recording.adapter = loop = Loop(recording)
+    loop.add(frames, *rest)
+
+
+class Loop:
+    """The first call is kept until the second, because only flags can tell the batch size."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.capture: Capture | None = None
+        self._recording = recording
+        self._channels = channels_of(recording.settings.cameras)
+        self._adapter: ArrayAdapter | None = None
+        self._size: tuple[int, ...] = ()
+        self._opening: tuple[Any, Any] | None = None  # the first call's frames and values
+        self._has_flags = False
+        self._is_new = True  # the adapter has had no reset
+        self._ended: Column | None = None  # on the call before
+        self._suspects: collections.deque[HostCopy] = collections.deque()
+
+    def add(
+        self,
+        frames: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        first: Any,
+        values: Mapping[str, Any] | None,
+        policy_values: Mapping[str, Any] | None,
+    ) -> None:
+        given = (
+            reward if reward is not None else terminated if terminated is not None else truncated
+        )
+        if self._adapter is not None and given is None and self._recording.is_closed:
+            self._start_over(frames)
+        if self._adapter is None:
+            if given is None and self._opening is None:
+                self._opening = self._copy_of(frames), _copied(values)
+                return
+            self._bind(frames, first if given is None else given, (reward, terminated, truncated))
+        adapter, count = self._adapter, self._size[0] if self._size else 1
+        assert adapter is not None
+        results = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        results = {name: x for name, x in results.items() if x is not None} | dict(values or {})
+        reward = as_column("reward", reward, count, is_flag=False)
+        terminated = as_column("terminated", terminated, count)
+        truncated = as_column("truncated", truncated, count)
+        first = as_column("first", first, count)
+        pictures = self._frames(frames)
+
+        if given is None and self._has_flags:
+            self._reset(pictures, first, values)
+        elif self._is_new and first is None:
+            self._suspect(np.ones(count, bool), reward, either(terminated, truncated))
+            self._reset(pictures, None, values)
+        else:
+            if self._is_new:
+                adapter.reset(None, None, None)
+            ended, restarted = if_any(either(terminated, truncated)), None
+            if first is None:
+                first = self._ended
+                if first is not None:
+                    self._suspect(first, reward, ended)
+            if (first := if_any(first)) is not None and ended is not None:
+                first, restarted, ended = map(
+                    if_any, (first & ~ended, first & ended, ended & ~first)
+                )
+            holders = results, policy_values or {}
+            adapter.step(pictures, holders, reward, terminated, truncated, first, restarted)
+            self._ended = ended
+        self._is_new = False
+        self._has_flags |= given is not None
+        adapter.before_step()
+        if self._has_flags:
+            adapter.hold_pictures()
+
+    def settle(self, is_cut: bool) -> None:
+        """Until there are flags each call is a frame, even a lone one."""
+        if is_cut and self._opening is not None and self._opening[0] is not None:
+            self._bind(self._opening[0], None, ())
+            assert self.capture is not None
+            self.capture.add_reset_frame(None)
+
+    def _reset(self, pictures: Frames, mask: Column | None, values: Any) -> None:
+        assert self._adapter is not None
+        if mask is not None and if_any(mask) is None:
+            return
+        mask = mask if self._size else None
+        self._adapter.before_reset(mask, can_render=False)
+        self._adapter.reset(pictures, mask, values)
+        self._ended = None if mask is None or self._ended is None else if_any(self._ended & ~mask)
+
+    def _bind(self, frames: Any, flags: Any, columns: tuple[Any, ...]) -> None:
+        opening, values = self._opening or (None, None)
+        device = torch.device("cpu")
+        if flags is not None:
+            flags = as_tensor(flags)
+            size, device = tuple(flags.shape[:1]), flags.device
+        elif opening is not None or not callable(frames):
+            size = _batch_size(frames if opening is None else opening)
+        else:
+            size = _batch_size(frames())
+        self._size = size
+        # Before anything is bound, so that the corrected call can follow a refused one.
+        for name, column in zip(("reward", "terminated", "truncated"), columns, strict=False):
+            as_column(name, column, size[0] if size else 1)
+        self._frames(frames)
+        pictures = None if opening is None else self._frames(opening)
+        self._adapter = ArrayAdapter(self._recording, size, device)
+        self.capture, self._is_new = self._adapter.capture, self._opening is None
+        if self._opening is not None:
+            self._opening = None
+            self._adapter.reset(pictures, None, values)
+            self._adapter.before_step()
+
+    def _start_over(self, frames: Any) -> None:
+        """After `close`, a reset may bring a batch of another size."""
+        if self._has_flags or (not callable(frames) and _batch_size(frames) != self._size):
+            self._recording.detach_adapter()
+            self._recording.adapter = self
+            self.capture = self._adapter = self._ended = None
+
+    def _copy_of(self, frames: Any) -> Any:
+        """The first call's frames, or `None` if they would have to be rendered for nothing."""
+        if callable(frames):
+            if not self._recording.may_want_first_picture():
+                return None
+            frames = frames()
+        settings, size = self._recording.settings, _batch_size(frames)
+        if settings.events and size:
+            envs = len(Selection(size, settings.envs))
+            first = read_images(settings.cameras, unpack(frames, size, [0], self._channels), [])
+            check_history_size(settings, *first, envs)
+        return _copied(frames)
+
+    def _frames(self, frames: Any) -> Frames:
+        if not callable(frames):
+            _check_batch(frames, self._size)
+            return Frames(functools.partial(self._unpack, frames), True)
+        rendered: list[Any] = []
+
+        def get(rows: Sequence[int]) -> Images:
+            if not rendered:
+                rendered.append(frames())
+                _check_batch(rendered[0], self._size)
+            return self._unpack(rendered[0], rows)
+
+        return Frames(get, False)
+
+    def _unpack(self, frames: Any, rows: Sequence[int]) -> Images:
+        if not (images := unpack(frames, self._size, rows, self._channels or "last")):
+            raise ValueError(
+                f"add() got no image, but {frames!r}. If that is from render(), build the env with "
+                "render_mode='rgb_array'."
+            )
+        return images
+
+    def _suspect(self, first: Column, reward: Column | None, ended: Column | None) -> None:
+        """Warn if a row that is first only by default seems to have taken a step."""
+        active = either(None if reward is None else reward != 0, ended)
+        if isinstance(active, Tensor):
+            first = first if isinstance(first, Tensor) else True
+            self._suspects.append(HostCopy((active & first).any()))
+        elif active is not None and (active & first).any():
+            self._recording.problems.warn_once(_LATE_RESET)
+        while self._suspects and self._suspects[0].has_arrived():
+            if self._suspects.popleft().get():
+                self._recording.problems.warn_once(_LATE_RESET)
+
+
+def _copied(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {name: _copied(value) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_copied(item) for item in data]
+    if isinstance(data, np.ndarray):
+        return data.copy()
+    is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
+    return as_tensor(data).clone() if is_array else data
+
+
+def _batch_size(frames: Any) -> tuple[int, ...]:
+    if isinstance(frames, Mapping):
+        return max(map(_batch_size, frames.values()), default=())
+    if isinstance(frames, list | tuple):
+        return (len(frames),)
+    return () if frames is None or len(shape := as_tensor(frames).shape) < 4 else (shape[0],)
+
+
+def _check_batch(frames: Any, size: tuple[int, ...]) -> None:
+    if isinstance(frames, np.ndarray | Tensor):
+        shape: tuple[int, ...] = tuple(frames.shape)
+        fits = not size or len(shape) < 4 or shape[0] == size[0]
+    elif isinstance(frames, Mapping):
+        for camera in frames.values():
+            _check_batch(camera, size)
+        return
+    elif isinstance(frames, list | tuple):
+        shape = (len(frames),)
+        fits = not size or len(frames) == size[0] or _batch_size(frames[0]) == size
+    elif frames is None:
+        return
+    else:
+        return _check_batch(as_tensor(frames), size)
+    if not fits:
+        raise ValueError(
+            f"The frames have the shape {list(shape)}, but the batch has {size[0]} env(s), as its "
+            "flags or first frames said. Give an image, a reward and a flag for each env. For a "
+            "batch of another size, close() this Recorder first."
+        )

@@ -1,0 +1,182 @@
+"""What the Gymnasium and Stable-Baselines3 wrappers share."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from torchrec_video.adapters.arrays import ArrayAdapter, Column, Frames, as_column, if_any, look_up
+from torchrec_video.adapters.images import Images, channels_of, concatenate, unpack
+from torchrec_video.adapters.rendering import check_render_mode, name_lone_image
+from torchrec_video.compose.camera import key_parts
+from torchrec_video.recording import Recording
+
+
+def wrap(recorder: Any, env: Any) -> Any:
+    """Tell the kind by its classes' names, so that no library is imported to rule it out."""
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(env).__mro__}
+    if ("torchrl", "EnvBase") in kinds:
+        return env.append_transform(recorder if recorder.parent is None else recorder.clone())
+    if ("stable_baselines3", "VecEnv") in kinds:
+        from torchrec_video.adapters.sb3 import RecordedVecEnv
+
+        return RecordedVecEnv(env, recorder)
+    if kinds & {("gymnasium", "Env"), ("gymnasium", "VectorEnv")}:
+        from torchrec_video.adapters.gym import RecordedEnv, RecordedVectorEnv
+
+        is_vector = ("gymnasium", "VectorEnv") in kinds
+        return (RecordedVectorEnv if is_vector else RecordedEnv)(env, recorder)
+    raise TypeError(
+        "wrap takes a Gymnasium Env or VectorEnv, a Stable-Baselines3 VecEnv or a TorchRL env, got "
+        f"{type(env).__module__}.{type(env).__name__}. For any other, call recorder.add(frames, "
+        "reward=..., terminated=..., truncated=...) after each step."
+    )
+
+
+class WrappedEnv:
+    """Records the resets and steps of one wrapper.
+
+    The wrapper provides `base_env`, `render_mode`, `metadata` and `render_rows(rows)`, which gives
+    an image for each of those sub-envs, or `None` if it can render only all at once.
+    """
+
+    def __init__(self, wrapper: Any, recorder: Any, batch_size: tuple[int, ...]) -> None:
+        self.recorder = recorder
+        # Its collection is what closes a forgotten recorder.
+        self._wrapper: Callable[[], Any] = weakref.ref(wrapper)
+        self._size = batch_size
+        self._adapter: ArrayAdapter | None = None
+        self._watch: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (WrappedEnv,), (self._wrapper(), self.recorder, self._size)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        WrappedEnv.__init__(self, *state)
+
+    @property
+    def _recording(self) -> Recording:
+        return self.recorder._recording
+
+    def before_reset(self, mask: Any = None) -> None:
+        if adapter := self._current():
+            self._recording.calls.run(adapter.before_reset, self.column("The mask", mask), True)
+
+    def reset(self, observation: Any, values: Mapping[str, Any], mask: Any = None) -> None:
+        def reset() -> None:
+            adapter = self._current() or self._follow(observation)
+            adapter.reset(self._frames(observation), self.column("The mask", mask), values)
+
+        self._recording.record(reset)
+
+    def before_step(self) -> None:
+        if adapter := self._current():
+            self._recording.calls.run(adapter.before_step)
+        elif self._adapter is not None and self._recording.adapter is not None:
+            raise RuntimeError(
+                "A Recorder follows one env at a time, and another env was reset since this one. "
+                "Give each env a Recorder of its own."
+            )
+
+    def step(
+        self,
+        observation: Any,
+        values: Mapping[str, Any],
+        first: Column | None = None,
+        final: Callable[[], Any] | None = None,
+    ) -> Column | None:
+        """Returns the rows that ended. With `final`, they have been reset, and it gives their
+        terminal observations in a batch."""
+        reward = self.column("reward", values["reward"], is_flag=False)
+        terminated, truncated = (self.column(n, values[n]) for n in ("terminated", "truncated"))
+        ended = if_any(terminated | truncated)
+
+        def step() -> None:
+            adapter = self._current() or self._follow(observation)
+            results = (values,), reward, terminated, truncated, first
+            if final is None or ended is None:
+                adapter.step(self._frames(observation), *results)
+            elif self._renders or (terminal := final()) is None:
+                adapter.step(self._frames(observation), *results, restarted=ended)
+            else:
+                adapter.step(self._frames(terminal), *results)
+                adapter.reset(self._frames(observation), ended, None)
+            adapter.hold_pictures()
+
+        self._recording.record(step)
+        self._recording.pace()
+        return ended
+
+    def column(self, name: str, value: Any, is_flag: bool = True) -> Any:
+        return as_column(name, value, self._size[0] if self._size else 1, is_flag)
+
+    def _current(self) -> ArrayAdapter | None:
+        return self._adapter if self._adapter is self._recording.adapter else None
+
+    def _follow(self, observation: Any) -> ArrayAdapter:
+        recording, wrapper = self._recording, self._wrapper()
+        settings, entries = recording.settings, _entries(observation)
+        keys = list(dict.fromkeys(camera.key for _, camera in settings.cameras))
+        self._entry_keys = [key for key in keys if look_up(entries, key) is not None]
+        if settings.render and len(keys) == 1:  # a lone camera applies to what is rendered
+            self._entry_keys = []
+        self._renders = not keys or len(self._entry_keys) < len(keys)
+        if self._renders and not callable(settings.render):
+            check_render_mode(
+                wrapper.render_mode, "gym.make('CartPole-v1', render_mode='rgb_array')"
+            )
+        fps = (wrapper.metadata or {}).get("render_fps")
+        recording.detach_adapter()
+        adapter = ArrayAdapter(recording, self._size, torch.device("cpu"), fps and float(fps))
+        recording.adapter = self._adapter = adapter
+        self._watch = recording.close_when_collected(wrapper, adapter)
+        return adapter
+
+    def _frames(self, observation: Any) -> Frames:
+        return Frames(functools.partial(self._images, observation), not self._renders)
+
+    def _images(self, observation: Any, rows: Sequence[int]) -> Images:
+        settings, wrapper = self._recording.settings, self._wrapper()
+        channels, images = channels_of(settings.cameras), {}
+        if not self._renders:
+            pass
+        elif callable(settings.render):
+            images = unpack(settings.render(wrapper.base_env), self._size, rows, channels)
+        elif (outputs := wrapper.render_rows(rows)) is not None:
+            # A renderer may reuse its buffer, so each image is copied before the next is drawn.
+            images = concatenate([concatenate([unpack(output, (), [0])]) for output in outputs])
+        else:
+            images = unpack(wrapper.render(), self._size, rows, channels)
+        if self._renders and not images:
+            raise ValueError("render() gave no image. Build the env with render_mode='rgb_array'.")
+        images = name_lone_image(images, settings.cameras, self._entry_keys)
+        for key in self._entry_keys:
+            for path, batch in unpack(
+                look_up(_entries(observation), key), self._size, rows
+            ).items():
+                images.setdefault((*key_parts(key), *path), batch)
+        return images
+
+
+def _entries(observation: Any) -> Mapping[str, Any]:
+    whole = {"observation": observation}
+    return {**whole, **observation} if isinstance(observation, Mapping) else whole
+
+
+def with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:
+    """A copy of a batch of observations, in which some envs have others."""
+    if isinstance(batch, Mapping):
+        return {
+            name: with_rows(entry, {row: new[name] for row, new in replacements.items()})
+            for name, entry in batch.items()
+        }
+    if not hasattr(batch, "shape"):
+        return batch
+    batch = batch.clone() if isinstance(batch, torch.Tensor) else batch.copy()
+    for row, new in replacements.items():
+        batch[row] = new
+    return batch

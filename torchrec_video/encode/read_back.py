@@ -1,0 +1,31 @@
+"""Reading a clip's frames back, from any format."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageSequence
+from torch import Tensor
+
+from torchrec_video.clip import Clip
+from torchrec_video.encode.spool import load_spool
+
+
+def read_frames(path: Path, clip: Clip) -> Tensor:
+    """uint8 `[T, 3, H, W]`, cut to the clip's size."""
+    if path.suffix == ".npy" and path.is_file():
+        return load_spool(path, clip)[0].clone()
+    if path.is_dir():
+        return torch.stack([_planes(Image.open(file)) for file in sorted(path.glob("[0-9]*.png"))])
+    if path.suffix == ".gif":
+        with Image.open(path) as gif:
+            return torch.stack([_planes(frame) for frame in ImageSequence.Iterator(gif)])
+    from torchcodec.decoders import VideoDecoder
+
+    return VideoDecoder(path, device="cpu")[:][..., : clip.height, : clip.width].contiguous()
+
+
+def _planes(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)

@@ -1,0 +1,190 @@
+"""`VideoRecorder`: TorchRL's class of that name, on this package's streaming core."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrec_video._checks import plain, positive, switch, whole
+from torchrec_video.adapters.torchrl_internals import all_done, animate
+from torchrec_video.compose.camera import Key, parse_cameras
+from torchrec_video.compose.layout import MAX_SIDE
+from torchrec_video.deliver.destinations import make_destination
+from torchrec_video.deliver.loggers.base import LoggerDestination
+from torchrec_video.drop_in import DropInRecording, TorchRLOptions
+from torchrec_video.encode.formats import VIDEO_FORMATS
+from torchrec_video.schedule.triggers import Schedule
+from torchrec_video.settings import Settings
+from torchrec_video.transform import RecordingTransform
+
+
+def _option(name: str) -> Any:
+    """An attribute that all clones share."""
+    return property(
+        lambda self: getattr(self._recording.options, name),
+        lambda self, value: setattr(self._recording.options, name, value),
+    )
+
+
+class VideoRecorder(RecordingTransform):
+    """A drop-in for `torchrl.record.VideoRecorder`, which streams instead of holding its frames.
+
+    >>> env.append_transform(VideoRecorder(logger, "eval/video"))  # doctest: +SKIP
+    >>> env.rollout(500, policy)  # doctest: +SKIP
+    >>> env.transform.dump(step=frames)  # doctest: +SKIP
+
+    The same frames, names and steps reach the logger, apart from the original's wrong pictures.
+
+    Args:
+        logger: A TorchRL logger or service, any object with `log_video`, or `None`.
+        tag: The video's name.
+        in_keys: The entries to record, side by side. The default is `["pixels"]`.
+        skip: Keep every skip-th reset or step. The default is 2 for an unbatched env, else 1.
+        center_crop: The side of a square to keep.
+        make_grid: Tile a batch, instead of playing its images in turn. The default in an env.
+        out_keys: Entries that get the pixels too.
+        fps: The default is the logger's.
+        max_frames: Frames past this many are dropped, until the next dump.
+        dump_on_done: Dump whenever all envs are done.
+        **kwargs: Go to the logger's `log_video`.
+    """
+
+    center_crop, max_frames, dump_on_done = map(
+        _option, ("center_crop", "max_frames", "dump_on_done")
+    )
+    count, iter = map(_option, ("count", "iter"))
+    _skip, _make_grid = map(_option, ("skip", "make_grid"))  # under the inherited properties
+
+    def __init__(
+        self,
+        logger: Any,
+        tag: str | None,
+        in_keys: Sequence[Key] | None = None,
+        skip: int | None = None,
+        center_crop: int | None = None,
+        make_grid: bool | None = None,
+        out_keys: Sequence[Key] | None = None,
+        fps: int | None = None,
+        max_frames: int | None = None,
+        dump_on_done: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if callable(getattr(logger, "client", None)):
+            logger = logger.client()
+        in_keys = ["pixels"] if in_keys is None else plain(in_keys)
+        cameras = parse_cameras(list(in_keys) if isinstance(in_keys, tuple) else in_keys)
+        options = TorchRLOptions(
+            skip=None if skip is None else whole("skip", skip),
+            center_crop=whole("center_crop", center_crop) if center_crop else None,
+            make_grid=None if make_grid is None else switch("make_grid", make_grid),
+            max_frames=None if max_frames is None else whole("max_frames", max_frames),
+            dump_on_done=switch("dump_on_done", dump_on_done),
+        )
+        kwargs |= {} if fps is None else {"fps": fps}
+        format = kwargs.get("format", "mp4")
+        # Only the logger's own method knows what its other arguments mean.
+        has_route = logger is not None and kwargs.keys() <= {"fps", "format"}
+        has_route = has_route and format in (*VIDEO_FORMATS, "gif")
+        has_route = (
+            has_route and type(make_destination(logger, "video", format)) is not LoggerDestination
+        )
+        settings = Settings(
+            places=(logger if has_route else _OwnLogVideo(logger, kwargs),),
+            tag=tag or "video",
+            cameras=cameras,
+            max_size=MAX_SIDE,
+            schedule=Schedule(),
+            fps=positive("fps", getattr(logger, "video_fps", 30) if fps is None else fps),
+            format=format if has_route else "mp4",
+            step="dump",
+            uses_loggers_fps=False,
+        )
+        super().__init__(DropInRecording(settings, options))
+        self.in_keys = [camera.key for _, camera in cameras]
+        self.out_keys = list(self.in_keys if out_keys is None else plain(out_keys))
+        self._given = logger, tag, kwargs
+
+    logger = property(lambda self: self._given[0])
+    tag = property(lambda self: self._given[1])
+    video_kwargs = property(lambda self: MappingProxyType(self._given[2]))
+
+    @property
+    def obs(self) -> tuple[Tensor, ...]:
+        """The uint8 `[3, H, W]` frames since the last dump, read back from the disk.
+
+        An MP4 must be finished for that, so frames that follow go into a second video.
+        """
+        return tuple(frame for video in self._recording.read_undumped() for frame in video)
+
+    @obs.setter
+    def obs(self, frames: Sequence[Tensor]) -> None:
+        if len(frames):
+            raise ValueError(
+                "obs can only be set to [], which drops the frames since the last dump."
+            )
+        self._recording.discard()
+        count = self.count
+        self._recording.restart_count()
+        self.count = count
+
+    def to_animation(
+        self,
+        *,
+        title: str | None = None,
+        interval: int = 50,
+        repeat_delay: int = 1000,
+        clear: bool = False,
+    ) -> Any:
+        """The frames of `obs` as a Matplotlib animation. `clear` then drops them."""
+        animation = animate(self.obs, title=title, interval=interval, repeat_delay=repeat_delay)
+        if clear:
+            self.obs, self.count = [], 0
+        return animation
+
+    def dump(self, suffix: str | None = None, step: int | None = None) -> None:
+        """Log the frames since the last dump as `tag_suffix`, at `step` or the number of dumps."""
+        step, self.iter = self.iter if step is None else whole("step", step, 0), self.iter + 1
+        try:
+            self._recording.dump(None if suffix is None else str(suffix), step)
+        finally:
+            self._recording.restart_count()
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Record the images in `tensordict`, of any batch size."""
+        recording = self._recording
+        recording.record(recording.add_stored, tensordict, self._env() is not None, is_live=False)
+        return self._copy_to_out_keys(tensordict)
+
+    _call = forward
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self._copy_to_out_keys(super()._reset(tensordict, tensordict_reset))
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        super()._step(tensordict, next_tensordict)
+        if self.dump_on_done and all_done(self, next_tensordict):
+            self.dump()
+        return self._copy_to_out_keys(next_tensordict)
+
+    def _copy_to_out_keys(self, data: TensorDictBase) -> TensorDictBase:
+        for source, copy in zip(self.in_keys, self.out_keys, strict=True):
+            if copy != source:
+                data.set(copy, data.get(source))
+        return data
+
+
+class _OwnLogVideo:
+    """Calls a logger's `log_video` with just the arguments that TorchRL's recorder would."""
+
+    def __init__(self, logger: Any, options: dict[str, Any]) -> None:
+        self._logger, self._options = logger, options
+
+    def log_video(self, name: str, video: Tensor, step: int, fps: float) -> None:
+        if self._logger is not None:
+            self._logger.log_video(name=name, video=video, step=step, **self._options)
