@@ -15,6 +15,8 @@ PARTS = {
     "peers": "benchmarks.end_to_end:run_peers",
     "memory": "benchmarks.end_to_end:run_memory",
     "overlays": "benchmarks.end_to_end:run_overlays",
+    "steps": "benchmarks.steps:run",
+    "events": "benchmarks.events:run_cpu",
     "training": "benchmarks.training:run",
 }
 

@@ -16,6 +16,7 @@ from torchrl.record import VideoRecorder
 from torchrl.render.video import compose_frame_grid
 
 from benchmarks.measure import Row, interleave, summary
+from benchmarks.policy import run_policy
 from torchrec_video import Grid, Recorder
 from torchrec_video.compose.canvas import Picture, blank_canvas, draw
 from torchrec_video.compose.colours import Palette
@@ -262,7 +263,7 @@ def run_gpu(quick: bool) -> dict[str, list[Row]]:
         "The env's thread, 1024 of 128x128, GPU",
     ]
     if not torch.cuda.is_available():
-        return {title: [{"result": "not measured: no GPU"}] for title in titles}
+        return {title: [{"result": "not measured: no GPU"}] for title in titles} | run_policy(quick)
     rows, rounds = matrix("cuda", quick), 1 if quick else 9
     tables = [
         rows,
@@ -270,4 +271,4 @@ def run_gpu(quick: bool) -> dict[str, list[Row]]:
         tiling_against_copy(1024, (128, 128), "cuda", rounds),
         capture_while_encoding(1024, (128, 128), "cuda", rounds),
     ]
-    return dict(zip(titles, tables, strict=True))
+    return dict(zip(titles, tables, strict=True)) | run_policy(quick)

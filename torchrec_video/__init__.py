@@ -6,6 +6,7 @@ from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.label import Label
 from torchrec_video.compose.overlays.outcome import Outcome
 from torchrec_video.compose.overlays.plot import Plot
+from torchrec_video.deliver.retention import Keep
 from torchrec_video.deliver.window import Window
 from torchrec_video.encode.encoding import Encoding
 from torchrec_video.functions import (
@@ -17,6 +18,7 @@ from torchrec_video.functions import (
     write_png,
 )
 from torchrec_video.recorder import Recorder
+from torchrec_video.schedule.events import Event
 from torchrec_video.schedule.triggers import capped_cubic
 from torchrec_video.video_recorder import VideoRecorder
 
@@ -24,7 +26,9 @@ __all__ = [
     "Camera",
     "Clip",
     "Encoding",
+    "Event",
     "Grid",
+    "Keep",
     "Label",
     "Outcome",
     "Plot",

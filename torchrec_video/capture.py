@@ -12,6 +12,7 @@ from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
 from torchrec_video.compose.overlays.painter import needs_of
 from torchrec_video.compose.overlays.values import FrameValues, OverlayValues
 from torchrec_video.composer import Composer
+from torchrec_video.event_capture import EventCapture
 from torchrec_video.schedule.episodes import EpisodeStats, EpisodeSummary
 from torchrec_video.schedule.info import StepInfo
 from torchrec_video.schedule.scheduler import (
@@ -45,6 +46,7 @@ class Capture:
         composer: Composer,
         problems: Problems,
     ) -> None:
+        settings.check_event_clips(len(batch.envs))
         self._schedule = schedule = settings.schedule
         self._progress = progress
         self._composer = composer
@@ -64,6 +66,8 @@ class Capture:
             self._overlays = OverlayValues(
                 needs, self.episodes, None if schedule.per_episode else linger
             )
+        parts = settings, batch, progress, composer, problems
+        self._events = EventCapture(*parts) if settings.events else None
         self._pictures: Pictures | None = None  # the newest, from a step or a reset
         self._reset_frame_for: list[EnvClipState] = []
         # The newest step's frame, which `skip` may have left out and an early end may still need.
@@ -82,7 +86,7 @@ class Capture:
             return
         if wanting:
             self._pictures.hold(self._rows(wanting))
-        elif (is_partial or may_withhold) and self.is_recording:
+        elif (is_partial and self._events) or ((is_partial or may_withhold) and self.is_recording):
             self._pictures.hold(())
 
     def add(self, step: Step) -> None:
@@ -92,6 +96,7 @@ class Capture:
         self.add_reset_frame(moved)
         self._composer.send()
         self._pictures = step.pictures
+        info = StepInfo(self._info, step.values) if self._info else None
         if before := self.episodes:
             rows = before.running(moved)
             self.episodes = before.stepped(rows, step.reward, step.outcome)
@@ -100,8 +105,10 @@ class Capture:
                 self._overlays.note_ends(before, self.episodes)
             if step.first is not None:
                 self._restart_counts(step.first, step.values)
+            if self._events:
+                values = self._frame_values()
+                self._events.step(step, rows, self.episodes, values, info, self.is_recording)
         episodes = self._read_episodes()
-        info = StepInfo(self._info, step.values) if self._info else None
         commands = self._scheduler.step(episodes, step.hides_ends, info)
         if info and self.is_recording:
             info.hold()
@@ -119,6 +126,9 @@ class Capture:
                 self._overlays.note_ends(before, self.episodes)
                 if self._step_frame:
                     self._step_frame[1].update(self._overlays.outcomes(self.episodes))
+            if self._events:
+                outcomes = self._overlays.outcomes(self.episodes) if self._overlays else {}
+                self._events.end(self.episodes, outcomes)
 
     def close_ended(self, can_render: bool = True) -> None:
         """Close the clips of the episodes that `end` has ended. This reads from the device."""
@@ -136,6 +146,8 @@ class Capture:
             self.close_ended()
 
     def flush(self) -> None:
+        if self._events:
+            self._events.flush()
         if not self._may_need_render():  # which only a step or a reset may do
             self.close_ended()
 
@@ -152,6 +164,8 @@ class Capture:
     def reset(self, reset: Reset) -> None:
         self._pictures = reset.pictures or self._pictures
         self._restart_counts(reset.mask, reset.values)
+        if self._events and self.episodes:
+            self._events.reset(reset, self.episodes, self._frame_values())
         if reset.automatic:  # the scheduler has read these ends already, which saves a device read
             is_due = any(state.episode.outcome for state in self._scheduler.states)
         else:
@@ -166,6 +180,12 @@ class Capture:
         """End every open clip. This may run on another thread, or after the env has closed."""
         self.close_ended(can_render=False)
         self._run(self._scheduler.cut())
+        if self._events:
+            self._events.cut()
+
+    def close(self, has_crashed: bool) -> None:
+        if self._events:
+            self._events.close(has_crashed)
 
     def resume(self) -> None:
         """Take the episodes' numbers from a checkpoint that was just loaded."""

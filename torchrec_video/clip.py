@@ -155,12 +155,14 @@ def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
     found: dict[Any, tuple[int, Clip]] = {}
     # macOS puts a "._" file beside each one that it copies. A sidecar's own copy has a longer name,
     # so in this order the original has the last word.
-    sidecars = (path for path in root.rglob("*.json") if not path.name.startswith("._"))
+    names = ((folder, name) for folder, _, names in os.walk(root) for name in names)
+    sidecars = (Path(*path) for path in names if re.fullmatch(r"(?!\._).*\.json", path[1], re.S))
     for sidecar in sorted(sidecars, key=lambda path: -len(path.name)):
         try:
             entry = _read_sidecar(sidecar)
         except (OSError, ValueError) as error:
-            warnings.warn(f"Skipped the sidecar {sidecar}: {error}", stacklevel=2)
+            if sidecar.exists():  # else a running job has deleted or renamed the clip meanwhile
+                warnings.warn(f"Skipped the sidecar {sidecar}: {error}", stacklevel=2)
         else:
             found |= {entry[1].path: entry} if entry else {}
     return [found[path][1] for path in sorted(found, key=lambda path: (found[path][0], path))]

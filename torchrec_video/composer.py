@@ -50,7 +50,7 @@ class Composer:
         self._settings = settings
         self._encoders = encoders
         self._problems = problems
-        self._on_open = on_open
+        self.expect_clips = on_open  # has them finished at exit
         self._unsent: list[tuple[CanvasGroup, Slot, Tensor, Sequence[OpenClip], FrameValues]] = []
         # An early reset or a later time limit can still put a border on the newest frame.
         self._delays_frames = needs_of(settings.overlays).outcome
@@ -136,7 +136,7 @@ class Composer:
         self._plans[key] = {group: FramePool(group, self._encoders.needs_host) for group in groups}
 
     def _open(self, clip: OpenClip, key: PlanKey) -> None:
-        self._on_open()
+        self.expect_clips()
         clip.step = self._step_of(clip)
         files = {}
         for group in self._plans[key]:

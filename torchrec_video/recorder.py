@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
@@ -14,12 +15,21 @@ from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key, parse_cameras
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import Encoding
 from torchrec_video.encode.formats import USER_FORMATS
 from torchrec_video.recording import Recording
+from torchrec_video.schedule.events import Event, parse_events
 from torchrec_video.schedule.info import InfoSpec, parse_info
 from torchrec_video.schedule.triggers import Schedule, Trigger, parse_trigger, picklable
-from torchrec_video.settings import Settings, parse_envs, parse_overlays, parse_places, parse_step
+from torchrec_video.settings import (
+    Settings,
+    parse_envs,
+    parse_keep,
+    parse_overlays,
+    parse_places,
+    parse_step,
+)
 from torchrec_video.transform import RecordingTransform
 
 
@@ -50,7 +60,7 @@ class Recorder(RecordingTransform):
         per_episode: A clip for each episode of each sub-env, instead of one grid.
         per_camera: A clip for each camera.
         keep: Sees each finished `Clip`, on a background thread. What it refuses is neither
-            kept nor logged.
+            kept nor logged. Also a `Keep`, or a list of such functions and one `Keep`.
         skip: Keep a clip's frames 0, skip, 2 * skip and so on, and an episode's last.
         fps: The default plays in simulated time: the env's `render_fps` or control rate over
             its action repeats, else 30, divided by `skip`.
@@ -60,6 +70,7 @@ class Recorder(RecordingTransform):
             for steps times the batch size, or `"dump"` for the next dump's step.
         info: Names for `Clip.info`, each with a key that is read at the clip's last step, or a
             function that is called then.
+        event_trigger: An `Event`, or a list of them. Alone, nothing else is recorded.
     """
 
     def __init__(
@@ -78,28 +89,32 @@ class Recorder(RecordingTransform):
         video_length: int | None = None,
         per_episode: bool = False,
         per_camera: bool = False,
-        keep: Callable[[Clip], bool] | None = None,
+        keep: Callable[[Clip], bool] | Keep | Sequence[Callable[[Clip], bool] | Keep] | None = None,
         skip: int = 1,
         fps: float | None = None,
         format: Literal["mp4", "webm", "gif", "png"] = "mp4",
         encoding: Encoding | None = None,
         step: Callable[[], int] | Literal["frames", "dump"] | None = None,
         info: InfoSpec | None = None,
+        event_trigger: Event | Sequence[Event] | None = None,
     ) -> None:
         layout, encoding = plain(layout), plain(encoding)
         if not isinstance(layout, Grid):
             one_of("layout, unless it is a Grid,", layout, ("grid", "horizontal", "vertical"))
         one_of("format", format, USER_FORMATS)
-        if keep is not None and not callable(keep):
-            raise TypeError(f"keep must be a function from a Clip to a bool, got {keep!r}.")
+        events = parse_events(event_trigger)
+        has_trigger = episode_trigger is not None or step_trigger is not None
         schedule = Schedule(
             episode_trigger=parse_trigger("episode_trigger", episode_trigger),
             step_trigger=parse_trigger("step_trigger", step_trigger),
-            continuous=episode_trigger is None and step_trigger is None,
+            continuous=not (has_trigger or events),
+            has_history=bool(events),
             video_length=None if video_length is None else whole("video_length", video_length),
             per_episode=switch("per_episode", per_episode),
             skip=whole("skip", skip),
         )
+        if schedule.only_events:  # their clips are of one env anyway
+            schedule = dataclasses.replace(schedule, per_episode=False)
         settings = Settings(
             places=parse_places(to),
             tag=tag,
@@ -111,7 +126,8 @@ class Recorder(RecordingTransform):
             overlays=parse_overlays(overlays),
             schedule=schedule,
             per_camera=switch("per_camera", per_camera),
-            keep=None if keep is None else picklable(keep),
+            events=events,
+            **parse_keep(keep),
             fps=None if fps is None else positive("fps", fps),
             format=format,
             step=parse_step(step),
@@ -134,9 +150,12 @@ class Recorder(RecordingTransform):
     def start(self, suffix: str | None = None, *, length: int | None = None) -> None:
         """Open a clip on the next frame, whatever the triggers say.
 
+        With an `Event`, the clip is a grid of up to 64 envs that begins with their history.
+
         Args:
             suffix: Joins its tag.
-            length: Its frames. A grid then runs across the ends of episodes.
+            length: Its frames, not counting those from the past. A grid then runs across the ends
+                of episodes.
         """
         self._recording.start(
             None if suffix is None else str(suffix),
@@ -191,7 +210,7 @@ class Recorder(RecordingTransform):
         recording = self._recording
         arguments = frames, reward, terminated, truncated, first, values, policy_values
         recording.record(loop.add, recording, *arguments)
-        recording.pace()
+        recording.after_step()
 
     def wrap(self, env: Any) -> Any:
         """Return `env` in a wrapper that records it, and changes nothing that it returns.

@@ -16,6 +16,7 @@ from torchrec_video.capture import Capture
 from torchrec_video.clip import Clip
 from torchrec_video.composer import Composer
 from torchrec_video.deliver.delivery import DISCARD, Delivery
+from torchrec_video.deliver.requests import Requests
 from torchrec_video.encode.encoder_pool import EncoderPool
 from torchrec_video.encode.formats import VIDEO_FORMATS
 from torchrec_video.encode.read_back import read_frames
@@ -36,11 +37,15 @@ class Stats:
         clips: The clips that were finished and kept.
         frames: Their frames.
         seconds_waited: How long steps have waited for the encoders or a logger.
+        events: The events that got a clip.
+        events_missed: Those that got none, because of an `Event`'s `limit`.
     """
 
     clips: int
     frames: int
     seconds_waited: float
+    events: int
+    events_missed: int
 
 
 class Adapter(Protocol):
@@ -74,6 +79,8 @@ class Recording:
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
         self._closed_at = -1
+        self._requests = Requests([f for to in self._delivery.destinations for f in to.folders()])
+        self._crashes = shutdown.CrashWatch()
         self._pressure = Backpressure(self._encoders, self._delivery, self.problems)
 
     @property
@@ -125,8 +132,10 @@ class Recording:
         self._pressure.wait(is_live)
         self.problems.report()
 
-    def pace(self) -> None:
-        """After a step, let a real-time window hold the env back."""
+    def after_step(self) -> None:
+        """Look for a request, and let a real-time window hold the env back."""
+        if self._requests.poll():
+            self.start(None, None)
         if self._composer.open_clips and (capture := self._capture):
             for destination in self._delivery.destinations:
                 destination.pace(1 / (capture.fps * self.settings.schedule.skip))
@@ -168,7 +177,10 @@ class Recording:
         self.problems.clear_failures()
         self.problems.report()
         delivered = self._delivery.delivered
-        return self.calls.run(lambda: [delivered.popleft() for _ in range(len(delivered))])
+        clips = self.calls.run(lambda: [delivered.popleft() for _ in range(len(delivered))])
+        if self.settings.retention is None:
+            return clips
+        return [clip for clip in clips if clip.path is None or clip.path.exists()]
 
     def close(self) -> None:
         if current_problems() is not None:  # the env must not wait for the logger that asks
@@ -197,7 +209,8 @@ class Recording:
             shutdown.close_from_finalizer(close, may_wait=not self.calls.must_defer)
 
     def stats(self) -> Stats:
-        return Stats(*self._delivery.totals, self._pressure.seconds_waited)
+        events = self.progress.events, self.progress.events_missed
+        return Stats(*self._delivery.totals, self._pressure.seconds_waited, *events)
 
     def counters(self) -> tuple[int, list[int]]:
         """The steps taken, and the number of each chosen env's next episode. It takes no turn."""
@@ -239,15 +252,22 @@ class Recording:
             self._encoders.release(changes or {})
         self._cut(changes)
 
+    def _end_all(self, changes: dict[str, Any] | None) -> None:
+        self._end_clips(changes)
+        if capture := self._capture:
+            capture.close(self._crashes.is_crashing())
+            if changes is not None and self._exit_hook:
+                self._encoders.release(changes)
+
     def _finish(self) -> None:
         """Close for good: no dump can follow, so the clips that await one are delivered."""
-        self.calls.run(self._end_clips, {})
+        self.calls.run(self._end_all, {})
         self.close()
 
     def _close(self) -> None:
         self._closed_at = self.progress.steps
         try:
-            self.calls.run(self._end_clips, None)
+            self.calls.run(self._end_all, None)
         finally:
             self._shut_down()
 

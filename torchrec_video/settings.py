@@ -15,13 +15,16 @@ from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.protocol import Destination
+from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import Encoding
 from torchrec_video.encode.formats import VIDEO_FORMATS
+from torchrec_video.schedule.events import Event
 from torchrec_video.schedule.info import InfoSpec, without_arguments
-from torchrec_video.schedule.triggers import Schedule
+from torchrec_video.schedule.triggers import Schedule, picklable
 
 MAX_OPEN_CLIPS = 64
+MAX_EVENT_CLIPS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +43,11 @@ class Settings:
     layout: str | Grid = "grid"
     overlays: tuple[Overlay, ...] = ()
     per_camera: bool = False
-    keep: Callable[[Clip], bool] | None = None
+    keep: tuple[Callable[[Clip], bool], ...] = ()
+    retention: Keep | None = None
     step: str | Callable[[], int] | None = None
     info: InfoSpec = field(default_factory=dict)
-    events: tuple[Any, ...] = ()
+    events: tuple[Event, ...] = ()
     uses_loggers_fps: bool = True
     encoding: Encoding = field(default_factory=Encoding)
     encodings: dict[str, Encoding] = field(default_factory=dict)  # what works for each format
@@ -57,6 +61,8 @@ class Settings:
             raise TypeError(f"encoding must be like Encoding(crf=23), got {self.encoding!r}.")
         if isinstance(self.envs, tuple):
             self.check_open_clips(len(self.envs), len(self.cameras))
+        if self.retention and (self.retention.best or self.retention.worst):
+            self._check_ranking(self.retention.by)
         destinations = self.destinations()
         for destination in destinations:
             destination.check()
@@ -68,7 +74,7 @@ class Settings:
 
     @functools.cached_property
     def counts_episodes(self) -> bool:
-        return self.schedule.follows_episodes or bool(self.overlays)
+        return self.schedule.follows_episodes or bool(self.overlays or self.events)
 
     def destinations(self) -> list[Destination]:
         destinations = [make_destination(place, self.tag, self.format) for place in self.places]
@@ -78,6 +84,26 @@ class Settings:
 
     def tag_with(self, suffix: str | None) -> str:
         return f"{self.tag}_{suffix}" if suffix else self.tag
+
+    def check_event_clips(self, envs: int) -> None:
+        clips = sum(min(event.limit, envs) for event in self.events if event.when is not None)
+        if clips > MAX_EVENT_CLIPS:
+            raise ValueError(
+                f"The events could keep {clips} clips open at once, and the limit is "
+                f"{MAX_EVENT_CLIPS}. Lower Event(limit=)."
+            )
+
+    def _check_ranking(self, by: str) -> None:
+        names = ["step", "num_frames", "fps", "height", "width", "complete", *self.info]
+        if self.schedule.follows_episodes or self.events:
+            names += ["episode", "episode_return", "episode_length", "terminated", "truncated"]
+        names += ["env"] * bool(self.schedule.per_episode or self.events)
+        names += ["event_frame"] * bool(self.events)
+        if by not in names:
+            raise ValueError(
+                f"Keep ranks by {by!r}, which these clips never have. Choose from {names}, add it "
+                "to info=, or for an episode's fields pass per_episode=True or episode_trigger=."
+            )
 
     def check_open_clips(self, envs: int, cameras: int) -> None:
         cameras = max(1, cameras) if self.per_camera else 1
@@ -96,6 +122,20 @@ def parse_places(to: Any) -> tuple[Any, ...]:
     if not given:
         raise ValueError("to is empty. Give it a folder, a logger or a Window.")
     return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
+
+
+def parse_keep(keep: Any) -> dict[str, Any]:
+    """The settings `keep` and `retention`."""
+    keep = plain(keep)
+    given = () if keep is None else keep if isinstance(keep, list | tuple) else (keep,)
+    rules = [rule for rule in given if isinstance(rule, Keep)]
+    predicates = [rule for rule in given if not isinstance(rule, Keep)]
+    if len(rules) > 1 or not all(callable(p) and p is not Keep for p in predicates):
+        raise TypeError(
+            "keep must be a function from a Clip to a bool, a Keep(...), or a list of functions "
+            f"and one Keep, got {keep!r}."
+        )
+    return {"keep": tuple(map(picklable, predicates)), "retention": next(iter(rules), None)}
 
 
 def parse_step(step: Any) -> str | Callable[[], int] | None:

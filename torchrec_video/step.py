@@ -40,8 +40,8 @@ class Pictures(Protocol):
     def fetch(self, rows: Sequence[int] | None = None) -> list[Tensor]:
         """Each source's raw `[rows, views, C, H, W]` values."""
 
-    def fetch_new(self) -> list[Tensor]:
-        """All rows, where that saves a copy with whatever the env put in the withheld ones."""
+    def fetch_new(self, rows: Sequence[int] | None = None) -> list[Tensor]:
+        """Just what the env gave, with no copy and for use at once. Other rows hold anything."""
 
     def hold(self, rows: Sequence[int] | None = None) -> None:
         """Keep `rows` true after the env moves on. Pixels that exist already are all copied."""
@@ -60,6 +60,9 @@ class Values(Protocol):
 
     def results(self) -> Any:
         """The step's results for the whole batch, as the user knows them."""
+
+    def entry(self, key: Key) -> Any:
+        """An entry of `results`, or `None`."""
 
     def flags(self, value: Any) -> Tensor:
         """The chosen rows of a bool for each env of `results`. Anything else raises."""

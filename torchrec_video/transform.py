@@ -25,7 +25,7 @@ class RecordingTransform(VideoRecorder):
 
     @property
     def stats(self) -> Stats:
-        """The finished `clips`, their `frames`, and the `seconds_waited` by the env."""
+        """Counts so far: `clips`, `frames`, `seconds_waited`, `events` and `events_missed`."""
         return self._recording.stats()
 
     def flush(self) -> None:

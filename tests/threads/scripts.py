@@ -20,7 +20,7 @@ import torchrl.collectors  # noqa: F401
 from tensordict.nn import TensorDictModule
 
 from tests.kit import LOSSLESS, Clock, ReusingClock, Tape, run, single, transitions
-from torchrec_video import Outcome, Recorder
+from torchrec_video import Event, Outcome, Recorder
 
 ALIVE = []
 
@@ -50,6 +50,30 @@ def exit_code(folder):
 def exception(folder):
     recording(folder)
     raise RuntimeError("the policy diverged")
+
+
+def crash_in_a_live_env(folder):
+    env = recorded_env(folder, event_trigger=Event(before=5))
+    run(env, 50)["no such key"]
+
+
+def no_crash(folder):
+    ALIVE.append(recorded_env(folder, event_trigger=Event(before=5)))
+    run(ALIVE[0], 50)
+    sys.exit(3)
+
+
+def request_in_workers(folder):
+    from torchrl.collectors import MultiSyncCollector
+
+    torch.multiprocessing.set_start_method("fork", force=True)
+    make = functools.partial(recorded_env, folder, step_trigger=False, video_length=3)
+    collector = MultiSyncCollector([make, make], None, frames_per_batch=20, total_frames=60)
+    for index, _ in enumerate(collector):
+        if index == 0:
+            (folder / "RECORD").touch()
+        time.sleep(0.6)
+    collector.shutdown()
 
 
 def interrupt(folder):

@@ -1,6 +1,7 @@
 """A steady step on CUDA never waits for the device. Fake tensors show that without a GPU."""
 
 import contextlib
+import functools
 import threading
 import time
 
@@ -12,9 +13,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.conftest import needs_cuda
 from tests.kit import Tape, attach, decode, error, scene, single, transitions
-from torchrec_video import Camera, Encoding, Label, Outcome, Plot, Recorder
+from torchrec_video import Camera, Encoding, Event, Label, Outcome, Plot, Recorder
+from torchrec_video.adapters import torchrl_facts
+from torchrec_video.compose import history
 from torchrec_video.encode.encoder_pool import EncoderPool
 from torchrec_video.encode.frame_pool import Slot
+from torchrec_video.event_capture import EventCapture
 from torchrec_video.threads import native
 
 OPTIONS = {
@@ -58,12 +62,13 @@ def drive(recorder, data):
 class Log(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.ops, self.blocking = [], []
+        self.ops, self.blocking, self.sizes = [], [], []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor) and not op.is_view:
             self.ops.append(op)
+            self.sizes.append(result.numel())
             devices = {
                 x.device.type for x in (result, *args) if isinstance(x, torch.Tensor) and x.ndim
             }
@@ -119,6 +124,45 @@ def test_no_value_is_read_and_the_op_count_is_the_same_for_any_batch(case, strea
             len([op for op in log.ops if "zeros" not in str(op) and "empty" not in str(op)])
         )
     assert counts[0] == counts[1] == counts[2]
+
+
+@pytest.mark.parametrize("way", ["transform", "native autoreset", "add"])
+def test_a_steady_step_with_events_makes_one_copy_and_reads_nothing(way, streams, monkeypatch):
+    monkeypatch.setattr(history, "free_memory", lambda device: 1e12)
+    monkeypatch.setitem(history.MAX_LATE_STEPS, "cuda", 99)  # no flag ever arrives here
+    monkeypatch.setattr(EventCapture, "flush", lambda self: None)
+    if way == "native autoreset":
+        monkeypatch.setattr(torchrl_facts, "autoreset_of", lambda _: torchrl_facts.Autoreset.NATIVE)
+    counts, event = [], Event(lambda step: step["reward"] < 0)
+    for envs in (4, 64, 4096):
+        recorder = Recorder(Tape(), event_trigger=event, overlays=[Label(), Outcome()])
+        with recorder, FakeTensorMode():
+            data = step_data(envs)
+            flags = {"reward": data["reward"], "terminated": data["done"], "first": data["done"]}
+            step = functools.partial(recorder._step, data, data)
+            if way == "add":
+                step = functools.partial(recorder.add, data["pixels"], **flags)
+            step(), step()
+            with Log() as log:
+                step()
+        assert log.blocking == []
+        assert sum(size >= envs * 16 * 16 * 3 for size in log.sizes) == 1
+        counts.append(len(log.ops))
+    assert counts[0] == counts[1] == counts[2]
+
+
+@pytest.mark.filterwarnings("ignore:.*black throughout")
+@pytest.mark.parametrize("same_step", [False, True])
+def test_add_waits_for_the_device_no_more_than_the_transform(same_step, streams):
+    with Recorder(Tape(), envs=[3, 1], overlays=Label()) as recorder, FakeTensorMode():
+        data = step_data(4)
+        flags = {"reward": data["reward"], "terminated": data["done"]}
+        flags |= {"first": data["done"]} if same_step else {}
+        recorder.add(data["pixels"])
+        recorder.add(data["pixels"], **flags)
+        with Log() as log:
+            recorder.add(data["pixels"], **flags)
+    assert (log.blocking, len(log.ops) > 0) == ([], True)
 
 
 def test_the_preparing_thread_waits_for_a_frame_in_a_way_that_spares_a_graph_capture(monkeypatch):

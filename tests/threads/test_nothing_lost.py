@@ -71,6 +71,19 @@ def test_an_exit_without_close_finishes_the_file_and_keeps_the_exit_code(
     assert moments(decode(clip.path)) == [(0, t) for t in range(51)]
 
 
+@pytest.mark.parametrize(("name", "code"), [("crash_in_a_live_env", 1), ("no_crash", 3)])
+def test_a_program_that_dies_of_an_exception_saves_its_history(play, tmp_path, name, code):
+    assert play(name, tmp_path)[0] == code
+    found = [(clip.event, moments(decode(clip.path))) for clip in read_clips(tmp_path)]
+    assert found == [("crash", [(0, t) for t in range(45, 51)])] * (code == 1)
+
+
+def test_a_request_reaches_each_worker_once(play, tmp_path):
+    assert play("request_in_workers", tmp_path)[0] == 0
+    found = sidecars(tmp_path)
+    assert ([f["num_frames"] for f in found], len({f["worker"] for f in found})) == ([3, 3], 2)
+
+
 def test_ctrl_c_finishes_the_file(play, tmp_path):
     assert play("interrupt", tmp_path, signal.SIGINT)[0] == -signal.SIGINT
     (clip,) = assert_finished(tmp_path)

@@ -68,7 +68,12 @@ class ArrayValues(NamedTuple):
         keys = dict.fromkeys(key for holder in self.holders for key in _leaves(holder))
         return [key for key in keys if self.scalar(key) is not None]
 
+    def entry(self, key: Key) -> Any:
+        return look_up(self.holders[0], key)
+
     def flags(self, value: Any) -> Tensor:
+        if isinstance(value, list):  # an env whose info lacks the entry has `None`
+            value = [False if item is None else item for item in value]
         return self.selection.one_flag_each(as_tensor(value), self.selection.batch_size)
 
 

@@ -25,7 +25,7 @@ class Hooks:
         else:
             self._recording.calls.run(getattr(self, hook), env, *data)
         if hook == "step":
-            self._recording.pace()
+            self._recording.after_step()
 
     def is_recorder(self, transform: Any) -> bool:
         return getattr(vars(transform).get("_handle"), "hooks", None) is self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,8 +15,6 @@ from torchrec_video.compose.shapes import as_tensor
 
 # Images by their path in a mapping of cameras. A lone image has the empty path.
 Images = dict[tuple[str, ...], Tensor]
-# A selection keeps its indices on the device, and copying them there anew would wait for it.
-_selection = functools.lru_cache(maxsize=16)(Selection)
 
 
 def unpack(
@@ -62,7 +59,7 @@ def unpack(
     if tensor.ndim > 3 or (tensor.ndim == 3 and tensor.shape[-1] not in (1, 3, 4)):
         for leading in (tuple(batch_size), (math.prod(batch_size),)):
             if leading and tensor.shape[: len(leading)] == leading:
-                return {(): _selection(leading, tuple(rows))(tensor)}
+                return {(): Selection(leading, rows)(tensor)}
     return {(): tensor.unsqueeze(0)}
 
 

@@ -16,9 +16,9 @@ from torchrec_video.adapters.entries import read_images
 from torchrec_video.adapters.images import Images, channels_of, unpack
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.capture import Capture
+from torchrec_video.compose.history import check_history_size
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.recording import Recording
-from torchrec_video.schedule.history import check_history_size
 from torchrec_video.threads.host_copy import HostCopy
 
 _LATE_RESET = (

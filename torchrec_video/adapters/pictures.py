@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.adapters.images import join
+from torchrec_video.adapters.selection import to_device
 from torchrec_video.step import Source
 
 _MAX_UNREAD = 6
@@ -30,7 +31,7 @@ class ExistingPictures:
         is_full_step: bool,
     ) -> None:
         self.sources = sources
-        self._read: Callable[[], list[Tensor]] | None = read
+        self._read = read
         self._previous = None if changed is None else previous
         self._changed = changed
         self._is_full_step = is_full_step
@@ -47,16 +48,16 @@ class ExistingPictures:
             older, age = older._previous, age + 1
 
     def fetch(self, rows: Sequence[int] | None = None) -> list[Tensor]:
-        if self._read is not None:
+        if not self._views:
             self._views = self._read()
             if self._previous is not None and self._changed is not None:
                 pairs = zip(self._views, self._previous.fetch(), strict=True)
                 self._views, self._is_copy = [_merge(self._changed, *p) for p in pairs], True
-            self._read = self._previous = None
+            self._previous = None
         return _rows_of(self._views, rows)
 
-    def fetch_new(self) -> list[Tensor]:
-        return self._read() if self._read and self._is_full_step else self.fetch()
+    def fetch_new(self, rows: Sequence[int] | None = None) -> list[Tensor]:
+        return _rows_of(self._read(), rows)
 
     def hold(self, rows: Sequence[int] | None = None) -> None:
         views = self.fetch()
@@ -83,12 +84,14 @@ class Renderer:
     def pictures(self, changed: Tensor | None, withheld: Tensor | None = None) -> RenderedPictures:
         """The `changed` rows have moved on. The `withheld` ones must not be rendered anew."""
         known = {} if changed is None else _where(self._current, changed, False)
-        self._current = known | ({} if withheld is None else _where(self.newest, withheld, True))
+        self._current = known | (
+            {} if withheld is None else _where(self.newest | self._current, withheld, True)
+        )
         return RenderedPictures(self, self._current)
 
-    def render_all(self) -> list[Tensor]:
+    def render_once(self, rows: list[int]) -> list[Tensor]:
         """For use at once, so nothing is copied or kept."""
-        self.sources, views = self._render(list(range(self.count)))
+        self.sources, views = self._render(rows)
         return views
 
     def render(self, rows: list[int]) -> Rendered:
@@ -128,8 +131,8 @@ class RenderedPictures:
             return _rows_of(views, [place for _, place in found])
         return [join([v[n].narrow(0, at, 1) for v, at in found]) for n in range(len(views))]
 
-    def fetch_new(self) -> list[Tensor]:
-        return self._renderer.render_all()
+    def fetch_new(self, rows: Sequence[int] | None = None) -> list[Tensor]:
+        return self._renderer.render_once(list(rows or range(self._renderer.count)))
 
     def hold(self, rows: Sequence[int] | None = None) -> None:
         rows = range(self._renderer.count) if rows is None else rows
@@ -152,7 +155,7 @@ def _rows_of(views: list[Tensor], rows: Sequence[int] | None) -> list[Tensor]:
         )
     if rows[-1] - rows[0] + 1 == len(rows):
         return [view.narrow(0, rows[0], len(rows)) for view in views]
-    return [view.index_select(0, torch.tensor(rows, device=view.device)) for view in views]
+    return [view.index_select(0, to_device(rows, view.device)) for view in views]
 
 
 def _merge(changed: Tensor, new: Tensor, old: Tensor) -> Tensor:

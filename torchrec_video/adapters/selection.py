@@ -10,6 +10,11 @@ import torch
 from torch import Tensor
 
 
+def to_device(rows: Sequence[int], device: torch.device) -> Tensor:
+    """Indices on a device, without waiting for the work that is queued there."""
+    return torch.tensor(rows, device="cpu").to(device, non_blocking=True)
+
+
 class Selection:
     """Takes the chosen rows of any tensor of the batch, as `[rows, ...]`, before other work."""
 
@@ -17,6 +22,8 @@ class Selection:
         self.batch_size = tuple(batch_size)
         total = math.prod(batch_size)
         self.rows: Sequence[int]
+        if isinstance(envs, range) and envs == range(len(envs)) and len(envs) <= total:
+            envs = len(envs)
         if envs is None or isinstance(envs, int):
             self.rows = range(min(total, envs or total))
         else:
@@ -48,7 +55,7 @@ class Selection:
         if self._is_prefix:
             return tensor if tensor.shape[0] == len(self) else tensor.narrow(0, 0, len(self))
         if tensor.device not in self._indices:
-            self._indices[tensor.device] = torch.tensor(self.rows, device=tensor.device)
+            self._indices[tensor.device] = to_device(self.rows, tensor.device)
         return tensor.index_select(0, self._indices[tensor.device])
 
     def flags(self, flags: Tensor) -> Tensor:

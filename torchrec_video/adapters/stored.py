@@ -55,7 +55,7 @@ def record_stored(recording: Recording, data: TensorDictBase, specs: Specs) -> N
     with adapter.playing:  # a replay buffer's prefetching threads would mix their samples
         for step in adapter.steps(data):
             recording.record(play, *step, is_live=False)
-            recording.pace()
+            recording.after_step()
         recording.calls.run(adapter.keep_pictures)
 
 

@@ -45,6 +45,9 @@ class EntryValues(NamedTuple):
     def results(self) -> TensorDictBase:
         return self.holders[0]
 
+    def entry(self, key: Key) -> Any:
+        return self.holders[0].get(key, None)
+
     def flags(self, value: Any) -> Tensor:
         return self.selection.one_flag_each(as_tensor(value), self.holders[0].batch_size)
 

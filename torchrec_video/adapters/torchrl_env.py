@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
@@ -163,7 +164,9 @@ class EnvAdapter:
             self._awaiting_reset = ended
             if withheld is not None:  # the reset that follows has the terminal pictures
                 step.pictures.hold()
-                self._unfinished = step
+                # Its pictures come in two parts, as those of a partial step do.
+                everyone = torch.ones_like(withheld)
+                self._unfinished = step._replace(moved=everyone if moved is None else moved)
                 return
         self.capture.add(step)
         if ended is not None and self._mode is not Autoreset.NEXT_STEP:

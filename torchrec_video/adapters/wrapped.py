@@ -108,7 +108,7 @@ class WrappedEnv:
             adapter.hold_pictures()
 
         self._recording.record(step)
-        self._recording.pace()
+        self._recording.after_step()
         return ended
 
     def column(self, name: str, value: Any, is_flag: bool = True) -> Any:

@@ -15,6 +15,7 @@ from torchrec_video.compose.resize import resize
 # Converting takes float temporaries. Past this many values a batch goes in slices, so that
 # thousands of large images on their way to a small canvas cannot exhaust the device.
 _SLICE_VALUES = 2**27
+_CPU_SLICE_VALUES = 2**19  # and on a CPU the temporaries then stay in its cache
 
 
 class Picture(NamedTuple):
@@ -43,15 +44,32 @@ def draw(canvas: Tensor, layout: GridLayout, pictures: Sequence[Picture]) -> Non
     """Convert, scale and tile each picture into its place. The rest of the canvas is untouched."""
     for picture, place in zip(pictures, layout.places, strict=True):
         size = place.height, place.width
-        images = picture.images
-        per_slice = max(1, _SLICE_VALUES * len(images) // images.numel())
-        if len(images) <= per_slice or (
-            type(picture.palette) is Palette and images.shape[2:] == size
-        ):
-            images = _finish(picture, images, size)
+        count = _images_a_slice(picture, size)
+        if len(picture.images) <= count:
+            images = _finish(picture, picture.images, size)
         else:
-            images = torch.cat([_finish(picture, part, size) for part in images.split(per_slice)])
+            parts = picture.images.split(count)
+            images = torch.cat([_finish(picture, part, size) for part in parts])
         tile(layout.tiles(canvas, place), images)
+
+
+def paint_into(out: Tensor, picture: Picture) -> None:
+    """Convert and scale a picture into uint8 `[N, 1 or 3, h, w]`."""
+    images, size = picture.images, (out.shape[2], out.shape[3])
+    count = _images_a_slice(picture, size)
+    if len(images) <= count:
+        out.copy_(_finish(picture, images, size))
+        return
+    for part, place in zip(images.split(count), out.split(count), strict=True):
+        place.copy_(_finish(picture, part, size))
+
+
+def _images_a_slice(picture: Picture, size: tuple[int, int]) -> int:
+    images = picture.images
+    if type(picture.palette) is Palette and images.shape[2:] == size:
+        return len(images)  # a plain copy
+    limit = min(_SLICE_VALUES, _CPU_SLICE_VALUES) if images.is_cpu else _SLICE_VALUES
+    return max(1, limit * len(images) // images.numel())
 
 
 def _finish(picture: Picture, images: Tensor, size: tuple[int, int]) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchrec_video.clip import Clip
 from torchrec_video.deliver.protocol import ClipFiles, RunFinished, Target
+from torchrec_video.deliver.retention import Held, Retention
 from torchrec_video.settings import Settings
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems
@@ -25,6 +26,7 @@ LOGGER_BYTES = 2**30
 _MAX_REMEMBERED_CLIPS = 10_000
 _PROGRESS_PERIOD_SECONDS = 1.0
 _PROGRESS_BUDGET_SECONDS = 0.02
+Cameras = dict[ClipFiles, Callable[[], None]]  # a clip's files, each with a wait for its encoder
 
 
 class Delivery:
@@ -45,7 +47,8 @@ class Delivery:
         }
         self.delivered: collections.deque[Clip] = collections.deque(maxlen=_MAX_REMEMBERED_CLIPS)
         self.totals = 0, 0  # clips, and their frames
-        self._keep = settings.keep
+        self._predicates = settings.keep
+        self._retention = Retention(settings.retention) if settings.retention else None
         self._problems = problems
         self._open: dict[ClipFiles, None] = {}  # the one that was noted longest ago comes first
         self._awaiting_dump: collections.deque[tuple[ClipFiles, Clip]] = collections.deque()
@@ -66,11 +69,9 @@ class Delivery:
             self._progress_due = float("inf")  # until this round is over
             self.worker.submit(self._note_progress)
 
-    def finish(
-        self, files: ClipFiles, encoded: Callable[[], None], fields: dict[str, Any], awaits: bool
-    ) -> None:
-        """Deliver a clip once `encoded` returns. If it `awaits` a dump, loggers get it then."""
-        self.worker.submit(self._finish, files, encoded, fields, awaits)
+    def finish(self, cameras: Cameras, fields: dict[str, Any], awaits_dump: bool) -> None:
+        """Deliver a clip once it is encoded. If it awaits a dump, loggers get it only then."""
+        self.worker.submit(self._finish, cameras, fields, awaits_dump)
 
     @property
     def awaits_dump(self) -> bool:
@@ -103,25 +104,36 @@ class Delivery:
         finally:
             self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
 
-    def _finish(
-        self, files: ClipFiles, encoded: Callable[[], None], fields: dict[str, Any], awaits: bool
-    ) -> None:
-        encoded()
-        del self._open[files]
-        if self.has_files and not files.targets:
-            return
-        folders = [target for target in files.targets if not target.destination.is_logger]
-        path = folders[0].path if folders else None
-        clip = dataclasses.replace(files.clip, path=path, num_frames=files.frames)
-        clip = dataclasses.replace(clip, **fields)
-        if not clip.num_frames or not self._is_wanted(clip):
-            for target in files.targets:
+    def _finish(self, cameras: Cameras, fields: dict[str, Any], awaits_dump: bool) -> None:
+        kept: dict[ClipFiles, Clip] = {}
+        for files, wait_until_encoded in cameras.items():
+            wait_until_encoded()
+            del self._open[files]
+            path = next((target.path for target in files.in_folders), None)
+            clip = dataclasses.replace(files.clip, path=path, num_frames=files.frames)
+            clip = dataclasses.replace(clip, **fields)
+            if clip.num_frames and (files.targets or not self.has_files) and self._is_wanted(clip):
+                kept[files] = clip
+        qualifies, leaving = self._retain(kept)
+        for files in cameras:
+            if qualifies and files in kept:
+                clip = self._to_folders(files, kept[files])
+                self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
+                (self._hold_for_dump if awaits_dump else self._to_loggers)(files, clip)
+            else:
+                files.discard()
+        for held in leaving:  # only now, so that a kill in between loses nothing
+            for target in held.targets:
                 target.discard()
-            return
-        clip = self._to_folders(files, clip)
-        self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
-        if not awaits:
-            return self._to_loggers(files, clip)
+
+    def _retain(self, kept: dict[ClipFiles, Clip]) -> tuple[bool, list[Held]]:
+        clip = next(iter(kept.values()), None)
+        if self._retention is None or clip is None or clip.event == "crash":
+            return True, []
+        size = sum(target.size() for files in kept for target in files.in_folders[:1])
+        return self._retention.add(clip, size, [t for files in kept for t in files.in_folders])
+
+    def _hold_for_dump(self, files: ClipFiles, clip: Clip) -> None:
         self._awaiting_dump.append((files, clip))
         self._awaiting_bytes += _logger_bytes(files)
         while len(self._awaiting_dump) > LOGGER_CLIPS or (
@@ -139,8 +151,7 @@ class Delivery:
         while self._awaiting_dump:
             files, clip = self._awaiting_dump.popleft()
             if changes == DISCARD:
-                for target in files.targets:
-                    target.discard()
+                files.discard()
                 continue
             if changes:
                 clip = self._to_folders(files, dataclasses.replace(clip, **changes))
@@ -148,14 +159,14 @@ class Delivery:
 
     def _is_wanted(self, clip: Clip) -> bool:
         try:
-            return self._keep is None or bool(self._keep(clip))
+            return all(wants(clip) for wants in self._predicates)
         except BaseException as error:
             error.add_note(f"Raised by keep=, so the clip was kept: {clip}")
             self._problems.add(error)
             return True
 
     def _to_folders(self, files: ClipFiles, clip: Clip) -> Clip:
-        paths = [self._deliver(t, clip) for t in files.targets if not t.destination.is_logger]
+        paths = [self._deliver(t, clip) for t in files.in_folders]
         return dataclasses.replace(clip, path=next(filter(None, paths), None))
 
     def _to_loggers(self, files: ClipFiles, clip: Clip) -> None:
@@ -163,8 +174,9 @@ class Delivery:
         for target in files.targets:
             if target.destination.is_logger:
                 worker, backlog = self.loggers[target.destination]
-                size = target.path.stat().st_size if target.path.exists() else 0
-                backlog.add(functools.partial(worker.submit, self._log, target, clip), size)
+                backlog.add(
+                    functools.partial(worker.submit, self._log, target, clip), target.size()
+                )
 
     def _log(self, target: Target, clip: Clip, done: Callable[[], None]) -> None:
         try:
@@ -197,5 +209,4 @@ class Delivery:
 
 
 def _logger_bytes(files: ClipFiles) -> int:
-    spools = (target.path for target in files.targets if target.destination.is_logger)
-    return sum(path.stat().st_size for path in spools if path.exists())
+    return sum(target.size() for target in files.targets if target.destination.is_logger)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import json
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -54,6 +54,9 @@ class Folder(Destination):
                 f"({error.strerror}), as in a mounted bucket. Record to a local folder and copy it."
             ) from error
 
+    def folders(self) -> list[Path]:
+        return [self._root, self._prefix.parent]
+
     def open(self, clip: Clip) -> FolderTarget:
         self._prefix.parent.mkdir(parents=True, exist_ok=True)
         return FolderTarget(self, clip)
@@ -83,6 +86,7 @@ class FolderTarget(Target):
         self._number = folder.take_number()
         self._tag = clip.tag
         self._noted_frames = 0
+        self._is_discarded = False
         path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False))
         super().__init__(folder, path)
         if folder.format == "png":
@@ -97,7 +101,9 @@ class FolderTarget(Target):
             with contextlib.suppress(OSError):  # the clip's own next write reports the cause
                 self._describe(dataclasses.replace(clip, num_frames=on_disk, complete=False))
 
-    def deliver(self, clip: Clip) -> Path:
+    def deliver(self, clip: Clip) -> Path | None:
+        if self._is_discarded:  # by `Keep`, while it awaited a dump
+            return None
         self.path.stat()  # raises if the folder went away
         if clip.tag == self._tag:
             self._describe(clip)
@@ -109,12 +115,18 @@ class FolderTarget(Target):
         return self.path
 
     def discard(self) -> None:
-        with contextlib.suppress(OSError):
-            self._sidecar.unlink(missing_ok=True)
-            if self.path.is_dir():
-                shutil.rmtree(self.path)
-            else:
-                self.path.unlink()
+        """The sidecar goes first, so that a reader never finds one without its clip."""
+        self._is_discarded = True
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            # If the clip was moved away, another process may have taken its name since.
+            if json.loads(self._sidecar.read_bytes())["created_ns"] != self._origin["created_ns"]:
+                return
+            self._sidecar.unlink()
+            if not self.path.is_dir():
+                return self.path.unlink()
+            for frame in self.path.glob(f"{'[0-9]' * 8}.png"):
+                frame.unlink()
+            self.path.rmdir()
 
     def _claim(self, clip: Clip) -> tuple[Path, Path]:
         """Write the first sidecar under a name that nobody has, and return that name.
@@ -127,6 +139,7 @@ class FolderTarget(Target):
         numbers |= {"env": clip.env, "ep": clip.episode}
         words = [names.safe_name(suffix)] if suffix else []
         words += [f"{word}{number}" for word, number in numbers.items() if number is not None]
+        words += [names.safe_name(clip.event, 24)] if clip.event else []
         words += [] if clip.camera is None else [names.safe_name(clip.camera)]
         extension = "" if self._folder.format == "png" else f".{self._folder.format}"
         while True:

@@ -29,6 +29,10 @@ class Destination:
         """Make a place for a clip's file."""
         return None
 
+    def folders(self) -> list[Path]:
+        """Where a user may put a request."""
+        return []
+
     def show(self, frame: Tensor, problems: Problems) -> None:
         """See a `[3, H, W]` uint8 frame of the oldest open clip, valid only during the call."""
 
@@ -46,6 +50,14 @@ class Target:
         assert destination.format is not None
         self.destination, self.path = destination, path
         self.kind = destination.format, destination.fps  # targets of one kind share a writer
+
+    def size(self) -> int:
+        """Its bytes, or 0 if it is gone."""
+        try:
+            files = self.path.iterdir() if self.path.is_dir() else [self.path]
+            return sum(file.stat().st_size for file in files)
+        except OSError:
+            return 0
 
     def note_progress(self, clip: Clip) -> None:
         """Note how far an open clip has come, in case the process is killed."""
@@ -78,6 +90,14 @@ class ClipFiles:
             except Exception as error:
                 message = f"Cannot start a clip for {destination}: {error}"
                 problems.add_failure(destination, message, error)
+
+    @property
+    def in_folders(self) -> list[Target]:
+        return [target for target in self.targets if not target.destination.is_logger]
+
+    def discard(self) -> None:
+        for target in self.targets:
+            target.discard()
 
     def drop(self, target: Target, cause: Exception) -> None:
         """Give up a file that cannot be written."""

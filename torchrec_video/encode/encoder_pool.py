@@ -142,7 +142,8 @@ class EncoderPool:
             black = self._open_files[clip][group].black
             black -= {i for i in black if layout.tiles(frame, layout.places[i]).amax()}
         if self._settings.overlays:
-            rows = slice(layout.count) if is_grid else [clip.row for clip in clips]
+            has_own_rows = is_grid or len(slot.values["env"]) == len(clips)
+            rows = slice(layout.count) if has_own_rows else [clip.row for clip in clips]
             values = {name: column[rows] for name, column in slot.values.items()}
             with one_torch_thread():
                 self._painter.draw(canvas, layout, group.names, values)
@@ -161,9 +162,12 @@ class EncoderPool:
 
     def _close(self, clip: OpenClip, fields: dict[str, Any], awaits_dump: bool, done: Done) -> None:
         try:
-            for group, file in self._open_files.pop(clip, {}).items():
+            opened = self._open_files.pop(clip, {})
+            for file in opened.values():
                 file.encoder.submit(file.writer.close)
-                self._delivery.finish(file.files, file.encoder.mark(), fields, awaits_dump)
+            cameras = {file.files: file.encoder.mark() for file in opened.values()}
+            self._delivery.finish(cameras, fields, awaits_dump)
+            for group, file in opened.items():
                 for picture in sorted(file.black) if self._delivery.has_files else ():
                     self._problems.warn_once(
                         f"{group.keys[picture]!r} is black throughout a clip. That usually means a "

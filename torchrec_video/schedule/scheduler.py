@@ -28,6 +28,8 @@ class Progress:
     steps: int = 0
     episodes: list[int] = field(default_factory=list)
     enabled: bool = True
+    events: int = 0
+    events_missed: int = 0
     answers: dict[int, bool] = field(default_factory=dict)  # of the episode trigger, asked early
     start: StartRequest = field(default_factory=lambda: StartRequest(None, served=True))
 
@@ -45,10 +47,13 @@ class OpenClip:
     complete: bool = True
     length: int | None = None  # from `start`, in place of the schedule's rules
     info: StepInfo | None = None  # of its last step
+    event: str | None = None
+    event_frame: int | None = None
 
     def fields(self) -> dict[str, Any]:
         """Its part of a `Clip`."""
-        fields = {"step": self.step, "env": self.env, "complete": self.complete}
+        fields: dict[str, Any] = {"step": self.step, "env": self.env, "complete": self.complete}
+        fields |= {"event": self.event, "event_frame": self.event_frame}
         if self.episode is None:
             return fields
         return fields | {
@@ -139,7 +144,7 @@ class ClipScheduler:
             and self._progress.enabled
             and (
                 state.triggered
-                or state.start is not self._progress.start
+                or (state.start is not self._progress.start and not schedule.has_history)
                 or (schedule.continuous and schedule.per_episode)
                 or (state.reset_adds_frame and (schedule.continuous or state.clip))
             )
@@ -217,11 +222,13 @@ class ClipScheduler:
     def _offer(self, state: EnvClipState, triggered: bool) -> bool:
         """A frame goes by, and may open a clip. Returns whether a clip keeps it."""
         start = self._progress.start
-        if triggered or state.triggered or state.start is not start:
+        is_started = state.start is not start and not self._schedule.has_history
+        if triggered or state.triggered or is_started:
             self._close(state)
-            clip = self._open(state, None if state.start is start else start.suffix)
-            clip.length = None if state.start is start else start.length
-            state.triggered, state.start, start.served = False, start, True
+            clip = self._open(state, start.suffix if is_started else None)
+            clip.length = start.length if is_started else None
+            state.triggered, state.start = False, start
+            start.served |= is_started
         elif state.clip is None and not self._schedule.continuous:
             return False
         state.seen += 1

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import multiprocessing.util
 import os
+import sys
 import threading
 import traceback
 import weakref
@@ -35,6 +36,21 @@ class ExitHook:
 
     def _run(self) -> None:
         _print_errors(self._close)
+
+
+class CrashWatch:
+    """Tells whether an exception is on its way out of the program, or has just left it."""
+
+    def __init__(self) -> None:
+        self._earlier = getattr(sys, "last_value", None)
+
+    def is_crashing(self) -> bool:
+        error = sys.exception()
+        # Python keeps an uncaught exception here, but at a prompt the program lives on.
+        if error is None and not hasattr(sys, "ps1") and not threading.main_thread().is_alive():
+            error = getattr(sys, "last_value", None)
+        ordinary = SystemExit | GeneratorExit | StopIteration | None
+        return error is not self._earlier and not isinstance(error, ordinary)
 
 
 def close_from_finalizer(close: Callable[[], None], may_wait: bool) -> None:

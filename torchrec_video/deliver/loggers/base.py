@@ -57,7 +57,8 @@ class LoggerDestination(Destination):
 
     def key(self, clip: Clip) -> str:
         env = None if clip.env is None else f"env{clip.env}"
-        return "/".join(filter(None, (self._prefix, clip.tag, env, clip.camera)))
+        # An event has one key for all envs, as there may be thousands.
+        return "/".join(filter(None, (self._prefix, clip.tag, clip.event or env, clip.camera)))
 
     def keep(self, path: Path, clip: Clip) -> Path:
         """Move a clip that the logger did not take to where the others are."""

@@ -1,0 +1,150 @@
+import math
+import threading
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.kit import Tape
+from torchrec_video import Keep, Recorder, read_clips
+
+FRAME = np.full((8, 8, 3), 9, np.uint8)
+
+
+def play(recorder, returns, frames=FRAME):
+    for total in returns:
+        recorder.add(frames)
+        recorder.add(frames, reward=total, terminated=True)
+    recorder.flush()
+
+
+def recorder_for(folder, keep, *also, **options):
+    return Recorder([folder, *also], per_episode=True, keep=keep, **{"format": "gif"} | options)
+
+
+def episodes(folder):
+    return [clip.episode for clip in read_clips(folder)]
+
+
+counts = st.sampled_from([None, 1, 2])
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from([-1, 0, 1, 2, math.inf, math.nan]), max_size=9), counts, counts, counts
+)
+def test_the_folder_holds_the_union_and_a_logger_gets_what_was_kept_then(
+    tmp_path_factory, returns, last, best, worst
+):
+    def union(count):
+        rank = lambda n: -2 if math.isnan(returns[n]) else returns[n]  # noqa: E731
+        newest = range(count)[::-1][: last or 0]
+        highest = sorted(range(count), key=lambda n: -rank(n))[: best or 0]
+        return sorted({*newest, *highest, *sorted(range(count), key=rank)[: worst or 0]})
+
+    last = last if last or best or worst else 1
+    folder = tmp_path_factory.mktemp("keep")
+    with recorder_for(folder, Keep(last=last, best=best, worst=worst), tape := Tape()) as recorder:
+        play(recorder, returns)
+    assert episodes(folder) == [clip.episode for clip in recorder.dump()] == union(len(returns))
+    assert len(list(folder.iterdir())) == 2 * len(episodes(folder))
+    assert [step for _, step, _ in tape.calls] == [
+        n for n in range(len(returns)) if n in union(n + 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "room", "expected"),
+    [
+        ({}, 3, [3, 4, 5]),
+        ({"last": 9, "best": 1, "worst": 1}, 3, [0, 1, 5]),
+        ({"last": 9, "best": 1}, 2, [1, 5]),
+        ({"best": 1}, 0.1, [1]),
+    ],
+)
+def test_over_max_bytes_the_oldest_go_first_and_the_extremes_last(
+    tmp_path, options, room, expected
+):
+    play(recorder_for(tmp_path / "one", None), [0])
+    size = read_clips(tmp_path / "one")[0].path.stat().st_size
+    play(recorder_for(tmp_path / "all", Keep(max_bytes=room * size, **options)), [0, 9, 1, 2, 3, 4])
+    assert episodes(tmp_path / "all") == expected
+
+
+def test_cameras_go_together_after_the_predicates_and_by_may_be_info(tmp_path):
+    scores = iter([5, 9, 7, 1])
+    keep = [lambda clip: clip.episode != 1, Keep(best=1, by="score")]
+    recorder = recorder_for(tmp_path, keep, per_camera=True, info={"score": lambda: next(scores)})
+    play(recorder, [0] * 4, {"a": FRAME, "b": FRAME})
+    assert [(clip.episode, clip.camera) for clip in read_clips(tmp_path)] == [(2, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("format", ["gif", "png"])
+def test_only_this_recorders_files_are_deleted(tmp_path, format):
+    play(recorder_for(tmp_path, None, format=format), [1, 2])
+    recorder = recorder_for(tmp_path, Keep(last=2), format=format)
+    play(recorder, [3, 4])
+    *_, mine, replaced = read_clips(tmp_path)
+    notes = (mine.path if format == "png" else tmp_path) / "notes.txt"
+    notes.write_text("mine")
+    sidecar = replaced.path.with_suffix(".json")  # as if another rank had taken the name since
+    sidecar.write_text(sidecar.read_text().replace('"created_ns": ', '"created_ns": 1'))
+    play(recorder, [5, 6])
+    assert sorted(clip.episode_return for clip in read_clips(tmp_path)) == [1, 2, 4, 5, 6]
+    assert notes.exists()
+
+
+@pytest.mark.parametrize("moment", ["read_bytes", "exists", "stat"])
+def test_a_reader_is_not_troubled_by_a_deletion_at_any_moment(tmp_path, monkeypatch, moment):
+    recorder = recorder_for(tmp_path, Keep(last=1))
+    play(recorder, [1])
+    real, reader, pending = getattr(Path, moment), threading.current_thread(), [2]
+
+    def delete_first(path, **options):
+        if threading.current_thread() is reader and pending and path.parent == tmp_path:
+            play(recorder, [pending.pop()])
+        return real(path, **options)
+
+    monkeypatch.setattr(Path, moment, delete_first)
+    with warnings.catch_warnings(action="error"):
+        assert (read_clips(tmp_path), pending) == ([], [])
+
+
+def test_a_clip_that_is_deleted_while_it_awaits_a_dump_still_reaches_the_logger(tmp_path):
+    recorder = recorder_for(tmp_path, Keep(last=1), tape := Tape(), step="dump")
+    play(recorder, [1, 2])
+    recorder.dump("eval", 9)
+    assert (len(tape.calls), [(c.episode, c.step) for c in read_clips(tmp_path)]) == (2, [(1, 9)])
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("2 GB", 2e9),
+        ("1.5gb", 1.5e9),
+        ("500 MiB", 500 * 2**20),
+        ("10k", 1e4),
+        ("1e6", 1e6),
+        (np.int64(7), 7),
+    ],
+)
+def test_sizes_as_people_write_them(text, size):
+    assert Keep(max_bytes=text).max_bytes == size
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Keep(), "would hold nothing"),
+        (lambda: Keep(max_bytes="2,5 GB"), "like '2 GB'"),
+        (lambda: Recorder(keep=Keep(best=1)), "'episode_return'.*never have.*per_episode=True"),
+        (lambda: Recorder(keep=Keep(best=1, by="score"), per_episode=True), "info="),
+        (lambda: Recorder(keep=[Keep(last=1), Keep(last=2)]), "one Keep"),
+    ],
+)
+def test_a_keep_that_cannot_work_is_refused(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
