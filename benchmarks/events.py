@@ -39,6 +39,7 @@ def steady_step(envs: int, form: str, rounds: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as name, Recorder(name, event_trigger=event) as recorder:
         seconds(floor), gc.collect()
         empty = psutil.Process().memory_info().rss
+        recorder.add(pixels)
         seconds(ours), seconds(ours)
         extra = psutil.Process().memory_info().rss - empty
         plain = "multiply and cast" if form == "float CHW" else "plain copy"

@@ -4,14 +4,13 @@ import sys
 
 import torch
 
-from torchrec_video import Camera, Event, Keep, Label, Outcome, Recorder
+from torchrec_video import Event, Keep, Label, Outcome, Recorder
 
-STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 400
-ENVS, SIDE, DT = 1024, 48, 1 / 30
+STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+ENVS, SIDE, DT = 1024, 64, 1 / 30
 
 recorder = Recorder(
     "videos/falls",
-    in_keys=Camera("pixels", size=3 * SIDE // 2),
     event_trigger=Event(lambda step: step["angle"].abs() > 0.6, before=60, after=20, name="fell"),
     keep=Keep(last=8),
     info={"angle": "angle"},
@@ -30,11 +29,18 @@ sky = torch.where(
 POLE = torch.tensor([190.0, 70, 40])
 
 
-def draw(angle):
+def paint(angle):
     sin, cos = angle.sin()[:, None, None], angle.cos()[:, None, None]
     along, across = x * sin + y * cos, (x * cos - y * sin).abs()
     cover = ((0.05 - across) * SIDE).clamp(0, 1) * ((along > 0) & (along < 0.58))
     return sky.lerp(POLE, cover[..., None]).byte()
+
+
+PICTURES = paint(torch.linspace(-1.6, 1.6, 641))
+
+
+def draw(angle):
+    return PICTURES.index_select(0, (angle * 200 + 320).round().long().clamp(0, 640))
 
 
 angle, speed = torch.zeros(ENVS), torch.zeros(ENVS)
@@ -42,7 +48,7 @@ recorder.add(draw(angle))
 for _ in range(STEPS):
     # The motor is weak, so a run of gusts from one side can be too much for it.
     motor = (-9 * angle - 1.5 * speed).clamp(-1.25, 1.25)
-    speed = speed + (4 * angle.sin() + motor) * DT + 0.052 * torch.randn(ENVS)
+    speed = speed + (4 * angle.sin() + motor) * DT + 0.03 * torch.randn(ENVS)
     angle = angle + speed * DT
     flat = angle.abs() > 1.5
     values = {"angle": angle}

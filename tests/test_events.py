@@ -319,7 +319,7 @@ def test_the_folder_is_there_for_a_request_before_any_clip(tmp_path):
 
 def test_the_example_leaves_a_handful_of_falls(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["falls", "120"])
+    monkeypatch.setattr(sys, "argv", ["falls"])
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "falls.py"), run_name="__main__")
     clips = read_clips(tmp_path)
     assert 1 <= len(clips) <= 8

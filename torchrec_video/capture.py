@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
@@ -13,7 +12,7 @@ from torchrec_video.compose.overlays.painter import needs_of
 from torchrec_video.compose.overlays.values import FrameValues, OverlayValues
 from torchrec_video.composer import Composer
 from torchrec_video.event_capture import EventCapture
-from torchrec_video.schedule.episodes import EpisodeStats, EpisodeSummary
+from torchrec_video.schedule.episodes import Array, EpisodeStats, EpisodeSummary
 from torchrec_video.schedule.info import StepInfo
 from torchrec_video.schedule.scheduler import (
     ClipScheduler,
@@ -59,7 +58,9 @@ class Capture:
         self.episodes: EpisodeStats | None = None  # only if episodes decide cuts or are shown
         self._overlays: OverlayValues | None = None
         if settings.counts_episodes:
-            self.episodes = EpisodeStats.starting_at(self._saved_episodes(), batch.device)
+            self.episodes = EpisodeStats.starting_at(
+                self._saved_episodes(), batch.device, bool(settings.overlays)
+            )
         if self.episodes and settings.overlays:
             linger = math.ceil(LINGER_SECONDS * self.fps) * schedule.skip
             needs = needs_of(settings.overlays)
@@ -118,7 +119,7 @@ class Capture:
         if step.first is not None and self._schedule.follows_episodes:
             self._run(self._scheduler.restart(episodes, pictured=True, adds_frame=False))
 
-    def end(self, outcome: Tensor) -> None:
+    def end(self, outcome: Array) -> None:
         """End episodes between steps, as a reset or a time limit outside the recorder does."""
         if before := self.episodes:
             self.episodes, self._has_unread_ends = before.ended(outcome), True
@@ -154,7 +155,7 @@ class Capture:
     def before_reset(self, mask: Tensor | None, can_render: bool = True) -> None:
         if self.episodes is None:
             return
-        self.end(self._rows_of(mask) * TRUNCATED)
+        self.end(self.episodes.rows(mask) * TRUNCATED)
         self.close_ended(can_render)
         if can_render and self._step_frame and self._skipped_newest() and mask is not None:
             # Other envs can still end on the last step, and a grid then shows these too.
@@ -209,7 +210,7 @@ class Capture:
 
     def _restart_counts(self, mask: Tensor | None, values: Values | None) -> None:
         if self.episodes:
-            rows = self._rows_of(mask)
+            rows = self.episodes.rows(mask)
             self.episodes = self.episodes.restarted(rows)
             if self._overlays:
                 self._overlays.restart(rows, values)
@@ -247,11 +248,6 @@ class Capture:
 
     def _rows(self, owners: Sequence[EnvClipState | OpenClip]) -> list[int] | None:
         return [owner.row for owner in owners] if self._schedule.per_episode else None
-
-    def _rows_of(self, mask: Tensor | None) -> Tensor:
-        assert self.episodes is not None
-        like = self.episodes.length
-        return torch.ones_like(like, dtype=torch.bool) if mask is None else mask.to(like.device)
 
     def _saved_episodes(self) -> list[int]:
         """Envs that the checkpoint did not have go on from the first one's number."""

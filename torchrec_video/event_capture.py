@@ -14,7 +14,7 @@ from torchrec_video.compose.canvas import Picture
 from torchrec_video.compose.history import History
 from torchrec_video.compose.overlays.values import FrameValues
 from torchrec_video.composer import Composer
-from torchrec_video.schedule.episodes import EpisodeStats
+from torchrec_video.schedule.episodes import Array, EpisodeStats
 from torchrec_video.schedule.event_scheduler import (
     MAX_GRID_ENVS,
     RESET_PICTURE,
@@ -61,12 +61,13 @@ class EventCapture:
         self._newest_is_reset = False
         self._holds_resets = False  # the newest slot shows the next episode for withheld rows
         self._everyone = np.ones(len(batch.envs), bool)
-        self._current = np.zeros(len(batch.envs), int)  # each env's picture, as far as is read
+        self._zeros = np.zeros(len(batch.envs), int)
+        self._current = self._zeros  # each env's picture, as far as is read
 
     def step(
         self,
         step: Step,
-        stepped: Tensor,
+        stepped: Array,
         episodes: EpisodeStats,
         values: FrameValues,
         info: StepInfo | None,
@@ -81,7 +82,7 @@ class EventCapture:
         serial = self._store(step.pictures, views, self._serial + 1)
         self._newest_is_reset = False
         self._composer.expect_clips()  # a crash can make one at any time
-        masks = {"rows": stepped if step.first is None else stepped | step.first.to(stepped.device)}
+        masks = {"rows": stepped if step.first is None else stepped | episodes.own(step.first)}
         masks |= {} if step.withheld is None else {"withheld": step.withheld}
         holds: dict[int, Tensor] = {}
         for index, event in enumerate(self._settings.events):
@@ -158,7 +159,7 @@ class EventCapture:
         self._run()
 
     def _all_at(self, serial: int) -> np.ndarray:
-        return np.broadcast_to(serial, self._current.shape)
+        return self._zeros + serial
 
     def _store(self, pictures: Pictures, views: list[Tensor], serial: int) -> int:
         if self._history is not None:  # the slot's old pictures must no longer be needed
@@ -190,10 +191,8 @@ class EventCapture:
             )
         return self._composer.palettes.pictures(pictures.sources, views, self._batch.bounds)
 
-    def _send(self, episodes: EpisodeStats, masks: Sequence[Tensor], read: Read) -> None:
-        device = episodes.length.device
-        columns = [*episodes, *(mask.to(device, non_blocking=mask.is_cpu) for mask in masks)]
-        self._unread.append(_Unread(self._serial, HostCopy(torch.stack(columns)), read))
+    def _send(self, episodes: EpisodeStats, masks: Sequence[Array], read: Read) -> None:
+        self._unread.append(_Unread(self._serial, HostCopy(episodes.table(*masks)), read))
         self._read(wait_until=-1)
 
     def _read(self, wait_until: int) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -83,8 +84,8 @@ class Step(NamedTuple):
 
     pictures: Pictures
     values: Values
-    reward: Tensor | None = None
-    outcome: Tensor | None = None
+    reward: Tensor | np.ndarray | None = None
+    outcome: Tensor | np.ndarray | None = None
     moved: Tensor | None = None  # the rows that the env moved on
     # In these two, `None` is no row.
     first: Tensor | None = None  # rows that took no step, and show a new episode's first picture

@@ -23,6 +23,7 @@ from torchrec_video.step import TERMINATED, TRUNCATED, Batch, Pictures, Reset, S
 
 # One value for each env of the batch: an array on the host, where NumPy is quicker, else a tensor.
 Column = Any
+_BOOLS = np.dtype(bool), torch.bool
 
 
 class Frames(NamedTuple):
@@ -114,7 +115,7 @@ class ArrayAdapter:
 
     def before_step(self) -> None:
         """Call this while the last pictures can still be had."""
-        if not self.capture.is_recording:
+        if self._renderer.newest and not self.capture.is_recording:
             self._renderer.newest.clear()
         self.capture.before_step(False, False)
 
@@ -123,24 +124,25 @@ class ArrayAdapter:
         frames: Frames,
         values: tuple[Mapping[str, Any], ...],
         reward: Column | None = None,
-        terminated: Column | None = None,
-        truncated: Column | None = None,
+        ends: Column | None = None,
         first: Column | None = None,
         restarted: Column | None = None,
     ) -> None:
-        """The `first` rows took no step. The `restarted` ones ended, and show the next episode."""
-        capture, outcome = self.capture, None
+        """`ends` has the outcomes. The `first` rows took no step, and the `restarted` ones ended
+        and show the next episode."""
+        capture, select = self.capture, self.selection.of_column
         first, restarted = self._chosen(first), self._chosen(restarted)
         if capture.episodes:
-            if terminated is not None or truncated is not None:
-                outcome = self._chosen(_code(terminated, TERMINATED) + _code(truncated, TRUNCATED))
-            reward = self._chosen(reward)
+            reward = None if reward is None else select(reward)
+            outcome = None if ends is None else select(ends)
+        else:
+            reward = outcome = None
         pictures = self._pictures(frames, None, restarted)
         capture.add(
             Step(
                 pictures,
                 ArrayValues(self.selection, values),
-                reward if capture.episodes else None,
+                reward,
                 outcome,
                 first=first,
                 withheld=restarted,
@@ -149,11 +151,13 @@ class ArrayAdapter:
         )
         if restarted is not None:
             pictures = self._pictures(frames, restarted, None)
+            if self._renderer.newest:  # they stand in if the next step ends these episodes too
+                pictures.hold(restarted.nonzero().flatten().tolist())
             capture.reset(Reset(pictures, None, restarted, automatic=True))
 
     def hold_pictures(self) -> None:
         """Copy this call's pictures, in case that an episode ends without another."""
-        if self.capture.is_recording:
+        if self._unheld and self.capture.is_recording:
             for pictures in self._unheld:
                 pictures.hold()
         self._unheld = []
@@ -166,7 +170,7 @@ class ArrayAdapter:
             if self._existing and withheld is not None:  # the call before gave arrays
                 views = self._existing.fetch()
                 self._renderer.newest = {row: (views, row) for row in range(len(views[0]))}
-            self._existing = None
+            self._existing, self._renderer.sources = None, self._sources
             return self._renderer.pictures(changed, withheld)
         if not self._sources:  # a trigger may not fire for hours, so check now
             check_groups(self._settings, *self._read(frames, [0]), len(self.selection))
@@ -192,37 +196,54 @@ class ArrayAdapter:
     def _chosen(self, column: Column | None) -> Tensor | None:
         if column is None:
             return None
-        tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
-        return self.selection(tensor) if self.selection.batch_size else tensor
+        return self.selection.of_column(
+            column if isinstance(column, Tensor) else torch.from_numpy(column)
+        )
 
 
 def as_column(name: str, value: Any, count: int, is_flag: bool = True) -> Column | None:
-    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add."""
+    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add.
+
+    It may be the caller's own array, so it holds only during the call.
+    """
     if value is None:
         return None
     if not isinstance(value, np.ndarray):
         if isinstance(value, bool | int | float | np.generic):
             value = np.array(value)
         elif isinstance(value, Mapping):
-            raise TypeError(
-                f"{name} must hold a value for each env, got the mapping {list(value)}."
-            )
+            raise TypeError(f"{name} must hold a value for each env, got the keys {list(value)}.")
         elif (value := as_tensor(value)).is_cpu:
             value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-    if (len(value) if value.ndim else 1) != count:
-        raise ValueError(
-            f"{name} has the shape {list(value.shape)}, but the batch has {count} env(s). Give one "
-            "value for each env. For a batch of another size, close() this Recorder first."
-        )
-    if value.ndim != 1:
+    if value.shape != (count,):
+        if (len(value) if value.ndim else 1) != count:
+            raise ValueError(
+                f"{name} has the shape {list(value.shape)}, but the batch has {count} env(s). Give "
+                "one value for each env. For a batch of another size, close() this Recorder first."
+            )
         value = value.reshape(count, -1)
         value = value.any(1) if is_flag else value.sum(1)
-    # Both make a copy, as the caller may reuse the memory.
-    return value != 0 if is_flag else value * 1.0
+    return value != 0 if is_flag and value.dtype not in _BOOLS else value
 
 
-def either(first: Column | None, second: Column | None) -> Column | None:
-    return second if first is None else first if second is None else first | second
+def outcomes(terminated: Column | None, truncated: Column | None) -> Column | None:
+    """Each row's outcome, or `None` if it is known that no row has ended."""
+    terminated, truncated = if_any(terminated), if_any(truncated)
+    if terminated is None:
+        return None if truncated is None else truncated * TRUNCATED
+    if truncated is None:
+        return terminated * TERMINATED
+    terminated, truncated = alike(terminated, truncated)
+    return terminated * TERMINATED + truncated * TRUNCATED
+
+
+def alike(first: Column, second: Column) -> tuple[Column, Column]:
+    """Both on the device, if either is."""
+    if isinstance(first, Tensor) == isinstance(second, Tensor):
+        return first, second
+    device = (first if isinstance(first, Tensor) else second).device
+    first, second = (torch.as_tensor(x).to(device, non_blocking=True) for x in (first, second))
+    return first, second
 
 
 def if_any(mask: Column | None) -> Column | None:
@@ -234,10 +255,6 @@ def look_up(holder: Any, key: Key) -> Any:
     for part in key_parts(key):
         holder = holder.get(part, None) if isinstance(holder, Mapping) else None
     return holder
-
-
-def _code(flags: Column | None, code: int) -> Any:
-    return 0 if flags is None else flags * code
 
 
 def _leaves(holder: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[Key]:

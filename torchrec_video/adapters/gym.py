@@ -40,8 +40,7 @@ class RecordedEnv(gymnasium.Wrapper):
         self._wrapped.before_step()
         result = self.env.step(action)
         first = self._ended if self._autoresets else None
-        self._ended = np.array([bool(result[2] or result[3])])
-        self._wrapped.step(result[0], _values(result, action), if_any(first))
+        self._ended = self._wrapped.step(result[0], _values(result, action), first)
         return result
 
     def close(self) -> None:
@@ -75,6 +74,7 @@ class RecordedVectorEnv(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         mask = self._wrapped.column("reset_mask", (options or {}).get("reset_mask"))
+        mask = None if mask is None else mask != 0  # a copy, as it is read later
         self._wrapped.before_reset(mask)
         observation, info = result = self.env.reset(seed=seed, options=options)
         self._ended = None if mask is None or self._ended is None else self._ended & ~mask
@@ -84,7 +84,7 @@ class RecordedVectorEnv(VectorWrapper):
     def step(self, actions: Any) -> Any:
         wrapped = self._wrapped
         wrapped.before_step()
-        result = observation, _, terminated, truncated, info = self.env.step(actions)
+        result = observation, *_, info = self.env.step(actions)
         values = _values((*result[:4], _per_env(info)), actions)
         if self._mode is AutoresetMode.SAME_STEP:
             final = None
@@ -93,10 +93,8 @@ class RecordedVectorEnv(VectorWrapper):
                 final = values["observation"] = with_rows(observation, finals)
             wrapped.step(observation, values, final=lambda: final)
             return result
-        first, self._ended = self._ended, None
-        if self._mode is AutoresetMode.NEXT_STEP:
-            self._ended = wrapped.column("done", terminated) | wrapped.column("done", truncated)
-        wrapped.step(observation, values, if_any(first))
+        first = self._ended if self._mode is AutoresetMode.NEXT_STEP else None
+        self._ended = wrapped.step(observation, values, if_any(first))
         return result
 
     def close(self, **options: Any) -> None:

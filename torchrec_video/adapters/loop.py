@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrec_video.adapters.arrays import ArrayAdapter, Column, Frames, as_column, either, if_any
+from torchrec_video.adapters.arrays import (
+    ArrayAdapter,
+    Column,
+    Frames,
+    alike,
+    as_column,
+    if_any,
+    outcomes,
+)
 from torchrec_video.adapters.entries import read_images
 from torchrec_video.adapters.images import Images, channels_of, unpack
 from torchrec_video.adapters.selection import Selection
@@ -73,32 +82,34 @@ class Loop:
         adapter, count = self._adapter, self._size[0] if self._size else 1
         assert adapter is not None
         results = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        results = {name: x for name, x in results.items() if x is not None} | dict(values or {})
+        if values:
+            results |= values
         reward = as_column("reward", reward, count, is_flag=False)
-        terminated = as_column("terminated", terminated, count)
-        truncated = as_column("truncated", truncated, count)
-        first = as_column("first", first, count)
+        ends = outcomes(
+            as_column("terminated", terminated, count), as_column("truncated", truncated, count)
+        )
+        ended = None if ends is None else ends > 0
+        if first is not None:
+            first = as_column("first", first, count) != 0  # a copy, as it is read later
         pictures = self._frames(frames)
 
         if given is None and self._has_flags:
             self._reset(pictures, first, values)
         elif self._is_new and first is None:
-            self._suspect(np.ones(count, bool), reward, either(terminated, truncated))
+            self._suspect(np.ones(count, bool), reward, ended)
             self._reset(pictures, None, values)
         else:
             if self._is_new:
                 adapter.reset(None, None, None)
-            ended, restarted = if_any(either(terminated, truncated)), None
-            if first is None:
-                first = self._ended
-                if first is not None:
-                    self._suspect(first, reward, ended)
-            if (first := if_any(first)) is not None and ended is not None:
+            if first is None and self._ended is not None:
+                self._suspect(first := self._ended, reward, ended)
+            first, restarted = if_any(first), None
+            if first is not None and ended is not None:
+                first, ended = alike(first, ended)
                 first, restarted, ended = map(
                     if_any, (first & ~ended, first & ended, ended & ~first)
                 )
-            holders = results, policy_values or {}
-            adapter.step(pictures, holders, reward, terminated, truncated, first, restarted)
+            adapter.step(pictures, (results, policy_values or {}), reward, ends, first, restarted)
             self._ended = ended
         self._is_new = False
         self._has_flags |= given is not None
@@ -120,7 +131,11 @@ class Loop:
         mask = mask if self._size else None
         self._adapter.before_reset(mask, can_render=False)
         self._adapter.reset(pictures, mask, values)
-        self._ended = None if mask is None or self._ended is None else if_any(self._ended & ~mask)
+        self._ended = (
+            None
+            if mask is None or self._ended is None
+            else if_any(operator.and_(*alike(self._ended, ~mask)))
+        )
 
     def _bind(self, frames: Any, flags: Any, columns: tuple[Any, ...]) -> None:
         opening, values = self._opening or (None, None)
@@ -189,12 +204,10 @@ class Loop:
 
     def _suspect(self, first: Column, reward: Column | None, ended: Column | None) -> None:
         """Warn if a row that is first only by default seems to have taken a step."""
-        active = either(None if reward is None else reward != 0, ended)
-        if isinstance(active, Tensor):
-            first = first if isinstance(first, Tensor) else True
-            self._suspects.append(HostCopy((active & first).any()))
-        elif active is not None and (active & first).any():
-            self._recording.problems.warn_once(_LATE_RESET)
+        for active in (None if reward is None else reward != 0, ended):
+            if active is not None:
+                found = operator.and_(*alike(active, first)).any()
+                self._suspects.append(HostCopy(torch.as_tensor(found)))
         while self._suspects and self._suspects[0].has_arrived():
             if self._suspects.popleft().get():
                 self._recording.problems.warn_once(_LATE_RESET)

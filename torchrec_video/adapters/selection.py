@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,6 +58,12 @@ class Selection:
         if tensor.device not in self._indices:
             self._indices[tensor.device] = to_device(self.rows, tensor.device)
         return tensor.index_select(0, self._indices[tensor.device])
+
+    def of_column(self, column: Any) -> Any:
+        """The chosen rows of a `[count]` tensor or array, which has one even with no batch."""
+        if self._is_prefix:
+            return column if len(column) == len(self.rows) else column[: len(self.rows)]
+        return self(column) if isinstance(column, Tensor) else column[self.rows]
 
     def flags(self, flags: Tensor) -> Tensor:
         """One bool for each row: whether any of its flags, such as its agents', is set."""

@@ -183,7 +183,9 @@ class EnvAdapter:
         # Under native autoreset no reset will come to end them.
         if self._mode is Autoreset.NATIVE and (stats := self.capture.episodes):
             self.capture.close_ended()
-            self.capture.reset(Reset(None, None, stats.outcome.bool(), automatic=True))
+            self.capture.reset(
+                Reset(None, None, torch.as_tensor(stats.outcome != 0), automatic=True)
+            )
         else:
             self.capture.render_late_ends()
 

@@ -9,7 +9,14 @@ from typing import Any
 
 import torch
 
-from torchrec_video.adapters.arrays import ArrayAdapter, Column, Frames, as_column, if_any, look_up
+from torchrec_video.adapters.arrays import (
+    ArrayAdapter,
+    Column,
+    Frames,
+    as_column,
+    look_up,
+    outcomes,
+)
 from torchrec_video.adapters.images import Images, channels_of, concatenate, unpack
 from torchrec_video.adapters.rendering import check_render_mode, name_lone_image
 from torchrec_video.compose.camera import key_parts
@@ -92,12 +99,12 @@ class WrappedEnv:
         """Returns the rows that ended. With `final`, they have been reset, and it gives their
         terminal observations in a batch."""
         reward = self.column("reward", values["reward"], is_flag=False)
-        terminated, truncated = (self.column(n, values[n]) for n in ("terminated", "truncated"))
-        ended = if_any(terminated | truncated)
+        ends = outcomes(*(self.column(name, values[name]) for name in ("terminated", "truncated")))
+        ended = None if ends is None else ends > 0
 
         def step() -> None:
             adapter = self._current() or self._follow(observation)
-            results = (values,), reward, terminated, truncated, first
+            results = (values,), reward, ends, first
             if final is None or ended is None:
                 adapter.step(self._frames(observation), *results)
             elif self._renders or (terminal := final()) is None:

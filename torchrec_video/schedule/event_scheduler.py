@@ -127,6 +127,8 @@ class EventScheduler:
 
     def _fire(self, index: int, now: np.ndarray, moment: Moment) -> None:
         event, was, saved_at = self._events[index], self._was_true[index], self._saved_at[index]
+        if not (np.count_nonzero(now) or np.count_nonzero(was)):
+            return
         stepped = moment.rows & (moment.episodes[1] > 0)
         rising = np.flatnonzero(now & ~was & stepped)
         np.copyto(was, now, where=stepped)

@@ -11,7 +11,7 @@ class HostCopy:
 
     def __init__(self, tensor: Tensor) -> None:
         self._arrived: torch.cuda.Event | None = None
-        self._tensor = tensor.to("cpu", non_blocking=tensor.is_cuda)
+        self._tensor = tensor if tensor.is_cpu else tensor.to("cpu", non_blocking=tensor.is_cuda)
         if tensor.is_cuda:
             self._arrived = torch.cuda.Event()
             self._arrived.record(torch.cuda.current_stream(tensor.device))

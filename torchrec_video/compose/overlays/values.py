@@ -96,7 +96,9 @@ class OverlayValues:
 
 
 def _read(step: Step, key: Any) -> Tensor:
-    value = step.reward if key == "reward" and step.reward is not None else step.values.scalar(key)
+    if key == "reward" and step.reward is not None:
+        return torch.as_tensor(step.reward)
+    value = step.values.scalar(key)
     if value is None:
         raise ValueError(
             f"An overlay shows {key!r}, which is not one number for each env. Choose from the "
