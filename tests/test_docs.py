@@ -20,7 +20,8 @@ def test_a_code_block_runs_and_what_it_records_is_finished(name, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)  # leave pytest's alone
     exec(BLOCKS[name], {"env": Clock([7, 9, 11], side=64)})
-    assert bool(read_clips(tmp_path)) == (".rollout(" in BLOCKS[name])
+    records = any(call in BLOCKS[name] for call in (".rollout(", ".add(", ".step("))
+    assert bool(read_clips(tmp_path) or list(tmp_path.glob("runs/**/*.mp4"))) == records
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

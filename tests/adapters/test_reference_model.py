@@ -292,8 +292,8 @@ def test_add_and_wrap(lengths, schedule, steps, mode, form, early_reset):
         schedule["step_trigger"] = None  # no such clip opens on a picture of the next episode
     if (form == "function" and early_reset) or (withholds and form in ("function", "wrap")):
         schedule["skip"] = 1  # a picture that was not rendered in time is gone
-    if withholds and schedule["step_trigger"]:
-        schedule["step_trigger"] = 1  # nor is one kept between clips
+    if withholds and schedule["step_trigger"]:  # nor is one kept between clips
+        schedule["step_trigger"] = 1 if form in ("array", "tensor") else None
     recorder = Recorder(tape := Tape(), in_keys="pixels" if "entries" in form else None, **schedule)
     envs = gym_vector(lengths, mode)
     env = recorder.wrap(envs) if "wrap" in form else Adding(envs, recorder, mode, form)
