@@ -39,6 +39,12 @@ def device(request):
     return torch.device(request.param)
 
 
+@pytest.fixture(params=["torchcodec", "av"])
+def backend(request):
+    pytest.importorskip(request.param)
+    return request.param
+
+
 @pytest.fixture
 def display(monkeypatch):
     """A virtual screen of 800x600."""

@@ -105,7 +105,10 @@ class Composer:
         """Queue the newest frame, if it has not been."""
         while self._unsent:
             group, slot, canvas, clips, values = self._unsent.pop(0)
-            slot.send(canvas, values and {"env": self._envs} | values)
+            if self._encoders.needs_only_yuv and not _is_on_host(canvas):  # half the bytes to move
+                slot.send(self._encoders.as_yuv(canvas, len(clips)), {}, is_yuv=True)
+            else:
+                slot.send(canvas, values and {"env": self._envs} | values)
             self._encoders.write(group, slot, clips)
 
     def close(self, clip: OpenClip) -> None:
@@ -165,6 +168,10 @@ class Composer:
             error.add_note("Raised for step=, so the clip has the recorder's own count of steps.")
             self._problems.add(error)
             return clip.step
+
+
+def _is_on_host(canvas: Tensor) -> bool:
+    return canvas.is_cpu
 
 
 def _changed_size(sources: list[Source], old: PlanKey, new: PlanKey) -> ValueError:

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.kit import LOSSLESS, Clock, decode, error, run, scene, seconds, transitions
+from tests.kit import Clock, Tape, decode, error, run, scene, seconds, transitions
 from torchrec_video import Encoding, Recorder, read_clips
 from torchrec_video.encode import video
 
@@ -24,15 +25,15 @@ def record(folder, frames, **options):
 
 @pytest.mark.parametrize("format", ["mp4", "webm", "gif"])
 @pytest.mark.parametrize("count", [1, 20])
-def test_frames_at_ten_a_second_last_as_long_as_they_should(tmp_path, format, count):
-    clip = record(tmp_path, scene(count), fps=10, format=format)
+def test_frames_at_ten_a_second_last_as_long_as_they_should(tmp_path, format, count, backend):
+    clip = record(tmp_path, scene(count), fps=10, format=format, encoding=Encoding(backend=backend))
     assert seconds(clip.path) == pytest.approx(count / 10)
     assert error(decode(clip.path), scene(count)) < 4
 
 
 @pytest.mark.skipif(not shutil.which("ffprobe"), reason="needs ffprobe")
-def test_odd_frames_are_padded_into_tagged_h264(tmp_path):
-    clip = record(tmp_path, scene(5, 33, 47))
+def test_odd_frames_are_padded_into_tagged_h264(tmp_path, backend):
+    clip = record(tmp_path, scene(5, 33, 47), encoding=Encoding(backend=backend))
     command = ["ffprobe", "-v", "error", "-show_streams", "-of", "json", clip.path]
     (stream,) = json.loads(subprocess.check_output(command))["streams"]
     expected = {"codec_name": "h264", "pix_fmt": "yuv420p", "height": 34, "width": 48}
@@ -42,23 +43,26 @@ def test_odd_frames_are_padded_into_tagged_h264(tmp_path):
 
 
 @pytest.mark.parametrize("format", ["mp4", "webm", "png"])
-def test_lossless_round_trips_exactly(tmp_path, format, device):
+def test_lossless_round_trips_exactly(tmp_path, format, device, backend):
+    exact = Encoding(lossless=True, backend=backend)
     noise = torch.randint(256, (5, 33, 47, 3), dtype=torch.uint8)
     assert torch.equal(
-        decode(record(tmp_path, noise.to(device), format=format, encoding=LOSSLESS).path), noise
+        decode(record(tmp_path, noise.to(device), format=format, encoding=exact).path), noise
     )
 
 
-def test_a_lower_crf_is_larger_and_closer(tmp_path):
+def test_a_lower_crf_is_larger_and_closer(tmp_path, backend):
     noise = torch.randint(256, (5, 32, 32, 1), dtype=torch.uint8).expand(-1, -1, -1, 3)
-    fine, coarse = (record(tmp_path, noise, encoding=Encoding(crf=crf)).path for crf in (0, 40))
+    fine, coarse = (
+        record(tmp_path, noise, encoding=Encoding(crf=crf, backend=backend)).path for crf in (0, 40)
+    )
     assert fine.stat().st_size > coarse.stat().st_size
     assert error(decode(fine), noise) < error(decode(coarse), noise)
 
 
 @pytest.mark.parametrize("fps", [1 / np.float32(0.05), 30000 / 1001, 12.5, 0.5, 500])
-def test_any_rate_keeps_every_frame(tmp_path, fps):
-    path = record(tmp_path, scene(600, 16, 16), fps=fps).path
+def test_any_rate_keeps_every_frame(tmp_path, fps, backend):
+    path = record(tmp_path, scene(600, 16, 16), fps=fps, encoding=Encoding(backend=backend)).path
     assert len(decode(path)) == 600
     assert seconds(path) == pytest.approx(600 / fps, rel=1e-3)
 
@@ -117,9 +121,33 @@ def test_a_torchcodec_that_cannot_load_is_explained_and_images_still_work(
 
     monkeypatch.delitem(sys.modules, "torchcodec.encoders")
     monkeypatch.setattr(sys, "meta_path", [Broken(), *sys.meta_path])
-    with pytest.raises(ImportError, match=cure):
+    with pytest.raises(ImportError, match=f"{cure}.*backend='av'"):
         Recorder(tmp_path)
+    if importlib.util.find_spec("av"):
+        clip = record(tmp_path, scene(3), encoding=Encoding(backend="av"))
+        assert error(clip.frames().permute(0, 2, 3, 1), scene(3)) < 4
     assert [len(decode(record(tmp_path, scene(3), format=f).path)) for f in ("gif", "png")] == [
         3,
         3,
     ]
+
+
+@pytest.mark.parametrize("format", ["mp4", "webm"])
+def test_each_envs_flat_colour_comes_back_beside_a_logger_that_takes_rgb(
+    tmp_path, format, backend, device
+):
+    colours = torch.cartesian_prod(*[torch.tensor([1, 140, 255], dtype=torch.uint8)] * 3)
+    frames = colours.view(27, 1, 1, 3).expand(27, 17, 19, 3).to(device)
+    for also in ([], [tape := Tape()]):
+        options = {"format": format, "encoding": Encoding(backend=backend, crf=5)}
+        with Recorder([tmp_path, *also], per_episode=True, **options) as recorder:
+            recorder.add(frames)
+        shown = torch.stack([clip.frames()[0, :, 6, 6] for clip in recorder.dump()])
+        assert (shown.int() - colours).abs().max() <= 3
+    assert torch.equal(torch.cat(tape.videos), frames.cpu())
+
+
+@pytest.mark.parametrize("bad", [{"codec": "nope"}, {"preset": "nope"}])
+def test_a_bad_setting_is_refused_by_either_backend(tmp_path, backend, bad):
+    with pytest.raises(ValueError, match="Change that setting"):
+        Recorder(tmp_path, encoding=Encoding(backend=backend, **bad))

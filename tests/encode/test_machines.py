@@ -63,10 +63,12 @@ def test_nvenc_has_quality_20_and_clips_past_the_cards_limit_go_to_x264(tmp_path
     assert [arguments["codec"] for arguments in codecs[1]].count("libx264") == 2
 
 
-def test_a_colour_tag_gives_the_right_colours_or_a_refusal(tmp_path):
+def test_a_colour_tag_gives_the_right_colours_or_a_refusal(tmp_path, backend):
     green = torch.tensor([40, 200, 60], dtype=torch.uint8).expand(2, 64, 64, 3)
     try:
-        clip = record(tmp_path, green, encoding=Encoding(options={"colorspace": "bt709"}))
+        clip = record(
+            tmp_path, green, encoding=Encoding(options={"colorspace": "bt709"}, backend=backend)
+        )
     except ValueError as refusal:
         assert "without converting" in str(refusal)  # noqa: PT017
     else:

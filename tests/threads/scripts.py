@@ -5,7 +5,8 @@ it reads. A child leaves through the interpreter's usual exit.
 """
 
 import functools
-import importlib
+import importlib.util
+import itertools
 import os
 import resource
 import signal
@@ -20,9 +21,10 @@ import torchrl.collectors  # noqa: F401
 from tensordict.nn import TensorDictModule
 
 from tests.kit import LOSSLESS, Clock, ReusingClock, Tape, run, single, transitions
-from torchrec_video import Event, Outcome, Recorder
+from torchrec_video import Encoding, Event, Outcome, Recorder
 
 ALIVE = []
+ENCODINGS = Encoding(), Encoding(backend="av" if importlib.util.find_spec("av") else "torchcodec")
 
 
 def ready():
@@ -104,8 +106,8 @@ def lossless_sigterm(folder):
 def killed_early(folder):
     frames = torch.randint(256, (11, 32, 32, 3), dtype=torch.uint8)
     for format in ("mp4", "webm", "gif", "png"):
-        for count in (1, 11):
-            ALIVE.append(Recorder(folder, format=format))
+        for count, encoding in itertools.product((1, 11), ENCODINGS):
+            ALIVE.append(Recorder(folder, format=format, encoding=encoding))
             ALIVE[-1](transitions(frames[:count]))
             ALIVE[-1].flush()
     os.kill(os.getpid(), signal.SIGKILL)
@@ -147,9 +149,10 @@ def killed(folder):
     """Opens a clip in each format and at several rates, then waits for its signal."""
     frames = torch.randint(256, (100, 32, 32, 3), dtype=torch.uint8)
     for format, fps in [*(("mp4", fps) for fps in (1, 4, 10, 30)), ("webm", 10), ("gif", 10)]:
-        ALIVE.append(Recorder(folder, format=format, fps=fps))
-        ALIVE[-1](transitions(frames))
-        ALIVE[-1].flush()
+        for encoding in ENCODINGS:
+            ALIVE.append(Recorder(folder, format=format, fps=fps, encoding=encoding))
+            ALIVE[-1](transitions(frames))
+            ALIVE[-1].flush()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     ready()
     signal.pause()

@@ -165,6 +165,30 @@ def test_add_waits_for_the_device_no_more_than_the_transform(same_step, streams)
     assert (log.blocking, len(log.ops) > 0) == ([], True)
 
 
+def test_with_av_half_the_bytes_leave_the_device(tmp_path, streams, monkeypatch):
+    pytest.importorskip("av")
+    sent = []
+    monkeypatch.setattr(EncoderPool, "write", lambda _, group, slot, clips: sent.append(slot.frame))
+    with Recorder(tmp_path, encoding=Encoding(backend="av")) as recorder, FakeTensorMode():
+        data = step_data(4)
+        with Log() as log:
+            recorder._step(data, data)
+        recorder._step(data, data)
+    assert [(x.device.type, x.numel()) for x in sent] == [("cpu", data["pixels"].numel() // 2)] * 2
+    assert log.blocking == []
+
+
+def test_frames_that_a_device_made_yuv_are_encoded_and_checked_for_black(tmp_path, monkeypatch):
+    pytest.importorskip("av")
+    monkeypatch.setattr("torchrec_video.composer._is_on_host", lambda canvas: False)
+    frames = scene(3, 33, 47)
+    recorder = Recorder(tmp_path, in_keys=["pixels", "dark"], encoding=Encoding(backend="av"))
+    with pytest.warns(UserWarning, match="'dark' is black") as caught:
+        recorder(transitions(frames, dark=frames * 0)), recorder.close()
+    (clip,) = recorder.dump()
+    assert (error(decode(clip.path)[:, :33, :47], frames) < 5, len(caught)) == (True, 1)
+
+
 def test_the_preparing_thread_waits_for_a_frame_in_a_way_that_spares_a_graph_capture(monkeypatch):
     calls = []
 

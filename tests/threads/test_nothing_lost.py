@@ -107,7 +107,7 @@ def test_collecting_the_env_finishes_the_file(tmp_path, keep_recorder):
 def test_a_killed_run_lacks_at_most_two_seconds(play, tmp_path, number):
     assert play("killed", tmp_path, number)[0] == -number
     clips = read_clips(tmp_path)
-    assert [clip.complete for clip in clips] == [False] * 6
+    assert [clip.complete for clip in clips] == [False] * 12
     for clip in clips:
         assert len(decode(clip.path)) >= max(100 - 2 * clip.fps, clip.num_frames)
 
@@ -116,7 +116,7 @@ def test_only_what_plays_is_listed_after_an_early_kill(play, tmp_path):
     assert play("killed_early", tmp_path)[0] == -signal.SIGKILL
     with warnings.catch_warnings(action="error"):
         clips = read_clips(tmp_path)
-    assert len(sidecars(tmp_path)) == 8 > len(clips) >= 4
+    assert len(sidecars(tmp_path)) == 16 > len(clips) >= 8
     assert all(len(decode(clip.path)) for clip in clips)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -48,7 +49,9 @@ def edit_count(tensor: Tensor) -> int | None:
 
 
 def outcomes(flags: Flags, selection: Selection) -> Tensor | None:
-    """For each row 0 while it runs, else TERMINATED, TRUNCATED or their sum."""
+    """For each row 0 while it runs, else TERMINATED, TRUNCATED or their sum. `None` is all 0."""
+    if _are_known_clear([entry for entries in flags for entry in entries]):
+        return None
     done, terminated, truncated = (_any_of(entries, selection) for entries in flags)
     if terminated is None:
         if done is None:
@@ -62,7 +65,8 @@ def outcomes(flags: Flags, selection: Selection) -> Tensor | None:
 
 
 def any_done(data: TensorDictBase, selection: Selection) -> Tensor | None:
-    return _any_of((data.get(key) for key in keys_named(data, "done")), selection)
+    entries = [data.get(key) for key in keys_named(data, "done")]
+    return None if _are_known_clear(entries) else _any_of(entries, selection)
 
 
 def scalar(data: TensorDictBase, key: Key, selection: Selection) -> Tensor | None:
@@ -71,6 +75,11 @@ def scalar(data: TensorDictBase, key: Key, selection: Selection) -> Tensor | Non
     if not isinstance(entry, Tensor) or entry.numel() != data.batch_size.numel():
         return None
     return selection(entry.detach()).reshape(len(selection))
+
+
+def _are_known_clear(entries: list[Tensor]) -> bool:
+    """Most steps end nothing, and on a CPU looking costs less than combining the flags."""
+    return all(entry.is_cpu and not np.count_nonzero(entry.numpy()) for entry in entries)
 
 
 def _any_of(entries: Iterable[Tensor], selection: Selection) -> Tensor | None:

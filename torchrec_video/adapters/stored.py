@@ -169,7 +169,7 @@ class StoredAdapter:
         if (
             ids is not None
             and (ids[:, 1:] != ids[:, :-1]).all()
-            and not (done is None or done.all())
+            and not (done is not None and done.all())
         ):
             return True
         if not pictured:

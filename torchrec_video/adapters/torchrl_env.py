@@ -246,7 +246,10 @@ class EnvAdapter:
         """The rows that have ended and that the env resets by itself, or `None` for no row."""
         if self._mode is Autoreset.NONE:
             return None
-        ended = flags.any_done(after, selection) if outcome is None else outcome.bool()
+        if self.capture.episodes:
+            ended = None if outcome is None else outcome.bool()
+        else:
+            ended = flags.any_done(after, selection)
         if ended is None or (ended.is_cpu and not ended.any()):
             return None
         return ended if moved is None else ended & moved

@@ -44,20 +44,21 @@ def draw(canvas: Tensor, layout: GridLayout, pictures: Sequence[Picture]) -> Non
     """Convert, scale and tile each picture into its place. The rest of the canvas is untouched."""
     for picture, place in zip(pictures, layout.places, strict=True):
         size = place.height, place.width
-        count = _images_a_slice(picture, size)
-        if len(picture.images) <= count:
-            images = _finish(picture, picture.images, size)
-        else:
-            parts = picture.images.split(count)
-            images = torch.cat([_finish(picture, part, size) for part in parts])
-        tile(layout.tiles(canvas, place), images)
+        tiles, count = layout.tiles(canvas, place), _images_a_slice(picture, size)
+        if picture.images.shape[0] <= count:
+            tile(tiles, _finish(picture, picture.images, size))
+            continue
+        rows = max(1, count // layout.columns)
+        for top, part in enumerate(picture.images.split(rows * layout.columns)):
+            pieces = [_finish(picture, piece, size) for piece in part.split(2 * count)]
+            tile(tiles[top * rows :], pieces[0] if len(pieces) == 1 else torch.cat(pieces))
 
 
 def paint_into(out: Tensor, picture: Picture) -> None:
     """Convert and scale a picture into uint8 `[N, 1 or 3, h, w]`."""
     images, size = picture.images, (out.shape[2], out.shape[3])
     count = _images_a_slice(picture, size)
-    if len(images) <= count:
+    if images.shape[0] <= count:
         out.copy_(_finish(picture, images, size))
         return
     for part, place in zip(images.split(count), out.split(count), strict=True):
@@ -67,7 +68,7 @@ def paint_into(out: Tensor, picture: Picture) -> None:
 def _images_a_slice(picture: Picture, size: tuple[int, int]) -> int:
     images = picture.images
     if type(picture.palette) is Palette and images.shape[2:] == size:
-        return len(images)  # a plain copy
+        return images.shape[0]  # a plain copy
     limit = min(_SLICE_VALUES, _CPU_SLICE_VALUES) if images.is_cpu else _SLICE_VALUES
     return max(1, limit * len(images) // images.numel())
 
@@ -87,4 +88,5 @@ def tile(tiles: Tensor, images: Tensor) -> None:
         )
         images = images.narrow(0, 0, full_rows * columns)
     if full_rows:
-        tiles.narrow(0, 0, full_rows).copy_(images.view(full_rows, columns, *images.shape[1:]))
+        tiles = tiles if full_rows == tiles.shape[0] else tiles.narrow(0, 0, full_rows)
+        tiles.copy_(images.view(full_rows, columns, *images.shape[1:]))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchrec_video.deliver.protocol import ClipFiles
 from torchrec_video.encode.encoding import Encoding, Stream
-from torchrec_video.encode.formats import Writer, make_writer
+from torchrec_video.encode.formats import VIDEO_FORMATS, Writer, make_writer
 from torchrec_video.encode.tee import Tee
 
 Kind = tuple[str, float | None]  # a format, and a rate if it is not the clip's
@@ -29,10 +29,11 @@ class ClipWriter:
                 out,
             )
 
-    def write(self, frame: Tensor) -> None:
+    def write(self, frame: Tensor, yuv: Tensor | None) -> None:
+        """`yuv` is the same frame for the video writers, if they take that."""
         for kind, (writer, out) in list(self._writers.items()):
             try:
-                writer.write(frame)
+                writer.write(yuv if yuv is not None and kind[0] in VIDEO_FORMATS else frame)
             except Exception as error:
                 self._close(kind, error)
                 continue

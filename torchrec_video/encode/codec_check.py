@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from typing import Any
 
 import torch
 
 from torchrec_video.encode.encoding import COLOUR_TAGS, Encoding, Stream, uses_nvenc
+from torchrec_video.encode.formats import make_writer
+from torchrec_video.encode.pyav import import_av
+from torchrec_video.encode.read_back import decode_video
 from torchrec_video.encode.tee import Tee
-from torchrec_video.encode.video import VideoWriter, encoder_class
+from torchrec_video.encode.video import encoder_class
 
 # For an FFmpeg without libx264, such as conda-forge's LGPL build.
 _OTHER_H264 = ("libopenh264", "h264_videotoolbox", "h264_mf")
@@ -18,9 +22,10 @@ _GREEN = (40, 200, 60)
 
 def working_encoding(container: str, encoding: Encoding) -> Encoding:
     """`encoding`, with another H.264 encoder if that is needed. A bad setting raises here."""
-    encoder_class()
-    if container != "webm" and encoding.codec in (None, "h264") and not _has("libx264"):
-        others = (codec for codec in _OTHER_H264 if _has(codec))
+    backend = encoding.backend
+    import_av() if backend == "av" else encoder_class()
+    if container != "webm" and encoding.codec in (None, "h264") and not _has("libx264", backend):
+        others = (codec for codec in _OTHER_H264 if _has(codec, backend))
         if encoding.lossless or (codec := next(others, None)) is None:
             raise ValueError(
                 f"This FFmpeg has no {'lossless ' * encoding.lossless}H.264 encoder. Pass "
@@ -39,22 +44,19 @@ def working_encoding(container: str, encoding: Encoding) -> Encoding:
             )
         raise ValueError(f"Cannot write {container} with {encoding}: {error}\n{fix}") from error
     if tags := [name for name in encoding.options or () if name in COLOUR_TAGS]:
-        from torchcodec.decoders import VideoDecoder
-
-        green = VideoDecoder(video, device="cpu").get_frame_at(0).data[:, 32, 32].tolist()
+        green = decode_video(video, backend)[0, :, 32, 32].tolist()
         if max(abs(got - put) for got, put in zip(green, _GREEN, strict=True)) > 6:
             raise ValueError(
-                f"With {tags} in Encoding(options=), this torchcodec tags the video without "
-                f"converting it, so {_GREEN} would play as {tuple(green)}. Leave them out, or "
-                "upgrade torchcodec."
+                f"With {tags} in Encoding(options=), {backend} tags the video without "
+                f"converting it, so {_GREEN} would play as {tuple(green)}. Leave them out."
             )
     return encoding
 
 
 @functools.cache
-def _has(codec: str) -> bool:
+def _has(codec: str, backend: Any) -> bool:
     try:
-        _encode_green("mp4", Encoding(codec=codec))
+        _encode_green("mp4", Encoding(codec=codec, backend=backend))
     except (RuntimeError, ValueError):
         return False
     return True
@@ -62,7 +64,7 @@ def _has(codec: str) -> bool:
 
 def _encode_green(container: str, encoding: Encoding) -> bytes:
     out = Tee([])
-    writer = VideoWriter(out, Stream(64, 64, 30, alone=False), container, encoding)
+    writer = make_writer(container, out, Stream(64, 64, 30, alone=False), encoding)
     try:
         writer.write(
             torch.tensor(_GREEN, dtype=torch.uint8, device="cpu")[:, None, None].repeat(1, 64, 64)

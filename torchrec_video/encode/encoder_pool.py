@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,11 +15,12 @@ from torch import Tensor
 from torchrec_video.clip import Clip
 from torchrec_video.compose.groups import CanvasGroup
 from torchrec_video.compose.overlays.painter import Painter
+from torchrec_video.compose.yuv import BLACK_LUMA, to_yuv420
 from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.protocol import ClipFiles
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.cores import usable_cores
-from torchrec_video.encode.encoding import Stream, size_warning, uses_nvenc
+from torchrec_video.encode.encoding import Stream, padded_size, size_warning, takes_yuv, uses_nvenc
 from torchrec_video.encode.frame_pool import Slot
 from torchrec_video.encode.images import gif_rate_warning
 from torchrec_video.schedule.scheduler import OpenClip
@@ -30,7 +30,7 @@ from torchrec_video.threads.native import one_torch_thread
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import Worker
 
-BACKLOG_BYTES = 64 * 2**20
+BACKLOG_BYTES = 32 * 2**20
 _BACKLOG_SECONDS = 1.0
 _MAX_ENCODERS = 8
 _PLANAR_BUFFERS = 3
@@ -51,7 +51,14 @@ class EncoderPool:
     """`open`, `write` and `close` queue work. The rest runs on the preparing thread."""
 
     def __init__(self, settings: Settings, delivery: Delivery, problems: Problems) -> None:
-        self.needs_host = not (uses_nvenc(settings.encoding) and delivery.formats == {"mp4"})
+        videos = list(settings.encodings.values())
+        is_only_video = delivery.formats == settings.encodings.keys()
+        self._yuv_encoding = videos[0] if videos and all(map(takes_yuv, videos)) else None
+        if len({padded_size(encoding, 1, 1) for encoding in videos}) > 1:
+            self._yuv_encoding = None  # each writer pads and converts for itself
+        self.needs_only_yuv = bool(self._yuv_encoding and is_only_video and not settings.overlays)
+        takes_cuda = uses_nvenc(settings.encoding) and settings.encoding.backend == "torchcodec"
+        self.needs_host = not (takes_cuda and delivery.formats == {"mp4"})
         self.frame_backlog = Backlog(256, BACKLOG_BYTES, _BACKLOG_SECONDS, first_items=8)
         # Ending a clip costs more than a frame, and lasts until the clip is in its folder.
         self.clip_backlog = Backlog(1024, seconds=_BACKLOG_SECONDS, first_items=65)
@@ -82,6 +89,12 @@ class EncoderPool:
         submit = functools.partial(self._preparer.submit, self._close, clip, fields, awaits_dump)
         self.clip_backlog.add(submit)
 
+    def as_yuv(self, canvas: Tensor, clips: int) -> Tensor:
+        """A frame for each of the clips that are stacked on the canvas, on its own device."""
+        assert self._yuv_encoding is not None
+        frames = canvas.unflatten(1, (clips, -1)).transpose(0, 1)
+        return to_yuv420(frames, padded_size(self._yuv_encoding, *frames.shape[2:]))
+
     def release(self, changes: dict[str, Any]) -> None:
         """Have the clips that await a dump delivered, those still on their way too."""
         self._preparer.submit(self._delivery.release, changes)
@@ -110,44 +123,61 @@ class EncoderPool:
 
     def _write(self, group: CanvasGroup, slot: Slot, clips: Sequence[OpenClip], done: Done) -> None:
         cleanups = [slot.release, done]
-        work: dict[Worker, list[tuple[ClipWriter, Tensor]]] = {}
+        work: dict[Worker, list[tuple[ClipWriter, Tensor, Tensor | None]]] = {}
         try:
             slot.wait()
             opened = [self._open_files[clip][group] for clip in clips]
             # With only a window to feed, a backlog is skipped so that the env never waits.
             is_used = self._delivery.has_files or clips is self._newest
-            frames = self._prepare(group, slot, clips, cleanups) if is_used else [slot.frame]
-            for file, frame in zip(opened, itertools.cycle(frames)):
-                if is_used and file is next(self._every_open_file()):
+            frames: Sequence[Tensor] = [slot.frame] * len(clips)
+            yuvs: Sequence[Tensor | None] = [None] * len(clips)
+            if slot.is_yuv:
+                frames = yuvs = slot.frame.unbind()
+                for file, yuv in zip(opened, frames, strict=True):
+                    height = file.files.clip.height
+                    _note_lit(file, group, yuv[:height].expand(3, -1, -1), BLACK_LUMA)
+            elif is_used:
+                canvas = self._prepare(group, slot, clips, opened, cleanups)
+                frames = canvas.chunk(len(clips), 1)
+                if self._yuv_encoding:
+                    with one_torch_thread():
+                        yuvs = self.as_yuv(canvas, len(clips)).unbind()
+            oldest = next(self._every_open_file())
+            for file, frame, converted in zip(opened, frames, yuvs, strict=True):
+                if is_used and file is oldest:
                     self._delivery.show(frame)
-                work.setdefault(file.encoder, []).append((file.writer, frame))
+                work.setdefault(file.encoder, []).append((file.writer, frame, converted))
         finally:
             encoders_left = iter(range(len(work) - 1, -1, -1))
-            for encoder, pairs in work.items():
-                encoder.submit(_encode, pairs, encoders_left, cleanups)
+            for encoder, share in work.items():
+                encoder.submit(_encode, share, encoders_left, cleanups)
             for cleanup in () if work else cleanups:
                 cleanup()
         self._delivery.note_progress()
 
     def _prepare(
-        self, group: CanvasGroup, slot: Slot, clips: Sequence[OpenClip], cleanups: list[Done]
-    ) -> Sequence[Tensor]:
-        """Each clip's planar frame, with its overlays."""
-        canvas, layout, is_grid = slot.frame, group.layout, clips[0].env is None
+        self,
+        group: CanvasGroup,
+        slot: Slot,
+        clips: Sequence[OpenClip],
+        opened: Sequence[_OpenFile],
+        cleanups: list[Done],
+    ) -> Tensor:
+        """The canvas with its channels first and its overlays."""
+        canvas, layout = slot.frame, group.layout
         # Overlays need a copy, or they would mark the parts of the slot that no tile covers.
         if not canvas.is_contiguous() or self._settings.overlays:
             canvas = self._planar_copy(canvas, cleanups)
-        frames = [canvas] if is_grid else canvas.split(layout.cell.height, 1)
-        for clip, frame in zip(clips, frames, strict=True):
-            black = self._open_files[clip][group].black
-            black -= {i for i in black if layout.tiles(frame, layout.places[i]).amax()}
+        if any(file.black for file in opened):
+            for file, frame in zip(opened, canvas.chunk(len(clips), 1), strict=True):
+                _note_lit(file, group, frame, 0)
         if self._settings.overlays:
-            has_own_rows = is_grid or len(slot.values["env"]) == len(clips)
+            has_own_rows = clips[0].env is None or len(slot.values["env"]) == len(clips)
             rows = slice(layout.count) if has_own_rows else [clip.row for clip in clips]
             values = {name: column[rows] for name, column in slot.values.items()}
             with one_torch_thread():
                 self._painter.draw(canvas, layout, group.names, values)
-        return frames
+        return canvas
 
     def _planar_copy(self, frame: Tensor, cleanups: list[Done]) -> Tensor:
         if not frame.is_cpu:
@@ -188,13 +218,20 @@ class EncoderPool:
         return (file for files in self._open_files.values() for file in files.values())
 
 
+def _note_lit(file: _OpenFile, group: CanvasGroup, frame: Tensor, black: int) -> None:
+    layout = group.layout
+    file.black -= {i for i in file.black if layout.tiles(frame, layout.places[i]).amax() > black}
+
+
 def _encode(
-    pairs: list[tuple[ClipWriter, Tensor]], encoders_left: Iterator[int], cleanups: list[Done]
+    share: list[tuple[ClipWriter, Tensor, Tensor | None]],
+    encoders_left: Iterator[int],
+    cleanups: list[Done],
 ) -> None:
     """Write one encoder's share of a canvas. The last to finish gives the memory back."""
     try:
-        for writer, frame in pairs:
-            writer.write(frame)
+        for writer, frame, yuv in share:
+            writer.write(frame, yuv)
     finally:
         if next(encoders_left) == 0:
             for cleanup in cleanups:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
-from torchrec_video._checks import config_friendly, plain, switch
+from torchrec_video._checks import config_friendly, one_of, plain, switch
 from torchrec_video.encode.cores import usable_cores
 
 # torchcodec converts with the BT.601 matrix. Browsers need all four tags to undo that at any size.
@@ -25,6 +25,9 @@ _FRAGMENTED_MP4 = {
     "movflags": "+empty_moov+default_base_moof+delay_moov",
     "frag_duration": int(_FRAGMENT_SECONDS * 1e6),
 }
+# libx265 aborts the process on tiny frames, and NVENC and OpenH264 refuse them.
+_MIN_SIDE = {"libopenh264": 16, "libx265": 64, "hevc": 64}
+_MIN_SIDE |= {"h264_nvenc": 146, "hevc_nvenc": 146, "av1_nvenc": 192}
 _MAX_THREADS = 16
 _BITS_A_PIXEL = 0.2
 _WINDOWS_H264_AREA = 4096 * 2304
@@ -46,6 +49,8 @@ class Encoding:
         lossless: Keep every pixel exactly. Browsers may not play the result.
         options: More FFmpeg options, which override ours, and `pixel_format`. FFmpeg ignores a
             name that it does not know.
+        backend: `"av"` uses PyAV, from the extra `av`. It needs no FFmpeg on the system, and the
+            frames become YUV before they reach the encoder, on a GPU before they leave it.
     """
 
     codec: str | None = None
@@ -53,11 +58,13 @@ class Encoding:
     preset: str | int | None = None
     lossless: bool = False
     options: Mapping[str, Any] | None = None
+    backend: Literal["torchcodec", "av"] = "torchcodec"
 
     def __post_init__(self) -> None:
         for name in ("crf", "preset", "options"):
             object.__setattr__(self, name, plain(getattr(self, name)))
         object.__setattr__(self, "lossless", switch("lossless", self.lossless))
+        one_of("backend", self.backend, ("torchcodec", "av"))
         if not isinstance(self.codec, str | None):
             raise TypeError(f"codec must be an encoder's name like 'libx264', got {self.codec!r}.")
         if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= float(self.crf) <= 63):
@@ -77,6 +84,18 @@ class Stream:
     fps: float
     alone: bool = True  # no other clip of this recorder is open, so it may use several threads
     may_leave_nvenc: bool = False  # NVENC is known to work, so a refusal means that it is busy
+
+
+def padded_size(encoding: Encoding, height: int, width: int) -> tuple[int, int]:
+    if encoding.lossless:
+        return height, width
+    smallest = _MIN_SIDE.get(encoding.codec or "", 2)
+    return max(height + height % 2, smallest), max(width + width % 2, smallest)
+
+
+def takes_yuv(encoding: Encoding) -> bool:
+    pixel_format = (encoding.options or {}).get("pixel_format", "yuv420p")
+    return encoding.backend == "av" and not encoding.lossless and pixel_format == "yuv420p"
 
 
 def uses_nvenc(encoding: Encoding) -> bool:

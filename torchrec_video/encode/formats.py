@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchrec_video.encode.encoding import Encoding, Stream
 from torchrec_video.encode.images import GifWriter, PngWriter
+from torchrec_video.encode.pyav import AvWriter
 from torchrec_video.encode.spool import SpoolWriter
 from torchrec_video.encode.tee import Tee
 from torchrec_video.encode.video import VideoWriter
@@ -32,4 +33,4 @@ def make_writer(format: str, out: Tee, stream: Stream, encoding: Encoding) -> Wr
         return PngWriter(out)
     if format == "npy":
         return SpoolWriter(out, stream)
-    return VideoWriter(out, stream, format, encoding)
+    return (AvWriter if encoding.backend == "av" else VideoWriter)(out, stream, format, encoding)

@@ -51,8 +51,9 @@ class Slot:
         self._free = weakref.ref(free)  # no cycle, so a closed recorder's memory goes at once
         self._arrived: torch.cuda.Event | None = None
 
-    def send(self, frame: Tensor, values: FrameValues) -> None:
-        """Start moving `frame`, the used part of the canvas, and `values` to the host."""
+    def send(self, frame: Tensor, values: FrameValues, is_yuv: bool = False) -> None:
+        """Start moving `frame`, made from the canvas, and `values` to the host."""
+        self.is_yuv, self._source = is_yuv, frame  # its memory must outlast the copy
         if self._stream is None:
             self.frame = frame.cpu()
             self.values = {name: value.cpu() for name, value in values.items()}

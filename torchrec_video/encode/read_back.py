@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from PIL import Image, ImageSequence
 from torch import Tensor
 
 from torchrec_video.clip import Clip
+from torchrec_video.encode import pyav
 from torchrec_video.encode.spool import load_spool
+from torchrec_video.encode.video import encoder_class
 
 
 def read_frames(path: Path, clip: Clip) -> Tensor:
@@ -22,9 +25,22 @@ def read_frames(path: Path, clip: Clip) -> Tensor:
     if path.suffix == ".gif":
         with Image.open(path) as gif:
             return torch.stack([_planes(frame) for frame in ImageSequence.Iterator(gif)])
+    try:
+        encoder_class()
+        video = decode_video(path, "torchcodec")
+    except ImportError:
+        if importlib.util.find_spec("av") is None:
+            raise
+        video = decode_video(path, "av")
+    return video[..., : clip.height, : clip.width].contiguous()
+
+
+def decode_video(source: Path | bytes, backend: str) -> Tensor:
+    if backend == "av":
+        return pyav.decode(source)
     from torchcodec.decoders import VideoDecoder
 
-    return VideoDecoder(path, device="cpu")[:][..., : clip.height, : clip.width].contiguous()
+    return VideoDecoder(source, device="cpu")[:]
 
 
 def _planes(image: Image.Image) -> Tensor:

@@ -40,6 +40,9 @@ class Tee:
         self._size = max(self._size, self._position)
         return len(data)
 
+    def tell(self) -> int:
+        return self._position
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position

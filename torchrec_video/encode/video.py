@@ -8,20 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrec_video.encode.encoding import Encoding, Stream, uses_nvenc, video_arguments
+from torchrec_video.encode.encoding import (
+    Encoding,
+    Stream,
+    padded_size,
+    uses_nvenc,
+    video_arguments,
+)
 from torchrec_video.encode.mp4_header import write_duration
 from torchrec_video.encode.tee import Tee
 from torchrec_video.threads.native import allow_beside_graph_capture
-
-# libx265 aborts the process on tiny frames, and NVENC and OpenH264 refuse them.
-_MIN_SIDE = {
-    "libopenh264": 16,
-    "libx265": 64,
-    "hevc": 64,
-    "h264_nvenc": 146,
-    "hevc_nvenc": 146,
-    "av1_nvenc": 192,
-}
 
 
 class VideoWriter:
@@ -33,13 +29,10 @@ class VideoWriter:
         self._container = container
         self._encoding = encoding
         # A rate like 1 / float32(0.05) makes FFmpeg drop frames.
-        self._rate = float(Fraction(stream.fps).limit_denominator(1001) or stream.fps)
-        self._size = tuple(
-            side
-            if encoding.lossless
-            else max(side + side % 2, _MIN_SIDE.get(encoding.codec or "", 2))
-            for side in (stream.height, stream.width)
+        self._rate = Fraction(stream.fps).limit_denominator(1001) or Fraction(
+            1, round(1 / stream.fps)
         )
+        self._size = padded_size(encoding, stream.height, stream.width)
         self._encoder: Any = None
         self._video: Any = None
         self._header_size = self._written = 0
@@ -55,11 +48,11 @@ class VideoWriter:
         return None
 
     def close(self) -> None:
-        encoder, self._encoder, self._video = self._encoder, None, None
+        encoder, video, self._encoder, self._video = self._encoder, self._video, None, None
         if encoder is not None:
-            encoder.close()
+            self._finish(encoder, video)
             if self._container in ("mp4", "mov"):
-                write_duration(self._out, self._written / self._rate)
+                write_duration(self._out, float(self._written / self._rate))
 
     def _write(self, frame: Tensor) -> None:
         if self._encoder is None:
@@ -69,18 +62,21 @@ class VideoWriter:
                 if not (uses_nvenc(self._encoding) and self._stream.may_leave_nvenc):
                     raise
                 # A card allows only so many sessions, so further clips are encoded on the CPU.
-                self._encoding = Encoding(crf=self._encoding.crf)
+                self._encoding = Encoding(crf=self._encoding.crf, backend=self._encoding.backend)
                 self._open(torch.device("cpu"))
-        frame = frame if uses_nvenc(self._encoding) else frame.cpu()
-        if frame.shape[1:] != self._size:
-            if self._padded is None:
-                self._padded = frame.new_zeros(3, *self._size)
-            self._padded[:, : frame.shape[1], : frame.shape[2]] = frame
-            frame = self._padded
-        self._video.add_frames(frame.unsqueeze(0))
+            self._header_size = self._out.size
+        self._encode(frame)
         self._written += 1
         if self._out.size > self._header_size:  # a file stays empty until it can be played
             self._out.commit()
+
+    def _pad(self, frame: Tensor) -> Tensor:
+        if frame.shape[1:] == self._size:
+            return frame
+        if self._padded is None:
+            self._padded = frame.new_zeros(3, *self._size)
+        self._padded[:, : frame.shape[1], : frame.shape[2]] = frame
+        return self._padded
 
     def _open(self, device: torch.device) -> None:
         arguments = video_arguments(self._encoding, self._container, self._stream)
@@ -89,12 +85,18 @@ class VideoWriter:
         self._video = self._encoder.add_video(
             height=self._size[0],
             width=self._size[1],
-            frame_rate=self._rate,
+            frame_rate=float(self._rate),
             device=device,
             **arguments,
         )
         self._encoder.open_file_like(self._out, format=self._container)
-        self._header_size = self._out.size
+
+    def _encode(self, frame: Tensor) -> None:
+        frame = frame if uses_nvenc(self._encoding) else frame.cpu()
+        self._video.add_frames(self._pad(frame).unsqueeze(0))
+
+    def _finish(self, encoder: Any, video: Any) -> None:
+        encoder.close()
 
 
 def encoder_class() -> Any:
@@ -121,4 +123,4 @@ def _cure(error: Exception) -> str:
             "It needs FFmpeg's shared libraries. Run `sudo apt-get install ffmpeg`, "
             "`brew install ffmpeg` or `conda install -c conda-forge ffmpeg`."
         )
-    return f"{cure} format='gif' and format='png' work without it."
+    return f"{cure} Encoding(backend='av'), format='gif' and format='png' work without it."
