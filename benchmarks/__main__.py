@@ -15,6 +15,7 @@ PARTS = {
     "peers": "benchmarks.end_to_end:run_peers",
     "memory": "benchmarks.end_to_end:run_memory",
     "overlays": "benchmarks.end_to_end:run_overlays",
+    "cores": "benchmarks.end_to_end:run_cores",
     "steps": "benchmarks.steps:run",
     "events": "benchmarks.events:run_cpu",
     "training": "benchmarks.training:run",

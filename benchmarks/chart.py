@@ -31,10 +31,18 @@ def draw_chart(tables: dict[str, list[Row]], file: Path) -> bool:
             list(dict.fromkeys(row[key] for row in rows)) for key in ("workload", "who")
         )
         for index, who in enumerate(names):
-            places = [place + (index - 2) / 6 for place in range(len(workloads))]
-            axes[-1].bar(places, [row["s"] for row in rows if row["who"] == who], 1 / 6, label=who)
+            places = [
+                place + (index - len(names) / 2) / (len(names) + 1)
+                for place in range(len(workloads))
+            ]
+            axes[-1].bar(
+                places,
+                [row["s"] for row in rows if row["who"] == who],
+                1 / (len(names) + 1),
+                label=who,
+            )
         axes[-1].set_xticks(range(len(workloads)), workloads, fontsize=8)
         axes[-1].set(title="First step to finished file", ylabel="seconds")
-        axes[-1].legend(fontsize=8)
+        axes[-1].legend(fontsize=6)
     figure.savefig(file, dpi=100)
     return True

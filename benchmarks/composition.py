@@ -17,14 +17,11 @@ from torchrl.render.video import compose_frame_grid
 
 from benchmarks.measure import Row, interleave, summary
 from benchmarks.policy import run_policy
-from torchrec_video import Grid, Recorder
-from torchrec_video.compose.canvas import Picture, blank_canvas, draw
-from torchrec_video.compose.colours import Palette
-from torchrec_video.compose.layout import MAX_AREA, plan_grid
+from torchrec_video import Recorder
 
 OURS, COPY_FIRST, TORCHRL = "ours", "ours, copy then compose", "TorchRL VideoRecorder"
 BATCHES = (4, 64, 256, 1024, 4096)
-TILES = ((64, 64), (128, 128), (480, 640))
+TILES = ((64, 64), (480, 640))
 
 # Starts a frame, and returns a function that waits for it. A peer's gives it as [H, W, 3].
 Contender = Callable[[], Callable[[], Any]]
@@ -159,8 +156,8 @@ def matrix(device: str, quick: bool) -> list[Row]:
     cases = itertools.product(("uint8 HWC", "float CHW"), (1, 3), TILES, BATCHES)
     for form, cameras, tile, envs in cases:
         pixels = envs * cameras * tile[0] * tile[1]
-        if pixels <= (2**16 if quick else MAX_AREA // 2):
-            rounds = 1 if quick else max(3, min(21, 2**24 // pixels))
+        if (cameras == 1 or envs == 256) and pixels <= (2**16 if quick else 2**24 + 1):
+            rounds = 1 if quick else max(5, min(21, 2**24 // pixels))
             rows += compare(envs, tile, form, cameras, device, rounds)
     return rows
 
@@ -179,47 +176,16 @@ def crossover(rows: list[Row]) -> list[Row]:
     return found
 
 
-def tiling_against_copy(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
-    """Composition alone, against a copy of the same bytes on the same device."""
-    pixels = make_data(envs, tile, "uint8 HWC", 1, device)["camera0"]
-    layout = plan_grid([tile], envs, Grid(), None)
-    canvas, twin = blank_canvas(layout.size, True, pixels.device), torch.empty_like(pixels)
-    pictures = [Picture(pixels.permute(0, 3, 1, 2), Palette())]
-    draw(canvas, layout, pictures)
-    assert np.array_equal(canvas.permute(1, 2, 0).cpu(), compose_frame_grid(list(as_uint8(pixels))))
-
-    def seconds(work: Callable[[], Any], repeats: int = 20) -> float:
-        work()
-        if device == "cuda":
-            began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            began.record()
-            for _ in range(repeats):
-                work()
-            ended.record()
-            ended.synchronize()
-            return began.elapsed_time(ended) / 1e3 / repeats
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        return (time.perf_counter() - start) / repeats
-
-    works = {
-        "plain copy": lambda: twin.copy_(pixels),
-        "tiling": lambda: draw(canvas, layout, pictures),
-    }
-    return _ratios(interleave({name: lambda w=w: seconds(w) for name, w in works.items()}, rounds))
-
-
 def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
-    """A step's time in bursts that fit the backlog, with the real encoder at work beside ours."""
+    """A step's time beside the real encoder: in bursts that fit the backlog, and without a rest."""
     data = make_data(envs, tile, "uint8 HWC", 1, device).rename_key_("camera0", "pixels")
-    data["pixels"] //= 64  # noise at full range would only slow the wait between bursts
-    burst = max(2, min(16, 2**26 // data["pixels"].numel()))
+    data["pixels"] //= 64  # noise at full range would be slower to encode than any scene
+    burst = max(2, min(8, 2**25 // data["pixels"].numel()))
     theirs = VideoRecorder(None, "video", skip=1, make_grid=True)
 
-    def seconds(recorder: Any) -> float:
+    def seconds(recorder: Any, steps: int, average: Callable[[list[float]], float]) -> float:
         times = []
-        for _ in range(burst):
+        for _ in range(steps):
             began = time.perf_counter()
             recorder._step(data, data)
             times.append(time.perf_counter() - began)
@@ -227,39 +193,36 @@ def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds
             theirs.obs = []
         else:
             recorder.flush()
-        return statistics.median(times)
+        return average(times)
 
     with tempfile.TemporaryDirectory() as folder, Recorder(folder) as ours:
-        seconds(ours), seconds(theirs)
+        seconds(ours, 2 * burst, max), seconds(theirs, burst, max)
         if device == "cuda":
             torch.cuda.set_sync_debug_mode("error")
             ours._step(data, data)
             torch.cuda.set_sync_debug_mode("default")
-            seconds(ours)
-        return _ratios(
-            interleave({OURS: lambda: seconds(ours), TORCHRL: lambda: seconds(theirs)}, rounds)
-        )
-
-
-def _ratios(samples: dict[str, list[float]]) -> list[Row]:
+        contenders = {
+            "ours, in bursts": lambda: seconds(ours, burst, statistics.median),
+            "ours, sustained": lambda: seconds(ours, 12 * burst, statistics.mean),
+            f"{TORCHRL}, which encodes later": lambda: seconds(theirs, burst, statistics.median),
+        }
+        samples = interleave(contenders, rounds)
     rows = [{"who": name} | summary("µs", times, 1e6) for name, times in samples.items()]
     return [row | {"/ first": row["µs"] / rows[0]["µs"]} for row in rows]
 
 
 def run_cpu(quick: bool) -> dict[str, list[Row]]:
-    rounds = 1 if quick else 15
-    return {
-        "Composition on the CPU": matrix("cpu", quick),
-        "Tiling, 256 of 64x64, CPU": tiling_against_copy(256, (64, 64), "cpu", rounds),
-        "The env's thread, 256 of 64x64, CPU": capture_while_encoding(256, (64, 64), "cpu", rounds),
-    }
+    tables = {"Composition on the CPU": matrix("cpu", quick)}
+    for envs in (4,) if quick else (4, 256):
+        rows = capture_while_encoding(envs, (64, 64), "cpu", 1 if quick else 9)
+        tables[f"The env's thread, {envs} of 64x64, CPU"] = rows
+    return tables
 
 
 def run_gpu(quick: bool) -> dict[str, list[Row]]:
     titles = [
         "Composition on the GPU",
         "Composing on the GPU beats copying first",
-        "Tiling, 1024 of 128x128, GPU",
         "The env's thread, 1024 of 128x128, GPU",
     ]
     if not torch.cuda.is_available():
@@ -268,7 +231,6 @@ def run_gpu(quick: bool) -> dict[str, list[Row]]:
     tables = [
         rows,
         crossover(rows),
-        tiling_against_copy(1024, (128, 128), "cuda", rounds),
         capture_while_encoding(1024, (128, 128), "cuda", rounds),
     ]
     return dict(zip(titles, tables, strict=True)) | run_policy(quick)

@@ -18,14 +18,22 @@ from torchcodec.decoders import VideoDecoder
 
 from benchmarks import footage, recorders
 from benchmarks.measure import Row, interleave, summary
-from torchrec_video import Label, Outcome, Plot
+from torchrec_video import Encoding, Label, Outcome, Plot
 
-CONTENDERS = {
+OURS = {
     "ours": recorders.ours,
+    "ours, av": functools.partial(recorders.ours, encoding=Encoding(backend="av")),
+}
+CONTENDERS = OURS | {
+    "bare encoder": recorders.bare_encoder,
     "TorchRL": recorders.torchrl,
     "Gymnasium": recorders.gymnasium_record_video,
     "SB3": recorders.sb3,
-    "bare encoder": recorders.bare_encoder,
+    "TorchRL, our settings": functools.partial(recorders.torchrl, tuned=True),
+    "Gymnasium, our settings": functools.partial(
+        recorders.with_our_settings, recorders.gymnasium_record_video
+    ),
+    "SB3, our settings": functools.partial(recorders.with_our_settings, recorders.sb3),
 }
 _PSNR_EVERY = 10
 
@@ -40,14 +48,18 @@ def _child(pipe: Any, setup: Callable[..., Any], file: Path, steps: int, check: 
         job = setup(frames, Path(folder), steps)
         pipe.send(psutil.Process().memory_info().rss)
         began = time.perf_counter()
-        job()
+        threads = job() or {}
         pipe.send(time.perf_counter() - began)
         video = max(Path(folder).rglob("*.mp4"), key=lambda path: path.stat().st_size)
         decoder = VideoDecoder(video)
         # moviepy can drop or repeat a last frame.
         assert abs(len(decoder) - (steps + 1)) <= 1, f"{len(decoder)} frames in {video}"
         pipe.send(
-            {"kB": video.stat().st_size / 1e3, "PSNR dB": _psnr(decoder, frames) if check else None}
+            {
+                "kB": video.stat().st_size / 1e3,
+                "PSNR dB": _psnr(decoder, frames) if check else None,
+                "threads": threads,
+            }
         )
 
 
@@ -94,15 +106,17 @@ def race(
             for name, setup in contenders.items()
         }
         first = {name: run(check=check) for name, run in runs.items()}
-        samples = (
-            interleave(runs, rounds) if rounds else {name: [row] for name, row in first.items()}
-        )
+        later = interleave(runs, rounds - 1)
+    samples = {name: [first[name], *later[name]] for name in runs}
     rows = []
     for name, results in samples.items():
         row = {"who": name} | summary("s", [result["s"] for result in results])
         row["/ first"] = row["s"] / (rows[0] if rows else row)["s"]
         row["extra MB"] = statistics.median(result["extra MB"] for result in results)
-        rows.append(row | {key: first[name][key] for key in ("kB", "PSNR dB")})
+        row |= {key: first[name][key] for key in ("kB", "PSNR dB")}
+        for thread in first[name]["threads"]:
+            row[f"{thread} ms/MP"] = statistics.median(r["threads"][thread] for r in results)
+        rows.append(row)
     return rows
 
 
@@ -113,11 +127,15 @@ def run_peers(quick: bool) -> dict[str, list[Row]]:
         "256 cheetahs, 64x64": lambda: footage.cheetahs(count, 256, 64),
         "16 Atari screens": lambda: footage.atari(count, 16),
     }
+    if quick:
+        workloads = dict([workloads.popitem()])
     rows = [
         {"workload": name} | row
         for name, frames in workloads.items()
-        for row in race(CONTENDERS, frames(), 0 if quick else 3)
+        for row in race(CONTENDERS, frames(), 1 if quick else 3)
     ]
+    sizes = [[row["kB"] for row in rows if row["who"] == who] for who in ("ours", "bare encoder")]
+    assert quick or np.allclose(*sizes, rtol=0.03), "X264 no longer has the recorder's settings"
     means = [
         {
             "who": who,
@@ -147,4 +165,13 @@ def run_overlays(quick: bool) -> dict[str, list[Row]]:
         "all three": functools.partial(plain, overlays=[Label(), Outcome(), Plot()]),
     }
     frames = footage.cheetahs(4 if quick else 301, 64, 128)
-    return {"Overlays, 64 of 128x128": race(contenders, frames, 0 if quick else 5, check=False)}
+    return {"Overlays, 64 of 128x128": race(contenders, frames, 1 if quick else 5, check=False)}
+
+
+def run_cores(quick: bool) -> dict[str, list[Row]]:
+    contenders = {
+        f"{cores} core(s)": functools.partial(recorders.ours, cores=cores, per_episode=True)
+        for cores in (2, 1)
+    }
+    frames = footage.cheetahs(4 if quick else 301, 64, 128)[:101]
+    return {"64 per-episode clips of 128x128": race(contenders, frames, 1 if quick else 3, False)}

@@ -61,6 +61,7 @@ def machine() -> Row:
         "stable_baselines3",
         "moviepy",
         "numpy",
+        "av",
     }
     installed = {d.name.replace("-", "_"): d.version for d in importlib.metadata.distributions()}
     return {

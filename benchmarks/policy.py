@@ -3,6 +3,8 @@
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from tensordict import TensorDict
 from torch import nn
 from torchrl.data import Bounded, Composite, Unbounded
 from torchrl.envs import EnvBase
+from torchrl.record import CSVLogger, VideoRecorder
 
 from benchmarks.measure import Row, interleave, summary
 from torchrec_video import Event, Recorder
@@ -64,29 +67,46 @@ def run_policy(quick: bool) -> dict[str, list[Row]]:
         *(nn.Linear(512, 2), nn.Tanh()),
     ).to(device)
 
-    def seconds(options: dict[str, Any] | None, clips: int) -> float:
+    def seconds(make: Callable[[str], Any], count: int, clips: int) -> float:
+        """For a step, with the end of the files spread over all of them."""
         with tempfile.TemporaryDirectory() as folder:
-            env, recorder = Squares(envs, steps, device), Recorder(folder, **options or {})
-            env = env if options is None else env.append_transform(recorder)
+            env, recorder = Squares(envs, count, device), make(folder)
+            env = env if recorder is None else env.append_transform(recorder)
             data = env.reset()
             began = time.perf_counter()
-            for _ in range(steps):
+            for _ in range(count):
                 data["action"] = policy(data["pixels"].permute(0, 3, 1, 2) / 255)
                 data = env.step_mdp(env.step(data))
             data["action"].sum().item()  # waits for the device
-            recorder.close()
-            assert recorder.stats.clips == clips
-            return time.perf_counter() - began
+            if recorder is not None:
+                recorder.dump()
+            elapsed = time.perf_counter() - began
+            env.close()
+            assert len(list(Path(folder).rglob("*.mp4"))) == clips
+            return elapsed / count
 
+    def ours(count: int, clips: int, **options: Any) -> Callable[[], float]:
+        return lambda: seconds(lambda folder: Recorder(folder, **options), count, clips)
+
+    def theirs(folder: str) -> VideoRecorder:
+        return VideoRecorder(CSVLogger("run", folder, "mp4"), "video")
+
+    few = max(2, steps // 40)  # a grid of all envs takes 50 MB a frame
     contenders = {
-        "no recorder": lambda: seconds(None, 0),
-        "events": lambda: seconds({"event_trigger": Event("alarm")}, 1),
+        "no recorder": lambda: seconds(lambda _: None, steps, 0),
+        "idle": ours(steps, 0, step_trigger=False, video_length=9),
+        **{f"a grid of {count}": ours(steps, 1, envs=count) for count in (16, 64, 256)},
+        "a grid of all": ours(few, 1),
+        "16 per episode": ours(steps, min(envs, 16), envs=16, per_episode=True),
+        "one event": ours(steps, 1, event_trigger=Event("alarm")),
+        "TorchRL, a grid of all": lambda: seconds(theirs, few, 1),
     }
-    samples = interleave(contenders, rounds + 1)
-    plain = statistics.median(samples["no recorder"][1:])
+    contenders["no recorder"]()  # cuDNN picks its kernels
+    samples = interleave(contenders, rounds)
+    plain = statistics.median(samples["no recorder"])
     rows = [
-        {"who": who} | summary("s", times) | {"/ none": statistics.median(times) / plain}
-        for who, (_, *times) in samples.items()
+        {"who": who} | summary("ms", times, 1e3) | {"/ none": statistics.median(times) / plain}
+        for who, times in samples.items()
     ]
     checked = [{"result": "not measured: no GPU. The code ran on the CPU at a tiny size."}]
     return {"4,096 envs under a CNN policy, GPU": rows if device == "cuda" else checked}

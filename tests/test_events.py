@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchrl.envs import StepCounter
 
+from tests.adapters.test_any_loop import reporting
 from tests.adapters.test_reference_model import Adding, World, lengths
 from tests.kit import (
     Clock,
@@ -31,7 +32,7 @@ from tests.kit import (
     story,
     vector,
 )
-from torchrec_video import Camera, Event, Label, Outcome, Recorder, read_clips
+from torchrec_video import Camera, Event, Keep, Label, Outcome, Recorder, read_clips
 from torchrec_video.compose import history
 from torchrec_video.compose.overlays.outcome import BLUE, ORANGE
 from torchrec_video.threads.host_copy import HostCopy
@@ -61,7 +62,7 @@ def expected_events(world, holds, event, skip):
             if frame.kind == "step":
                 now = holds[frame.steps_before][row]
                 candidates += [(frame.steps_before, row, index)] if now and not was else []
-                was = now
+            was = frame.kind == "step" and now
     clips, missed, open_until = [], 0, {}
     for step, row, index in sorted(candidates):
         if index <= open_until.get(row, -1):
@@ -324,3 +325,53 @@ def test_the_example_leaves_a_handful_of_falls(tmp_path, monkeypatch):
     clips = read_clips(tmp_path)
     assert 1 <= len(clips) <= 8
     assert all(clip.event == "fell" and abs(clip.info["angle"]) > math.pi / 8 for clip in clips)
+
+
+def test_a_key_that_only_some_infos_have_is_an_event_and_one_that_none_has_a_warning():
+    events = [Event("won", before=1), Event("wno")]
+    env = Recorder(tape := Tape(), event_trigger=events).wrap(reporting("SAME_STEP"))
+    env.reset()
+    for _ in range(4):
+        env.step(np.array([0, 1]))
+    with pytest.warns(UserWarning, match="waits for 'wno'") as caught:
+        env.close()
+    assert (list(map(story, tape.videos)), len(caught)) == ([[[(1, 0, 2)]] * 2], 1)
+
+
+@pytest.mark.parametrize("lateness", [0, 1])
+def test_a_step_function_gives_the_events_own_step(lateness):
+    base = single()
+    env, recorder, _ = attach(base, event_trigger=Event(at(3), before=0), step=lambda: base.time[0])
+    with late_flags(lateness):
+        run(env, 9)
+    assert [clip.step for clip in recorder.dump()] == [3]
+
+
+def test_keep_spares_a_crash_and_a_request_but_not_an_event_named_crash(tmp_path):
+    keep = [lambda clip: clip.event != "crash" or clip.env is not None, Keep(best=1)]
+    event = Event("done", before=1, name="crash", limit=9)
+    env, recorder, _ = attach(single(2), tmp_path, event_trigger=event, keep=keep)
+    with contextlib.suppress(ZeroDivisionError), recorder:
+        recorder.start(length=1)
+        run(env, 6), 1 / 0
+    found = [(clip.event, clip.env) for clip in read_clips(tmp_path)]
+    assert found == [(None, None), ("crash", 0), ("crash", None)]
+
+
+@pytest.mark.parametrize("options", [{"event_trigger": Event(before=0)}, {"step_trigger": False}])
+def test_a_request_ends_even_if_the_episode_does_not(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("torchrec_video.recording._MAX_REQUESTED_FRAMES", 4)
+    env, recorder, _ = attach(single(), tmp_path, **options)
+    (tmp_path / "RECORD").touch()
+    run(env, 9)
+    assert [(clip.num_frames, clip.complete) for clip in recorder.dump()] == [(4, True)]
+
+
+def test_no_picture_from_before_a_pause_stands_in_after_it():
+    env, recorder, tape = attach(Clock([4], native=True), event_trigger=Event("done"))
+    data = run(env, 2)
+    recorder.enabled = False
+    data = run(env, 5, data)
+    recorder.enabled = True
+    run(env, 5, data), env.close()
+    assert [{episode for episode, _ in moments(video)} for video in tape.videos] == [{2}]

@@ -98,7 +98,9 @@ def test_attributes_that_scripts_change():
         recorder.skip, recorder.iter = 1, 40
         env.rollout(2)
         assert (len(recorder.obs), recorder.count) == (3, 3)
-        recorder.obs = []
+        recorder.obs.clear()
+        recorder.tag = "other"
+        recorder._apply_transform(torch.full((8, 8, 3), 7, dtype=torch.uint8))
         env.rollout(1), recorder.dump()
 
     side_by_side(script)
@@ -124,7 +126,9 @@ def test_the_originals_wrong_pictures_are_not_kept():
 def test_a_csv_logger_gets_the_same_file_at_the_same_rate(tmp_path, options, fps):
     for kind in (Original, VideoRecorder):
         recorder = kind(CSVLogger(kind.__module__, tmp_path, "mp4", 12), "video", **options)
-        single(side=32).append_transform(recorder).rollout(11)
+        env = single(side=32).append_transform(recorder)
+        assert env.rollout(5) is not None and len(recorder.obs) == 3  # noqa: PT018
+        env.rollout(5)
         recorder.dump()
     files = list(tmp_path.rglob("*.mp4"))
     assert [(f.name, len(decode(f)), seconds(f)) for f in files] == [

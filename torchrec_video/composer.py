@@ -21,7 +21,8 @@ from torchrec_video.compose.groups import (
 )
 from torchrec_video.compose.overlays.painter import needs_of
 from torchrec_video.compose.overlays.values import FrameValues
-from torchrec_video.encode.encoder_pool import EncoderPool
+from torchrec_video.deliver.delivery import Ending
+from torchrec_video.encode.encoder_pool import BACKLOG_BYTES, EncoderPool
 from torchrec_video.encode.frame_pool import FramePool, Slot
 from torchrec_video.schedule.scheduler import OpenClip
 from torchrec_video.settings import Settings
@@ -119,7 +120,7 @@ class Composer:
         if clip.info:
             fields["info"] = clip.info.read(clip.row, self._problems)
         awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
-        self._encoders.close(clip, fields | (self.changes or {}), awaits)
+        self._encoders.close(clip, Ending(fields | (self.changes or {}), awaits, clip.is_requested))
         del self.open_clips[clip]
 
     def close_all(self) -> None:
@@ -136,11 +137,14 @@ class Composer:
         idle = [other for other in self._plans if other not in self.open_clips.values()]
         for other in idle[:-_MAX_IDLE_PLANS]:
             del self._plans[other]
-        self._plans[key] = {group: FramePool(group, self._encoders.needs_host) for group in groups}
+        self._plans[key] = {
+            group: FramePool(group, self._encoders.needs_host, BACKLOG_BYTES) for group in groups
+        }
 
     def _open(self, clip: OpenClip, key: PlanKey) -> None:
         self.expect_clips()
-        clip.step = self._step_of(clip)
+        if not clip.has_final_step:
+            clip.step, clip.has_final_step = self.step_of(clip.step), True
         files = {}
         for group in self._plans[key]:
             cell = group.layout.cell
@@ -158,16 +162,17 @@ class Composer:
         self._encoders.open(clip, files)
         self.open_clips[clip] = key  # last, so that after a Ctrl-C the next frame tries again
 
-    def _step_of(self, clip: OpenClip) -> int:
+    def step_of(self, steps: int) -> int:
+        """What `step=` makes of this many steps, as of now."""
         step = self._settings.step
         if not callable(step):
-            return clip.step * (math.prod(self._batch.size) if step == "frames" else 1)
+            return steps * (math.prod(self._batch.size) if step == "frames" else 1)
         try:
             return whole("What step= returns", step(), 0)
         except Exception as error:
             error.add_note("Raised for step=, so the clip has the recorder's own count of steps.")
             self._problems.add(error)
-            return clip.step
+            return steps
 
 
 def _is_on_host(canvas: Tensor) -> bool:

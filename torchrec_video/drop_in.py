@@ -22,6 +22,7 @@ from torchrec_video.step import Batch, Pictures, Reset, Step
 class TorchRLOptions:
     """The attributes that TorchRL's recorder lets a script change at any time."""
 
+    tag: str | None
     skip: int | None
     center_crop: int | None
     make_grid: bool | None
@@ -41,7 +42,7 @@ class DropInRecording(Recording):
     def _start_afresh(self, enabled: bool) -> None:
         super()._start_afresh(enabled)
         self._clip = OpenClip(0, None, 0, None, None)
-        self._frames = 0  # since the last dump
+        self.frames = 0  # since the last dump
         self._has_step = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,7 +55,11 @@ class DropInRecording(Recording):
         return _EveryHook(self, batch)
 
     def restart_count(self) -> None:
-        self.options.count, self._frames, self._has_step = 0, 0, False
+        self.options.count, self.frames, self._has_step = 0, 0, False
+
+    def drop_frames(self) -> None:
+        self.discard()
+        self.frames, self._has_step = 0, False
 
     def add_stored(self, data: TensorDictBase, in_env: bool) -> None:
         everyone = Selection(data.batch_size)
@@ -68,7 +73,7 @@ class DropInRecording(Recording):
         options = self.options
         options.count += 1
         self._has_step |= is_step
-        room = (options.max_frames or 2**62) - self._frames
+        room = (options.max_frames or 2**62) - self.frames
         if options.count % skip or room <= 0:
             return
         views = pictures.fetch()
@@ -81,7 +86,7 @@ class DropInRecording(Recording):
         rows = range(min(room, len(views[0])))
         for frame in [views] if is_grid else ([v[row : row + 1] for v in views] for row in rows):
             self._composer.write([self._clip], pictures.sources, frame, {})
-            self._frames += 1
+            self.frames += 1
 
     def _finish(self) -> None:
         """What no dump took is logged too, unless it is only the reset after the last one."""

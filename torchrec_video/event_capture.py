@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,14 +29,17 @@ from torchrec_video.step import Batch, Pictures, Reset, Step
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems
 
-Read = Callable[[np.ndarray, list[np.ndarray]], None]  # takes the episodes' table and some masks
+Read = Callable[
+    [np.ndarray, dict[Any, np.ndarray]], None
+]  # takes the episodes' table and some masks
 
 
 class _Unread(NamedTuple):
     """Flags on their way to the host, and what to do once they are there."""
 
     serial: int
-    table: HostCopy
+    table: HostCopy  # the episodes' four rows, and then one for each mask
+    masks: list[Any]
     read: Read
 
 
@@ -58,8 +61,9 @@ class EventCapture:
         self._history: History | None = None
         self._unread: collections.deque[_Unread] = collections.deque()
         self._serial = 0
+        self._has_gap = True  # the history lacks the picture before the next one
         self._newest_is_reset = False
-        self._holds_resets = False  # the newest slot shows the next episode for withheld rows
+        self._slot_has_resets = False  # the newest slot shows the next episode for withheld rows
         self._everyone = np.ones(len(batch.envs), bool)
         self._zeros = np.zeros(len(batch.envs), int)
         self._current = self._zeros  # each env's picture, as far as is read
@@ -77,34 +81,44 @@ class EventCapture:
         if not self._progress.enabled:
             return self._pause()
         is_raw = step.moved is None and not is_fetched
-        self._holds_resets = is_raw and not step.pictures.is_rendered
+        self._slot_has_resets = is_raw and not step.pictures.is_rendered
         views = step.pictures.fetch_new() if is_raw else step.pictures.fetch()
+        follows_gap = self._has_gap
         serial = self._store(step.pictures, views, self._serial + 1)
         self._newest_is_reset = False
         self._composer.expect_clips()  # a crash can make one at any time
-        masks = {"rows": stepped if step.first is None else stepped | episodes.own(step.first)}
+        masks: dict[str | int, Array] = {
+            "rows": stepped if step.first is None else stepped | episodes.own(step.first)
+        }
         masks |= {} if step.withheld is None else {"withheld": step.withheld}
-        holds: dict[int, Tensor] = {}
         for index, event in enumerate(self._settings.events):
             try:
-                holds |= {} if event.when is None else {index: evaluate(event, step.values)}
+                masks |= {} if event.when is None else {index: evaluate(event, step.values)}
             except ValueError as error:  # raised once the step is recorded
                 self._problems.add(error)
         if info:
             info.hold()
         number, start = self._progress.steps, self._progress.start
         request, start.served = None if start.served else start, True
+        # By the time that late flags arrive, a function for `step=` would give a later step.
+        is_late = self._history is not None and self._history.late_steps
+        label = self._composer.step_of(number) if is_late else None
 
-        def read(table: np.ndarray, found: list[np.ndarray]) -> None:
-            self._current = (
-                np.where(found[1], self._current, serial)
-                if len(masks) > 1
-                else self._all_at(serial)
-            )
-            moment = Moment(serial, number, True, found[0], self._current, table, values, info)
-            self._scheduler.add(moment, dict(zip(holds, found[len(masks) :], strict=True)), request)
+        def read(table: np.ndarray, found: dict[Any, np.ndarray]) -> None:
+            rows, withheld = found.pop("rows"), found.pop("withheld", None)
+            if withheld is None or follows_gap:
+                self._current = self._all_at(serial)
+            else:
+                self._current = np.where(withheld, self._current, serial)
+            if withheld is not None and follows_gap:  # there is no earlier picture to repeat
+                rows = rows & ~withheld
+            moment = Moment(serial, number, True, rows, self._current, table, values, info)
+            self._scheduler.add(moment, found, request)
+            for clip in self._scheduler.opened:
+                clip.step = self._composer.step_of(number) if label is None else label
+                clip.has_final_step = True
 
-        return self._send(episodes, [*masks.values(), *holds.values()], read)
+        return self._send(episodes, masks, read)
 
     def reset(self, reset: Reset, episodes: EpisodeStats, values: FrameValues) -> None:
         if reset.pictures is None or not self._progress.enabled:
@@ -113,16 +127,16 @@ class EventCapture:
         if mask is None or self._history is None:
             views = reset.pictures.fetch_new()
             serial = self._store(reset.pictures, views, serial + (not self._newest_is_reset))
-            self._newest_is_reset, self._holds_resets = True, False
-        elif not (reset.automatic and self._holds_resets):
+            self._newest_is_reset, self._slot_has_resets = True, False
+        elif not (reset.automatic and self._slot_has_resets):
             rows = mask.nonzero().flatten().tolist() if mask.is_cpu else None
             if rows == []:
                 return
             views = reset.pictures.fetch_new(rows)
             painted = self._history.painted(self._paint(reset.pictures, views))
 
-        def read(table: np.ndarray, found: list[np.ndarray]) -> None:
-            rows = found[0] if found else self._everyone
+        def read(table: np.ndarray, found: dict[Any, np.ndarray]) -> None:
+            rows = found.get("rows", self._everyone)
             if not rows.any():
                 return
             if painted is not None and self._history is not None:
@@ -132,10 +146,10 @@ class EventCapture:
             moment = Moment(serial, None, mask is None, rows, self._current, table, values)
             self._scheduler.add(moment, {}, None)
 
-        self._send(episodes, [] if mask is None else [mask], read)
+        self._send(episodes, {} if mask is None else {"rows": mask}, read)
 
     def end(self, episodes: EpisodeStats, outcomes: FrameValues) -> None:
-        self._send(episodes, [], lambda table, _: self._scheduler.end(table, outcomes))
+        self._send(episodes, {}, lambda table, _: self._scheduler.end(table, outcomes))
 
     def flush(self) -> None:
         self._read(wait_until=self._serial)
@@ -151,9 +165,10 @@ class EventCapture:
             self._scheduler.crash()
             self._run()
         self._scheduler.forget()
-        self._history = None
+        self._history, self._has_gap = None, True
 
     def _pause(self) -> None:
+        self._has_gap = True
         self.flush()
         self._scheduler.forget()
         self._run()
@@ -178,7 +193,7 @@ class EventCapture:
             self._history = History(self._settings, pictures.sources, views, painted, envs)
             self._current = self._all_at(serial)
         self._history.store(serial, painted)
-        self._serial = serial
+        self._serial, self._has_gap = serial, False
         return serial
 
     def _paint(self, pictures: Pictures, views: list[Tensor]) -> list[Picture]:
@@ -191,20 +206,23 @@ class EventCapture:
             )
         return self._composer.palettes.pictures(pictures.sources, views, self._batch.bounds)
 
-    def _send(self, episodes: EpisodeStats, masks: Sequence[Array], read: Read) -> None:
-        self._unread.append(_Unread(self._serial, HostCopy(episodes.table(*masks)), read))
+    def _send(self, episodes: EpisodeStats, masks: dict[Any, Array], read: Read) -> None:
+        self._unread.append(
+            _Unread(self._serial, HostCopy(episodes.table(*masks.values())), list(masks), read)
+        )
         self._read(wait_until=-1)
 
     def _read(self, wait_until: int) -> None:
         """Read the flags that have arrived, and wait for those up to this serial number."""
         unread = self._unread
         while unread and (unread[0].serial <= wait_until or unread[0].table.has_arrived()):
-            _, copy, read = unread.popleft()
+            _, copy, masks, read = unread.popleft()
             table = copy.get().numpy()
-            read(table[:4].copy(), list(table[4:] != 0))
+            read(table[:4].copy(), dict(zip(masks, table[4:] != 0, strict=True)))
             self._run()
 
     def _run(self) -> None:
+        self._scheduler.opened.clear()
         commands, self._scheduler.commands = self._scheduler.commands, []
         for command in commands:
             if isinstance(command, Close):

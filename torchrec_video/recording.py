@@ -28,6 +28,8 @@ from torchrec_video.threads.calls import Calls
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import current_problems
 
+_MAX_REQUESTED_FRAMES = 1800  # an episode may never end, and nobody is there to call dump
+
 
 @dataclass(frozen=True)
 class Stats:
@@ -135,7 +137,7 @@ class Recording:
     def after_step(self) -> None:
         """Look for a request, and let a real-time window hold the env back."""
         if self._requests.poll():
-            self.start(None, None)
+            self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
         if self._composer.open_clips and (capture := self._capture):
             for destination in self._delivery.destinations:
                 destination.pace(1 / (capture.fps * self.settings.schedule.skip))
@@ -166,9 +168,10 @@ class Recording:
             self._wait()
             self.problems.report()
 
-    def dump(self, suffix: str | None, step: int | None) -> list[Clip]:
+    def dump(self, suffix: str | None, step: int | None, tag: str | None = None) -> list[Clip]:
         changes: dict[str, Any] = {} if step is None else {"step": step}
         changes |= {} if suffix is None else {"tag": self.settings.tag_with(suffix)}
+        changes |= {} if tag is None else {"tag": tag}
         if self.calls.must_defer:
             self.calls.defer(self.calls.run, self._end_clips, changes)
             return []

@@ -95,10 +95,11 @@ class Settings:
 
     def _check_ranking(self, by: str) -> None:
         names = ["step", "num_frames", "fps", "height", "width", "complete", *self.info]
-        if self.schedule.follows_episodes or self.events:
+        has_events = any(event.when is not None for event in self.events)
+        if self.schedule.follows_episodes or has_events:
             names += ["episode", "episode_return", "episode_length", "terminated", "truncated"]
-        names += ["env"] * bool(self.schedule.per_episode or self.events)
-        names += ["event_frame"] * bool(self.events)
+        names += ["env"] * (self.schedule.per_episode or has_events)
+        names += ["event_frame"] * has_events
         if by not in names:
             raise ValueError(
                 f"Keep ranks by {by!r}, which these clips never have. Choose from {names}, add it "

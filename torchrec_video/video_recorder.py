@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from torchrec_video._checks import plain, positive, switch, whole
@@ -27,6 +28,12 @@ def _option(name: str) -> Any:
     return property(
         lambda self: getattr(self._recording.options, name),
         lambda self, value: setattr(self._recording.options, name, value),
+    )
+
+
+def _fixed(recorder: Any, value: Any) -> None:
+    raise AttributeError(
+        "Frames stream to the logger, so for another one make a new VideoRecorder."
     )
 
 
@@ -78,6 +85,7 @@ class VideoRecorder(RecordingTransform):
         in_keys = ["pixels"] if in_keys is None else plain(in_keys)
         cameras = parse_cameras(list(in_keys) if isinstance(in_keys, tuple) else in_keys)
         options = TorchRLOptions(
+            tag=tag,
             skip=None if skip is None else whole("skip", skip),
             center_crop=whole("center_crop", center_crop) if center_crop else None,
             make_grid=None if make_grid is None else switch("make_grid", make_grid),
@@ -106,19 +114,27 @@ class VideoRecorder(RecordingTransform):
         super().__init__(DropInRecording(settings, options))
         self.in_keys = [camera.key for _, camera in cameras]
         self.out_keys = list(self.in_keys if out_keys is None else plain(out_keys))
-        self._given = logger, tag, kwargs
+        self._given = logger, kwargs
 
-    logger = property(lambda self: self._given[0])
-    tag = property(lambda self: self._given[1])
-    video_kwargs = property(lambda self: MappingProxyType(self._given[2]))
+    tag = _option("tag")
+    logger = property(lambda self: self._given[0], _fixed)
+    video_kwargs = property(lambda self: MappingProxyType(self._given[1]), _fixed)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_apply_transform" in vars(cls):
+            raise TypeError(
+                "This VideoRecorder would never call your _apply_transform. Change the pixels in "
+                "an earlier transform, and name its result in in_keys=."
+            )
 
     @property
-    def obs(self) -> tuple[Tensor, ...]:
-        """The uint8 `[3, H, W]` frames since the last dump, read back from the disk.
+    def obs(self) -> Sequence[Tensor]:
+        """The uint8 `[3, H, W]` frames since the last dump. Using one reads them from the disk.
 
         An MP4 must be finished for that, so frames that follow go into a second video.
         """
-        return tuple(frame for video in self._recording.read_undumped() for frame in video)
+        return _Frames(self._recording)
 
     @obs.setter
     def obs(self, frames: Sequence[Tensor]) -> None:
@@ -126,10 +142,7 @@ class VideoRecorder(RecordingTransform):
             raise ValueError(
                 "obs can only be set to [], which drops the frames since the last dump."
             )
-        self._recording.discard()
-        count = self.count
-        self._recording.restart_count()
-        self.count = count
+        self._recording.drop_frames()
 
     def to_animation(
         self,
@@ -140,7 +153,9 @@ class VideoRecorder(RecordingTransform):
         clear: bool = False,
     ) -> Any:
         """The frames of `obs` as a Matplotlib animation. `clear` then drops them."""
-        animation = animate(self.obs, title=title, interval=interval, repeat_delay=repeat_delay)
+        animation = animate(
+            list(self.obs), title=title, interval=interval, repeat_delay=repeat_delay
+        )
         if clear:
             self.obs, self.count = [], 0
         return animation
@@ -149,7 +164,8 @@ class VideoRecorder(RecordingTransform):
         """Log the frames since the last dump as `tag_suffix`, at `step` or the number of dumps."""
         step, self.iter = self.iter if step is None else whole("step", step, 0), self.iter + 1
         try:
-            self._recording.dump(None if suffix is None else str(suffix), step)
+            tag = self.tag or "video"
+            self._recording.dump(None, step, tag if suffix is None else f"{tag}_{suffix}")
         finally:
             self._recording.restart_count()
 
@@ -160,6 +176,10 @@ class VideoRecorder(RecordingTransform):
         return self._copy_to_out_keys(tensordict)
 
     _call = forward
+
+    def _apply_transform(self, observation: Tensor) -> Tensor:
+        self.forward(TensorDict(dict.fromkeys(self.in_keys, observation)))
+        return observation
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
@@ -177,6 +197,29 @@ class VideoRecorder(RecordingTransform):
             if copy != source:
                 data.set(copy, data.get(source))
         return data
+
+
+class _Frames(Sequence[Tensor]):
+    """`obs`. Its length is known without reading anything."""
+
+    def __init__(self, recording: DropInRecording) -> None:
+        self._recording = recording
+
+    def __len__(self) -> int:
+        return self._recording.frames
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._frames[index]
+
+    def __eq__(self, other: object) -> bool:
+        return not self if other == [] else NotImplemented
+
+    def clear(self) -> None:
+        self._recording.drop_frames()
+
+    @functools.cached_property
+    def _frames(self) -> list[Tensor]:
+        return [frame for video in self._recording.read_undumped() for frame in video]
 
 
 class _OwnLogVideo:

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector, Evaluator
 from torchrl.envs import DMControlEnv, GymWrapper, ParallelEnv, StepCounter
@@ -370,3 +371,41 @@ def test_a_started_grid_with_a_length_runs_across_episode_ends():
     run(env, 9, data)
     assert [(clip.num_frames, clip.complete) for clip in recorder.dump()] == [(4, True)]
     assert moments(tape.videos[0], 1) == [(0, t) for t in (2, 3, 4, 5)]
+
+
+@pytest.mark.parametrize("kind", ["SAME_STEP", "as a list", "sb3"])
+def test_unusual_infos_disturb_nothing(kind, monkeypatch):
+    def step(self, action, step=Reporting.step):
+        *result, info = step(self, action)
+        odd = {"odd": {"a": 1} if self.index else "text"} if kind == "sb3" else {}
+        return *result, info | ({} if kind == "as a list" else {"agents": {0: 1.0}}) | odd
+
+    monkeypatch.setattr(Reporting, "step", step)
+    base = reporting("SAME_STEP" if kind == "as a list" else kind)
+    base = gymnasium.wrappers.vector.DictInfoToList(base) if kind == "as a list" else base
+    recorder = Recorder(tape := Tape(), per_episode=True, in_keys="pixels", info={"how": "how"})
+    env = recorder.wrap(base)
+    env.reset(), env.step(np.array([0, 1])), env.step(np.array([0, 1]))
+    assert recorder.dump()[0].info == {"how": "fell"}
+    assert moments(tape.videos[0]) == [(0, 0), (0, 1), (0, 2)]
+
+
+def test_values_may_be_a_tensordict_and_text_may_be_for_the_whole_batch():
+    with Recorder(Tape(), envs=[1], info={"a": "a", "names": "names"}) as recorder:
+        values = TensorDict(a=torch.tensor([4, 5]), batch_size=[2])
+        recorder.add(batch(0), values=values)
+        recorder.add(batch(1), reward=[1, 1], values=values, policy_values=values)
+        recorder.add(batch(2), reward=[1, 1], values={"names": ["x"]}, policy_values=values)
+    assert recorder.dump()[0].info == {"a": 5, "names": ["x"]}
+
+
+def test_one_reward_for_a_batch_and_a_misspelt_entry_are_pointed_out():
+    with pytest.raises(ValueError, match=r"\[2, 8, 8, 3\].*one env"):
+        Recorder(Tape()).add(batch(0), reward=1.0)
+    with pytest.warns(UserWarning, match=r"no 'pixles', only \['pixels'\]"):
+        Recorder(Tape(), in_keys="pixles").wrap(GymClock(2)).reset()
+
+
+def test_a_wrapped_env_can_be_made_again_from_its_spec():
+    env = Recorder(Tape()).wrap(gymnasium.make("CartPole-v1"))
+    assert gymnasium.make(env.spec).spec.id == "CartPole-v1"

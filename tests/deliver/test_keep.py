@@ -148,3 +148,10 @@ def test_sizes_as_people_write_them(text, size):
 def test_a_keep_that_cannot_work_is_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_an_episode_that_close_cut_short_does_not_displace_the_best(tmp_path):
+    with recorder_for(tmp_path, Keep(best=1)) as recorder:
+        play(recorder, [-10])
+        recorder.add(FRAME), recorder.add(FRAME, reward=-1)
+    assert episodes(tmp_path) == [0]

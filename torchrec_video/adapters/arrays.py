@@ -38,6 +38,8 @@ class ArrayValues(NamedTuple):
 
     selection: Selection
     holders: tuple[Mapping[str, Any], ...]
+    # If an entry may come only on some steps, as in an env's info: whether each ever has.
+    appeared: dict[Key, bool] | None = None
 
     def results(self) -> Mapping[str, Any]:
         return self.holders[0]
@@ -51,7 +53,7 @@ class ArrayValues(NamedTuple):
         try:
             tensor = as_tensor(value)
         except (TypeError, ValueError):  # text, or a list with gaps
-            is_per_env = size and isinstance(value, list | tuple | np.ndarray)
+            is_per_env = isinstance(value, list | tuple | np.ndarray) and (len(value),) == size
             return [value[row] if is_per_env else value for row in rows]
         if tensor.shape[: len(size)] != size:  # one value for the whole batch
             return tensor.expand(len(rows), *tensor.shape)
@@ -70,7 +72,11 @@ class ArrayValues(NamedTuple):
         return [key for key in keys if self.scalar(key) is not None]
 
     def entry(self, key: Key) -> Any:
-        return look_up(self.holders[0], key)
+        value = look_up(self.holders[0], key)
+        if self.appeared is None:
+            return value
+        self.appeared[key] = self.appeared.get(key, False) or value is not None
+        return np.zeros(self.selection.batch_size, bool) if value is None else value
 
     def flags(self, value: Any) -> Tensor:
         if isinstance(value, list):  # an env whose info lacks the entry has `None`
@@ -91,6 +97,8 @@ class ArrayAdapter:
         self._settings = settings = recording.settings
         self.selection = selection = Selection(batch_size, settings.envs)
         settings.check_open_clips(len(selection), len(settings.cameras))
+        self.appeared: dict[Key, bool] | None = None
+        self._problems = recording.problems
         self._frames: Frames | None = None
         self._sources: list[Source] = []
         self._renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
@@ -99,7 +107,9 @@ class ArrayAdapter:
         self.capture = recording.make_capture(Batch(selection.rows, tuple(batch_size), device, fps))
 
     def settle(self, is_cut: bool) -> None:
-        pass
+        for key, has_appeared in (self.appeared or {}).items():
+            if is_cut and not has_appeared:
+                self._problems.warn_once(f"An Event waits for {key!r}, which no step has had yet.")
 
     def before_reset(self, mask: Column | None, can_render: bool) -> None:
         """Here a mask of `None` is all rows."""
@@ -109,7 +119,11 @@ class ArrayAdapter:
         """Here too a mask of `None` is all rows."""
         chosen = self._chosen(mask)
         pictures = None if frames is None else self._pictures(frames, chosen, None)
-        self.capture.reset(Reset(pictures, ArrayValues(self.selection, (values or {},)), chosen))
+        self.capture.reset(
+            Reset(
+                pictures, ArrayValues(self.selection, ({} if values is None else values,)), chosen
+            )
+        )
         if frames and pictures and frames.is_free and mask is None:
             pictures.hold()  # for a `start` that comes before the next step
 
@@ -141,7 +155,7 @@ class ArrayAdapter:
         capture.add(
             Step(
                 pictures,
-                ArrayValues(self.selection, values),
+                ArrayValues(self.selection, values, self.appeared),
                 reward,
                 outcome,
                 first=first,

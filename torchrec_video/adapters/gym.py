@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from torchrec_video.adapters.arrays import Column, if_any
-from torchrec_video.adapters.wrapped import WrappedEnv, with_rows
+from torchrec_video.adapters.wrapped import WrappedEnv, by_key, with_rows
 
 
 class RecordedEnv(gymnasium.Wrapper):
@@ -25,6 +25,11 @@ class RecordedEnv(gymnasium.Wrapper):
     @property
     def base_env(self) -> Any:
         return self.env.unwrapped
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        """The env's own, so that `gymnasium.make(env.spec)` builds it without a recorder."""
+        return self.env.spec
 
     def render_rows(self, rows: Sequence[int]) -> None:
         return None
@@ -88,8 +93,8 @@ class RecordedVectorEnv(VectorWrapper):
         values = _values((*result[:4], _per_env(info)), actions)
         if self._mode is AutoresetMode.SAME_STEP:
             final = None
-            if "final_obs" in info:
-                finals = {row: x for row, x in enumerate(info["final_obs"]) if x is not None}
+            if "final_obs" in values:
+                finals = {row: x for row, x in enumerate(values["final_obs"]) if x is not None}
                 final = values["observation"] = with_rows(observation, finals)
             wrapped.step(observation, values, final=lambda: final)
             return result
@@ -115,17 +120,18 @@ def _per_env(info: Any) -> dict[str, Any]:
     For an env that was reset within the step, the entries are those of the episode that ended.
     """
     if not isinstance(info, Mapping):  # DictInfoToList
-        return {key: [each.get(key) for each in info] for one in info for key in one}
+        columns = by_key(info)
+        return _overlaid(columns, columns.pop("final_info", {}))
     entries: dict[str, Any] = {}
     for key, value in info.items():
         present = info.get(f"_{key}")
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and key != "final_obs":
             entries[key] = _per_env(value)
         elif present is not None and not np.all(present):
             entries[key] = [
                 x if is_there else None for x, is_there in zip(value, present, strict=True)
             ]
-        elif not (key.startswith("_") and key[1:] in info):
+        elif not str(key).startswith("_"):  # else it is another entry's mask
             entries[key] = value
     return _overlaid(entries, entries.pop("final_info", {}))
 

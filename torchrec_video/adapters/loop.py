@@ -82,8 +82,8 @@ class Loop:
         adapter, count = self._adapter, self._size[0] if self._size else 1
         assert adapter is not None
         results = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        if values:
-            results |= values
+        if values is not None:
+            results |= dict(values.items())
         reward = as_column("reward", reward, count, is_flag=False)
         ends = outcomes(
             as_column("terminated", terminated, count), as_column("truncated", truncated, count)
@@ -109,7 +109,14 @@ class Loop:
                 first, restarted, ended = map(
                     if_any, (first & ~ended, first & ended, ended & ~first)
                 )
-            adapter.step(pictures, (results, policy_values or {}), reward, ends, first, restarted)
+            adapter.step(
+                pictures,
+                (results, {} if policy_values is None else policy_values),
+                reward,
+                ends,
+                first,
+                restarted,
+            )
             self._ended = ended
         self._is_new = False
         self._has_flags |= given is not None
@@ -147,6 +154,14 @@ class Loop:
             size = _batch_size(frames if opening is None else opening)
         else:
             size = _batch_size(frames())
+        if self._recording.settings.events and isinstance(frames, Tensor) and frames.is_cuda:
+            device = frames.device  # an event's flags are there, even if the env's are not
+        has_stack = any(camera.stack for _, camera in self._recording.settings.cameras)
+        if not (size or has_stack) and hasattr(frames, "shape") and _batch_size(frames) > (1,):
+            raise ValueError(
+                f"The frames have the shape {list(frames.shape)}, but the reward or flag is for "
+                "one env. Give one for each env, or pass one env's views as a mapping of cameras."
+            )
         self._size = size
         # Before anything is bound, so that the corrected call can follow a refused one.
         for name, column in zip(("reward", "terminated", "truncated"), columns, strict=False):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from torchrec_video.adapters.wrapped import WrappedEnv, with_rows
+from torchrec_video.adapters.wrapped import WrappedEnv, by_key, with_rows
 
 
 class RecordedVecEnv(VecEnvWrapper):
@@ -33,7 +33,7 @@ class RecordedVecEnv(VecEnvWrapper):
     def reset(self) -> Any:
         self._wrapped.before_reset()
         observation = self.venv.reset()
-        values = _by_key(self.base_env.reset_infos) | {"observation": observation}
+        values = by_key(self.base_env.reset_infos) | {"observation": observation}
         self._wrapped.reset(observation, values)
         return observation
 
@@ -44,7 +44,7 @@ class RecordedVecEnv(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         observation, reward, done, infos = result = self.venv.step_wait()
-        values = _by_key(infos)
+        values = by_key(infos)
         finals = {
             row: x for row, x in enumerate(values.get("terminal_observation", ())) if x is not None
         }
@@ -62,13 +62,3 @@ class RecordedVecEnv(VecEnvWrapper):
             self._wrapped.recorder.close()
         finally:
             super().close()
-
-
-def _by_key(infos: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """A list for each key, with `None` for an env that has no such entry."""
-    columns: dict[str, Any] = {}
-    for key in dict.fromkeys(key for info in infos for key in info):
-        column = [info.get(key) for info in infos]
-        is_nested = key != "terminal_observation" and any(isinstance(x, Mapping) for x in column)
-        columns[key] = _by_key([x or {} for x in column]) if is_nested else column
-    return columns

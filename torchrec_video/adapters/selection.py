@@ -80,7 +80,8 @@ class Selection:
         if flags.dtype != torch.bool or flags.numel() != math.prod(batch_size):
             raise ValueError(
                 f"it must give one bool for each env of the batch {list(batch_size)}, and gave "
-                f"{flags.dtype} of shape {list(flags.shape)}"
+                f"{flags.dtype} of shape {list(flags.shape)}. For a condition of the whole run, "
+                "such as a NaN loss, expand it to the batch or call recorder.start()"
             )
         return self(flags.reshape(tuple(batch_size)))
 

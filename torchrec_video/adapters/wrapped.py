@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -132,6 +133,13 @@ class WrappedEnv:
         if settings.render and len(keys) == 1:  # a lone camera applies to what is rendered
             self._entry_keys = []
         self._renders = not keys or len(self._entry_keys) < len(keys)
+        unknown = [key for key in keys if key not in (*self._entry_keys, "pixels", "render")]
+        if unknown and not settings.render and isinstance(observation, Mapping):
+            warnings.warn(
+                f"The observation has no {unknown[0]!r}, only {list(observation)}, so that picture "
+                "comes from render(). Correct in_keys=, or pass render=True if that is meant.",
+                stacklevel=2,
+            )
         if self._renders and not callable(settings.render):
             check_render_mode(
                 wrapper.render_mode, "gym.make('CartPole-v1', render_mode='rgb_array')"
@@ -140,6 +148,7 @@ class WrappedEnv:
         recording.detach_adapter()
         adapter = ArrayAdapter(recording, self._size, torch.device("cpu"), fps and float(fps))
         recording.adapter = self._adapter = adapter
+        adapter.appeared = {}
         self._watch = recording.close_when_collected(wrapper, adapter)
         return adapter
 
@@ -172,6 +181,17 @@ class WrappedEnv:
 def _entries(observation: Any) -> Mapping[str, Any]:
     whole = {"observation": observation}
     return {**whole, **observation} if isinstance(observation, Mapping) else whole
+
+
+def by_key(infos: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    """From an info for each env, a list for each key, with `None` for an env that lacks it."""
+    columns: dict[Any, Any] = {}
+    for key in dict.fromkeys(key for info in infos for key in info):
+        column = columns[key] = [info.get(key) for info in infos]
+        is_observation = key in ("terminal_observation", "final_obs")
+        if not is_observation and any(isinstance(item, Mapping) for item in column):
+            columns[key] = by_key([item if isinstance(item, Mapping) else {} for item in column])
+    return columns
 
 
 def with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:

@@ -8,7 +8,7 @@ import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -27,6 +27,14 @@ _MAX_REMEMBERED_CLIPS = 10_000
 _PROGRESS_PERIOD_SECONDS = 1.0
 _PROGRESS_BUDGET_SECONDS = 0.02
 Cameras = dict[ClipFiles, Callable[[], None]]  # a clip's files, each with a wait for its encoder
+
+
+class Ending(NamedTuple):
+    """How a clip ends."""
+
+    fields: dict[str, Any]  # of its `Clip`
+    awaits_dump: bool = False
+    is_requested: bool = False  # by `start`, so it stays even if `Keep` has no way to rank it
 
 
 class Delivery:
@@ -69,9 +77,9 @@ class Delivery:
             self._progress_due = float("inf")  # until this round is over
             self.worker.submit(self._note_progress)
 
-    def finish(self, cameras: Cameras, fields: dict[str, Any], awaits_dump: bool) -> None:
+    def finish(self, cameras: Cameras, ending: Ending) -> None:
         """Deliver a clip once it is encoded. If it awaits a dump, loggers get it only then."""
-        self.worker.submit(self._finish, cameras, fields, awaits_dump)
+        self.worker.submit(self._finish, cameras, ending)
 
     @property
     def awaits_dump(self) -> bool:
@@ -104,7 +112,8 @@ class Delivery:
         finally:
             self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
 
-    def _finish(self, cameras: Cameras, fields: dict[str, Any], awaits_dump: bool) -> None:
+    def _finish(self, cameras: Cameras, ending: Ending) -> None:
+        fields, awaits_dump, is_requested = ending
         kept: dict[ClipFiles, Clip] = {}
         for files, wait_until_encoded in cameras.items():
             wait_until_encoded()
@@ -114,7 +123,7 @@ class Delivery:
             clip = dataclasses.replace(clip, **fields)
             if clip.num_frames and (files.targets or not self.has_files) and self._is_wanted(clip):
                 kept[files] = clip
-        qualifies, leaving = self._retain(kept)
+        qualifies, leaving = self._retain(kept, is_requested)
         for files in cameras:
             if qualifies and files in kept:
                 clip = self._to_folders(files, kept[files])
@@ -126,12 +135,14 @@ class Delivery:
             for target in held.targets:
                 target.discard()
 
-    def _retain(self, kept: dict[ClipFiles, Clip]) -> tuple[bool, list[Held]]:
+    def _retain(self, kept: dict[ClipFiles, Clip], is_requested: bool) -> tuple[bool, list[Held]]:
         clip = next(iter(kept.values()), None)
-        if self._retention is None or clip is None or clip.event == "crash":
+        if self._retention is None or clip is None or _is_crash(clip):
             return True, []
         size = sum(target.size() for files in kept for target in files.in_folders[:1])
-        return self._retention.add(clip, size, [t for files in kept for t in files.in_folders])
+        targets = [target for files in kept for target in files.in_folders]
+        qualifies, leaving = self._retention.add(clip, size, targets)
+        return qualifies or (is_requested and self._retention.score(clip) is None), leaving
 
     def _hold_for_dump(self, files: ClipFiles, clip: Clip) -> None:
         self._awaiting_dump.append((files, clip))
@@ -159,7 +170,7 @@ class Delivery:
 
     def _is_wanted(self, clip: Clip) -> bool:
         try:
-            return all(wants(clip) for wants in self._predicates)
+            return _is_crash(clip) or all(wants(clip) for wants in self._predicates)
         except BaseException as error:
             error.add_note(f"Raised by keep=, so the clip was kept: {clip}")
             self._problems.add(error)
@@ -206,6 +217,10 @@ class Delivery:
                 f"{kept.parent}. Close the recorder or its env before the run."
             )
         return self._problems.add_failure(to, f"{message}\nThe clip is kept at {kept}", cause)
+
+
+def _is_crash(clip: Clip) -> bool:
+    return clip.event == "crash" and clip.env is None  # a user's event of that name has an env
 
 
 def _logger_bytes(files: ClipFiles) -> int:

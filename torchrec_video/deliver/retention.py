@@ -83,11 +83,19 @@ class Retention:
         self._held: dict[Held, None] = {}  # oldest first
         self._size = 0
 
+    def score(self, clip: Clip) -> float | None:
+        by = self._keep.by
+        if by in ("episode_return", "episode_length") and by not in clip.info and not clip.complete:
+            return None  # a few steps' costs would outrank every whole episode
+        score = clip.info[by] if by in clip.info else getattr(clip, by, None)
+        return float(score) if isinstance(score, Real) else None
+
     def add(self, clip: Clip, size: int, targets: Sequence[Target]) -> tuple[bool, list[Held]]:
         """Returns whether the new clip qualifies, and the older ones that must go."""
         keep = self._keep
-        score = clip.info[keep.by] if keep.by in clip.info else getattr(clip, keep.by, None)
-        new = Held(float(score) if isinstance(score, Real) else None, size, targets)
+        if not (targets or keep.last or keep.best or keep.worst):
+            return True, []
+        new = Held(self.score(clip), size, targets)
         self._held[new] = None
         self._size += size
         extremes = self._extremes()

@@ -16,7 +16,7 @@ from torchrec_video.clip import Clip
 from torchrec_video.compose.groups import CanvasGroup
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.compose.yuv import BLACK_LUMA, to_yuv420
-from torchrec_video.deliver.delivery import Delivery
+from torchrec_video.deliver.delivery import Delivery, Ending
 from torchrec_video.deliver.protocol import ClipFiles
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.cores import usable_cores
@@ -85,8 +85,8 @@ class EncoderPool:
         submit = functools.partial(self._preparer.submit, self._write, group, slot, clips)
         self.frame_backlog.add(submit, slot.canvas.numel())
 
-    def close(self, clip: OpenClip, fields: dict[str, Any], awaits_dump: bool) -> None:
-        submit = functools.partial(self._preparer.submit, self._close, clip, fields, awaits_dump)
+    def close(self, clip: OpenClip, ending: Ending) -> None:
+        submit = functools.partial(self._preparer.submit, self._close, clip, ending)
         self.clip_backlog.add(submit)
 
     def as_yuv(self, canvas: Tensor, clips: int) -> Tensor:
@@ -190,13 +190,13 @@ class EncoderPool:
         np.copyto(planar, frame.numpy())  # twice as fast as torch at this
         return torch.from_numpy(planar)
 
-    def _close(self, clip: OpenClip, fields: dict[str, Any], awaits_dump: bool, done: Done) -> None:
+    def _close(self, clip: OpenClip, ending: Ending, done: Done) -> None:
         try:
             opened = self._open_files.pop(clip, {})
             for file in opened.values():
                 file.encoder.submit(file.writer.close)
             cameras = {file.files: file.encoder.mark() for file in opened.values()}
-            self._delivery.finish(cameras, fields, awaits_dump)
+            self._delivery.finish(cameras, ending)
             for group, file in opened.items():
                 for picture in sorted(file.black) if self._delivery.has_files else ():
                     self._problems.warn_once(
@@ -208,7 +208,7 @@ class EncoderPool:
 
     def _shut_down(self) -> None:
         for clip in list(self._open_files):  # a Ctrl-C came just as it was opened
-            self._close(clip, {"complete": False}, False, lambda: None)
+            self._close(clip, Ending({"complete": False}), lambda: None)
         for _ in [self._buffers.get() for _ in range(_PLANAR_BUFFERS)]:
             self._buffers.put(np.empty(0, np.uint8))
         self._delivery.close_destinations()

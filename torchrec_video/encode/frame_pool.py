@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import weakref
 
 import torch
@@ -17,11 +18,13 @@ from torchrec_video.threads.native import allow_beside_graph_capture
 class FramePool:
     """Lends slots, and makes one when none is free. The encoders' backlog bounds their number."""
 
-    def __init__(self, group: CanvasGroup, needs_host: bool) -> None:
+    def __init__(self, group: CanvasGroup, needs_host: bool, spare_bytes: int) -> None:
         self._group = group
         self._is_pinned = needs_host and group.device.type == "cuda"
         self._stream = torch.cuda.Stream(group.device) if group.device.type == "cuda" else None
-        self._free: collections.deque[Slot] = collections.deque()
+        # A clip from the history takes many slots at once, and most are then given up.
+        spare = 3 + spare_bytes // (3 * math.prod(group.layout.size))
+        self._free: collections.deque[Slot] = collections.deque(maxlen=spare)
 
     def take(self) -> Slot:
         if self._free:

@@ -18,6 +18,7 @@ from torchrec_video.schedule.triggers import Schedule
 from torchrec_video.step import TRUNCATED
 
 MAX_GRID_ENVS = 64
+NUMBER, LENGTH, TOTAL, OUTCOME = range(4)  # the rows of a table of episodes
 RESET_PICTURE = -1  # in place of a serial number: the env's newest masked reset
 
 
@@ -64,6 +65,7 @@ class EventScheduler:
         self, events: Sequence[Event], schedule: Schedule, envs: Sequence[int], progress: Progress
     ) -> None:
         self.commands: list[WriteMoment | Close] = []
+        self.opened: list[OpenClip] = []
         self.before = max(event.before for event in events)
         self._events = events
         self._schedule = schedule
@@ -74,8 +76,10 @@ class EventScheduler:
         self._saved_at: list[collections.deque[int]] = [collections.deque() for _ in events]
         self._open: dict[tuple[int, int] | None, _Following] = {}  # by event and row, or the grid
 
-    def add(self, moment: Moment, holds: dict[int, np.ndarray], start: StartRequest | None) -> None:
-        """`holds` says, by event, for which envs its `when` holds on this step."""
+    def add(
+        self, moment: Moment, conditions: dict[int, np.ndarray], start: StartRequest | None
+    ) -> None:
+        """`conditions` says, by event, for which envs its `when` is true on this step."""
         moments = self._moments
         if moment.step is None and moment.is_in_grid and moments and moments[-1].step is None:
             moments[-1].is_in_grid = False  # resets with no step between them are one
@@ -87,14 +91,16 @@ class EventScheduler:
                 self._advance(key, following, moment)
         if moment.step is None:
             return
-        for index, now in holds.items():
+        for index, now in conditions.items():
             self._fire(index, now, moment)
         if start is not None:
+            if None in self._open:
+                self._open[None].clip.complete = False
             self._close(None)
-            clip = OpenClip(0, None, moment.step, start.suffix, None)
+            clip = OpenClip(0, None, moment.step, start.suffix, None, is_requested=True)
             length = start.length or self._schedule.video_length
             clip.episode = None if length else moment.episode(0)
-            steps = (length - 1) * self._schedule.skip if length else float("inf")
+            steps = ((length or start.limit) - 1) * self._schedule.skip
             self._begin(None, clip, self._grid_moments(self.before + 1), steps, not length)
         self._close_finished()
 
@@ -102,8 +108,8 @@ class EventScheduler:
         """Some episodes have ended since their last step."""
         for key, following in self._open.items():
             newest, row = following.newest, following.clip.row
-            if newest.episodes[0, row] == episodes[0, row]:
-                newest.episodes[3, row] = episodes[3, row]
+            if newest.episodes[NUMBER, row] == episodes[NUMBER, row]:
+                newest.episodes[OUTCOME, row] = episodes[OUTCOME, row]
             newest.values |= outcomes if key is None else {}
         self._close_finished()
 
@@ -129,7 +135,8 @@ class EventScheduler:
         event, was, saved_at = self._events[index], self._was_true[index], self._saved_at[index]
         if not (np.count_nonzero(now) or np.count_nonzero(was)):
             return
-        stepped = moment.rows & (moment.episodes[1] > 0)
+        stepped = moment.rows & (moment.episodes[LENGTH] > 0)
+        was &= moment.episodes[LENGTH] != 1  # a new episode's failure is a new event
         rising = np.flatnonzero(now & ~was & stepped)
         np.copyto(was, now, where=stepped)
         assert moment.step is not None
@@ -149,13 +156,13 @@ class EventScheduler:
 
     def _env_moments(self, row: int, count: int) -> list[Moment]:
         """The newest of one env's episode, oldest first."""
-        found, number = [], self._moments[-1].episodes[0, row]
+        found, number = [], self._moments[-1].episodes[NUMBER, row]
         for moment in reversed(self._moments):
             if moment.rows[row]:
-                if moment.episodes[0, row] != number:
+                if moment.episodes[NUMBER, row] != number:
                     break
                 found.append(moment)
-                if len(found) == count or not moment.episodes[1, row]:
+                if len(found) == count or not moment.episodes[LENGTH, row]:
                     break
         return found[::-1]
 
@@ -174,12 +181,16 @@ class EventScheduler:
         *earlier, newest = moments[:: -self._schedule.skip][::-1]  # so the event's frame is kept
         clip.event_frame = len(earlier) if clip.event else None
         self.commands += [WriteMoment(clip, moment) for moment in earlier]
+        self.opened.append(clip)
         self._open[key] = _Following(clip, newest, steps, ends_with_episode)
 
     def _advance(self, key: tuple[int, int] | None, following: _Following, moment: Moment) -> None:
         row, newest = following.clip.row, following.newest
-        if following.ends_with_episode and moment.episodes[0, row] != newest.episodes[0, row]:
-            newest.episodes[3, row] = TRUNCATED  # it was reset with no flag
+        if (
+            following.ends_with_episode
+            and moment.episodes[NUMBER, row] != newest.episodes[NUMBER, row]
+        ):
+            newest.episodes[OUTCOME, row] = TRUNCATED  # it was reset with no flag
             self._close(key)
             return
         if newest.step is not None or newest.is_in_grid:  # else a repeated reset replaces it
@@ -195,7 +206,10 @@ class EventScheduler:
                 self._close(key)
 
     def _has_ended(self, following: _Following) -> bool:
-        return following.ends_with_episode and following.newest.episodes[3, following.clip.row] != 0
+        return (
+            following.ends_with_episode
+            and following.newest.episodes[OUTCOME, following.clip.row] != 0
+        )
 
     def _close(self, key: tuple[int, int] | None) -> None:
         if (following := self._open.pop(key, None)) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ class StartRequest:
 
     suffix: str | None
     length: int | None = None
+    limit: float = math.inf  # on its frames, if the schedule's rules end it
     served: bool = False
 
 
@@ -47,6 +49,9 @@ class OpenClip:
     complete: bool = True
     length: int | None = None  # from `start`, in place of the schedule's rules
     info: StepInfo | None = None  # of its last step
+    limit: float = math.inf
+    is_requested: bool = False
+    has_final_step: bool = False  # `step=` has been applied
     event: str | None = None
     event_frame: int | None = None
 
@@ -226,7 +231,8 @@ class ClipScheduler:
         if triggered or state.triggered or is_started:
             self._close(state)
             clip = self._open(state, start.suffix if is_started else None)
-            clip.length = start.length if is_started else None
+            if is_started:
+                clip.length, clip.limit, clip.is_requested = start.length, start.limit, True
             state.triggered, state.start = False, start
             start.served |= is_started
         elif state.clip is None and not self._schedule.continuous:
@@ -255,9 +261,8 @@ class ClipScheduler:
 
     def _close_full_clips(self) -> None:
         for state in self.states:
-            if state.clip and state.clip.frames == (
-                state.clip.length or self._schedule.video_length
-            ):
+            clip = state.clip
+            if clip and clip.frames >= (clip.length or self._schedule.video_length or clip.limit):
                 seen = state.seen
                 self._close(state)
                 if self._schedule.continuous:  # `skip` keeps counting across cuts

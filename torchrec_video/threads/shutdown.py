@@ -49,6 +49,8 @@ class CrashWatch:
         # Python keeps an uncaught exception here, but at a prompt the program lives on.
         if error is None and not hasattr(sys, "ps1") and not threading.main_thread().is_alive():
             error = getattr(sys, "last_value", None)
+        if isinstance(error, SystemExit) and error.code:  # a launcher may exit on an exception
+            error = error.__context__
         ordinary = SystemExit | GeneratorExit | StopIteration | None
         return error is not self._earlier and not isinstance(error, ordinary)
 
