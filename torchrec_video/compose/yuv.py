@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 BLACK_LUMA = 16
+_BAND_PIXELS = 2**19
 # BT.601 in limited range, which is what the colour tags say. Luma in 256ths, chroma in 1024ths.
 _LUMA = 66, 129, 25
 _CHROMA = (-152, -298, 450), (450, -377, -73)
@@ -17,21 +18,28 @@ def to_yuv420(frames: Tensor, size: tuple[int, int]) -> Tensor:
     if frames.shape[2:] != size:
         margins = 0, width - frames.shape[3], 0, height - frames.shape[2]
         frames = torch.nn.functional.pad(frames, margins)
-    rgb = frames.to(torch.int16, memory_format=torch.contiguous_format)
     out = frames.new_empty(count, height * width * 3 // 2)
+    luma = out[:, : height * width].view(count, height, width)
+    chroma = out[:, height * width :].view(count, 2, height // 2, width // 2)
+    # On a CPU it goes in bands, whose temporaries stay in the cache.
+    rows = 2 * max(1, _BAND_PIXELS // (2 * count * width)) if frames.is_cpu else height
+    for band in zip(
+        frames.split(rows, 2), luma.split(rows, 1), chroma.split(rows // 2, 2), strict=True
+    ):
+        _convert(*band)
+    return out.view(count, height * 3 // 2, width)
 
+
+def _convert(frames: Tensor, luma: Tensor, chroma: Tensor) -> None:
+    rgb = frames.to(torch.int16, memory_format=torch.contiguous_format)
     # The sum passes 2**15 and wraps, but the byte that the cast keeps is still right.
-    luma = _weighted(rgb, _LUMA, 256 * BLACK_LUMA + 128).bitwise_right_shift_(8)
-    out[:, : height * width] = luma.flatten(1)
-
+    luma.copy_(_weighted(rgb, _LUMA, 256 * BLACK_LUMA + 128).bitwise_right_shift_(8))
     # Seen as int32, two neighbours add in one op, and that is far quicker than a strided sum.
     pairs = rgb.view(torch.int32)
     pairs = pairs[:, :, ::2] + pairs[:, :, 1::2]
     sums = pairs.add_(pairs >> 16).bitwise_and_(0xFFFF)
-    planes = out[:, height * width :].view(count, 2, height // 2, width // 2)
-    for plane, weights in zip(planes.unbind(1), _CHROMA, strict=True):
+    for plane, weights in zip(chroma.unbind(1), _CHROMA, strict=True):
         plane.copy_(_weighted(sums, weights, (128 << 12) + 2048).bitwise_right_shift_(12))
-    return out.view(count, height * 3 // 2, width)
 
 
 def _weighted(rgb: Tensor, weights: tuple[int, int, int], offset: int) -> Tensor:
