@@ -136,6 +136,7 @@ def test_after_close_the_batch_may_have_another_size():
         recorder.add(batch(0, count))
         recorder.add(batch(1, count), reward=np.ones(count))
         recorder.close()
+    recorder.add(batch(0)), recorder.close()  # a reset alone is no frame
     assert [len(story(video)[1]) for video in tape.videos] == [2, 4]
 
 

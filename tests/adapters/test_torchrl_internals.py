@@ -8,7 +8,7 @@ import pytest
 import torch
 from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
 from torchrl.envs import GymEnv, ParallelEnv, StepCounter, Transform
-from torchrl.record import CSVLogger
+from torchrl.record import CSVLogger, VideoRecorder
 
 from tests.kit import Clock, run, serial, single, vector
 from torchrec_video.adapters import torchrl_internals as internals
@@ -98,3 +98,18 @@ def test_the_private_hooks_are_called_in_this_order():
     spy = type("Spy", (Transform,), {name: noting(name) for name in names})
     run(single().append_transform(spy()), 1)
     assert calls == names
+
+
+def test_all_done_and_animate_need_only_the_flags_and_the_frames():
+    pytest.importorskip("matplotlib").use("Agg")
+    recorder = VideoRecorder(None, "video")
+    results = Clock([1, 2]).rollout(2, break_when_any_done=False)["next"]
+    assert [internals.all_done(recorder, result) for result in results.unbind(1)] == [False, True]
+    assert len(list(internals.animate([torch.zeros(3, 4, 4)] * 2).new_frame_seq())) == 2
+
+
+def test_the_classes_of_loggers_in_another_process():
+    from torchrl.record.loggers import process
+
+    client = getattr(process, internals.PROCESS_CLIENT)
+    assert internals.SERVICE_CLIENT in [parent.__name__ for parent in client.__mro__]
