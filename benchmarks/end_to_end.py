@@ -7,6 +7,7 @@ import multiprocessing
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ _processes.set_forkserver_preload(["benchmarks.end_to_end", "moviepy"])
 
 
 def _child(pipe: Any, setup: Callable[..., Any], file: Path, steps: int, check: bool) -> None:
+    warnings.filterwarnings("ignore", "The env has spent")  # these envs do nothing but wait
     frames = np.load(file)
     with tempfile.TemporaryDirectory() as folder:
         job = setup(frames, Path(folder), steps)

@@ -126,7 +126,12 @@ class Loop:
 
     def settle(self, is_cut: bool) -> None:
         """Until there are flags each call is a frame, even a lone one."""
-        if is_cut and not self._has_flags and self._opening is not None and self._opening[0] is not None:
+        if (
+            is_cut
+            and not self._has_flags
+            and self._opening is not None
+            and self._opening[0] is not None
+        ):
             self._bind(self._opening[0], None, ())
             assert self.capture is not None
             self.capture.add_reset_frame(None)

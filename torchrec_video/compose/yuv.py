@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 BLACK_LUMA = 16
-_BAND_PIXELS = 2**19
+_BAND_PIXELS = 2**17
 # BT.601 in limited range, which is what the colour tags say. Luma in 256ths, chroma in 1024ths.
 _LUMA = 66, 129, 25
 _CHROMA = (-152, -298, 450), (450, -377, -73)
@@ -21,7 +21,7 @@ def to_yuv420(frames: Tensor, size: tuple[int, int]) -> Tensor:
     out = frames.new_empty(count, height * width * 3 // 2)
     luma = out[:, : height * width].view(count, height, width)
     chroma = out[:, height * width :].view(count, 2, height // 2, width // 2)
-    # On a CPU it goes in bands, whose temporaries stay in the cache.
+    # On a CPU it goes in bands, whose temporaries stay in the cache and cause no page faults.
     rows = 2 * max(1, _BAND_PIXELS // (2 * count * width)) if frames.is_cpu else height
     for band in zip(
         frames.split(rows, 2), luma.split(rows, 1), chroma.split(rows // 2, 2), strict=True
