@@ -27,7 +27,7 @@ from torchrec_video.settings import Settings
 from torchrec_video.step import TRUNCATED, Batch, Pictures, Reset, Step, Values
 from torchrec_video.threads.problems import Problems
 
-_DEFAULT_FPS = 30
+DEFAULT_FPS = 30
 
 
 class Capture:
@@ -53,7 +53,7 @@ class Capture:
         self._info = settings.info
         self._count = len(batch.envs)
         self._scheduler = ClipScheduler(schedule, batch.envs, progress)
-        self.fps = settings.fps or (batch.fps or _DEFAULT_FPS) / schedule.skip
+        self.fps = settings.fps or (batch.fps or DEFAULT_FPS) / schedule.skip
         composer.follow(batch, self.fps)
         self.episodes: EpisodeStats | None = None  # only if episodes decide cuts or are shown
         self._overlays: OverlayValues | None = None

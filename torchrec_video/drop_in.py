@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.tensordicts import EntrySource
-from torchrec_video.capture import Capture
+from torchrec_video.capture import DEFAULT_FPS, Capture
 from torchrec_video.recording import Recording
 from torchrec_video.schedule.scheduler import OpenClip
 from torchrec_video.settings import Settings
@@ -64,7 +64,8 @@ class DropInRecording(Recording):
     def add_stored(self, data: TensorDictBase, in_env: bool) -> None:
         everyone = Selection(data.batch_size)
         if self.adapter is None:
-            self._composer.follow(Batch([0], (), torch.device("cpu")), self.settings.fps or 30)
+            fps = self.settings.fps or DEFAULT_FPS
+            self._composer.follow(Batch([0], (), torch.device("cpu")), fps)
         source = EntrySource(self.settings, data, 1)
         grid = in_env if self.options.make_grid is None else self.options.make_grid
         self.offer(source.pictures(data, everyone, None, True), self.options.skip or 1, grid, True)

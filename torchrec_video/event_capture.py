@@ -29,9 +29,8 @@ from torchrec_video.step import Batch, Pictures, Reset, Step
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems
 
-Read = Callable[
-    [np.ndarray, dict[Any, np.ndarray]], None
-]  # takes the episodes' table and some masks
+# Takes the episodes' table and some masks.
+Read = Callable[[np.ndarray, dict[Any, np.ndarray]], None]
 
 
 class _Unread(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -87,6 +87,11 @@ def concatenate(parts: Sequence[Images]) -> Images:
             "all the same render mode, or choose like ones with envs=."
         )
     return {path: join([part[path] for part in parts]) for path in parts[0]}
+
+
+def concatenate_renders(outputs: Iterable[Any]) -> Images:
+    """Join one render of each env. Each is copied at once, as a renderer may reuse its buffer."""
+    return concatenate([concatenate([unpack(output, (), [0])]) for output in outputs])
 
 
 def join(batches: list[Tensor]) -> Tensor:

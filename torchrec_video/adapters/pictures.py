@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.adapters.images import join
-from torchrec_video.adapters.selection import to_device
+from torchrec_video.compose.shapes import to_device
 from torchrec_video.step import Source
 
 _MAX_UNREAD = 6

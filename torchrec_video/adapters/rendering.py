@@ -14,7 +14,13 @@ from torchrl.envs import ParallelEnv, SerialEnv
 
 from torchrec_video.adapters import torchrl_internals as internals
 from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.images import Images, channels_of, concatenate, unpack
+from torchrec_video.adapters.images import (
+    Images,
+    channels_of,
+    concatenate,
+    concatenate_renders,
+    unpack,
+)
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.tensordicts import EntrySource
 from torchrec_video.adapters.torchrl_facts import attribute, base_of, is_dm_control
@@ -105,8 +111,7 @@ class EnvRender:
             if not self._sources and 0 not in self._selection.rows and rows[0]:
                 _warn_if_shared(unpack(output, batch_size, [0, rows[0]], channels))
             return unpack(output, batch_size, rows, channels)
-        # A renderer may reuse its buffer, so each image is copied before the next is drawn.
-        return concatenate([concatenate([unpack(output, (), [0])]) for output in outputs_by_row])
+        return concatenate_renders(outputs_by_row)
 
 
 def name_lone_image(images: Images, cameras: NamedCameras, entry_keys: Sequence[Key]) -> Images:

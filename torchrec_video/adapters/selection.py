@@ -10,10 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
-def to_device(rows: Sequence[int], device: torch.device) -> Tensor:
-    """Indices on a device, without waiting for the work that is queued there."""
-    return torch.tensor(rows, device="cpu").to(device, non_blocking=True)
+from torchrec_video.compose.shapes import to_device
 
 
 class Selection:

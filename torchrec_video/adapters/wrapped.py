@@ -18,7 +18,7 @@ from torchrec_video.adapters.arrays import (
     look_up,
     outcomes,
 )
-from torchrec_video.adapters.images import Images, channels_of, concatenate, unpack
+from torchrec_video.adapters.images import Images, channels_of, concatenate_renders, unpack
 from torchrec_video.adapters.rendering import check_render_mode, name_lone_image
 from torchrec_video.compose.camera import key_parts
 from torchrec_video.recording import Recording
@@ -163,8 +163,7 @@ class WrappedEnv:
         elif callable(settings.render):
             images = unpack(settings.render(wrapper.base_env), self._size, rows, channels)
         elif (outputs := wrapper.render_rows(rows)) is not None:
-            # A renderer may reuse its buffer, so each image is copied before the next is drawn.
-            images = concatenate([concatenate([unpack(output, (), [0])]) for output in outputs])
+            images = concatenate_renders(outputs)
         else:
             images = unpack(wrapper.render(), self._size, rows, channels)
         if self._renders and not images:

@@ -17,6 +17,7 @@ from torch import Tensor
 from torchrec_video.compose.camera import Camera
 from torchrec_video.compose.canvas import Picture, is_interleaved, paint_into
 from torchrec_video.compose.groups import Palettes, plan_groups
+from torchrec_video.compose.shapes import to_device
 from torchrec_video.step import Source
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class History:
 
     def store_resets(self, rows: Sequence[int], painted: Sequence[Tensor]) -> None:
         """`painted` has either just those rows, or all."""
-        index = torch.tensor(rows, device="cpu").to(self.device, non_blocking=True)
+        index = to_device(rows, self.device)
         for tensor, new in zip(self._tensors, painted, strict=True):
             tensor[-1][index] = new if len(new) == len(rows) else new[index]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,11 @@ from PIL import Image
 from torch import Tensor
 
 _COLOUR_CHANNELS = (1, 3, 4)
+
+
+def to_device(rows: Sequence[int], device: torch.device) -> Tensor:
+    """Indices on a device, without waiting for the work that is queued there."""
+    return torch.tensor(rows, device="cpu").to(device, non_blocking=True)
 
 
 def as_tensor(image: Any) -> Tensor:

@@ -20,6 +20,12 @@ class EpisodeSummary(NamedTuple):
     total: float = 0.0
     outcome: int = 0
 
+    @classmethod
+    def from_floats(cls, fields: Sequence[float]) -> EpisodeSummary:
+        """From one env's column of `EpisodeStats.table`."""
+        number, length, total, outcome = fields
+        return cls(int(number), int(length), total, int(outcome))
+
 
 class EpisodeStats(NamedTuple):
     """Each chosen env's current episode, as `[rows]` arrays.
@@ -97,7 +103,7 @@ class EpisodeStats(NamedTuple):
         number, length, total, outcome = self
         if isinstance(length, Tensor):
             table = self.table().narrow(1, 0, count).T.tolist()
-            return [EpisodeSummary(int(n), int(t), x, int(code)) for n, t, x, code in table]
+            return list(map(EpisodeSummary.from_floats, table))
         return [
             EpisodeSummary(number.item(row), length.item(row), total.item(row), outcome.item(row))
             for row in range(count)

@@ -36,8 +36,7 @@ class Moment:
     info: StepInfo | None = None
 
     def episode(self, row: int) -> EpisodeSummary:
-        number, length, total, outcome = self.episodes[:, row].tolist()
-        return EpisodeSummary(int(number), int(length), total, int(outcome))
+        return EpisodeSummary.from_floats(self.episodes[:, row].tolist())
 
 
 class WriteMoment(NamedTuple):
