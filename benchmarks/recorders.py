@@ -25,12 +25,13 @@ Job = Callable[[], dict[str, float] | None]  # it may return further columns
 
 # What the recorder asks of x264 at 30 frames a second. `bare encoder` must give a file of its size.
 X264 = {
-    "crf": 20,
+    "crf": 28,
     "preset": "veryfast",
     "threads": min(16, len(psutil.Process().cpu_affinity()) * 3 // 2),
-    "rc-lookahead": 10,
+    "rc-lookahead": 0,
     "bf": 3,
-    "x264-params": "sync-lookahead=4:subme=1:me=dia:weightp=0",
+    "x264-params": "sync-lookahead=4:me=dia:weightp=0:subme=0:mbtree=0:aq-mode=0:b-adapt=0"
+    ":scenecut=0:pbratio=1.7:chroma-qp-offset=-2:qpmax=33",
 }
 
 

@@ -125,7 +125,9 @@ class _RgbPalette(_ScaledPalette):
         return start, torch.where(wide, 255.0, 1 - start), signed | wide | (lit > above)
 
     def paint(self, images: Tensor) -> Tensor:
-        return self._levels(images.float(), 255).to(torch.uint8)
+        levels = self._levels(images.float(), 255)
+        # A CPU takes four times as long to cast straight to uint8.
+        return (levels.to(torch.int16) if levels.is_cpu else levels).to(torch.uint8)
 
 
 class _DepthPalette(_ScaledPalette):

@@ -37,7 +37,7 @@ def _convert(frames: Tensor, luma: Tensor, chroma: Tensor) -> None:
     # Seen as int32, two neighbours add in one op, and that is far quicker than a strided sum.
     pairs = rgb.view(torch.int32)
     pairs = pairs[:, :, ::2] + pairs[:, :, 1::2]
-    sums = pairs.add_(pairs >> 16).bitwise_and_(0xFFFF)
+    sums = pairs.mul_(0x10001).bitwise_right_shift_(16)  # the upper half gets the sum of both
     for plane, weights in zip(chroma.unbind(1), _CHROMA, strict=True):
         plane.copy_(_weighted(sums, weights, (128 << 12) + 2048).bitwise_right_shift_(12))
 

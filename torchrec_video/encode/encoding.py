@@ -29,6 +29,15 @@ _FRAGMENTED_MP4 = {
 _MIN_SIDE = {"libopenh264": 16, "libx265": 64, "hevc": 64}
 _MIN_SIDE |= {"h264_nvenc": 146, "hevc_nvenc": 146, "av1_nvenc": 192}
 _MAX_THREADS = 16
+# Rendered scenes have no fades and simple motion, so these cost them few bytes.
+_SIMPLE_MOTION = ":me=dia:weightp=0:subme=1"
+# They also gain little from looking ahead, which takes a quarter of x264's time and half of its
+# memory. This changes what a crf means, so a crf of the user's own goes without it.
+_NO_LOOKAHEAD = (
+    ":subme=0:mbtree=0:aq-mode=0:b-adapt=0:scenecut=0:pbratio=1.7:chroma-qp-offset=-2"
+    ":qpmax=33"  # text on a busy scene stays readable
+)
+_DEFAULT_X264_CRF = 28
 _BITS_A_PIXEL = 0.2
 _WINDOWS_H264_AREA = 4096 * 2304
 
@@ -43,7 +52,8 @@ class Encoding:
 
     Args:
         codec: An FFmpeg encoder. The default is `libx264` for MP4 and `libvpx-vp9` for WebM.
-        crf: Quality: lower is closer and larger. The default is 20 for H.264 and 30 for VP9.
+        crf: Quality: lower is closer and larger. The default is 30 for VP9. For H.264 it is
+            about as good as 20, by quicker settings that `crf`, `preset` or `options` turn off.
         preset: Speed against size. The default for H.264 is `"veryfast"` with a simpler
             motion search.
         lossless: Keep every pixel exactly. Browsers may not play the result.
@@ -114,8 +124,10 @@ def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[
     options: dict[str, Any] = {"threads": threads, "flush_packets": 1}
 
     if codec in ("libx264", "libx264rgb"):
-        options |= _x264_options(stream.fps, threads, tuned=preset is None)
-        crf, preset = 20 if crf is None else crf, preset or "veryfast"
+        is_default = crf is None and not (preset or encoding.options or encoding.lossless)
+        options |= _x264_options(stream.fps, threads, preset is None, is_default)
+        crf = _DEFAULT_X264_CRF if is_default else 20 if crf is None else crf
+        preset = preset or "veryfast"
     elif codec == "libvpx-vp9":
         crf = 30 if crf is None else crf
         # A deadline of 1 is libvpx's "realtime". torchcodec takes only the number.
@@ -150,14 +162,13 @@ def video_arguments(encoding: Encoding, container: str, stream: Stream) -> dict[
     }
 
 
-def _x264_options(fps: float, threads: int, tuned: bool) -> dict[str, Any]:
+def _x264_options(fps: float, threads: int, is_tuned: bool, is_default: bool) -> dict[str, Any]:
     # Each frame of lookahead, each B-frame and each further thread holds one frame back.
     delay = int(_ENCODER_DELAY_SECONDS * fps)
-    lookahead, b_frames = min(10, delay // 3), min(3, delay // 6)
+    lookahead, b_frames = 0 if is_default else min(10, delay // 3), min(3, delay // 6)
     # Without this buffer the lookahead runs on our own thread, which then limits the speed.
     buffer = min(4, delay // 6)
-    # Rendered scenes have no fades and simple motion, so these cost them few bytes.
-    shortcuts = ":subme=1:me=dia:weightp=0" if tuned else ""
+    shortcuts = _SIMPLE_MOTION * is_tuned + _NO_LOOKAHEAD * is_default
     return {
         "threads": max(1, min(threads, delay - lookahead - b_frames - buffer)),
         "rc-lookahead": lookahead,
