@@ -3,9 +3,13 @@
 from torchrec_video.clip import Clip, read_clips
 from torchrec_video.compose.camera import Camera
 from torchrec_video.compose.layout import Grid
+from torchrec_video.compose.overlays.bars import Bars
+from torchrec_video.compose.overlays.draw import Draw
+from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.compose.overlays.label import Label
 from torchrec_video.compose.overlays.outcome import Outcome
 from torchrec_video.compose.overlays.plot import Plot
+from torchrec_video.compose.overlays.text import Text
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.deliver.window import Window
 from torchrec_video.encode.encoding import Encoding
@@ -23,16 +27,20 @@ from torchrec_video.schedule.triggers import capped_cubic
 from torchrec_video.video_recorder import VideoRecorder
 
 __all__ = [
+    "Bars",
     "Camera",
     "Clip",
+    "Draw",
     "Encoding",
     "Event",
     "Grid",
+    "Heatmap",
     "Keep",
     "Label",
     "Outcome",
     "Plot",
     "Recorder",
+    "Text",
     "VideoRecorder",
     "Window",
     "capped_cubic",

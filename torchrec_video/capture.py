@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
-from torchrec_video.compose.overlays.painter import needs_of
+from torchrec_video.compose.overlays.text import for_envs
 from torchrec_video.compose.overlays.values import FrameValues, OverlayValues
 from torchrec_video.composer import Composer
 from torchrec_video.event_capture import EventCapture
@@ -54,7 +55,6 @@ class Capture:
         self._count = len(batch.envs)
         self._scheduler = ClipScheduler(schedule, batch.envs, progress)
         self.fps = settings.fps or (batch.fps or DEFAULT_FPS) / schedule.skip
-        composer.follow(batch, self.fps)
         self.episodes: EpisodeStats | None = None  # only if episodes decide cuts or are shown
         self._overlays: OverlayValues | None = None
         if settings.counts_episodes:
@@ -63,10 +63,14 @@ class Capture:
             )
         if self.episodes and settings.overlays:
             linger = math.ceil(LINGER_SECONDS * self.fps) * schedule.skip
-            needs = needs_of(settings.overlays)
             self._overlays = OverlayValues(
-                needs, self.episodes, None if schedule.per_episode else linger
+                composer.needs,
+                self.episodes,
+                None if schedule.per_episode else linger,
+                functools.partial(for_envs, batch.envs, math.prod(batch.size)),
+                problems,
             )
+        composer.follow(batch, self.fps, self._overlays)
         parts = settings, batch, progress, composer, problems
         self._events = EventCapture(*parts) if settings.events else None
         self._pictures: Pictures | None = None  # the newest, from a step or a reset
@@ -95,14 +99,17 @@ class Capture:
         if step.first is not None:
             moved = ~step.first if moved is None else moved & ~step.first
         self.add_reset_frame(moved)
-        self._composer.send()
+        before, values = self.episodes, None
+        rows = before.running(moved) if before else None
+        if before and self._overlays:
+            self._overlays.read(step, rows, before)
+        self._composer.unsent.send_all()
         self._pictures = step.pictures
         info = StepInfo(self._info, step.values) if self._info else None
-        if before := self.episodes:
-            rows = before.running(moved)
+        if before:
             self.episodes = before.stepped(rows, step.reward, step.outcome)
             if self._overlays:
-                self._overlays.step(step, rows, before)
+                self._overlays.step(rows)
                 self._overlays.note_ends(before, self.episodes)
             if step.first is not None:
                 self._restart_counts(step.first, step.values)
@@ -114,7 +121,7 @@ class Capture:
         if info and self.is_recording:
             info.hold()
         is_needed = commands or self._skipped_newest()
-        self._step_frame = (step.pictures, self._frame_values()) if is_needed else None
+        self._step_frame = (step.pictures, values or self._frame_values()) if is_needed else None
         self._run(commands, self._step_frame)
         if step.first is not None and self._schedule.follows_episodes:
             self._run(self._scheduler.restart(episodes, pictured=True, adds_frame=False))
@@ -151,6 +158,7 @@ class Capture:
             self._events.flush()
         if not self._may_need_render():  # which only a step or a reset may do
             self.close_ended()
+        self._composer.unsent.send_endings()
 
     def before_reset(self, mask: Tensor | None, can_render: bool = True) -> None:
         if self.episodes is None:
@@ -164,6 +172,8 @@ class Capture:
 
     def reset(self, reset: Reset) -> None:
         self._pictures = reset.pictures or self._pictures
+        if reset.mask is None:  # the policy will not see the last pictures
+            self._composer.unsent.send_endings()
         self._restart_counts(reset.mask, reset.values)
         if self._events and self.episodes:
             self._events.reset(reset, self.episodes, self._frame_values())
@@ -187,6 +197,7 @@ class Capture:
     def close(self, has_crashed: bool) -> None:
         if self._events:
             self._events.close(has_crashed)
+            self._composer.unsent.send_all()
 
     def resume(self) -> None:
         """Take the episodes' numbers from a checkpoint that was just loaded."""
@@ -218,15 +229,16 @@ class Capture:
     def _run(
         self, commands: list[Command], frame: tuple[Pictures, FrameValues] | None = None
     ) -> None:
+        ending = [command.clip for command in commands if isinstance(command, Close)]
         for command in commands:
             if isinstance(command, Close):
-                self._composer.close(command.clip)
+                self._composer.close(command.clip, ending)
             elif isinstance(command, Exception):
                 self._problems.add(command)
             elif frame is not None:
                 try:
                     views = frame[0].fetch(self._rows(command.clips))
-                    self._composer.write(command.clips, frame[0].sources, views, frame[1])
+                    self._composer.write(command.clips, frame[0].sources, views, frame[1].copy)
                 except Exception as error:  # raised once the rest of the step is recorded
                     self._problems.add(error)
 

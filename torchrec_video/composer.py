@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -19,15 +19,15 @@ from torchrec_video.compose.groups import (
     plan_groups,
     shown_shape,
 )
-from torchrec_video.compose.overlays.painter import needs_of
-from torchrec_video.compose.overlays.values import FrameValues
+from torchrec_video.compose.overlays.values import FrameValues, OverlayValues
 from torchrec_video.deliver.delivery import Ending
 from torchrec_video.encode.encoder_pool import BACKLOG_BYTES, EncoderPool
-from torchrec_video.encode.frame_pool import FramePool, Slot
+from torchrec_video.encode.frame_pool import FramePool
 from torchrec_video.schedule.scheduler import OpenClip
 from torchrec_video.settings import Settings
 from torchrec_video.step import Batch, Source
 from torchrec_video.threads.problems import Problems
+from torchrec_video.unsent import UnsentFrame, UnsentFrames
 
 _MAX_IDLE_PLANS = 4
 # Whether it is a grid, its cells, and each source's views, height and width.
@@ -52,13 +52,13 @@ class Composer:
         self._encoders = encoders
         self._problems = problems
         self.expect_clips = on_open  # has them finished at exit
-        self._unsent: list[tuple[CanvasGroup, Slot, Tensor, Sequence[OpenClip], FrameValues]] = []
-        # An early reset or a later time limit can still put a border on the newest frame.
-        self._delays_frames = needs_of(settings.overlays).outcome
+        self.needs = encoders.overlay_needs
+        self.unsent = UnsentFrames(encoders)
+        self._overlays: OverlayValues | None = None
         self._plans: dict[PlanKey, dict[CanvasGroup, FramePool]] = {}
 
-    def follow(self, batch: Batch, fps: float) -> None:
-        self._batch, self._fps = batch, fps
+    def follow(self, batch: Batch, fps: float, overlays: OverlayValues | None) -> None:
+        self._batch, self._fps, self._overlays = batch, fps, overlays
         self._envs = torch.tensor(batch.envs, device="cpu")
         if not self.open_clips:
             self.free_canvases()
@@ -68,15 +68,14 @@ class Composer:
         clips: Sequence[OpenClip],
         sources: list[Source],
         views: list[Tensor],
-        values: FrameValues,
+        values: Callable[[], FrameValues],
         is_from_history: bool = False,
     ) -> None:
         """Add a frame to a grid, or a row of `views` to each env's clip.
 
-        `values` is read when the frame is sent, and may be changed until then. Views from the
-        history are painted already.
+        `values` is called when the frame is sent. Views from the history are painted already.
         """
-        self.send()
+        self._send(clips)
         is_grid = clips[0].env is None
         cells = len(views[0]) if is_grid or is_from_history else len(self._batch.envs)
         key = is_grid, cells, tuple(map(shown_shape, sources, views))
@@ -98,39 +97,48 @@ class Composer:
             if not is_grid:
                 canvas = canvas.narrow(1, 0, len(clips) * group.layout.cell.height)
             draw(canvas, group.layout, pictures[group.pictures])
-            self._unsent.append((group, slot, canvas, clips, values))
-        if not self._delays_frames:
-            self.send()
+            self.unsent.add(UnsentFrame(group, pool, slot, canvas, clips, self._envs, values))
+        # An early reset or a later time limit can still put a border on the newest frame.
+        if not (self.needs.outcome or self._awaits_policy):
+            self.unsent.send_all()
 
-    def send(self) -> None:
-        """Queue the newest frame, if it has not been."""
-        while self._unsent:
-            group, slot, canvas, clips, values = self._unsent.pop(0)
-            if self._encoders.needs_only_yuv and not _is_on_host(canvas):  # half the bytes to move
-                slot.send(self._encoders.as_yuv(canvas, len(clips)), {}, is_yuv=True)
-            else:
-                slot.send(canvas, values and {"env": self._envs} | values)
-            self._encoders.write(group, slot, clips)
-
-    def close(self, clip: OpenClip) -> None:
+    def close(self, clip: OpenClip, ending_too: Collection[OpenClip] = ()) -> None:
+        """`ending_too` are the clips that are about to be closed as well."""
         if clip not in self.open_clips:
             return
-        self.send()
         fields = clip.fields() | {"tag": self._settings.tag_with(clip.suffix)}
         if clip.info:
             fields["info"] = clip.info.read(clip.row, self._problems)
         awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
-        self._encoders.close(clip, Ending(fields | (self.changes or {}), awaits, clip.is_requested))
+        ending = Ending(fields | (self.changes or {}), awaits, clip.is_requested)
+        if self._awaits_policy and not _has_ended(clip) and self.unsent.has_frame_of(clip):
+            self.unsent.close_later(clip, ending)  # the policy has yet to see its last picture
+        else:
+            self._send([clip, *filter(_has_ended, ending_too)])
+            self._encoders.close(clip, ending)
         del self.open_clips[clip]
+        if self._overlays:
+            self._overlays.check_keys()
 
     def close_all(self) -> None:
         """End the clips whose command to close was lost to a Ctrl-C."""
         for clip in list(self.open_clips):
             clip.complete = False
             self.close(clip)
+        self.unsent.send_all()
 
     def free_canvases(self) -> None:
         self._plans = {}
+
+    @property
+    def _awaits_policy(self) -> bool:
+        return self._overlays is not None and self._overlays.awaits_policy
+
+    def _send(self, clips: Collection[OpenClip]) -> None:
+        if self._awaits_policy:
+            self.unsent.send_frames_of(clips)
+        else:
+            self.unsent.send_all()
 
     def _plan(self, key: PlanKey, sources: list[Source], views: list[Tensor]) -> None:
         groups = plan_groups(self._settings, sources, views, key[1], is_grid=key[0])
@@ -175,8 +183,8 @@ class Composer:
             return steps
 
 
-def _is_on_host(canvas: Tensor) -> bool:
-    return canvas.is_cpu
+def _has_ended(clip: OpenClip) -> bool:
+    return bool(clip.episode and clip.episode.outcome)
 
 
 def _changed_size(sources: list[Source], old: PlanKey, new: PlanKey) -> ValueError:

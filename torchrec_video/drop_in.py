@@ -65,7 +65,7 @@ class DropInRecording(Recording):
         everyone = Selection(data.batch_size)
         if self.adapter is None:
             fps = self.settings.fps or DEFAULT_FPS
-            self._composer.follow(Batch([0], (), torch.device("cpu")), fps)
+            self._composer.follow(Batch([0], (), torch.device("cpu")), fps, None)
         source = EntrySource(self.settings, data, 1)
         grid = in_env if self.options.make_grid is None else self.options.make_grid
         self.offer(source.pictures(data, everyone, None, True), self.options.skip or 1, grid, True)
@@ -86,7 +86,7 @@ class DropInRecording(Recording):
             self._clip = OpenClip(0, None, options.iter, None, None)
         rows = range(min(room, len(views[0])))
         for frame in [views] if is_grid else ([v[row : row + 1] for v in views] for row in rows):
-            self._composer.write([self._clip], pictures.sources, frame, {})
+            self._composer.write([self._clip], pictures.sources, frame, dict)
             self.frames += 1
 
     def _finish(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from torchrec_video.schedule.event_scheduler import (
 )
 from torchrec_video.schedule.events import evaluate
 from torchrec_video.schedule.info import StepInfo
-from torchrec_video.schedule.scheduler import Close, Progress
+from torchrec_video.schedule.scheduler import Close, OpenClip, Progress
 from torchrec_video.settings import Settings
 from torchrec_video.step import Batch, Pictures, Reset, Step
 from torchrec_video.threads.host_copy import HostCopy
@@ -230,10 +231,14 @@ class EventCapture:
             assert self._history is not None
             clip, moment = command
             rows = slice(MAX_GRID_ENVS) if clip.env is None else slice(clip.row, clip.row + 1)
-            values = {name: column[rows] for name, column in moment.values.items()}
-            if values:
-                values["env"] = torch.tensor(self._batch.envs[rows], device="cpu")
-            if "outcome" in values and clip.env is not None:  # a grid's borders linger
-                values["outcome"] = torch.tensor([moment.episode(clip.row).outcome], device="cpu")
+            values = functools.partial(self._values_of, moment, clip, rows)
             views = self._history.views(clip.row, moment.pictures[rows])
             self._composer.write([clip], self._history.sources, views, values, is_from_history=True)
+
+    def _values_of(self, moment: Moment, clip: OpenClip, rows: slice) -> FrameValues:
+        values = {name: column[rows] for name, column in moment.values.items()}
+        if values:
+            values["env"] = torch.tensor(self._batch.envs[rows], device="cpu")
+        if "outcome" in values and clip.env is not None:  # a grid's borders linger
+            values["outcome"] = torch.tensor([moment.episode(clip.row).outcome], device="cpu")
+        return values

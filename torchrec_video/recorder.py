@@ -52,7 +52,7 @@ class Recorder(RecordingTransform):
         envs: The sub-envs to record: the first n, or a sequence of indices. The default is all.
         layout: `"grid"`, `"horizontal"`, `"vertical"` or a `Grid`.
         max_size: A canvas with a longer side is scaled down to fit this.
-        overlays: Any of `Label`, `Outcome` and `Plot`.
+        overlays: Any of `Label`, `Outcome`, `Plot`, `Bars`, `Heatmap`, `Text` and `Draw`.
         episode_trigger: Opens a clip on an episode's reset frame: a predicate on its number, a
             period, or False for never. With neither trigger, everything is recorded.
         step_trigger: Likewise, on the frame that a step produces.
@@ -205,7 +205,7 @@ class Recorder(RecordingTransform):
             first: The envs whose picture opens an episode. The default is those that ended on the
                 call before. For an env that resets within the step, pass `terminated | truncated`.
             values: This step's other results by name, for overlays, events and `info`.
-            policy_values: What the policy made of the previous call's frames, likewise.
+            policy_values: What the policy made of the previous call's frames. Overlays put it on those.
         """
         recording = self._recording
         arguments = frames, reward, terminated, truncated, first, values, policy_values

@@ -250,6 +250,7 @@ class Recording:
 
     def _end_clips(self, changes: dict[str, Any] | None) -> None:
         """For a dump with these `changes`, or with `None` for any other reason."""
+        self._composer.unsent.send_endings()  # they ended before, and may await this dump
         # Without an exit hook, no clip has opened since the threads were stopped.
         if self._exit_hook and (changes is not None or self.settings.step != "dump"):
             self._encoders.release(changes or {})

@@ -163,5 +163,8 @@ def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
     given = tuple(overlays) if isinstance(overlays, list | tuple) else (overlays,)
     for overlay in filter(None, given):
         if not isinstance(overlay, Overlay):
-            raise TypeError(f"overlays takes Label(), Outcome() and Plot(), got {overlay!r}.")
+            raise TypeError(
+                "overlays takes Label(), Outcome(), Plot(), Bars(key), Heatmap(key), Text(text) "
+                f"and Draw(function), got {overlay!r}."
+            )
     return tuple(filter(None, given))

@@ -48,13 +48,21 @@ class Pictures(Protocol):
         """Keep `rows` true after the env moves on. Pixels that exist already are all copied."""
 
 
+class Numbers(NamedTuple):
+    """An entry as `[rows, ...]`."""
+
+    tensor: Tensor
+    agent_dims: int = 0  # how many of the further dimensions are known to count agents
+    is_policys: bool = False  # it describes the picture before the step
+
+
 class Values(Protocol):
     """The other entries of a step or a reset, by key."""
 
-    def scalar(self, key: Key) -> Tensor | None:
-        """The entry as `[rows]`, or `None` if it is missing or is not one number for each env."""
+    def numbers(self, key: Key) -> Numbers | None:
+        """The entry, or `None` if it is missing. One that holds no numbers raises ValueError."""
 
-    def scalar_keys(self) -> list[Key]: ...
+    def numeric_keys(self) -> list[Key]: ...
 
     def column(self, key: Key) -> Tensor | list[Any] | None:
         """The entry as `[rows, ...]` or as a list with an item for each row, if it is there."""

@@ -180,7 +180,7 @@ def test_with_av_half_the_bytes_leave_the_device(tmp_path, streams, monkeypatch)
 
 def test_frames_that_a_device_made_yuv_are_encoded_and_checked_for_black(tmp_path, monkeypatch):
     pytest.importorskip("av")
-    monkeypatch.setattr("torchrec_video.composer._is_on_host", lambda canvas: False)
+    monkeypatch.setattr("torchrec_video.unsent._is_on_host", lambda canvas: False)
     frames = scene(3, 33, 47)
     recorder = Recorder(tmp_path, in_keys=["pixels", "dark"], encoding=Encoding(backend="av"))
     with pytest.warns(UserWarning, match="'dark' is black") as caught:

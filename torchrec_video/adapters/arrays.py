@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +15,9 @@ from torchrec_video.adapters.pictures import ExistingPictures, Renderer
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.compose.groups import check_groups
-from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.compose.shapes import as_tensor, stack_numbers
 from torchrec_video.recording import Recording
-from torchrec_video.step import TERMINATED, TRUNCATED, Batch, Pictures, Reset, Source, Step
+from torchrec_video.step import TERMINATED, TRUNCATED, Batch, Numbers, Pictures, Reset, Source, Step
 
 # One value for each env of the batch: an array on the host, where NumPy is quicker, else a tensor.
 Column = Any
@@ -59,17 +57,19 @@ class ArrayValues(NamedTuple):
             return tensor.expand(len(rows), *tensor.shape)
         return self.selection(tensor)
 
-    def scalar(self, key: Key) -> Tensor | None:
-        column = self.column(key)
-        if isinstance(column, list) and all(isinstance(x, Real | np.bool_ | None) for x in column):
-            return torch.tensor([math.nan if x is None else float(x) for x in column], device="cpu")
-        if not isinstance(column, Tensor) or column.numel() != len(self.selection):
-            return None
-        return column.reshape(-1)
+    def numbers(self, key: Key) -> Numbers | None:
+        """The second holder is the policy's."""
+        for index, holder in reversed(list(enumerate(self.holders))):
+            if look_up(holder, key) is not None:
+                column = self._replace(holders=(holder,)).column(key)
+                if isinstance(column, list) and all(item is None for item in column):
+                    return None
+                return Numbers(stack_numbers(column), is_policys=index > 0)
+        return None
 
-    def scalar_keys(self) -> list[Key]:
+    def numeric_keys(self) -> list[Key]:
         keys = dict.fromkeys(key for holder in self.holders for key in _leaves(holder))
-        return [key for key in keys if self.scalar(key) is not None]
+        return [key for key in keys if isinstance(self.column(key), Tensor)]
 
     def entry(self, key: Key) -> Any:
         value = look_up(self.holders[0], key)

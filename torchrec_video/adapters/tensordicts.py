@@ -13,13 +13,14 @@ from torch import Tensor
 from torchrl.data import Bounded
 
 from torchrec_video.adapters.entries import find_sources, get_entries, read_entries
-from torchrec_video.adapters.flags import done_flags, edit_count, keys_named, scalar
+from torchrec_video.adapters.flags import done_flags, edit_count, keys_named
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Key, NamedCameras
 from torchrec_video.compose.groups import check_groups
-from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.compose.shapes import as_tensor, stack_numbers
 from torchrec_video.settings import Settings
+from torchrec_video.step import Numbers
 
 
 class EntryValues(NamedTuple):
@@ -28,9 +29,13 @@ class EntryValues(NamedTuple):
     selection: Selection
     holders: tuple[TensorDictBase, ...]
 
-    def scalar(self, key: Key) -> Tensor | None:
-        found = (scalar(holder, key, self.selection) for holder in self.holders)
-        return next((value for value in found if value is not None), None)
+    def numbers(self, key: Key) -> Numbers | None:
+        """What only the step's input has is the policy's."""
+        for index, holder in enumerate(self.holders):
+            if key in holder.keys(True):
+                owner = holder if isinstance(key, str) else holder.get(key[:-1])
+                return Numbers(stack_numbers(self.column(key)), owner.ndim - holder.ndim, index > 0)
+        return None
 
     def column(self, key: Key) -> Tensor | list[Any] | None:
         holder = next((holder for holder in self.holders if key in holder.keys(True)), None)
@@ -51,9 +56,10 @@ class EntryValues(NamedTuple):
     def flags(self, value: Any) -> Tensor:
         return self.selection.one_flag_each(as_tensor(value), self.holders[0].batch_size)
 
-    def scalar_keys(self) -> list[Key]:
-        keys = dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
-        return [key for key in keys if self.scalar(key) is not None]
+    def numeric_keys(self) -> list[Key]:
+        return list(
+            dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
+        )
 
 
 class EntrySource:

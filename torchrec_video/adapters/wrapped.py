@@ -105,7 +105,7 @@ class WrappedEnv:
 
         def step() -> None:
             adapter = self._current() or self._follow(observation)
-            results = (values,), reward, ends, first
+            results = (values, {"action": values["action"]}), reward, ends, first
             if final is None or ended is None:
                 adapter.step(self._frames(observation), *results)
             elif self._renders or (terminal := final()) is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torchrec_video.compose.canvas import Picture, is_interleaved
 from torchrec_video.compose.colours import Bounds, Palette, make_palette
 from torchrec_video.compose.kinds import kind_of
 from torchrec_video.compose.layout import GridLayout, as_grid, plan_grid, plan_strip
+from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.step import Source
 
 if TYPE_CHECKING:
@@ -24,17 +25,29 @@ MAX_FRAME_BYTES = 512 * 2**20
 _FLIPPED_DIMENSIONS = {None: (), "vertical": (-2,), "horizontal": (-1,), "both": (-2, -1)}
 
 
+class Shown(NamedTuple):
+    """What one picture of a cell shows."""
+
+    name: str
+    camera: str  # its name without the number of the view
+    key: Key
+    flip: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class CanvasGroup:
     """The pictures that share a canvas and a file: all, or one with `per_camera`."""
 
     pictures: slice
     camera: str | None
-    names: Sequence[str]
-    keys: Sequence[Key]
+    everything_shown: Sequence[Shown]  # by all the groups
     layout: GridLayout
     interleaved: bool
     device: torch.device
+
+    @property
+    def shown(self) -> Sequence[Shown]:
+        return self.everything_shown[self.pictures]
 
 
 class Palettes:
@@ -99,26 +112,31 @@ def plan_groups(
     settings: Settings, sources: Sequence[Source], views: Sequence[Tensor], envs: int, is_grid: bool
 ) -> list[CanvasGroup]:
     """Check the limits and lay out the canvases, without allocating any."""
-    names, keys, sizes, samples = [], [], [], []
+    shown, sizes, samples = [], [], []
     for source, batch in zip(sources, views, strict=True):
         count, height, width = shown_shape(source, batch)
         for view, images in enumerate(batch.unbind(1)):
-            names.append(source.name if count == 1 else f"{source.name}_{view}")
-            keys.append(source.key)
+            name = source.name if count == 1 else f"{source.name}_{view}"
+            shown.append(
+                Shown(name, source.name, source.key, _FLIPPED_DIMENSIONS[source.camera.flip])
+            )
             sizes.append((height, width))
             samples.append(images)
-    settings.check_open_clips(1 if is_grid else envs, len(names))
+    settings.check_open_clips(1 if is_grid else envs, len(shown))
+    for overlay in settings.overlays:
+        if isinstance(overlay, Heatmap):
+            overlay.pictures(shown)
 
     groups = []
-    parts = [slice(i, i + 1) for i in range(len(names))] if settings.per_camera else [slice(None)]
+    parts = [slice(i, i + 1) for i in range(len(shown))] if settings.per_camera else [slice(None)]
     for part in parts:
         if not is_grid:
             layout = plan_strip(sizes[part], envs, settings.max_size)
         else:
             layout = plan_grid(sizes[part], envs, as_grid(settings.layout, envs), settings.max_size)
-        camera = names[part][0] if settings.per_camera else None
+        camera = shown[part][0].name if settings.per_camera else None
         memory = is_interleaved(samples[part]), samples[part][0].device
-        groups.append(CanvasGroup(part, camera, names[part], keys[part], layout, *memory))
+        groups.append(CanvasGroup(part, camera, shown, layout, *memory))
     frame_bytes = sum(3 * math.prod(group.layout.size) for group in groups)
     if frame_bytes > MAX_FRAME_BYTES:
         raise ValueError(

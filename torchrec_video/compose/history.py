@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -55,7 +55,8 @@ class History:
                     self._ring + 1, envs, count, *shape, dtype=torch.uint8, device=self.device
                 )
             self._tensors.append(tensor.movedim(-1, -3) if last else tensor)
-            camera = Camera(source.key, kind="rgb" if pictures[first].blend else "segmentation")
+            kind: Any = "rgb" if pictures[first].blend else "segmentation"
+            camera = Camera(source.key, kind=kind, flip=source.camera.flip)  # for a Heatmap
             self.sources.append(source._replace(camera=camera))
             first += count
 

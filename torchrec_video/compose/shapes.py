@@ -37,6 +37,22 @@ def as_tensor(image: Any) -> Tensor:
     return torch.from_numpy(array)
 
 
+def stack_numbers(column: Tensor | list[Any] | None) -> Tensor:
+    """A tensor from an item for each env, with NaN for an env that has `None`."""
+    try:
+        if isinstance(column, list):
+            items = [None if item is None else as_tensor(item) for item in column]
+            gap = torch.full_like(
+                next(x for x in items if x is not None), torch.nan, dtype=torch.float32
+            )
+            column = torch.stack([gap if item is None else item for item in items])
+    except (TypeError, RuntimeError, StopIteration):
+        column = None
+    if not isinstance(column, Tensor) or column.is_complex() or not column.numel():
+        raise ValueError("it holds no numbers of one shape. For words, use Text")
+    return column
+
+
 def as_views(
     batch: Tensor,
     key: Any,

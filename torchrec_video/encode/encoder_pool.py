@@ -58,7 +58,9 @@ class EncoderPool:
             self._yuv_encoding = None  # each writer pads and converts for itself
         self.needs_only_yuv = bool(self._yuv_encoding and is_only_video and not settings.overlays)
         takes_cuda = uses_nvenc(settings.encoding) and settings.encoding.backend == "torchcodec"
-        self.needs_host = not (takes_cuda and delivery.formats == {"mp4"})
+        self.needs_host = bool(settings.overlays) or not (
+            takes_cuda and delivery.formats == {"mp4"}
+        )
         self.frame_backlog = Backlog(256, BACKLOG_BYTES, _BACKLOG_SECONDS, first_items=8)
         # Ending a clip costs more than a frame, and lasts until the clip is in its folder.
         self.clip_backlog = Backlog(1024, seconds=_BACKLOG_SECONDS, first_items=65)
@@ -71,7 +73,8 @@ class EncoderPool:
         ]
         self.workers = [self._preparer, *self._encoders]  # in the order that work flows
         self._newest: Sequence[OpenClip] = ()  # of the last frame that was queued
-        self._painter = Painter(settings.overlays)
+        self._painter = Painter(settings.overlays, problems)
+        self.overlay_needs = self._painter.needs
         self._open_files: dict[OpenClip, dict[CanvasGroup, _OpenFile]] = {}
         self._buffers: queue.SimpleQueue[np.ndarray] = queue.SimpleQueue()
         for _ in range(_PLANAR_BUFFERS):
@@ -106,6 +109,8 @@ class EncoderPool:
     def _open(self, clip: OpenClip, described: dict[CanvasGroup, Clip]) -> None:
         if clip in self._open_files:  # the second try after a Ctrl-C
             return
+        if not self._open_files:
+            self._painter.start_clip()
         alone = clip.env is None and len(described) == 1
         opened = self._open_files[clip] = {}
         for group, first in described.items():
@@ -114,7 +119,7 @@ class EncoderPool:
             writer = ClipWriter(files, stream, self._settings.encodings)
             busy = [file.encoder for file in self._every_open_file()]
             encoder = min(self._encoders, key=busy.count)
-            opened[group] = _OpenFile(files, writer, encoder, set(range(len(group.keys))))
+            opened[group] = _OpenFile(files, writer, encoder, set(range(len(group.shown))))
             for format, fps in (target.kind for target in files.targets):
                 if format == "gif":
                     self._problems.warn_once(gif_rate_warning(fps or first.fps))
@@ -174,9 +179,9 @@ class EncoderPool:
         if self._settings.overlays:
             has_own_rows = clips[0].env is None or len(slot.values["env"]) == len(clips)
             rows = slice(layout.count) if has_own_rows else [clip.row for clip in clips]
-            values = {name: column[rows] for name, column in slot.values.items()}
+            values = {name: np.asarray(column)[rows] for name, column in slot.values.items()}
             with one_torch_thread():
-                self._painter.draw(canvas, layout, group.names, values)
+                self._painter.draw(canvas, group, values)
         return canvas
 
     def _planar_copy(self, frame: Tensor, cleanups: list[Done]) -> Tensor:
@@ -200,7 +205,7 @@ class EncoderPool:
             for group, file in opened.items():
                 for picture in sorted(file.black) if self._delivery.has_files else ():
                     self._problems.warn_once(
-                        f"{group.keys[picture]!r} is black throughout a clip. That usually means a "
+                        f"{group.shown[picture].key!r} is black throughout a clip. That usually means a "
                         "broken headless renderer: try MUJOCO_GL=egl or osmesa, or xvfb-run."
                     )
         finally:

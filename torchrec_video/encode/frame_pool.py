@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import math
 import weakref
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from torchrec_video.compose.canvas import blank_canvas
 from torchrec_video.compose.groups import CanvasGroup
 from torchrec_video.compose.overlays.values import FrameValues
+from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.native import allow_beside_graph_capture
 
 
@@ -53,16 +55,24 @@ class Slot:
         self._stream = stream
         self._free = weakref.ref(free)  # no cycle, so a closed recorder's memory goes at once
         self._arrived: torch.cuda.Event | None = None
+        self._copies: dict[Any, HostCopy] = {}
+        self.values: FrameValues = {}
 
     def send(self, frame: Tensor, values: FrameValues, is_yuv: bool = False) -> None:
         """Start moving `frame`, made from the canvas, and `values` to the host."""
         self.is_yuv, self._source = is_yuv, frame  # its memory must outlast the copy
+        self.values, self._copies = {}, {}
+        for name, value in values.items():
+            if not isinstance(value, Tensor) or value.is_cpu:
+                self.values[name] = value
+            elif value.device == frame.device and self._stream is not None:
+                # On the stream that made them, so the allocator cannot reuse them too early.
+                self.values[name] = value.to("cpu", non_blocking=True)
+            else:  # a policy on another device than the pixels
+                self._copies[name] = HostCopy(value)
         if self._stream is None:
             self.frame = frame.cpu()
-            self.values = {name: value.cpu() for name, value in values.items()}
             return
-        # These go on the stream that made them, so the allocator cannot reuse them too early.
-        self.values = {name: value.to("cpu", non_blocking=True) for name, value in values.items()}
         self._stream.wait_stream(torch.cuda.current_stream(frame.device))
         self.frame = frame
         if self._host is not None:
@@ -74,9 +84,11 @@ class Slot:
         self._arrived.record(self._stream)
 
     def wait(self) -> None:
-        if self._arrived is not None:
+        if self._arrived is not None or self._copies:
             allow_beside_graph_capture()
+        if self._arrived is not None:
             self._arrived.synchronize()
+        self.values |= {name: copy.get() for name, copy in self._copies.items()}
 
     def release(self) -> None:
         if (free := self._free()) is not None:

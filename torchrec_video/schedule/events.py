@@ -72,7 +72,7 @@ def evaluate(event: Event, values: Values) -> Tensor:
             return values.flags(event.when(values.results()))
         assert event.when is not None
         if (entry := values.entry(event.when)) is None:
-            raise KeyError(f"there is no entry {event.when!r} among {values.scalar_keys()}")
+            raise KeyError(f"there is no entry {event.when!r} among {values.numeric_keys()}")
         return values.flags(entry)
     except Exception as error:
         raise ValueError(

@@ -60,7 +60,7 @@ class StepInfo:
                 column = self._values.column(key)
                 self._columns[key] = column.clone() if isinstance(column, Tensor) else column
                 if column is None:
-                    self._available = self._available or self._values.scalar_keys()
+                    self._available = self._available or self._values.numeric_keys()
         self._values = None
 
     def read(self, row: int, problems: Problems) -> dict[str, Any]:

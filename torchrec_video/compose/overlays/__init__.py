@@ -1,1 +1,1 @@
-"""Labels, outcome borders and curves. Each draws on all the tiles of a canvas at once."""
+"""What is drawn over the pictures. Each overlay draws on all the tiles of a canvas at once."""

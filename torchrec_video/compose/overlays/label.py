@@ -1,36 +1,34 @@
-"""Text on each tile."""
+"""Values as text on each tile."""
 
 from __future__ import annotations
 
-import functools
-import math
+import collections
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image, ImageDraw, ImageFont
-from torch import Tensor
 
 from torchrec_video._checks import nested_key
-from torchrec_video.compose.layout import GridLayout, Place
-from torchrec_video.compose.overlays.values import FrameValues, over_tiles
+from torchrec_video.compose.overlays.entries import Entry, as_numbers
+from torchrec_video.compose.overlays.font import Font, number_text
+from torchrec_video.compose.overlays.one_hot import OneHot
+from torchrec_video.compose.overlays.values import LABEL_FIELDS, FrameValues
 
 _LONG_NAMES = {"env": "env ", "episode": "episode ", "step": "step ", "return": "return "}
 _SHORT_NAMES = {"env": "#", "episode": "ep ", "step": "t ", "return": "R "}
 _EMS_FOR_LONG_NAMES = 15
-_PLATE_SHIFT = 2  # the scene behind the text keeps a quarter of its brightness
 
 
 class Label:
     """Writes values in the top left corner of each tile.
 
-    >>> Label("camera", "episode", "reward", ("info", "lives"))
-    Label('camera', 'episode', 'reward', ('info', 'lives'))
+    >>> Label("camera", "episode", "action", ("info", "lives"))
+    Label('camera', 'episode', 'action', ('info', 'lives'))
 
     Args:
         fields: `"env"`, `"camera"`, `"episode"`, `"step"` (within the episode), `"return"`, or the
-            key of any entry with one number for each env. The default is env, step and return.
+            key of an entry with a number, a one-hot vector, or one of those for each agent. The
+            default is env, step and return.
     """
 
     def __init__(self, *fields: str | tuple[str, ...]) -> None:
@@ -41,93 +39,43 @@ class Label:
         return f"Label({', '.join(map(repr, self.fields))})"
 
 
-def draw_label(
-    canvas: Tensor,
-    layout: GridLayout,
-    fields: Sequence[Any],
-    cameras: Sequence[str],
-    values: FrameValues,
-    inset: int,
-) -> None:
-    """Each picture gets its camera's name. The env's values go on its first picture."""
-    count = len(values["env"])
-    for index, (place, camera) in enumerate(zip(layout.places, cameras, strict=True)):
-        size = max(9, round(math.sqrt(min(place.height, place.width))), place.width // 28)
-        names = _LONG_NAMES if place.width >= _EMS_FOR_LONG_NAMES * size else _SHORT_NAMES
-        columns = [
-            [camera] * count if field == "camera" else _texts(field, values, names)
-            for field in fields
-            if index == 0 or field == "camera"
-        ]
-        if columns and min(place.height, place.width) > 2 * inset + size:
-            _stamp(
-                layout.tiles(canvas, place), place, list(zip(*columns, strict=True)), size, inset
-            )
+class LabelLines:
+    """Sets the fields of all of a recorder's labels."""
 
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.fields = list(dict.fromkeys(field for label in labels for field in label.fields))
+        self.entries = [Entry(key, as_numbers) for key in self.fields if key not in LABEL_FIELDS]
+        self._one_hot: dict[Entry, OneHot] = collections.defaultdict(OneHot)
 
-def _texts(field: Any, values: FrameValues, names: dict[str, str]) -> list[str]:
-    name = names.get(field) or f"{field if isinstance(field, str) else field[-1]} "
-    column = values[field if field in names else ("entry", field)]
-    return [name + _number(value) for value in column.tolist()]
+    def lines(
+        self, values: FrameValues, camera: str, is_first: bool, font: Font, width: int
+    ) -> list[list[bytes]]:
+        """For each cell. Each picture gets its camera's name, and the first one the rest."""
+        words = self.words(values, camera, is_first, width >= _EMS_FOR_LONG_NAMES * font.size)
+        gap = font.gap(font.size // 2 + font.width(font.margin))
+        return [font.wrap(map(font.set, cell), width, gap) for cell in words]
 
+    def words(
+        self, values: FrameValues, camera: str, is_first: bool, is_wide: bool
+    ) -> list[list[str]]:
+        cells: list[list[str]] = [[] for _ in values["env"]]
+        names = _LONG_NAMES if is_wide else _SHORT_NAMES
+        for field in self.fields:
+            if field == "camera":
+                for words in cells:
+                    words.append(camera)
+            elif is_first:
+                entry = Entry(field, as_numbers)
+                name = names.get(field) or f"{entry.name} "
+                numbers = values[field][:, None] if field in names else self._numbers(entry, values)
+                for words, (first, *others) in zip(cells, numbers.tolist(), strict=True):
+                    words += name + number_text(first), *map(number_text, others)
+        return cells
 
-def _number(value: float) -> str:
-    """Whole numbers in full, others to about three digits.
-
-    >>> [_number(x) for x in (12.0, -0.12345, 1234.56, 2.5e-5, math.nan)]
-    ['12', '-0.12', '1235', '2.5e-05', '-']
-    """
-    if math.isnan(value):
-        return "-"
-    if abs(value) >= 1e7 or 0 < abs(value) < 0.01:
-        return f"{value:.2g}"
-    decimals = 0 if value == int(value) or abs(value) >= 100 else 1 if abs(value) >= 10 else 2
-    return f"{value + 0:.{decimals}f}"
-
-
-def _stamp(
-    tiles: Tensor, place: Place, texts: list[tuple[str, ...]], size: int, inset: int
-) -> None:
-    """Set each tile's words in lines, then darken and ink all the tiles in two ops."""
-    line, margin = _line_height(size), max(1, size // 5)
-    width = place.width - 2 * inset
-    lines = min(len(texts[0]), (place.height - 2 * inset) // line)
-    ink = np.zeros((len(texts), lines * line, width), np.uint8)
-    plate = np.zeros_like(ink)
-    bottom = 0
-    for cell, words in enumerate(texts):
-        top, left = 0, 0
-        for word in words:
-            mask = _word(word, size)
-            if left and left + mask.shape[1] + 2 * margin > width:
-                top, left = top + line, 0
-            if top >= lines * line:
-                break
-            mask = mask[:, : width - left - margin]
-            right = left + margin + mask.shape[1]
-            ink[cell, top : top + line, left + margin : right] = mask
-            plate[cell, top : top + line, max(0, left - size) : right + margin] = _PLATE_SHIFT
-            left, bottom = right + size // 2, max(bottom, top + line)
-    region = tiles[..., inset : inset + bottom, inset : inset + width]
-    region >>= over_tiles(torch.from_numpy(plate[:, :bottom]), tiles)
-    region.clamp_(min=over_tiles(torch.from_numpy(ink[:, :bottom]), tiles))
-
-
-def _line_height(size: int) -> int:
-    return math.ceil(size * 1.2)
-
-
-@functools.lru_cache(maxsize=2048)
-def _word(text: str, size: int) -> np.ndarray:
-    return np.concatenate([_glyph(character, size) for character in text or " "], axis=1)
-
-
-@functools.lru_cache(maxsize=1024)
-def _glyph(character: str, size: int) -> np.ndarray:
-    font = ImageFont.load_default(size)
-    character = character if character.isprintable() else " "
-    advance = size / 3 if character == " " else font.getlength(character)
-    image = Image.new("L", (max(2, round(advance)), _line_height(size)))
-    ImageDraw.Draw(image).text((0, round(size * 0.92)), character, 255, font, anchor="ls")
-    # Thin strokes come out gray at small sizes. A curve lifts them towards white.
-    return np.asarray(image.point(lambda level: round(255 * (level / 255) ** 0.7)))
+    def _numbers(self, entry: Entry, values: FrameValues) -> Any:
+        numbers = values.get(entry)
+        if numbers is None:
+            return np.full((len(values["env"]), 1), np.nan)
+        if self._one_hot[entry].fits(numbers):
+            return numbers @ np.arange(numbers.shape[2])
+        return numbers.reshape(len(numbers), -1)

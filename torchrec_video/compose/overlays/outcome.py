@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from torchrec_video.compose.layout import GridLayout
+from torchrec_video.compose.overlays.layers import Tiles
 from torchrec_video.step import TERMINATED
 
 LINGER_SECONDS = 0.5
@@ -29,14 +29,10 @@ def border_width(layout: GridLayout) -> int:
     return max(2, min(layout.cell.height, layout.cell.width) // 32)
 
 
-def draw_outcome(canvas: Tensor, layout: GridLayout, outcome: Tensor) -> None:
-    cells = outcome.nonzero().flatten()
-    if not len(cells):
-        return
-    palette = torch.tensor([BLUE, ORANGE], dtype=torch.uint8, device=outcome.device)
-    colours = palette[outcome[cells] & TERMINATED].view(-1, 3, 1, 1).to(canvas.device)
-    rows, columns = cells // layout.columns, cells % layout.columns
-    tiles, width = layout.tiles(canvas, layout.cell), border_width(layout)
-    for edge in (slice(width), slice(-width, None)):
+def draw_outcome(tiles: Tiles, width: int, outcome: np.ndarray) -> None:
+    cells = np.flatnonzero(outcome)
+    colours = np.array([BLUE, ORANGE], np.uint8)[outcome[cells] & TERMINATED, :, None, None]
+    rows, columns = np.divmod(cells, tiles.shape[1])
+    for edge in (slice(width), slice(-width, None)) if len(cells) else ():
         tiles[rows, columns, :, edge] = colours
         tiles[rows, columns, :, :, edge] = colours

@@ -1,0 +1,72 @@
+"""The entries that overlays show, and the shapes that each kind of overlay takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.step import Numbers
+
+MAX_NUMBERS = 64
+MAX_BARS = 256
+
+
+class Entry(NamedTuple):
+    """A key, as one kind of overlay reads it."""
+
+    key: Key
+    # Gives floats with a row for each env, or raises a ValueError that says what it takes.
+    form: Callable[[Key, Numbers], Tensor]
+
+    @property
+    def name(self) -> str:
+        return key_parts(self.key)[-1]
+
+
+def as_numbers(key: Key, found: Numbers) -> Tensor:
+    """`[rows, agents, n]`. Where `n` is over 1, the painter tells one-hot from several numbers."""
+    tensor, shape = found.tensor, found.tensor.shape[1:]
+    is_number = len(shape) == found.agent_dims or "reward" in key_parts(key)[-1]
+    tensor = tensor.reshape(len(tensor), -1, 1 if is_number else shape[-1])
+    _, agents, count = tensor.shape
+    if agents * count > MAX_NUMBERS and tensor.dtype in (torch.int64, torch.bool) and count > 1:
+        tensor = tensor.long().argmax(2, keepdim=True)  # too long to be anything but one-hot
+    if sum(side > 1 for side in shape) > 2 or math.prod(tensor.shape[1:]) > MAX_NUMBERS:
+        raise ValueError(f"a Label or Plot takes a one-hot vector or up to {MAX_NUMBERS} numbers")
+    return tensor.to(_widest_float(tensor))
+
+
+def as_vectors(key: Key, found: Numbers) -> Tensor:
+    """`[rows, agents, bars]`. A number for each agent is one group of bars."""
+    shape = [side for side in found.tensor.shape[1:] if side > 1]
+    if len(shape) > 2 or math.prod(shape) > MAX_BARS:
+        raise ValueError(f"Bars takes a vector, or one for each agent: up to {MAX_BARS} numbers")
+    return found.tensor.reshape(len(found.tensor), -1, shape[-1] if shape else 1).float()
+
+
+def as_maps(key: Key, found: Numbers) -> Tensor:
+    """`[rows, maps, height, width]`."""
+    shape = list(found.tensor.shape[1 + found.agent_dims :])
+    if len(shape) > 2 and shape[-1] == 1:
+        shape.pop()
+    if len(shape) == 1 and math.isqrt(shape[0]) ** 2 == shape[0] > 1:  # a weight for each patch
+        shape = [math.isqrt(shape[0])] * 2
+    if len(shape) < 2:
+        raise ValueError("a Heatmap takes [height, width], or a square map that was flattened")
+    return found.tensor.reshape(len(found.tensor), -1, *shape[-2:]).float()
+
+
+def as_floats(key: Key, found: Numbers) -> Tensor:
+    """In its own shape. Only floats can be NaN where the entry is absent."""
+    tensor = found.tensor
+    is_wide = tensor.dtype in (torch.float64, torch.int64, torch.int32)
+    return tensor.to(_widest_float(tensor) if is_wide else torch.float32)
+
+
+def _widest_float(tensor: Tensor) -> torch.dtype:
+    return torch.float32 if tensor.device.type == "mps" else torch.float64

@@ -1,0 +1,59 @@
+"""A vertical scale that holds still, and the title that names it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from torchrec_video.compose.overlays.font import Font
+
+_ROUND_NUMBERS = 1, 1.5, 2, 3, 4, 5, 6, 8, 10
+
+
+class Scale:
+    """Covers zero and the values of this clip and the one before, out to round numbers."""
+
+    def __init__(self) -> None:
+        self.low = self.high = 0.0
+        self._own = 0.0, 0.0  # what this clip needs
+
+    def start_clip(self) -> None:
+        """So that one wild value does not flatten the clips of the days after it."""
+        (self.low, self.high), self._own = self._own, (0.0, 0.0)
+
+    def cover(self, values: np.ndarray) -> None:
+        finite = values[np.isfinite(values)]
+        low, high = -_rounded(-float(finite.min(initial=0))), _rounded(float(finite.max(initial=0)))
+        self._own = min(self._own[0], low), max(self._own[1], high)
+        self.low, self.high = min(self.low, low), max(self.high, high)
+
+    def share(self, values: np.ndarray | float) -> np.ndarray:
+        """From 0 at the bottom to 1 at the top."""
+        return np.clip((np.float64(values) - self.low) / ((self.high - self.low) or 1), 0, 1)
+
+    def title(self, name: str, font: Font, width: int) -> bytes:
+        """The name and the scale. If they do not fit, the name is shortened."""
+        low, high = (f"{end + 0:g}".replace("e+0", "e").replace("e-0", "e-") for end in self.ends)
+        if font.width(roomy := font.padded(f"{name}  {low} to {high}")) <= width:
+            return roomy
+        scale = f" {low}..{high}"
+        name = font.shortened(name, width - font.width(font.set(scale)))
+        return font.padded((name + scale).lstrip())
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+
+def _rounded(value: float) -> float:
+    """The first round number that reaches `value`.
+
+    >>> [_rounded(x) for x in (0, 0.11, 1, 1.0000001, 230)]
+    [0.0, 0.15, 1.0, 1.0, 300.0]
+    """
+    if value < 1e-30:
+        return 0.0
+    power = math.floor(math.log10(value))
+    numbers = (float(f"{number}e{power}") for number in _ROUND_NUMBERS)
+    return next(number for number in numbers if number * 1.001 >= value)
