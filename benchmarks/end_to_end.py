@@ -19,7 +19,7 @@ from torchcodec.decoders import VideoDecoder
 
 from benchmarks import footage, recorders
 from benchmarks.measure import Row, interleave, summary
-from torchrec_video import Encoding, Label, Outcome, Plot
+from torchrec_video import Bars, Draw, Encoding, Heatmap, Label, Outcome, Plot, Text
 
 OURS = {
     "ours": recorders.ours,
@@ -160,11 +160,19 @@ def run_memory(quick: bool) -> dict[str, list[Row]]:
     }
 
 
+def _mark_corner(tiles: torch.Tensor, q: torch.Tensor) -> None:
+    tiles[:, 1, :8, :8] = (q[:, :1, None] > 0) * 255
+
+
 def run_overlays(quick: bool) -> dict[str, list[Row]]:
-    plain = functools.partial(recorders.ours, episode_length=100)
+    each = [Label(), Outcome(), Plot(), Bars("q"), Heatmap("attention"), Text("PPO, seed 3")]
+    each.append(Draw(_mark_corner, "q"))
+    sets = {"none": []} | {type(overlay).__name__: [overlay] for overlay in each}
+    sets["Label, Outcome and Plot"] = each[:3]
+    plain = functools.partial(recorders.ours, episode_length=100, has_policy=True)
     contenders = {
-        "none": plain,
-        "all three": functools.partial(plain, overlays=[Label(), Outcome(), Plot()]),
+        name: functools.partial(plain, overlays=overlays)
+        for name, overlays in ({"none": [], "all": each} if quick else sets).items()
     }
     frames = footage.cheetahs(4 if quick else 301, 64, 128)
     return {"Overlays, 64 of 128x128": race(contenders, frames, 1 if quick else 5, check=False)}

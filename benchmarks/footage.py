@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,17 @@ class Playback(EnvBase):
         pass
 
 
-def play(env: EnvBase, steps: int) -> None:
+def policy_outputs(steps: int, envs: int) -> list[dict[str, torch.Tensor]]:
+    """For each step, six action values and an 8x8 map that drift, as a network's would."""
+    random = torch.Generator().manual_seed(0)
+    start = torch.randn(envs, 70, generator=random)
+    walk = start + 0.1 * torch.randn(steps, envs, 70, generator=random).cumsum(0)
+    return [{"q": x[:, :6], "attention": x[:, 6:].softmax(1).view(-1, 8, 8)} for x in walk]
+
+
+def play(env: EnvBase, steps: int, outputs: Sequence[dict[str, torch.Tensor]] = ()) -> None:
     data = env.reset()
-    for _ in range(steps):
+    for step in range(steps):
+        if outputs:
+            data.update(outputs[step])
         _, data = env.step_and_maybe_reset(env.rand_action(data))

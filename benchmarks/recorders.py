@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecVideoRecorder
 from torchcodec.encoders import Encoder
 from torchrl.record import CSVLogger, VideoRecorder
 
-from benchmarks.footage import Playback, play
+from benchmarks.footage import Playback, play, policy_outputs
 from torchrec_video import Recorder
 
 FPS = 30
@@ -47,11 +47,12 @@ def ours(frames: np.ndarray, folder: Path, steps: int, cores: int = 0, **options
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:cores])
         torch.set_num_threads(cores)
     env = Playback(frames, options.pop("episode_length", 10**9))
+    outputs = policy_outputs(steps, frames.shape[1]) if options.pop("has_policy", False) else ()
     env = env.append_transform(recorder := Recorder(folder, fps=FPS, **options))
 
     def record() -> dict[str, float]:
         before = _cpu_seconds()
-        play(env, steps)
+        play(env, steps, outputs)
         recorder.flush()
         after = _cpu_seconds()  # while the threads are still there
         env.close()

@@ -100,9 +100,10 @@ class Capture:
             moved = ~step.first if moved is None else moved & ~step.first
         self.add_reset_frame(moved)
         before, values = self.episodes, None
-        rows = before.running(moved) if before else None
-        if before and self._overlays:
-            self._overlays.read(step, rows, before)
+        if before:
+            rows = before.running(moved)
+            if self._overlays:
+                self._overlays.read(step, rows, before)
         self._composer.unsent.send_all()
         self._pictures = step.pictures
         info = StepInfo(self._info, step.values) if self._info else None

@@ -205,7 +205,7 @@ class Recorder(RecordingTransform):
             first: The envs whose picture opens an episode. The default is those that ended on the
                 call before. For an env that resets within the step, pass `terminated | truncated`.
             values: This step's other results by name, for overlays, events and `info`.
-            policy_values: What the policy made of the previous call's frames. Overlays put it on those.
+            policy_values: What the policy made of the previous call's frames, shown on those.
         """
         recording = self._recording
         arguments = frames, reward, terminated, truncated, first, values, policy_values

@@ -13,7 +13,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.conftest import needs_cuda
 from tests.kit import Tape, attach, decode, error, scene, single, transitions
-from torchrec_video import Camera, Encoding, Event, Label, Outcome, Plot, Recorder
+from torchrec_video import (
+    Bars,
+    Camera,
+    Draw,
+    Encoding,
+    Event,
+    Heatmap,
+    Label,
+    Outcome,
+    Plot,
+    Recorder,
+)
 from torchrec_video.adapters import torchrl_facts
 from torchrec_video.compose import history
 from torchrec_video.encode.encoder_pool import EncoderPool
@@ -32,6 +43,9 @@ OPTIONS = {
             Camera("ids", kind="segmentation", size=32),
         ],
         "overlays": [Label("env", "return", "reward"), Outcome(), Plot()],
+    },
+    "the policy's": {
+        "overlays": [Label("q"), Plot("q"), Bars("q"), Heatmap("q"), Draw(print, "q")],
     },
 }
 
@@ -54,9 +68,10 @@ def step_data(envs):
 
 def drive(recorder, data):
     """A step, a masked reset and a partial step."""
-    recorder._step(data, data)
+    policys = data.empty().set("q", data["reward"].expand(-1, 4))
+    recorder._step(policys, data)
     recorder._reset(data.empty().set("_reset", data["done"]), data)
-    recorder._step(data.empty().set("_step", data["done"].view(-1)), data)
+    recorder._step(policys.set("_step", data["done"].view(-1)), data)
 
 
 class Log(TorchDispatchMode):

@@ -59,7 +59,7 @@ class LabelLines:
         self, values: FrameValues, camera: str, is_first: bool, is_wide: bool
     ) -> list[list[str]]:
         cells: list[list[str]] = [[] for _ in values["env"]]
-        names = _LONG_NAMES if is_wide else _SHORT_NAMES
+        names: dict[Any, str] = _LONG_NAMES if is_wide else _SHORT_NAMES
         for field in self.fields:
             if field == "camera":
                 for words in cells:

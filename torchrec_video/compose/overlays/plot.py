@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +115,7 @@ def _lines(y: np.ndarray, height: int, thickness: float) -> np.ndarray:
     rows = np.arange(height, dtype=np.int16)[:, None] * np.int16(_SUBPIXELS)
     reach = np.int16(round((thickness + 1) / 2 * _SUBPIXELS))
     inside = np.minimum(rows - (top - reach)[:, :, None], (bottom + reach)[:, :, None] - rows)
-    near = (inside > -_SUBPIXELS // 2).any(1, keepdims=True)
+    near: Any = (inside > -_SUBPIXELS // 2).any(1, keepdims=True)
     edge = near.copy()
     edge[..., 1:] |= near[..., :-1]
     edge[..., :-1] |= near[..., 1:]

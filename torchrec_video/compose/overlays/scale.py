@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,14 +29,14 @@ class Scale:
         self._own = min(self._own[0], low), max(self._own[1], high)
         self.low, self.high = min(self.low, low), max(self.high, high)
 
-    def share(self, values: np.ndarray | float) -> np.ndarray:
+    def share(self, values: np.ndarray | float) -> Any:
         """From 0 at the bottom to 1 at the top."""
         return np.clip((np.float64(values) - self.low) / ((self.high - self.low) or 1), 0, 1)
 
     def title(self, name: str, font: Font, width: int) -> bytes:
-        """The name and the scale. If they do not fit, the name is shortened."""
+        """The name and the scale. On a small tile it is terse, to hide less of the scene."""
         low, high = (f"{end + 0:g}".replace("e+0", "e").replace("e-0", "e-") for end in self.ends)
-        if font.width(roomy := font.padded(f"{name}  {low} to {high}")) <= width:
+        if font.width(roomy := font.padded(f"{name}  {low} to {high}")) <= 0.75 * width:
             return roomy
         scale = f" {low}..{high}"
         name = font.shortened(name, width - font.width(font.set(scale)))

@@ -64,7 +64,8 @@ def for_envs(envs: Sequence[int], total: int, text: str | list[str]) -> list[str
 @functools.lru_cache(maxsize=1024)
 def caption_lines(text: str, tile: tuple[int, int], width: int, most: int) -> list[bytes]:
     """At `most` so many lines, which end in dots if there was more."""
-    font, lines = label_font(*tile), []
+    font = label_font(*tile)
+    lines: list[str] = []
     for rest in text.strip().splitlines():
         rest = " ".join(rest.split())
         while rest and len(lines) <= most:
