@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
+from torchrec_video.compose.overlays.label import LabelLines
+
 os.environ.update(
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
@@ -43,6 +45,20 @@ def device(request):
 def backend(request):
     pytest.importorskip(request.param)
     return request.param
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The words of each tile of each frame, as they are drawn."""
+    frames, words = [], LabelLines.words
+
+    def spy(*arguments):
+        cells = words(*arguments)
+        frames.append([" ".join(cell) for cell in cells])
+        return cells
+
+    monkeypatch.setattr(LabelLines, "words", spy)
+    return frames
 
 
 @pytest.fixture

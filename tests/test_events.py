@@ -188,18 +188,14 @@ def test_one_env_of_thousands_with_two_events_cameras_and_info(tmp_path, device)
 
 
 @pytest.mark.parametrize("lateness", [0, 1])
-def test_overlays_show_each_frames_own_values(monkeypatch, lateness):
-    texts = []
-    monkeypatch.setattr(
-        "torchrec_video.compose.overlays.label._stamp", lambda *a: texts.extend(a[2])
-    )
+def test_overlays_show_each_frames_own_values(written, lateness):
     event = Event(at(2, 1), before=5)
     env, _, tape = attach(
         Clock([9, [3, 9]], side=32), event_trigger=event, overlays=[Label(), Outcome()]
     )
     with late_flags(lateness):
         run(env.append_transform(StepCounter(4)), 8), env.close()
-    assert texts == [("#1", f"t {t}", f"R {2 * t}") for t in (*range(4), *range(5))]
+    assert written == [[f"#1 t {t} R {2 * t}"] for t in (*range(4), *range(5))]
     edges = [[tuple(frame[16, 0].tolist()) for frame in video] for video in tape.videos]
     assert [edge.index(colour) for edge, colour in zip(edges, (ORANGE, BLUE), strict=True)] == [
         3,

@@ -310,16 +310,12 @@ def test_a_bad_step_or_info_is_an_error_that_keeps_the_clip(options):
     assert len(tape.videos[0]) == 2
 
 
-def test_labels_show_the_values_that_add_is_given(monkeypatch):
-    texts = []
-    monkeypatch.setattr(
-        "torchrec_video.compose.overlays.label._stamp", lambda *a: texts.append(a[2])
-    )
+def test_labels_show_the_values_that_add_is_given(written):
     with Recorder(Tape(), overlays=Label(("arm", "speed"), "return"), envs=[1]) as recorder:
         frames = np.ones((2, 32, 32, 3), np.uint8)
         recorder.add(frames)
         recorder.add(frames, reward=[1, 2], values={"arm": {"speed": np.array([5, 6])}})
-    assert texts == [[("speed -", "R 0")], [("speed 6", "R 2")]]
+    assert written == [["speed - R 0"], ["speed 6 R 2"]]
 
 
 def test_render_may_be_a_function_of_the_base_env():

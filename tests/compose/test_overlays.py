@@ -19,25 +19,10 @@ from torchrec_video import (
     Text,
 )
 from torchrec_video.compose.overlays import bars, painter, plot
-from torchrec_video.compose.overlays.label import LabelLines
 from torchrec_video.compose.overlays.outcome import BLUE, ORANGE
 from torchrec_video.compose.overlays.scale import Scale
 
 GRAY = 100
-
-
-@pytest.fixture
-def written(monkeypatch):
-    """The words of each tile of each frame, as they are drawn."""
-    frames, words = [], LabelLines.words
-
-    def spy(*arguments):
-        cells = words(*arguments)
-        frames.append([" ".join(cell) for cell in cells])
-        return cells
-
-    monkeypatch.setattr(LabelLines, "words", spy)
-    return frames
 
 
 def drawn(overlays, side=64, envs=1, steps=1, frames=None, options=(), **entries):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
@@ -75,14 +76,13 @@ def draw_heatmap(tiles: Tiles, maps: np.ndarray, flip: tuple[int, ...]) -> None:
     levels = levels.reshape(rows, columns, *levels.shape[1:]).swapaxes(1, 2)
     # [4, rows, the map's rows, columns, width]
     blend = _BLEND.take(levels, 1).take(_spread(levels.shape[3], width), 4)
-    scene, down = tiles.transpose(2, 0, 3, 1, 4), _spread(levels.shape[1], height)
-    step = max(1, _BAND_VALUES // (3 * columns * width))
-    for row in range(rows):
-        for top in range(0, height, step):
-            band, part = (
-                scene[:, row, top : top + step],
-                blend[:, row].take(down[top : top + step], 1),
-            )
+    scene = tiles.transpose(2, 0, 3, 1, 4)
+    tops = np.searchsorted(_spread(levels.shape[1], height), range(levels.shape[1] + 1)).tolist()
+    for index, (top, bottom) in enumerate(itertools.pairwise(tops)):
+        step = max(1, _BAND_VALUES // (3 * (bottom - top) * columns * width))
+        for row in range(0, rows, step):
+            band = scene[:, row : row + step, top:bottom]
+            part = blend[:, row : row + step, index, None]
             mixed = band.astype(np.uint16)
             mixed *= part[3]
             mixed += part[:3]
