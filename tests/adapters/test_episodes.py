@@ -313,7 +313,8 @@ def test_an_idle_step_runs_no_op_unless_episodes_matter_and_then_touches_no_pixe
     overlays = [Label(), Outcome(), Plot()]
     seen = ops_of_a_step(4, episode_trigger=lambda n: False, per_episode=True, overlays=overlays)
     assert seen
-    assert not any(8 in result.shape for _, result in seen)  # the side of a picture
+    sides = {side for _, result in seen for side in getattr(result, "shape", ())}
+    assert 8 not in sides  # that of a picture
 
 
 def test_of_4096_envs_only_the_four_chosen_are_converted_and_copied():

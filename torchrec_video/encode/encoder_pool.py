@@ -206,7 +206,8 @@ class EncoderPool:
                 for picture in sorted(file.black) if self._delivery.has_files else ():
                     self._problems.warn_once(
                         f"{group.shown[picture].key!r} is black throughout a clip. That usually "
-                        "means a broken headless renderer: try MUJOCO_GL=egl or osmesa, or xvfb-run."
+                        "means a broken headless renderer: try MUJOCO_GL=egl or osmesa, or "
+                        "xvfb-run."
                     )
         finally:
             self._delivery.worker.submit(done)
