@@ -10,6 +10,7 @@ import math
 import os
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -118,15 +119,39 @@ def _inline(path: Path | None, text: str) -> str:
     return f'<video controls loop muted style="max-width:100%" src="{source}"></video>'
 
 
+@dataclass(frozen=True)
+class Sidecar:
+    """All that a sidecar says."""
+
+    clip: Clip
+    path: Path  # the clip's
+    created_ns: int
+    rank: int | None
+    worker: str | None
+    writing: bool  # the clip is open, or its process died while it was
+
+    def awaits_frames(self) -> bool:
+        """Whether no frame has reached the disk, so far or before a kill."""
+        if self.clip.complete:
+            return False
+        is_folder = self.path.is_dir()
+        return not (any(self.path.glob("[0-9]*.png")) if is_folder else self.path.stat().st_size)
+
+
 def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:
-    """The sidecar's JSON. `origin` holds `created_ns`, `rank` and `worker`."""
-    fields = dataclasses.asdict(clip)
+    """The sidecar's JSON. `origin` holds `created_ns`, `rank`, `worker` and perhaps `writing`."""
+    header = {"format": _SIDECAR_FORMAT, "version": _SIDECAR_VERSION}
+    return json.dumps(header | json_fields(clip) | origin, indent=2) + "\n"
+
+
+def json_fields(clip: Clip) -> dict[str, Any]:
+    """The clip's fields as a sidecar has them."""
+    fields = dict(vars(clip))
     fields["path"] = fields["path"].name  # relative, so that the folder can move
     if clip.episode_return is not None and not math.isfinite(clip.episode_return):
         fields["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity
     fields["info"] = {name: _to_json(value) for name, value in clip.info.items()}
-    header = {"format": _SIDECAR_FORMAT, "version": _SIDECAR_VERSION}
-    return json.dumps(header | fields | origin, indent=2) + "\n"
+    return fields
 
 
 def _to_json(value: Any) -> Any:
@@ -152,23 +177,27 @@ def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise FileNotFoundError(f"{root} is not a folder. Pass the one given to Recorder(to=).")
-    found: dict[Any, tuple[int, Clip]] = {}
-    # macOS puts a "._" file beside each one that it copies. A sidecar's own copy has a longer name,
-    # so in this order the original has the last word.
-    names = ((folder, name) for folder, _, names in os.walk(root) for name in names)
-    sidecars = (Path(*path) for path in names if re.fullmatch(r"(?!\._).*\.json", path[1], re.S))
-    for sidecar in sorted(sidecars, key=lambda path: -len(path.name)):
-        try:
-            entry = _read_sidecar(sidecar)
-        except (OSError, ValueError) as error:
-            if sidecar.exists():  # else a running job has deleted or renamed the clip meanwhile
-                warnings.warn(f"Skipped the sidecar {sidecar}: {error}", stacklevel=2)
-        else:
-            found |= {entry[1].path: entry} if entry else {}
-    return [found[path][1] for path in sorted(found, key=lambda path: (found[path][0], path))]
+    found: dict[Path, Sidecar] = {}
+    for parent, _, names in os.walk(root):
+        for file in (Path(parent, name) for name in sidecar_names(names)):
+            try:
+                if (sidecar := read_sidecar(file)) and not sidecar.awaits_frames():
+                    found[sidecar.path] = sidecar
+            except (OSError, ValueError) as error:
+                if file.exists():  # else a running job has deleted or renamed the clip meanwhile
+                    warnings.warn(f"Skipped the sidecar {file}: {error}", stacklevel=2)
+    return [s.clip for s in sorted(found.values(), key=lambda s: (s.created_ns, s.path))]
 
 
-def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
+def sidecar_names(names: Iterable[str]) -> list[str]:
+    """The names in a folder that may be sidecars. Of two for one clip, the last one counts."""
+    # macOS puts a "._" file beside each one that it copies. A sidecar's own copy has a longer name.
+    names = (name for name in names if name.endswith(".json") and not name.startswith("._"))
+    return sorted(names, key=len, reverse=True)
+
+
+def read_sidecar(sidecar: Path) -> Sidecar | None:
+    """`None` for a file that is not ours. A damaged one raises `ValueError`."""
     try:
         fields = json.loads(sidecar.read_bytes())
     except (OSError, ValueError):
@@ -188,10 +217,9 @@ def _read_sidecar(sidecar: Path) -> tuple[int, Clip] | None:
     path = sidecar.with_name(fields["path"])
     if not path.exists():
         raise ValueError(f"its clip {path.name} is missing.")
-    is_empty = not (any(path.glob("[0-9]*.png")) if path.is_dir() else path.stat().st_size)
-    if is_empty and not fields["complete"]:
-        return None  # no frame has reached the disk, so far or before a kill
     if fields["episode_return"] is not None:
         fields["episode_return"] = float(fields["episode_return"])
     fields["info"] = {name: _from_json(value) for name, value in fields["info"].items()}
-    return fields["created_ns"], Clip(path=path, **{name: fields[name] for name in _FIELD_TYPES})
+    clip = Clip(path=path, **{name: fields[name] for name in _FIELD_TYPES})
+    origin = fields["created_ns"], fields.get("rank"), fields.get("worker")
+    return Sidecar(clip, path, *origin, writing=fields.get("writing") is True)

@@ -24,7 +24,7 @@ from torchrec_video.encode.formats import make_writer
 from torchrec_video.encode.images import gif_rate_warning, to_image
 from torchrec_video.encode.tee import Tee
 
-_CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
+CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 
 
 def normalize_frame(frame: Any) -> Tensor:
@@ -103,16 +103,16 @@ def encode_video(
         video_codec: An FFmpeg encoder. The default is H.264, or VP9 for WebM.
     """
     suffix, encoding = Path(path).suffix.lower(), Encoding(codec=video_codec)
-    one_of("A video's extension", suffix, _CONTAINERS)
-    encoding = working_encoding(_CONTAINERS[suffix], encoding)
-    return _encode(frames, path, positive("fps", fps), _CONTAINERS[suffix], encoding)
+    one_of("A video's extension", suffix, CONTAINERS)
+    encoding = working_encoding(CONTAINERS[suffix], encoding)
+    return write_clip(frames, path, positive("fps", fps), CONTAINERS[suffix], encoding)
 
 
 def encode_gif(frames: Iterable[Any], path: str | os.PathLike[str], fps: float) -> Path:
     """Stream frames to a looping GIF and return its path. See `encode_video`."""
     if warning := gif_rate_warning(positive("fps", fps)):
         warnings.warn(warning, stacklevel=2)
-    return _encode(frames, path, float(fps), "gif", Encoding())
+    return write_clip(frames, path, float(fps), "gif", Encoding())
 
 
 def write_png(frame: Any, path: str | os.PathLike[str]) -> Path:
@@ -123,7 +123,9 @@ def write_png(frame: Any, path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def _encode(frames: Iterable[Any], path: Any, fps: float, format: str, encoding: Encoding) -> Path:
+def write_clip(
+    frames: Iterable[Any], path: Any, fps: float, format: str, encoding: Encoding
+) -> Path:
     palettes: dict[Any, Palette] = {}  # one range for the whole clip
     if hasattr(frames, "shape"):
         frames = _as_batch(frames)

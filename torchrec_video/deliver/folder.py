@@ -87,7 +87,7 @@ class FolderTarget(Target):
         self._tag = clip.tag
         self._noted_frames = 0
         self._is_discarded = False
-        path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False))
+        path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False), True)
         super().__init__(folder, path)
         if folder.format == "png":
             self.path.mkdir()
@@ -99,7 +99,7 @@ class FolderTarget(Target):
         if on_disk > self._noted_frames:
             self._noted_frames = on_disk
             with contextlib.suppress(OSError):  # the clip's own next write reports the cause
-                self._describe(dataclasses.replace(clip, num_frames=on_disk, complete=False))
+                self._describe(dataclasses.replace(clip, num_frames=on_disk, complete=False), True)
 
     def deliver(self, clip: Clip) -> Path | None:
         if self._is_discarded:  # by `Keep`, while it awaited a dump
@@ -128,7 +128,7 @@ class FolderTarget(Target):
                 frame.unlink()
             self.path.rmdir()
 
-    def _claim(self, clip: Clip) -> tuple[Path, Path]:
+    def _claim(self, clip: Clip, writing: bool = False) -> tuple[Path, Path]:
         """Write the first sidecar under a name that nobody has, and return that name.
 
         Only one process can create a name's hidden draft, and it checks for the sidecar and
@@ -148,19 +148,21 @@ class FolderTarget(Target):
             with contextlib.suppress(FileExistsError):
                 _draft(sidecar).touch(exist_ok=False)
                 if not (os.path.lexists(sidecar) or os.path.lexists(path)):
-                    self._publish(sidecar, dataclasses.replace(clip, path=path))
+                    self._publish(sidecar, dataclasses.replace(clip, path=path), writing)
                     return path, sidecar
                 _draft(sidecar).unlink()
             self._number = self._folder.take_number()
 
-    def _describe(self, clip: Clip) -> None:
+    def _describe(self, clip: Clip, writing: bool = False) -> None:
         # Not the claim's draft, which another process may be holding to look at this name.
-        self._publish(self._sidecar, dataclasses.replace(clip, path=self.path), "update")
+        self._publish(self._sidecar, dataclasses.replace(clip, path=self.path), writing, "update")
 
-    def _publish(self, sidecar: Path, clip: Clip, purpose: str = "claim") -> None:
+    def _publish(self, sidecar: Path, clip: Clip, writing: bool, purpose: str = "claim") -> None:
         draft = _draft(sidecar, purpose)
+        # `complete` alone does not tell an open clip from one that `dump` has cut short.
+        origin = self._origin | ({"writing": True} if writing else {})
         try:
-            draft.write_text(sidecar_text(clip, self._origin), encoding="utf-8")
+            draft.write_text(sidecar_text(clip, origin), encoding="utf-8")
             draft.replace(sidecar)
         except OSError:
             draft.unlink(missing_ok=True)

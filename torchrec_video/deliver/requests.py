@@ -12,6 +12,10 @@ _PERIOD_SECONDS = 0.5
 _CLOCK_SKEW_SECONDS = 5  # of a file server
 
 
+def request_clip(folder: Path) -> None:
+    (folder / _FILE_NAME).touch()
+
+
 class Requests:
     """The file is never removed, so that every process that writes to the folder sees it."""
 

@@ -1,0 +1,150 @@
+"""The `torchrec-video` command. Each part is imported when it is used, so `list` starts quickly."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from torchrec_video.gallery import UsageError, table
+from torchrec_video.gallery.catalog import Catalog
+from torchrec_video.gallery.serve import DEFAULT_PORT, serve
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as with `| head`. Python would flush once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UsageError, OSError) as error:
+        _tell(f"torchrec-video: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 0 if options.run is _serve else 130
+    return 0
+
+
+def _list(options: argparse.Namespace) -> None:
+    entries = list(_read(options.folder).entries.values())
+    chosen = table.select(entries, options.where, options.sort, options.reverse)[: options.limit]
+    if options.json:
+        print(table.as_json(chosen))
+    elif chosen:
+        print(table.as_table(chosen))
+    elif entries:
+        _tell(f"None of the {len(entries):,} clips meets the conditions.")
+    else:
+        _tell(f"{options.folder} has no clips yet. Pass the folder given to Recorder(to=).")
+
+
+def _serve(options: argparse.Namespace) -> None:
+    serve(Catalog(options.folders), options.port)
+
+
+def _export(options: argparse.Namespace) -> None:
+    from torchrec_video.gallery.page import export
+
+    print(table.printable(str(export(_read(options.folder)))))
+
+
+def _record(options: argparse.Namespace) -> None:
+    for folder in _read(options.folder).request_clips():
+        print(table.printable(f"Asked for a clip in {folder}"))
+    print("A job that records there starts one within a second, while its env is stepping.")
+
+
+def _compare(options: argparse.Namespace) -> None:
+    from torchrec_video.gallery.compare import write_comparison
+    from torchrec_video.gallery.footage import find_clip
+
+    clips = [find_clip(name) for name in options.clips]
+    layout = {"columns": options.columns, "height": options.height}
+    write_comparison(clips, options.out, labels=options.labels, **layout)
+    print(table.printable(options.out))
+
+
+def _strip(options: argparse.Namespace) -> None:
+    from torchrec_video.gallery.footage import find_clip
+    from torchrec_video.gallery.strip import write_strip
+
+    layout = {"frames": options.frames, "columns": options.columns, "height": options.height}
+    write_strip(find_clip(options.clip), options.out, labels=not options.no_labels, **layout)
+    print(table.printable(options.out))
+
+
+def _read(folder: str) -> Catalog:
+    catalog = Catalog([folder])
+    catalog.refresh()
+    for problem in catalog.problems:
+        _tell(problem)
+    return catalog
+
+
+def _tell(message: str) -> None:
+    print(table.printable(message), file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("torchrec-video", description="Look at recorded clips.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        part = commands.add_parser(name, help=summary, description=sentence)
+        part.set_defaults(run=run)
+        return part
+
+    add = command("list", _list, "print a table of the clips, oldest first").add_argument
+    add("folder", metavar="FOLDER", help="its subfolders count too")
+    add(
+        "--where",
+        action="append",
+        default=[],
+        metavar="CONDITION",
+        help="such as 'return<0', 'event=fell' or 'tag~eval' (contains). Repeat it to narrow down",
+    )
+    add("--sort", metavar="FIELD", help="lowest first: step, return, an info name or any field")
+    add("--reverse", action="store_true", help="highest or newest first")
+    add("--limit", type=_count, metavar="N", help="print only the first N")
+    add("--json", action="store_true", help="print all fields as JSON")
+
+    add = command("serve", _serve, "show the gallery in a browser, on loopback").add_argument
+    add("folders", nargs="+", metavar="FOLDER")
+    add("--port", type=_port, help=f"by default the first free one from {DEFAULT_PORT}; 0 is any")
+
+    add = command("export", _export, "write the gallery as FOLDER/index.html").add_argument
+    add("folder", metavar="FOLDER")
+
+    add = command("record", _record, "ask the jobs that record there for a clip").add_argument
+    add("folder", metavar="FOLDER")
+
+    add = command("compare", _compare, "put clips side by side in one video").add_argument
+    add("clips", nargs="+", metavar="CLIP")
+    add("--out", required=True, metavar="FILE", help="an .mp4, .webm or .gif")
+    add("--labels", nargs="+", metavar="TEXT", help="one for each clip, in place of its name")
+    add("--columns", type=_count, metavar="N", help="clips in a row")
+    add("--height", type=_count, metavar="PIXELS", help="of each clip")
+
+    add = command("strip", _strip, "put some frames of a clip in one picture").add_argument
+    add("clip", metavar="CLIP")
+    add("--out", required=True, metavar="FILE", help="a .png")
+    add("--frames", type=_count, default=6, metavar="N", help="evenly spaced; 6 by default")
+    add("--columns", type=_count, metavar="N", help="frames in a row")
+    add("--height", type=_count, metavar="PIXELS", help="of each frame")
+    add("--no-labels", action="store_true", help="leave out the times and the event's mark")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 65535, got {text!r}")
+    return int(text)

@@ -1,0 +1,157 @@
+"""The gallery's routes. An address holds a clip's id, never a path."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+import stat
+from pathlib import Path
+
+import anyio
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from torchrec_video.clip import Clip
+from torchrec_video.gallery import UsageError, page
+from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry, frame_name
+from torchrec_video.gallery.changes import Changes
+from torchrec_video.gallery.footage import pictures
+from torchrec_video.gallery.guard import OwnPageOnly
+
+_POSTER_SIZE = 560, 420
+_REMEMBERED_POSTERS = 1000
+_GIF_POSTER_FRAMES = 100  # a GIF cannot seek, so its poster is one of the first
+_GONE = "This clip is not here. Keep may have deleted it."
+
+
+def make_app(catalog: Catalog) -> Starlette:
+    changes = Changes(catalog)
+    changes.since(None)  # so that an address from an earlier start works at once
+    decoders = anyio.CapacityLimiter(2)  # the other cores belong to the training
+    poster_of = functools.lru_cache(_REMEMBERED_POSTERS)(_poster)
+
+    def find(request: Request) -> Entry:
+        if entry := catalog.entries.get(request.path_params["id"]):
+            return entry
+        raise HTTPException(404, _GONE)
+
+    def index(request: Request) -> Response:
+        return HTMLResponse(page.render({"folders": catalog.names}))
+
+    def clips(request: Request) -> Response:
+        answer = page.to_json(changes.since(request.query_params.get("since")))
+        return Response(answer, 200, {"Cache-Control": "no-store"}, "application/json")
+
+    def file(request: Request) -> Response:
+        entry = find(request)
+        path, size = entry.sidecar.path, request.query_params.get("size", "")
+        if path.suffix not in MEDIA_TYPES:
+            raise HTTPException(404, "This clip is a folder of frames.")
+        limit = int(size) if size.isdecimal() and len(size) < 20 else None
+        return _Snapshot(entry, path, MEDIA_TYPES[path.suffix], limit)
+
+    def frame(request: Request) -> Response:
+        entry = find(request)
+        path = entry.sidecar.path / frame_name(request.path_params["index"])
+        return _Snapshot(entry, path, "image/png", None)
+
+    async def poster(request: Request) -> Response:
+        entry = find(request)
+        path, index = entry.sidecar.path, _poster_frame(entry)
+        async with decoders:
+            if await request.is_disconnected():  # its card has scrolled away
+                return Response(status_code=204)
+            _inside(entry, path / frame_name(index) if path.is_dir() else path)
+            try:
+                picture = await anyio.to_thread.run_sync(
+                    poster_of, entry.sidecar.clip, index, entry.id
+                )
+            except UsageError as error:
+                raise HTTPException(404, str(error)) from error
+        return Response(picture, 200, {"Cache-Control": "private, max-age=86400"}, "image/jpeg")
+
+    def record(request: Request) -> Response:
+        try:
+            catalog.request_clips(request.query_params.get("run"))
+        except UsageError as error:
+            return PlainTextResponse(str(error), 409)
+        return Response(status_code=204)
+
+    compressed = [Middleware(GZipMiddleware, compresslevel=1)]
+    routes = [
+        Route("/", index, middleware=compressed),
+        Route("/clips", clips, middleware=compressed),
+        Route("/clips/{id}", file),
+        Route("/clips/{id}/poster", poster),
+        Route("/clips/{id}/{index:int}.png", frame),
+        Route("/record", record, methods=["POST"]),
+    ]
+    return Starlette(routes=routes, middleware=[Middleware(OwnPageOnly)])
+
+
+class _Snapshot(FileResponse):
+    """A file's first `limit` bytes. A player needs one length, also of a file that is growing."""
+
+    def __init__(self, entry: Entry, path: Path, media_type: str, limit: int | None) -> None:
+        path = _inside(entry, path)
+        try:
+            status = list(path.stat())
+        except OSError as error:
+            raise HTTPException(404, _GONE) from error
+        size = status[stat.ST_SIZE]
+        self._left = status[stat.ST_SIZE] = size if limit is None else min(size, limit)
+        if entry.sidecar.writing or limit is not None:
+            status[stat.ST_MTIME] = 0  # or the ETag would change from one range to the next
+        headers = {"Cache-Control": "no-cache"}
+        super().__init__(path, 200, headers, media_type, stat_result=os.stat_result(status))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_whole = False
+
+        async def send_within_limit(message: Message) -> None:
+            nonlocal is_whole
+            if message["type"] == "http.response.start":
+                is_whole = message["status"] == 200
+            elif is_whole:  # Starlette reads to the end of the file, unless a range was asked for
+                message["body"] = message["body"][: self._left]
+                self._left -= len(message["body"])
+            await send(message)
+
+        with contextlib.suppress(FileNotFoundError):  # deleted since, which drops the connection
+            await super().__call__(scope, receive, send_within_limit)
+
+
+def _inside(entry: Entry, path: Path) -> Path:
+    """Checked for each request, since a link can replace a file at any time."""
+    real = Path(os.path.realpath(path))
+    if not (
+        real.is_relative_to(entry.root) and real.suffix == path.suffix and os.path.isfile(real)
+    ):
+        raise HTTPException(404, _GONE)
+    return real
+
+
+def _poster_frame(entry: Entry) -> int:
+    clip = entry.sidecar.clip
+    if entry.sidecar.writing:
+        return 0
+    index = clip.num_frames // 2 if clip.event_frame is None else clip.event_frame
+    last = _GIF_POSTER_FRAMES if entry.file.endswith(".gif") else index
+    return max(0, min(index, last, clip.num_frames - 1))
+
+
+def _poster(clip: Clip, index: int, id: str) -> bytes:
+    """`id` is for the cache: a later clip may have the same name and fields."""
+    (picture,) = pictures(clip, [index])
+    picture.thumbnail(_POSTER_SIZE)
+    data = io.BytesIO()
+    picture.save(data, "JPEG", quality=88, subsampling=0)
+    return data.getvalue()

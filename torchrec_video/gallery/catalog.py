@@ -1,0 +1,166 @@
+"""The clips in some folders, kept up to date by reading only the sidecars that have changed."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchrec_video.clip import Sidecar, read_sidecar, sidecar_names
+from torchrec_video.deliver.requests import request_clip
+from torchrec_video.gallery import UsageError
+
+MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
+# An open clip stands still while its job trains, so only a long silence means that the job died.
+_ABANDONED_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One clip, as it was when its folder was last looked at."""
+
+    id: str
+    root: Path  # the folder that the user named
+    file: str  # the clip's path from there
+    run: str  # names the folder that its recorder was given
+    sidecar: Sidecar
+    size: int  # its bytes, or the frames in a folder of PNGs
+    is_recording: bool
+
+    @property
+    def outcome(self) -> str | None:
+        clip = self.sidecar.clip
+        if self.sidecar.writing:
+            return "recording" if self.is_recording else "unfinished"
+        if clip.terminated or clip.truncated:
+            return "terminated" if clip.terminated else "truncated"
+        return None if clip.complete else "cut short"
+
+    @property
+    def recorder_folder(self) -> Path:
+        return self.root.joinpath(*_recorder_parts(self.file, self.sidecar.clip.tag))
+
+
+class Catalog:
+    """`refresh` replaces `entries` and `problems` whole, so other threads may read them."""
+
+    def __init__(self, folders: Sequence[str | Path]) -> None:
+        for folder in folders:
+            if not Path(folder).expanduser().is_dir():
+                raise UsageError(f"{folder} is not a folder. Pass the one given to Recorder(to=).")
+        roots = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
+        self.roots = [root for root in roots if not set(root.parents) & set(roots)]
+        self.names = shortest_names(self.roots)
+        self.entries: dict[str, Entry] = {}
+        self.problems: list[str] = []
+        self._known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
+
+    def refresh(self) -> None:
+        known, self._known = self._known, {}
+        entries: dict[tuple[str, str], Entry] = {}
+        problems: list[str] = []
+        for root, label, parent, names in self._folders():
+            for name in sidecar_names(names):
+                file = os.path.join(parent, name)
+                try:
+                    status = os.stat(file)
+                    stamp = status.st_mtime_ns, status.st_size, status.st_ino
+                    old_stamp, entry = known.get(file, ((), None))
+                    if stamp != old_stamp or (entry and not _is_settled(entry, names)):
+                        entry = _read_entry(root, label, file)
+                except (OSError, ValueError) as error:
+                    if os.path.exists(file):  # else a running job has deleted the clip meanwhile
+                        problems.append(f"Skipped the sidecar {file}: {error}")
+                    continue
+                self._known[file] = stamp, entry
+                if entry and entry.size:
+                    entries[parent, entry.sidecar.path.name] = entry
+        ordered = sorted(entries.values(), key=lambda entry: (entry.sidecar.created_ns, entry.file))
+        self.entries, self.problems = {entry.id: entry for entry in ordered}, problems
+
+    def request_clips(self, run: str | None = None) -> list[Path]:
+        """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
+        entries = [entry for _, entry in list(self._known.values()) if entry]
+        one_of_each = {entry.run: entry for entry in entries if run in (None, entry.run)}
+        folders = [*(self.roots if run is None else [])]
+        folders += [entry.recorder_folder for entry in one_of_each.values()]
+        reached, failure = [], "There is no such run."
+        for folder in dict.fromkeys(folders):
+            try:
+                request_clip(folder)
+                reached.append(folder)
+            except OSError as error:  # an archived run may be read-only
+                failure = f"Cannot write {error.filename}: {error.strerror}. Ask as the job's user."
+        if not reached:
+            raise UsageError(failure)
+        return reached
+
+    def _folders(self) -> Iterator[tuple[Path, str, str, set[str]]]:
+        for root, label in zip(self.roots, self.names, strict=True):
+            for parent, folders, files in os.walk(root):
+                names = {*folders, *files}
+                folders[:] = [name for name in folders if not _holds_frames(parent, name, names)]
+                yield root, label, parent, names
+
+
+def frame_name(index: int) -> str:
+    return f"{index:08d}.png"
+
+
+def frame_count(folder: Path) -> int:
+    return sum(1 for _ in folder.glob(f"{'[0-9]' * 8}.png"))
+
+
+def shortest_names(paths: Sequence[Path]) -> list[str]:
+    """The end of each path, just long enough to tell the different ones apart."""
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(set(paths)):
+        depth += 1
+    return [Path(*path.parts[-depth:]).as_posix() for path in paths]
+
+
+def _holds_frames(parent: str, folder: str, names: set[str]) -> bool:
+    return f"{folder}.json" in names and os.path.exists(os.path.join(parent, folder, frame_name(0)))
+
+
+def _is_settled(entry: Entry, names: set[str]) -> bool:
+    return bool(entry.size) and not entry.sidecar.writing and entry.sidecar.path.name in names
+
+
+def _read_entry(root: Path, label: str, file: str) -> Entry | None:
+    sidecar = read_sidecar(Path(file))
+    if sidecar is None:
+        return None
+    clip, path = sidecar.clip, sidecar.path
+    if not (0 < clip.fps < math.inf and clip.height > 0 and clip.width > 0):
+        raise ValueError("its rate or size is damaged.")
+    status = path.stat()
+    if path.is_dir():
+        size = frame_count(path) if sidecar.writing else clip.num_frames
+    elif path.suffix in MEDIA_TYPES:
+        size = status.st_size
+    else:
+        raise ValueError(f"{path.name} is not a clip.")
+    if clip.complete and not size:
+        raise ValueError(f"its clip {path.name} is empty.")
+    relative = str(path)[len(str(root)) :].lstrip(os.sep).replace(os.sep, "/")
+    # It stays the same from one start of the server to the next, so addresses can be kept.
+    name = f"{label}/{relative}@{sidecar.created_ns}"
+    return Entry(
+        id=hashlib.blake2s(os.fsencode(name), digest_size=6).hexdigest(),
+        root=root,
+        file=relative,
+        run="/".join([label, *_recorder_parts(relative, clip.tag)]),
+        sidecar=sidecar,
+        size=size,
+        is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
+    )
+
+
+def _recorder_parts(file: str, tag: str) -> list[str]:
+    """The subfolders that lead to a clip, without those that its tag's slashes made."""
+    return file.split("/")[: -max(1, sum(map(bool, tag.split("/"))))]

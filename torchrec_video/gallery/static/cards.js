@@ -1,0 +1,155 @@
+// The grid of cards. Only the rows near the window exist, so the number of clips hardly matters.
+
+const LINE_HEIGHT = 19;
+
+const cards = {
+  node: $("cards"),
+  clips: [],
+  shown: new Map(), // id -> { clip, node }
+  currentId: null, // the one card that Tab reaches
+  columns: 1,
+  across: 1,
+  down: 1,
+  showsFolder: false,
+  showsInfo: false,
+  onOpen: () => {},
+  onChoose: () => {},
+
+  // With `keepPlace`, clips that come and go above the window do not move what is in it.
+  set(clips, { keepPlace, showsFolder, showsInfo }) {
+    const hidden = -this.node.getBoundingClientRect().top;
+    const first = Math.floor(hidden / this.down) * this.columns;
+    const inView = keepPlace && hidden > 0 ? this.clips.slice(first, first + 4 * this.columns) : [];
+    if (showsFolder !== this.showsFolder || showsInfo !== this.showsInfo) {
+      for (const card of this.shown.values()) card.clip = null;
+    }
+    Object.assign(this, { clips, showsFolder, showsInfo });
+    this.measure();
+    const anchor = inView.findIndex((clip) => this.indexOf(clip.id) >= 0);
+    if (anchor >= 0) {
+      const rows = this.rowOf(this.indexOf(inView[anchor].id)) - this.rowOf(first + anchor);
+      scrollBy(0, rows * this.down);
+    }
+    this.draw();
+  },
+
+  indexOf(id) {
+    return this.clips.findIndex((clip) => clip.id === id);
+  },
+
+  rowOf(index) {
+    return Math.floor(index / this.columns);
+  },
+
+  measure() {
+    const room = this.node.clientWidth;
+    const [gap, narrowest] = room < 640 ? [8, 160] : [14, 230];
+    this.columns = Math.max(1, Math.floor((room + gap) / (narrowest + gap)));
+    this.across = (room + gap) / this.columns;
+    const width = this.across - gap, poster = Math.round(width * 0.7);
+    const height = poster + 43 + LINE_HEIGHT * (2 + this.showsFolder + this.showsInfo);
+    this.down = height + gap;
+    const sizes = { "--card-width": width, "--card-height": height, "--poster-height": poster };
+    sizes.height = Math.ceil(this.clips.length / this.columns) * this.down;
+    for (const [name, size] of Object.entries(sizes)) this.node.style.setProperty(name, `${size}px`);
+  },
+
+  draw() {
+    const top = -this.node.getBoundingClientRect().top;
+    const first = Math.max(0, Math.floor(top / this.down) - 1) * this.columns;
+    const last = Math.max(1, Math.ceil((top + innerHeight) / this.down) + 1) * this.columns;
+    const wanted = new Map(this.clips.slice(first, last).map((clip, n) => [clip.id, first + n]));
+    const hadFocus = this.node.contains(document.activeElement);
+    if (!wanted.has(this.currentId)) {
+      // A card that has the focus stays, however far the page has scrolled.
+      const index = hadFocus ? this.indexOf(this.currentId) : -1;
+      const firstWhole = clamp(Math.ceil(top / this.down) * this.columns, 0, this.clips.length - 1);
+      if (index >= 0) wanted.set(this.currentId, index);
+      else this.currentId = this.clips[firstWhole]?.id;
+    }
+    for (const [id, card] of this.shown) {
+      if (!wanted.has(id)) card.node.remove(), this.shown.delete(id);
+    }
+    const chosen = address.ids("chosen");
+    for (const [id, index] of wanted) this.place(this.clips[index], index, chosen.includes(id));
+    if (hadFocus && !this.node.contains(document.activeElement)) {
+      this.shown.get(this.currentId)?.link.focus({ preventScroll: true });
+    }
+  },
+
+  place(clip, index, isChosen) {
+    if (!this.shown.has(clip.id)) this.shown.set(clip.id, this.make(clip.id));
+    const card = this.shown.get(clip.id);
+    if (card.clip !== clip) this.fill(card, clip);
+    card.node.style.left = `${(index % this.columns) * this.across}px`;
+    card.node.style.top = `${this.rowOf(index) * this.down}px`;
+    Object.assign(card.node, { ariaPosInSet: index + 1, ariaSetSize: this.clips.length });
+    card.link.tabIndex = card.box.tabIndex = clip.id === this.currentId ? 0 : -1;
+    card.link.href = address.with({ open: clip.id });
+    card.box.checked = isChosen;
+  },
+
+  make(id) {
+    const [poster, length, facts] = ["poster", "length", "facts"].map((className) =>
+      element("div", { className }));
+    const picture = element("div", { style: "position: relative" }, poster, length);
+    const link = element("a", {}, picture, facts);
+    const box = element("input", { type: "checkbox", onchange: () => this.onChoose(id) });
+    const label = element("label", { title: "Choose, to play clips together (X)" }, box);
+    const node = element("div", { className: "card", role: "listitem" }, link, label);
+    link.onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      this.onOpen(id);
+    };
+    node.addEventListener("focusin", () => (this.currentId = id));
+    this.node.append(node);
+    return { node, link, box, poster, length, facts, clip: null };
+  },
+
+  fill(card, clip) {
+    const line = (className, ...parts) => element("div", { className: `one-line ${className}` }, ...parts);
+    const number = (name, value) =>
+      value == null ? null : line("", `${name} `, element("b", {}, valueText(value)));
+    const name = clip.file.split("/").at(-1);
+    const where = [clip.env != null && `env ${clip.env}`, clip.episode != null && `episode ${clip.episode}`];
+    card.facts.replaceChildren(
+      line("numbers", number("step", clip.step), number("return", clip.episode_return)),
+      line("badges", ...badges(clip), element("span", { className: "quiet" }, where.filter(Boolean).join(", "))),
+      ...(this.showsInfo ? [line("info", infoText(clip) || "\u00a0")] : []),
+      line("quiet name", name),
+      ...(this.showsFolder ? [line("quiet", clip.run)] : []),
+    );
+    card.link.title = [`${clip.run}: ${name}`, infoText(clip)].filter(Boolean).join("\n");
+    card.box.ariaLabel = `Choose ${name}`;
+    card.length.hidden = isUnfinished(clip);
+    card.length.textContent = `${(clip.num_frames / clip.fps).toFixed(1)} s`;
+    card.poster.classList.toggle("small", Math.max(clip.width, clip.height) <= 128);
+    const isSame = card.clip && isUnfinished(card.clip) === isUnfinished(clip);
+    if (!isSame || card.poster.textContent) posters.show(clip, card.poster);
+    card.clip = clip;
+  },
+
+  focus(index, { scroll = true } = {}) {
+    if (!this.clips.length) return;
+    index = clamp(index, 0, this.clips.length - 1);
+    this.place(this.clips[index], index, false);
+    const card = this.shown.get(this.clips[index].id);
+    card.link.focus({ preventScroll: true });
+    if (scroll) card.node.scrollIntoView({ block: "nearest" });
+    this.draw();
+  },
+};
+
+cards.node.addEventListener("keydown", (event) => {
+  const move = (offset) => () => cards.focus(cards.indexOf(cards.currentId) + offset);
+  const page = Math.max(1, Math.floor(innerHeight / cards.down)) * cards.columns;
+  const choose = () => cards.onChoose(cards.currentId);
+  onKey(event, {
+    ArrowLeft: move(-1), ArrowRight: move(1), ArrowUp: move(-cards.columns), ArrowDown: move(cards.columns),
+    PageUp: move(-page), PageDown: move(page), Home: move(-Infinity), End: move(Infinity),
+    x: choose, " ": choose,
+  });
+});
+addEventListener("scroll", () => cards.draw(), { passive: true });
+addEventListener("resize", () => (cards.measure(), cards.draw()));

@@ -1,0 +1,128 @@
+// Return against step, with a point for each clip that is shown.
+
+const RUN_COLOURS = ["#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3", "#e25570", "#8a93a3"];
+const REACH_PIXELS = 24;
+
+const chart = {
+  canvas: $("chart").querySelector("canvas"),
+  clips: [],
+  runs: [],
+  points: [],
+  currentId: null,
+  onOpen: () => {},
+
+  set(clips, runs) {
+    this.clips = clips.filter((clip) => Number.isFinite(clip.episode_return));
+    this.clips.sort((a, b) => a.step - b.step || a.created - b.created);
+    this.runs = runs;
+    $("chart").hidden = !this.clips.length;
+    const present = new Set(this.clips.map((clip) => clip.run));
+    const keys = runs.filter((run) => present.has(run)).map((run) =>
+      element("span", {}, element("i", { className: "dot", style: `background: ${this.colour(run)}` }), run));
+    const hasLegend = runs.length > 1 && runs.length <= RUN_COLOURS.length;
+    $("legend").replaceChildren(...(hasLegend ? keys : ["Each point opens its clip"]));
+    this.draw();
+  },
+
+  colour(run) {
+    return RUN_COLOURS[this.runs.indexOf(run) % RUN_COLOURS.length];
+  },
+
+  draw() {
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    if (!this.clips.length || !width) return;
+    Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    const context = this.canvas.getContext("2d"), style = getComputedStyle(this.canvas);
+    context.scale(devicePixelRatio, devicePixelRatio);
+    Object.assign(context, { font: `11px ${style.fontFamily}`, fillStyle: style.color, textBaseline: "middle" });
+    const y = axis(this.clips.map((clip) => clip.episode_return), height - 28, 12, 36);
+    const left = 8 + Math.max(...y.ticks.map((tick) => context.measureText(tick.text).width));
+    const x = axis(this.clips.map((clip) => clip.step), left + 14, width - 24, 110, 1);
+    context.textAlign = "right";
+    for (const tick of y.ticks) {
+      context.fillText(tick.text, left - 8, tick.at);
+      context.globalAlpha = 0.2;
+      context.fillRect(left, Math.round(tick.at), width - left, 1);
+      context.globalAlpha = 1;
+    }
+    context.textAlign = "center";
+    for (const tick of x.ticks) context.fillText(tick.text, tick.at, height - 10);
+
+    this.points = this.clips.map((clip) => ({ clip, x: x.place(clip.step), y: y.place(clip.episode_return) }));
+    const radius = clamp(50 / Math.sqrt(this.points.length), 1.5, 4.5);
+    const colours = new Map(this.runs.map((run) => [run, this.colour(run)]));
+    Object.assign(context, { globalAlpha: 0.8, lineWidth: 1.5 });
+    for (const { clip, x, y } of this.points) {
+      context.fillStyle = context.strokeStyle = colours.get(clip.run);
+      if (radius < 2) {
+        context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius); // far quicker than a circle
+        continue;
+      }
+      context.beginPath();
+      context.arc(x, y, radius, 0, 2 * Math.PI);
+      // A hollow point is the return so far, of an episode that had not ended.
+      if (clip.terminated || clip.truncated) context.fill();
+      else context.stroke();
+    }
+    this.point(this.points.find((point) => point.clip.id === this.currentId));
+  },
+
+  nearest(event) {
+    let best, reach = REACH_PIXELS;
+    for (const point of this.points) {
+      const distance = Math.hypot(point.x - event.offsetX, point.y - event.offsetY);
+      if (distance <= reach) [best, reach] = [point, distance];
+    }
+    return best;
+  },
+
+  point(point) {
+    this.currentId = point?.clip.id;
+    this.canvas.style.cursor = point ? "pointer" : "";
+    $("ring").hidden = $("tip").hidden = !point;
+    if (!point) return;
+    const { clip } = point, x = this.canvas.offsetLeft + point.x, y = this.canvas.offsetTop + point.y;
+    $("tip").replaceChildren(
+      element("b", {}, `return ${valueText(clip.episode_return)}`), ` at step ${valueText(clip.step)} `,
+      element("div", { className: "quiet one-line" }, clip.file),
+    );
+    const left = clamp(x - $("tip").offsetWidth / 2, 0, $("chart").clientWidth - $("tip").offsetWidth);
+    Object.assign($("ring").style, { left: `${x}px`, top: `${y}px` });
+    Object.assign($("tip").style, { left: `${left}px`, top: `${y + 16}px` });
+  },
+};
+
+// Places values between two pixels, with round ticks about `spacing` pixels apart.
+function axis(values, from, to, spacing, leastStep = 0) {
+  let low = values.reduce((a, b) => Math.min(a, b)), high = values.reduce((a, b) => Math.max(a, b));
+  if (high - low <= 1e-9 * Math.abs(high)) {
+    const margin = Math.max(1, Math.abs(high) / 10);
+    [low, high] = [low >= 0 ? Math.max(0, low - margin) : low - margin, high + margin];
+  }
+  const rough = Math.max(leastStep, (high - low) / Math.max(2, Math.abs(to - from) / spacing));
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power * 1.3 >= rough);
+  const place = (value) => from + ((value - low) / (high - low)) * (to - from);
+  const size = Math.max(Math.abs(low), Math.abs(high));
+  const notation = size >= 1e15 || size < 1e-4 ? "scientific" : size >= 1e4 ? "compact" : "standard";
+  const format = new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 10 });
+  const ticks = [];
+  for (let n = Math.ceil(low / step); n * step <= high; n++) {
+    ticks.push({ at: place(n * step), text: format.format(n * step || 0) });
+  }
+  return { place, ticks };
+}
+
+chart.canvas.onpointermove = (event) => chart.point(chart.nearest(event));
+chart.canvas.onpointerleave = chart.canvas.onblur = () => chart.point();
+chart.canvas.onclick = (event) => {
+  const point = chart.nearest(event);
+  if (point) chart.onOpen(point.clip.id);
+};
+chart.canvas.onkeydown = (event) => {
+  const index = chart.points.findIndex((point) => point.clip.id === chart.currentId);
+  const move = (offset) => () => chart.point(chart.points[clamp(index + offset, 0, chart.points.length - 1)]);
+  const open = () => index >= 0 && chart.onOpen(chart.currentId);
+  onKey(event, { ArrowLeft: move(-1), ArrowRight: move(1), Home: move(-Infinity), End: move(Infinity), Enter: open });
+};
+addEventListener("resize", () => chart.draw());

@@ -1,0 +1,37 @@
+// The clips: embedded in an exported page, or polled from the server.
+
+const POLL_MILLISECONDS = 1000;
+
+const library = {
+  clips: new Map(),
+  problems: [],
+  isLoaded: false,
+
+  async follow(onChange, onConnection) {
+    if (!isServed) return this.apply({ ...setup, whole: true }, onChange);
+    // Polling holds no connection open, which would be one less for the videos.
+    for (let version = ""; ; await sleep(POLL_MILLISECONDS)) {
+      if (document.hidden && this.isLoaded) continue;
+      const answer = await fetch(`clips?since=${version}`).then((r) => r.json()).catch(() => null);
+      onConnection(Boolean(answer));
+      if (!answer || (answer.version === version && `${answer.problems}` === `${this.problems}`)) continue;
+      version = answer.version;
+      this.apply(answer, onChange);
+    }
+  },
+
+  apply({ whole, clips, removed = [], problems }, onChange) {
+    if (whole) this.clips.clear();
+    for (const id of removed) this.clips.delete(id);
+    for (const clip of clips) this.clips.set(clip.id, prepared(clip));
+    Object.assign(this, { problems, isLoaded: true });
+    onChange();
+  },
+};
+
+const isGrowing = (clip) => clip.outcome === "recording";
+const isUnfinished = (clip) => isGrowing(clip) || clip.outcome === "unfinished";
+// The size pins what the server sends, while the file grows.
+const fileUrl = (clip) => clip.url ?? `clips/${clip.id}?size=${clip.size}`;
+const frameUrl = (clip, index) =>
+  `${clip.url ?? `clips/${clip.id}`}/${String(index).padStart(8, "0")}.png`;

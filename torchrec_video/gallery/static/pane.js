@@ -1,0 +1,76 @@
+// A track with its caption, and the words over its picture.
+
+const WHAT_TO_DO = {
+  gone: () => ["This clip is no longer in its folder. Keep may have deleted it, or a dump renamed it."],
+  unplayable: (clip) => [
+    element("b", {}, "This clip cannot be played here."),
+    isServed ? "" : " Its file may be gone: export the folder again. Or else:",
+    " It may be damaged, or lossless, or in a codec that this browser lacks. ",
+    clip.kind === "png" ? "Open its frames" : element("a", { href: fileUrl(clip), download: fileName(clip) }, "Download it"),
+    " for another player, or convert it with ",
+    element("code", {}, "torchrec-video compare CLIP --out clip.webm"),
+  ],
+};
+
+const fileName = (clip) => clip.file.split("/").at(-1);
+
+class Pane {
+  flag = element("div", { className: "flag one-line" });
+  message = element("div", { className: "message", role: "alert", hidden: true });
+  caption = element("figcaption");
+
+  constructor(clip, isAlone) {
+    this.isAlone = isAlone;
+    this.track = makeTrack(clip);
+    this.track.screen.append(this.flag, this.message);
+    this.node = element("figure", { className: "pane" }, this.track.screen, this.caption);
+    this.update(clip);
+  }
+
+  // What has loaded keeps playing after its clip is deleted.
+  update(clip) {
+    this.isGone = !clip;
+    if (!clip) return;
+    this.track.clip = clip;
+    const facts = [
+      ["step", clip.step], ["return", clip.episode_return], ["length", clip.episode_length],
+      ["env", clip.env], ["episode", clip.episode], ["camera", clip.camera], ["rank", clip.rank], ...clip.info,
+    ].filter(([, value]) => value != null);
+    const signature = `${facts} ${clip.outcome}`;
+    if (signature !== this.signature) {
+      const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : `${clip.run}: ${fileName(clip)}`;
+      this.link = element(clip.kind === "png" ? "span" : "a", { download: fileName(clip) }, name);
+      this.caption.replaceChildren(
+        ...badges(clip),
+        ...facts.map(([name, value]) =>
+          element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value))),
+        clip.kind === "png" && this.isAlone ? "" : this.link,
+      );
+      this.signature = signature;
+    }
+    this.link.href = fileUrl(clip);
+  }
+
+  resize() {
+    const { screen, clip } = this.track;
+    const scale = Math.min(screen.clientWidth / clip.width, screen.clientHeight / clip.height);
+    screen.classList.toggle("enlarged", scale * devicePixelRatio >= 1.5); // else lines get ragged
+  }
+
+  describe(time, isPlaying) {
+    const { track } = this, { clip } = track;
+    const problem = track.problem && (this.isGone ? "gone" : track.problem);
+    if (problem !== this.problem) {
+      this.message.hidden = !problem;
+      this.message.replaceChildren(element("p", {}, ...(problem ? WHAT_TO_DO[problem](clip) : [])));
+      this.problem = problem;
+    }
+    const sinceEvent = track.frames ? track.frameAt(time) - clip.event_frame : NaN;
+    const atEvent = sinceEvent >= 0 && sinceEvent <= (isPlaying ? clip.fps / 3 : 0);
+    const atEnd = track.frames > 0 && time >= track.duration;
+    const words = isGrowing(clip) ? "waiting for frames" : this.isAlone ? "" : "ended";
+    const state = this.isGone ? "deleted" : atEnd ? words : track.frames || problem ? "" : "loading";
+    setText(this.flag, atEvent ? clip.event : (track.note ?? state));
+    this.flag.classList.toggle("event", atEvent);
+  }
+}

@@ -1,0 +1,151 @@
+// Plays one to four clips by one clock. Frames are counted at the highest of their rates.
+
+const player = {
+  node: $("player"),
+  panes: [],
+  time: 0,
+  isPlaying: false,
+
+  get tracks() {
+    return this.panes.map((pane) => pane.track);
+  },
+  get fps() {
+    return Math.max(...this.tracks.map((track) => track.clip.fps));
+  },
+  get duration() {
+    return Math.max(...this.tracks.map((track) => track.duration));
+  },
+  get lastFrame() {
+    return Math.max(0, Math.ceil(this.duration * this.fps - 1e-4) - 1);
+  },
+  get frame() {
+    return Math.min(Math.floor(this.time * this.fps + 1e-4), this.lastFrame);
+  },
+
+  open(clips) {
+    this.stop();
+    this.panes = clips.map((clip) => new Pane(clip, clips.length === 1));
+    $("panes").replaceChildren(...this.panes.map((pane) => pane.node));
+    setText($("playing"), clips.length > 1 ? `${clips.length} clips in step` : `${clips[0].run}: ${fileName(clips[0])}`);
+    Object.assign(this, { time: 0, isPlaying: true, marked: null, lastTick: performance.now() });
+    if (!this.node.open) this.node.showModal(), this.node.focus();
+    this.arrange();
+    this.tick(this.lastTick);
+  },
+
+  stop() {
+    cancelAnimationFrame(this.timer);
+    for (const track of this.tracks) track.close();
+    this.panes = [];
+    $("panes").replaceChildren();
+  },
+
+  update() {
+    for (const pane of this.panes) pane.update(library.clips.get(pane.track.clip.id));
+  },
+
+  // The number of columns that makes the pictures largest.
+  arrange() {
+    const { clientWidth, clientHeight } = $("panes"), count = this.panes.length;
+    const area = (columns) => this.tracks.reduce((sum, { clip }) => {
+      const height = Math.max(1, clientHeight / Math.ceil(count / columns) - 60);
+      const scale = Math.min(clientWidth / columns / clip.width, height / clip.height);
+      return sum + scale ** 2 * clip.width * clip.height;
+    }, 0);
+    const best = [1, 2, count].reduce((a, b) => (area(b) > area(a) ? b : a));
+    $("panes").style.setProperty("--columns", best);
+    for (const pane of this.panes) pane.resize();
+  },
+
+  tick(now) {
+    this.timer = requestAnimationFrame((now) => this.tick(now));
+    const { tracks, duration } = this, speed = Number($("speed").value);
+    const leader = tracks.find((track) => track.duration === duration);
+    const runs = this.isPlaying && duration > 0 && !tracks.some((track) => track.isWaiting && !this.isStarting(track));
+    const elapsed = clamp((now - this.lastTick) / 1000, 0, 0.25) * speed;
+    this.lastTick = now;
+    if (runs) this.time = Math.max(this.time, leader.ownTime() ?? this.time + elapsed);
+    if (runs && this.time >= duration) {
+      if (tracks.some((track) => isGrowing(track.clip))) this.time = duration;
+      else if ($("loop").checked) this.seek(0);
+      else [this.time, this.isPlaying] = [duration, false];
+    }
+    // While one clip waits for data the others stand still too, but it keeps trying.
+    for (const track of tracks) {
+      track.follow(this.time, runs || (this.isPlaying && track.isWaiting), speed, track === leader);
+    }
+    this.describe();
+  },
+
+  // A clip in progress that has nothing to show yet holds up no other.
+  isStarting(track) {
+    return isGrowing(track.clip) && !track.frames;
+  },
+
+  describe() {
+    const { frame, lastFrame, fps } = this, hasFrames = this.duration > 0;
+    Object.assign($("position"), { max: lastFrame, value: frame, disabled: !hasFrames });
+    setText($("clock"), hasFrames ? `frame ${frame} of ${lastFrame} · ${(frame / fps).toFixed(2)} s` : "");
+    $("play").ariaLabel = this.isPlaying && hasFrames ? "Pause" : "Play";
+    for (const pane of this.panes) pane.describe(this.time, this.isPlaying);
+    if (this.marked === this.duration) return;
+    this.marked = this.duration;
+    $("marks").replaceChildren(...this.events().map(({ name, frame }) => element("button", {
+      title: `${name} (E)`, ariaLabel: `Go to the event ${name}`, onclick: () => this.pauseAt(frame),
+      style: `left: ${(100 * Math.min(frame, lastFrame)) / Math.max(1, lastFrame)}%`,
+    })));
+  },
+
+  events() {
+    return this.tracks.filter((track) => track.frames && track.clip.event_frame != null).map(({ clip }) => ({
+      name: clip.event, frame: Math.ceil((clip.event_frame * this.fps) / clip.fps - 1e-4),
+    })).sort((a, b) => a.frame - b.frame);
+  },
+
+  seek(frame) {
+    this.time = clamp(frame, 0, this.lastFrame) / this.fps;
+    for (const track of this.tracks) track.jump();
+  },
+
+  pauseAt(frame) {
+    this.isPlaying = false;
+    this.seek(frame);
+  },
+
+  toggle() {
+    if (this.isPlaying) return this.pauseAt(this.frame);
+    const isOver = this.frame >= this.lastFrame && !this.tracks.some((track) => isGrowing(track.clip));
+    if (isOver) this.seek(0);
+    this.isPlaying = true;
+  },
+
+  nextEvent() {
+    const events = this.events(), event = events.find(({ frame }) => frame > this.frame) ?? events[0];
+    if (event) this.pauseAt(event.frame);
+  },
+};
+
+$("play").onclick = () => player.toggle();
+$("back").onclick = () => player.pauseAt(player.frame - 1);
+$("forward").onclick = () => player.pauseAt(player.frame + 1);
+$("position").oninput = () => player.pauseAt(Number($("position").value));
+$("panes").onclick = (event) => event.target.matches("canvas") && player.toggle();
+addEventListener("resize", () => player.node.open && player.arrange());
+
+function onPlayerKey(event) {
+  const step = (direction) => () => player.pauseAt(player.frame + direction * (event.shiftKey ? 10 : 1));
+  const faster = (offset) => () => {
+    $("speed").selectedIndex = clamp($("speed").selectedIndex + offset, 0, $("speed").length - 1);
+  };
+  const click = (id) => () => $(id).hidden || $(id).click();
+  onKey(event, {
+    ArrowLeft: step(-1), ArrowRight: step(1), Home: () => player.pauseAt(0), End: () => player.pauseAt(Infinity),
+    " ": event.target.matches("button, select, [type=checkbox]") ? null : click("play"), k: click("play"),
+    "-": faster(-1), "+": faster(1), "=": faster(1), e: () => player.nextEvent(),
+    l: click("loop"), s: click("sharp"), p: click("previous"), n: click("next"),
+  });
+}
+// A button that the mouse has pressed gives the focus back, so that Space still plays and pauses.
+player.node.addEventListener("click", (event) => {
+  if (event.detail && event.target.closest("button, label")) setTimeout(() => player.node.focus());
+});

@@ -1,0 +1,210 @@
+// One clip in the player. Each kind draws on a canvas of the clip's own size, which cuts off a
+// video's padding and scales sharply in every browser.
+
+const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500;
+
+class Track {
+  frames = 0; // that can be shown, once known
+  isWaiting = true; // for data, so the clock stands still
+  problem = null;
+
+  constructor(clip) {
+    this.clip = clip;
+    this.canvas = element("canvas", { width: clip.width, height: clip.height });
+    this.screen = element("div", { className: "screen" }, this.canvas);
+  }
+
+  get duration() {
+    return this.frames / this.clip.fps;
+  }
+
+  frameAt(time) {
+    return clamp(Math.floor(time * this.clip.fps + 1e-4), 0, this.frames - 1);
+  }
+
+  paint(source) {
+    this.canvas.getContext("2d").drawImage(source, 0, 0);
+  }
+
+  fail(problem) {
+    Object.assign(this, { problem, isWaiting: false, frames: 0 });
+  }
+
+  // The time, if this track is playing by a clock of its own.
+  ownTime() {}
+
+  close() {}
+}
+
+class VideoTrack extends Track {
+  video = null;
+  loading = null; // a longer copy of a growing clip, which takes over once it is ready
+  loadedAt = -Infinity;
+
+  async load() {
+    const clip = this.clip;
+    const video = element("video", { muted: true, playsInline: true, preload: "auto", src: fileUrl(clip) });
+    Object.assign(this, { loading: video, size: clip.size, loadedAt: performance.now() });
+    try {
+      await nextEvent(video, "loadeddata");
+      if (!Number.isFinite(video.duration)) { // an unfinished WebM learns its length at its end
+        video.currentTime = 1e7;
+        await nextEvent(video, "seeked");
+      }
+      if (!video.videoWidth) throw new Error("no picture");
+      if (this.video) release(this.video), this.video.remove();
+      video.onseeked = () => (this.repaintUntil = performance.now() + 250);
+      video.onerror = () => this.refuse();
+      this.screen.prepend(video);
+      const length = Number.isFinite(video.duration) ? video.duration : video.currentTime;
+      const frames = isUnfinished(clip) ? Math.round(length * clip.fps) : clip.num_frames;
+      Object.assign(this, { video, frames: Math.max(1, frames), problem: null, sought: null });
+    } catch {
+      if (!this.video || !isGrowing(clip)) this.refuse();
+      release(video);
+    }
+    this.loading = null;
+  }
+
+  refuse() {
+    if (isGrowing(this.clip)) this.isWaiting = true; // its last bytes may be half written
+    else this.fail("unplayable");
+  }
+
+  follow(time, isPlaying, speed, isLeader) {
+    const isDue = performance.now() - this.loadedAt > RELOAD_MILLISECONDS;
+    if (this.size !== this.clip.size && !this.loading && isDue) this.load();
+    const video = this.video;
+    if (!video || video.error || this.problem) return;
+    const frame = this.frameAt(time), lead = video.currentTime - time;
+    if (video.seeking) {
+      // The next seek starts when this one is over, so that scrubbing shows pictures.
+    } else if (isPlaying && frame < this.frames - 1 && !(video.ended && Math.abs(lead) < 0.2)) {
+      if (this.sought === null || Math.abs(lead) > 0.2 * Math.max(1, speed) + 1 / this.clip.fps) {
+        video.currentTime = time;
+      } else if (video.paused) {
+        video.play().catch(() => {}); // a pause may overtake it
+      }
+      this.sought = -1;
+      // Small differences are made up by speed, because a seek would stutter.
+      const nudge = isLeader || Math.abs(lead) < 0.01 * speed ? 0 : clamp((-4 * lead) / speed, -0.3, 0.3);
+      const rate = speed * (1 + Math.round(nudge * 20) / 20);
+      if (video.playbackRate !== rate) video.playbackRate = rate;
+    } else if (this.sought !== frame) {
+      video.pause();
+      video.currentTime = (frame + 0.5) / this.clip.fps; // its middle, whatever the rounding
+      this.sought = frame;
+    }
+    this.isWaiting = video.seeking || video.readyState < (video.paused || video.ended ? 2 : 3);
+    // A picture can arrive a moment after `seeked`.
+    const isFresh = !video.paused || performance.now() < this.repaintUntil;
+    if (isFresh && !video.seeking && video.readyState >= 2) this.paint(video);
+  }
+
+  // Drops the video's own time, after the player has jumped.
+  jump() {
+    this.sought = null;
+  }
+
+  ownTime() {
+    const video = this.video;
+    return video && this.sought === -1 && !video.paused && !video.seeking ? video.currentTime : undefined;
+  }
+
+  close() {
+    for (const video of [this.video, this.loading]) if (video) release(video);
+  }
+}
+
+// Frames that are fetched or decoded one by one.
+class PictureTrack extends Track {
+  shown = -1;
+  isBusy = false;
+
+  async follow(time) {
+    const frame = this.frameAt(time);
+    if (this.isBusy || this.problem || !this.frames || frame === this.shown) return;
+    this.isBusy = true;
+    const late = setTimeout(() => (this.isWaiting = true), 100);
+    try {
+      await this.show(frame);
+      this.shown = frame;
+    } catch {
+      if (!isGrowing(this.clip)) this.fail("unplayable");
+      else await sleep(500); // the newest frame may be half written
+    }
+    clearTimeout(late);
+    this.isBusy = this.isWaiting = false;
+  }
+
+  jump() {}
+}
+
+class FolderTrack extends PictureTrack {
+  images = new Map();
+
+  follow(time) {
+    if (!this.problem) this.frames = this.clip.size;
+    super.follow(time);
+  }
+
+  async show(frame) {
+    const kept = this.images;
+    this.images = new Map();
+    for (let index = frame; index < Math.min(this.frames, frame + PREFETCHED_FRAMES); index++) {
+      this.images.set(index, kept.get(index) ?? loadImage(frameUrl(this.clip, index)).catch(() => null));
+    }
+    const image = await this.images.get(frame);
+    if (!image) this.images.delete(frame);
+    this.paint(image);
+  }
+}
+
+class GifTrack extends PictureTrack {
+  async load() {
+    const clip = this.clip;
+    Object.assign(this, { size: clip.size, isLoading: true });
+    try {
+      const data = await (await fetch(fileUrl(clip))).arrayBuffer();
+      const decoder = new ImageDecoder({ data, type: "image/gif" });
+      await Promise.all([decoder.tracks.ready, decoder.completed]);
+      Object.assign(this, { decoder, frames: decoder.tracks.selectedTrack.frameCount, problem: null });
+    } catch {
+      if (!isGrowing(clip)) this.fail("unplayable");
+    }
+    await sleep(RELOAD_MILLISECONDS);
+    this.isLoading = false;
+  }
+
+  follow(time) {
+    if (this.size !== this.clip.size && !this.isLoading) this.load();
+    super.follow(time);
+  }
+
+  async show(frameIndex) {
+    const { image } = await this.decoder.decode({ frameIndex });
+    this.paint(image);
+    image.close();
+  }
+}
+
+// A GIF where the page cannot decode one: on file://, or without ImageDecoder.
+class PlainGifTrack extends Track {
+  isWaiting = false;
+  note = isServed ? "This browser cannot step through a GIF" : "To step through a GIF, use torchrec-video serve";
+
+  constructor(clip) {
+    super(clip);
+    this.canvas.replaceWith(element("img", { src: fileUrl(clip), alt: "", onerror: () => this.fail("unplayable") }));
+  }
+
+  follow() {}
+
+  jump() {}
+}
+
+function makeTrack(clip) {
+  if (clip.kind === "png") return new FolderTrack(clip);
+  if (clip.kind !== "gif") return new VideoTrack(clip);
+  return isServed && window.ImageDecoder ? new GifTrack(clip) : new PlainGifTrack(clip);
+}
