@@ -3,12 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-oldest lint examples bench bench-quick soak ffmpeg screens
+.PHONY: demo test test-oldest lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-dev ffmpeg screens
+test: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2
 
 lint: $(VENV)/.has-dev
@@ -19,10 +19,10 @@ lint: $(VENV)/.has-dev
 examples: $(VENV)/.has-examples ffmpeg screens
 	set -e; for example in examples/*.py; do echo $$example; $(BIN)/python $$example; done
 
-bench: $(VENV)/.has-bench ffmpeg screens
+bench: $(VENV)/.has-bench ffmpeg screens browser
 	$(BIN)/python -m benchmarks
 
-bench-quick: $(VENV)/.has-bench ffmpeg screens
+bench-quick: $(VENV)/.has-bench ffmpeg screens browser
 	$(BIN)/python -m benchmarks --quick
 
 soak: $(VENV)/.has-bench ffmpeg
@@ -55,3 +55,9 @@ ffmpeg:
 screens:
 	@! command -v apt-get >/dev/null || dpkg -s xvfb libosmesa6 libglu1-mesa >/dev/null 2>&1 \
 		|| sh tools/install-system.sh xvfb libosmesa6 libglu1-mesa
+
+# The gallery is tested in Chromium. Those tests are skipped where it is missing, as on Ubuntu,
+# whose apt has only a snap.
+browser:
+	@command -v chromium >/dev/null || ! grep -qs '^ID=debian' /etc/os-release \
+		|| sh tools/install-system.sh chromium

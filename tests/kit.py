@@ -1,5 +1,7 @@
 """Envs whose pixels say what they show, and ways to read a recording back."""
 
+import shutil
+
 import gymnasium
 import numpy as np
 import torch
@@ -13,6 +15,12 @@ from torchrec_video import Encoding, Recorder
 
 SIDE = 8
 LOSSLESS = Encoding(lossless=True)
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+CHROMIUM_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync", "--no-proxy-server"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 class Clock(EnvBase):

@@ -4,7 +4,6 @@ import http.server
 import json
 import os
 import queue
-import shutil
 import signal
 import subprocess
 import threading
@@ -12,10 +11,9 @@ import threading
 import pytest
 import torch
 
-from tests.kit import transitions
+from tests.kit import CHROMIUM, CHROMIUM_FLAGS, transitions
 from torchrec_video import Recorder
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 COLOURS = [(40, 200, 60), (200, 40, 60)]
 SCRIPT = """<script>
 const next = (video, name) =>
@@ -54,13 +52,10 @@ def results_of(page, profile):
         def do_POST(self):
             results.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
 
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    flags += "disable-component-update disable-sync no-proxy-server"
-    flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    flags = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={profile}"]
-        command += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        command = [CHROMIUM, "--headless", *CHROMIUM_FLAGS, *flags, f"--user-data-dir={profile}"]
         command += ["--remote-debugging-port=0", f"http://127.0.0.1:{server.server_port}"]
         with subprocess.Popen(
             command, stderr=subprocess.DEVNULL, start_new_session=True

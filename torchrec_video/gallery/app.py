@@ -27,6 +27,7 @@ from torchrec_video.gallery.footage import pictures
 from torchrec_video.gallery.guard import OwnPageOnly
 
 _POSTER_SIZE = 560, 420
+_SMALL_TILE = 128
 _REMEMBERED_POSTERS = 1000
 _GIF_POSTER_FRAMES = 100  # a GIF cannot seek, so its poster is one of the first
 _GONE = "This clip is not here. Keep may have deleted it."
@@ -71,12 +72,12 @@ def make_app(catalog: Catalog) -> Starlette:
                 return Response(status_code=204)
             _inside(entry, path / frame_name(index) if path.is_dir() else path)
             try:
-                picture = await anyio.to_thread.run_sync(
+                picture, media_type = await anyio.to_thread.run_sync(
                     poster_of, entry.sidecar.clip, index, entry.id
                 )
             except UsageError as error:
                 raise HTTPException(404, str(error)) from error
-        return Response(picture, 200, {"Cache-Control": "private, max-age=86400"}, "image/jpeg")
+        return Response(picture, 200, {"Cache-Control": "private, max-age=86400"}, media_type)
 
     def record(request: Request) -> Response:
         try:
@@ -148,10 +149,11 @@ def _poster_frame(entry: Entry) -> int:
     return max(0, min(index, last, clip.num_frames - 1))
 
 
-def _poster(clip: Clip, index: int, id: str) -> bytes:
+def _poster(clip: Clip, index: int, id: str) -> tuple[bytes, str]:
     """`id` is for the cache: a later clip may have the same name and fields."""
     (picture,) = pictures(clip, [index])
     picture.thumbnail(_POSTER_SIZE)
-    data = io.BytesIO()
-    picture.save(data, "JPEG", quality=88, subsampling=0)
-    return data.getvalue()
+    # A small tile is shown enlarged, and so would be JPEG's ripples.
+    data, format = io.BytesIO(), "png" if max(picture.size) <= _SMALL_TILE else "jpeg"
+    picture.save(data, format, quality=88, subsampling=0)
+    return data.getvalue(), f"image/{format}"

@@ -54,8 +54,10 @@ def export(catalog: Catalog) -> Path:
 
 def clip_row(entry: Entry) -> dict[str, Any]:
     sidecar = entry.sidecar
-    row = json_fields(sidecar.clip) | {
+    fields = json_fields(sidecar.clip)
+    row = fields | {
         "path": None,
+        "info": {name: _exact(value) for name, value in fields["info"].items()},
         "id": entry.id,
         "file": entry.file,
         "run": entry.run,
@@ -66,7 +68,6 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "rank": sidecar.rank,
         "worker": sidecar.worker,
     }
-    row["info"] = {name: _exact(value) for name, value in row["info"].items()}
     return {name: value for name, value in row.items() if value is not None}
 
 

@@ -111,8 +111,10 @@ def _parse(condition: str) -> tuple[str, Callable[[Any], bool]]:
     def equals(value: Any) -> bool:
         if value is None:
             return wanted.lower() in ("", "-", "none", "null")
-        # A float also equals the digits that the table shows for it.
-        return value == number or _text(value).lower() == wanted.lower()
+        shown = _text(value).lower()  # a float also equals the digits that the table shows for it
+        if number is not None and _is_number(value) and number in (value, _number(shown)):
+            return True
+        return shown == wanted.lower()
 
     return name, lambda value: equals(value) != (sign == "!=")
 

@@ -20,7 +20,7 @@ const cards = {
     const hidden = -this.node.getBoundingClientRect().top;
     const first = Math.floor(hidden / this.down) * this.columns;
     const inView = keepPlace && hidden > 0 ? this.clips.slice(first, first + 4 * this.columns) : [];
-    if (showsFolder !== this.showsFolder || showsInfo !== this.showsInfo) {
+    if (showsFolder !== this.showsFolder) {
       for (const card of this.shown.values()) card.clip = null;
     }
     Object.assign(this, { clips, showsFolder, showsInfo });
@@ -71,7 +71,12 @@ const cards = {
       if (!wanted.has(id)) card.node.remove(), this.shown.delete(id);
     }
     const chosen = address.ids("chosen");
-    for (const [id, index] of wanted) this.place(this.clips[index], index, chosen.includes(id));
+    // Screen readers follow the order of the nodes. Moving one takes its focus, which returns below.
+    [...wanted].sort((a, b) => a[1] - b[1]).forEach(([id, index], order) => {
+      this.place(this.clips[index], index, chosen.includes(id));
+      const { node } = this.shown.get(id), there = this.node.children[order];
+      if (there !== node) this.node.insertBefore(node, there);
+    });
     if (hadFocus && !this.node.contains(document.activeElement)) {
       this.shown.get(this.currentId)?.link.focus({ preventScroll: true });
     }
@@ -92,7 +97,7 @@ const cards = {
   make(id) {
     const [poster, length, facts] = ["poster", "length", "facts"].map((className) =>
       element("div", { className }));
-    const picture = element("div", { style: "position: relative" }, poster, length);
+    const picture = element("div", { className: "picture" }, poster, length);
     const link = element("a", {}, picture, facts);
     const box = element("input", { type: "checkbox", onchange: () => this.onChoose(id) });
     const label = element("label", { title: "Choose, to play clips together (X)" }, box);
@@ -116,7 +121,7 @@ const cards = {
     card.facts.replaceChildren(
       line("numbers", number("step", clip.step), number("return", clip.episode_return)),
       line("badges", ...badges(clip), element("span", { className: "quiet" }, where.filter(Boolean).join(", "))),
-      ...(this.showsInfo ? [line("info", infoText(clip) || "\u00a0")] : []),
+      line("info", infoText(clip)),
       line("quiet name", name),
       ...(this.showsFolder ? [line("quiet", clip.run)] : []),
     );

@@ -83,7 +83,8 @@ const chart = {
     if (!point) return;
     const { clip } = point, x = this.canvas.offsetLeft + point.x, y = this.canvas.offsetTop + point.y;
     $("tip").replaceChildren(
-      element("b", {}, `return ${valueText(clip.episode_return)}`), ` at step ${valueText(clip.step)} `,
+      element("b", {}, `return ${valueText(clip.episode_return)}`),
+      `${clip.terminated || clip.truncated ? "" : " so far,"} at step ${valueText(clip.step)} `,
       element("div", { className: "quiet one-line" }, clip.file),
     );
     const left = clamp(x - $("tip").offsetWidth / 2, 0, $("chart").clientWidth - $("tip").offsetWidth);

@@ -85,7 +85,7 @@ const player = {
   describe() {
     const { frame, lastFrame, fps } = this, hasFrames = this.duration > 0;
     Object.assign($("position"), { max: lastFrame, value: frame, disabled: !hasFrames });
-    setText($("clock"), hasFrames ? `frame ${frame} of ${lastFrame} · ${(frame / fps).toFixed(2)} s` : "");
+    setText($("clock"), hasFrames ? `frame ${frame} / ${lastFrame} · ${(frame / fps).toFixed(2)} s` : "");
     $("play").ariaLabel = this.isPlaying && hasFrames ? "Pause" : "Play";
     for (const pane of this.panes) pane.describe(this.time, this.isPlaying);
     if (this.marked === this.duration) return;

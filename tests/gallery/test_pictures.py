@@ -1,0 +1,128 @@
+"""`Clip.frames`, and the commands `compare` and `strip`."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tests.gallery.kit import number_in, numbered, record
+from tests.kit import LOSSLESS, decode, error, seconds
+from torchrec_video import Recorder, read_clips
+from torchrec_video.gallery import compare, footage
+
+FORMATS = ["mp4", "webm", "gif", "png"]
+
+
+@pytest.fixture
+def reader(backend, monkeypatch):
+    for module in (footage, compare):
+        monkeypatch.setattr(module, "has_av", lambda: backend == "av")
+
+
+def picture(path):
+    return torch.from_numpy(np.array(Image.open(path)))
+
+
+def strip_numbers(path, count):
+    cells = picture(path)[:, 4:].tensor_split(count, 1)
+    return [number_in(cell[:, :-4]) for cell in cells]
+
+
+@pytest.mark.parametrize("options", [*({"format": f} for f in FORMATS), {"encoding": LOSSLESS}])
+def test_frames_are_the_recorded_ones_without_padding(tmp_path, options):
+    record(tmp_path, 5, (33, 47), **options)
+    frames = read_clips(tmp_path)[0].frames()
+    assert (frames.shape, frames.dtype) == ((5, 3, 33, 47), torch.uint8)
+    expected = torch.stack([numbered(index, 33, 47) for index in range(5)])
+    assert error(frames.permute(0, 2, 3, 1), expected) < 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_strip_has_evenly_spaced_frames_and_the_events(cli, tmp_path, reader, format):
+    clip = record(tmp_path, 401, (33, 47), event_at=277, format=format, fps=29.97)
+    cli("strip", clip.path, "--out", tmp_path / "a.png", "--frames", 5, "--no-labels")
+    assert strip_numbers(tmp_path / "a.png", 5) == [0, 100, 200, 277, 400]
+    assert picture(tmp_path / "a.png").shape == (6 * 33 + 8, 5 * (6 * 47 + 4) + 4, 3)
+
+
+def test_a_strip_marks_the_event_outside_its_picture_and_wraps(cli, tmp_path):
+    clip = record(tmp_path, 4, event_at=2, format="png")
+    cli("strip", f"{clip.path}/", "--out", tmp_path / "new/a.PNG", "--columns", 2, "--height", 96)
+    strip = picture(tmp_path / "new/a.PNG")
+    is_red = strip[..., 0] - strip[..., 1].int() > 100
+    quarters = [part.any().item() for row in is_red.chunk(2) for part in row.chunk(2, 1)]
+    assert quarters[:3] == [False, False, True]
+    top = len(strip) // 2 + 2
+    assert strip[top : top + 96, 4:100].equal(numbered(2, 96, 96))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_clip_in_progress_and_one_without_a_sidecar_serve_too(cli, tmp_path, reader, format):
+    with Recorder(tmp_path / "job", format=format, fps=10) as recorder:
+        for index in range(40):
+            recorder.add(numbered(index))
+        recorder.flush()
+        (clip,) = read_clips(tmp_path / "job")
+        cli("strip", clip.path.with_suffix(".json"), "--out", tmp_path / "a.png", "--frames", 2)
+        assert strip_numbers(tmp_path / "a.png", 2) == [0, len(clip.frames()) - 1]
+    clip.path.with_suffix(".json").unlink()
+    cli("strip", clip.path, "--out", tmp_path / "a.png", "--frames", 2)
+    assert strip_numbers(tmp_path / "a.png", 2) == [0, 39]
+
+
+@pytest.mark.parametrize("format", ["mp4", "webm", "gif"])
+def test_compared_clips_keep_their_own_time_and_hold_their_ends(cli, tmp_path, reader, format):
+    clips = [
+        record(tmp_path / "a", 6, (32, 48), fps=5),
+        record(tmp_path / "b", 10, (64, 64), fps=20, format="png"),
+        record(tmp_path / "b", 4, (15, 30), fps=8, format="gif"),
+    ]
+    out = tmp_path / f"all.{format}"
+    cli("compare", *(clip.path for clip in clips), "--out", out)
+    frames = decode(out)
+    assert (len(frames), seconds(out)) == (24, pytest.approx(1.2, abs=0.01))
+    panes = frames[:, -264:-8, 8:].split([384, 8, 256, 8, 512, 8], 2)[::2]
+    for clip, pane in zip(clips, panes, strict=True):
+        expected = [min(int(tick * clip.fps / 20), clip.num_frames - 1) for tick in range(24)]
+        assert [number_in(frame) for frame in pane] == expected
+
+
+def test_each_compared_clip_has_its_own_label(cli, tmp_path, sample):
+    def headers(*labels):
+        cli("compare", sample.path, sample.path, "--out", tmp_path / "a.gif", "--labels", *labels)
+        return decode(tmp_path / "a.gif")[0, :-264, 4:-4].chunk(2, 1)
+
+    assert torch.equal(*headers("same", "same"))
+    assert not torch.equal(*headers("before", "after\n" + "very long " * 100))
+
+
+def test_very_wide_clips_are_scaled_to_a_video_that_plays(cli, tmp_path):
+    clips = [record(tmp_path, 2, size, format="png").path for size in [(4, 600), (600, 4)]]
+    cli("compare", *clips * 3, "--out", tmp_path / "a.mp4")
+    assert max(decode(tmp_path / "a.mp4").shape) <= 4096
+
+
+def test_bad_arguments_name_their_fix_and_replace_nothing(cli, tmp_path, reader):
+    first, second = record(tmp_path), record(tmp_path)
+    frames = record(tmp_path, format="png")
+    (tmp_path / "old.mp4").write_text("an earlier result")
+    (tmp_path / "notes.mp4").write_text("no video")
+    cut = shutil.copytree(frames.path, tmp_path / "cut")
+    (cut / "00000005.png").write_text("half")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    for message, command, clip, out, *more in [
+        ("replace the recording", "compare", first.path, first.path),
+        ("replace the recording", "compare", first.path, second.path),
+        ("replace the recording", "strip", first.path, frames.path / "00000000.png"),
+        (".mp4 or .webm or .gif", "compare", first.path, "a.txt"),
+        ("ends in .png", "strip", first.path, "a.jpg"),
+        ("does not exist", "compare", tmp_path / "typo.mp4", "old.mp4"),
+        ("a folder, not a clip", "strip", tmp_path, "a.png"),
+        ("Cannot read", "compare", tmp_path / "notes.mp4", "old.mp4"),
+        ("Cannot read", "compare", cut, "old.mp4"),
+        ("2 labels for 1", "compare", first.path, "old.mp4", "--labels", "a", "b"),
+    ]:
+        assert message in cli(command, clip, "--out", tmp_path / out, *more, fails=True)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
