@@ -19,6 +19,7 @@ from torchrec_video import (
     Text,
 )
 from torchrec_video.compose.overlays import bars, painter, plot
+from torchrec_video.compose.overlays.font import panel_font
 from torchrec_video.compose.overlays.outcome import BLUE, ORANGE
 from torchrec_video.compose.overlays.scale import Scale
 
@@ -143,6 +144,80 @@ def test_one_wild_value_leaves_the_scale_two_clips_later():
             recorder.dump()
     assert torch.equal(tape.videos[0], tape.videos[3])
     assert not torch.equal(tape.videos[0], tape.videos[2])
+
+
+def test_the_scale_also_recovers_while_the_envs_clips_overlap():
+    def last_clip(value):
+        tape, frames = Tape(), torch.full((2, 64, 64, 3), GRAY, dtype=torch.uint8)
+        with Recorder(tape, overlays=Bars("q"), per_episode=True) as recorder:
+            recorder.add(frames)
+            for step in range(60):
+                q = torch.tensor([[0.5, value if step == 2 else 1]] * 2)
+                ends = torch.tensor([step % 8 == 3, step % 8 == 7])
+                recorder.add(frames, terminated=ends, values={"q": q})
+        return tape.videos[-2]
+
+    assert torch.equal(last_clip(1e6), last_clip(1))
+
+
+def test_a_long_name_gives_way_to_its_number():
+    def label(value):
+        return drawn(Label("chosen_action_value"), chosen_action_value=torch.tensor([[value]]))
+
+    assert not torch.equal(label(-12.5), label(-12.7))
+
+
+def test_a_scale_that_does_not_fit_is_left_out_and_not_cut():
+    scale, font = Scale(), panel_font(64, 64)
+    scale.cover(torch.tensor([-0.00015, 0.0004]).numpy())
+    assert scale.title("q", font, 30) == font.padded("q")
+    assert scale.title("q", font, 90) == font.padded("q -0.00015:0.0004")
+
+
+@pytest.mark.parametrize("overlays", [[Text(str(n)) for n in range(7)], [Label(*"abcdefg")]])
+def test_text_that_is_left_out_gives_a_warning(overlays):
+    with pytest.warns(UserWarning, match="no room for all of"):
+        drawn(overlays, **{name: torch.full((1, 1), 123456.0) for name in "abcdefg"})
+
+
+def test_a_key_under_next_is_a_result_live_and_stored(written):
+    overlays = Label("step", ("next", "step_count"))
+    env, _, _ = attach(Clock([9], side=64).append_transform(StepCounter()), overlays=overlays)
+    stored = env.rollout(2)
+    env.close()
+    with Recorder(Tape(), overlays=overlays) as recorder:
+        recorder(stored)
+    assert written == [[f"t {step} step_count {step}"] for step in (0, 1, 2)] * 2
+
+
+def test_one_agents_nan_leaves_the_others_curves():
+    values = torch.tensor([1.0, 0.5]).repeat(1, 30, 1)
+    values[:, 10:, 1] = math.nan
+    frame = drawn(Plot("v"), 256, steps=30, v=values)[-1]
+    ends = [where(frame, colour.tolist())[1][-1] for colour in plot._AGENT_COLOURS[:2]]
+    assert ends[0] > 2.5 * ends[1] > 0
+
+
+def test_a_long_vector_of_integers_must_be_one_hot(written):
+    drawn(Label("action"), action=torch.eye(100, dtype=torch.int64)[None, [73]])
+    assert written[0] == ["action 73"]
+    with pytest.raises(ValueError, match="up to 64 numbers"):
+        drawn(Label("action"), action=torch.arange(100).view(1, 1, 100) % 5)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda square: square.flatten()[None],
+        lambda square: square.flatten().repeat(4, 1),
+        lambda square: square[..., None].repeat(1, 1, 3),
+    ],
+)
+def test_heads_of_patches_and_channels_last_give_the_same_map(form):
+    square = torch.zeros(14, 14)
+    square[3, 9] = 1
+    expected = drawn(Heatmap("map"), map=square[None, None])
+    assert torch.equal(drawn(Heatmap("map"), map=form(square)[None, None]), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.bool, torch.float32])
@@ -270,7 +345,7 @@ def test_overlays_do_not_overlap(side, monkeypatch):
 
 
 def test_a_tile_with_no_room_gives_a_warning():
-    with pytest.warns(UserWarning, match=r"8x8 has no room for Bars\('q'\).*Camera\(size"):
+    with pytest.warns(UserWarning, match=r"8x8 has no room for all of Bars\('q'\).*Camera\(size"):
         drawn(Bars("q"), 8, q=torch.ones(1, 1, 2))
 
 

@@ -66,7 +66,8 @@ def test_a_clip_in_progress_and_one_without_a_sidecar_serve_too(cli, tmp_path, r
         recorder.flush()
         (clip,) = read_clips(tmp_path / "job")
         cli("strip", clip.path.with_suffix(".json"), "--out", tmp_path / "a.png", "--frames", 2)
-        assert strip_numbers(tmp_path / "a.png", 2) == [0, len(clip.frames()) - 1]
+        newest = number_in(clip.frames()[-1].permute(1, 2, 0))
+        assert strip_numbers(tmp_path / "a.png", 2) == [0, newest] != [0, 0]
     clip.path.with_suffix(".json").unlink()
     cli("strip", clip.path, "--out", tmp_path / "a.png", "--frames", 2)
     assert strip_numbers(tmp_path / "a.png", 2) == [0, 39]

@@ -30,7 +30,10 @@ class EntryValues(NamedTuple):
     holders: tuple[TensorDictBase, ...]
 
     def numbers(self, key: Key) -> Numbers | None:
-        """What only the step's input has is the policy's."""
+        """What only the step's input has is the policy's. `("next", ...)` names a result."""
+        if isinstance(key, tuple) and key[0] == "next":
+            rest = key[1] if len(key) == 2 else key[1:]
+            return EntryValues(self.selection, self.holders[:1]).numbers(rest)
         for index, holder in enumerate(self.holders):
             if key in holder.keys(True):
                 owner = holder if isinstance(key, str) else holder.get(key[:-1])

@@ -76,6 +76,7 @@ class EncoderPool:
         self._painter = Painter(settings.overlays, problems)
         self.overlay_needs = self._painter.needs
         self._open_files: dict[OpenClip, dict[CanvasGroup, _OpenFile]] = {}
+        self._round: set[OpenClip] = set()
         self._buffers: queue.SimpleQueue[np.ndarray] = queue.SimpleQueue()
         for _ in range(_PLANAR_BUFFERS):
             self._buffers.put(np.empty(0, np.uint8))
@@ -109,8 +110,10 @@ class EncoderPool:
     def _open(self, clip: OpenClip, described: dict[CanvasGroup, Clip]) -> None:
         if clip in self._open_files:  # the second try after a Ctrl-C
             return
-        if not self._open_files:
+        # Clips of different envs overlap, so the scales go by rounds in which each has ended.
+        if self._round.isdisjoint(self._open_files):
             self._painter.start_clip()
+            self._round = {*self._open_files, clip}
         alone = clip.env is None and len(described) == 1
         opened = self._open_files[clip] = {}
         for group, first in described.items():

@@ -59,7 +59,7 @@ class _Board:
             height = drawing.readable_height(max(clip.height for clip in clips), _MIN_HEIGHT)
             aspect = sum(max(c.width / c.height for c in clips[n::columns]) for n in range(columns))
             room = _MAX_SIDE - (columns + 1) * _GAP - columns * _MIN_WIDTH // 2
-            height = max(16, min(height, int(room / aspect), int(0.8 * _MAX_SIDE / rows)))
+            height = max(1, min(height, int(room / aspect), int(0.8 * _MAX_SIDE / rows)))
         self._sizes = [(drawing.width_at(clip, height), height) for clip in clips]
         widths = [max(_MIN_WIDTH, *(w for w, _ in self._sizes[n::columns])) for n in range(columns)]
         lefts = list(itertools.accumulate((width + _GAP for width in widths), initial=_GAP))

@@ -26,7 +26,7 @@ _EMS_FOR_A_BAR = 1.5
 class Bars:
     """Draws a vector for each env, such as Q-values, probabilities or a continuous action.
 
-    The largest is yellow. All tiles share one scale, which covers zero and the values so far.
+    The largest is yellow. All tiles share one scale, which behaves like a `Plot`'s.
 
     >>> Bars("action_value", labels=["left", "right"])
     Bars('action_value', labels=('left', 'right'))
@@ -73,7 +73,7 @@ class BarsPanel:
             return False
         # Names go under the bars if they fit. Else the title names each tile's largest.
         needed = max(map(font.width, names), default=0) + font.size // 2
-        is_named = bool(names) and needed <= pitch and area.height >= 4 * font.height
+        is_named = bool(names) and needed <= pitch and area.height >= 3.4 * font.height
         pitch = min(pitch, max(round(_EMS_FOR_A_BAR * font.size), needed * is_named))
         self.scale.cover(vectors)
         largest = np.where(np.isnan(vectors), -np.inf, vectors).argmax(2)

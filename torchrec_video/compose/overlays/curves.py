@@ -13,13 +13,13 @@ BINS = 128
 class Curve(NamedTuple):
     """Nothing is changed in place, so a frame keeps the curve that it was taken with."""
 
-    sums: Tensor  # [rows, series + 1, BINS]. The last series counts the steps that had a value.
+    sums: Tensor  # [rows, 2 * series, BINS]. The second half counts the steps that had a value.
     stride: Tensor  # [rows]: the steps in a bin
 
     @classmethod
     def empty(cls, like: Tensor) -> Curve:
         """For values like these `[rows, agents, n]`."""
-        shape = len(like), like.shape[1] * like.shape[2] + 1, BINS
+        shape = len(like), 2 * like.shape[1] * like.shape[2], BINS
         stride = like.new_ones(len(like), dtype=torch.int64)
         return cls(like.new_zeros(shape, dtype=torch.float32), stride)
 
@@ -30,8 +30,9 @@ class Curve(NamedTuple):
         if not is_full.is_cpu or is_full.any():  # then neighbouring bins merge
             merged = torch.nn.functional.pad(sums[..., ::2] + sums[..., 1::2], (0, BINS // 2))
             sums, stride = merged.where(is_full.view(-1, 1, 1), sums), stride << is_full.long()
-        point = torch.nn.functional.pad(values.flatten(1).float(), (0, 1), value=1)
-        point = point.where((rows & (point.sum(1) * 0 == 0)).unsqueeze(1), 0).unsqueeze(2)
+        point = values.flatten(1).float()
+        counts = rows.unsqueeze(1) & (point * 0 == 0)  # only finite values
+        point = torch.cat([point.where(counts, 0), counts], 1).unsqueeze(2)
         bins = (steps // stride).clamp_(max=BINS - 1).view(-1, 1, 1).expand_as(point)
         return Curve(sums.scatter_add(2, bins, point), stride)
 

@@ -14,6 +14,7 @@ from torchrec_video.step import Numbers
 
 MAX_NUMBERS = 64
 MAX_BARS = 256
+_MAX_ASPECT = 4
 
 
 class Entry(NamedTuple):
@@ -35,9 +36,14 @@ def as_numbers(key: Key, found: Numbers) -> Tensor:
     tensor = tensor.reshape(len(tensor), -1, 1 if is_number else shape[-1])
     _, agents, count = tensor.shape
     if agents * count > MAX_NUMBERS and tensor.dtype in (torch.int64, torch.bool) and count > 1:
-        tensor = tensor.long().argmax(2, keepdim=True)  # too long to be anything but one-hot
+        ones = tensor.long().abs().sum(2, keepdim=True)
+        # On a GPU, checking would wait. There, a vector that is not one-hot shows as absent.
+        if not ones.is_cpu or ones.max() <= 1:
+            tensor = tensor.long().argmax(2, keepdim=True).float().where(ones == 1, math.nan)
     if sum(side > 1 for side in shape) > 2 or math.prod(tensor.shape[1:]) > MAX_NUMBERS:
-        raise ValueError(f"a Label or Plot takes a one-hot vector or up to {MAX_NUMBERS} numbers")
+        raise ValueError(
+            f"a Label or Plot takes up to {MAX_NUMBERS} numbers, or a one-hot vector of int64"
+        )
     return tensor.to(_widest_float(tensor))
 
 
@@ -51,14 +57,17 @@ def as_vectors(key: Key, found: Numbers) -> Tensor:
 
 def as_maps(key: Key, found: Numbers) -> Tensor:
     """`[rows, maps, height, width]`."""
-    shape = list(found.tensor.shape[1 + found.agent_dims :])
-    if len(shape) > 2 and shape[-1] == 1:
-        shape.pop()
-    if len(shape) == 1 and math.isqrt(shape[0]) ** 2 == shape[0] > 1:  # a weight for each patch
-        shape = [math.isqrt(shape[0])] * 2
+    maps, shape = found.tensor.float(), list(found.tensor.shape[1 + found.agent_dims :])
+    if len(shape) > 2 and (shape[-1] == 1 or (shape[-1] == 3 and shape[-2] > 3 * _MAX_ASPECT)):
+        maps, shape = maps.mean(-1), shape[:-1]  # channels last
+    side = math.isqrt(shape[-1]) if shape else 0
+    # [heads, patches] is told from [height, width] by being far wider than any picture.
+    has_heads = len(shape) > 1 and side > 4 and shape[-1] > _MAX_ASPECT * shape[-2]
+    if (len(shape) == 1 or has_heads) and side**2 == shape[-1] > 1:  # a weight for each patch
+        shape = [side, side]
     if len(shape) < 2:
         raise ValueError("a Heatmap takes [height, width], or a square map that was flattened")
-    return found.tensor.reshape(len(found.tensor), -1, *shape[-2:]).float()
+    return maps.reshape(len(maps), -1, *shape[-2:])
 
 
 def as_floats(key: Key, found: Numbers) -> Tensor:

@@ -44,6 +44,7 @@ class LabelLines:
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self.fields = list(dict.fromkeys(field for label in labels for field in label.fields))
+        self.overlay = Label(*self.fields)
         self.entries = [Entry(key, as_numbers) for key in self.fields if key not in LABEL_FIELDS]
         self._one_hot: dict[Entry, OneHot] = collections.defaultdict(OneHot)
 
@@ -53,7 +54,17 @@ class LabelLines:
         """For each cell. Each picture gets its camera's name, and the first one the rest."""
         words = self.words(values, camera, is_first, width >= _EMS_FOR_LONG_NAMES * font.size)
         gap = font.gap(font.size // 2 + font.width(font.margin))
-        return [font.wrap(map(font.set, cell), width, gap) for cell in words]
+        most = width * font.height - len(font.margin)
+
+        def piece(word: str) -> bytes:
+            if len(whole := font.set(word)) <= most:
+                return whole
+            # A number without its last digits would be another number, so its name gives way.
+            name, _, number = word.rpartition(" ")
+            name = font.shortened(name, width - font.width(font.set(f" {number}")))
+            return font.set(f"{name} {number}".lstrip())
+
+        return [font.wrap(map(piece, cell), width, gap) for cell in words]
 
     def words(
         self, values: FrameValues, camera: str, is_first: bool, is_wide: bool

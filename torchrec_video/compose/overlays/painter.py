@@ -52,7 +52,7 @@ class Painter:
         )
 
     def start_clip(self) -> None:
-        """Call this when no other clip is open."""
+        """Let the scales forget what was drawn before the last call."""
         for panel in self._panels:
             panel.scale.start_clip()
 
@@ -110,8 +110,11 @@ class Painter:
         if not (wanted and room):
             return self._warn_no_room(texts[0], size) if texts else None
         cells = self._labels.lines(values, camera, is_first, font, area.width)
-        for lines in cells if texts else ():
-            del lines[max(1, room - len(texts)) :]
+        if max(map(len, cells)) > (kept := max(1, room - len(texts))):
+            self._warn_no_room(self._labels.overlay, size)
+            cells = [lines[:kept] for lines in cells]
+        if wanted > room and texts:
+            self._warn_no_room(texts[-1], size)
         for index, text in enumerate(texts):
             for lines, caption in zip(cells, values.get(text, ()), strict=False):
                 most = max(1, room - len(lines) - (len(texts) - 1 - index))
@@ -120,6 +123,6 @@ class Painter:
 
     def _warn_no_room(self, overlay: Overlay, size: tuple[int, int]) -> None:
         self._problems.warn_once(
-            f"A tile of {size[0]}x{size[1]} has no room for {overlay}. Use fewer overlays, or "
-            "enlarge the picture with Camera(size=)."
+            f"A tile of {size[0]}x{size[1]} has no room for all of {overlay}. Use fewer overlays, "
+            "or enlarge the picture with Camera(size=)."
         )

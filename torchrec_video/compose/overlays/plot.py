@@ -31,7 +31,7 @@ _AGENT_COLOURS = np.array(
 class Plot:
     """Draws an entry's curve over the current episode, under its name and its scale.
 
-    All tiles share the scale, which covers zero and the values drawn so far.
+    All tiles share the scale, which covers zero and the values of the recent clips.
 
     >>> overlays = [Plot(), Plot("state_value")]
 
@@ -75,9 +75,8 @@ class PlotPanel:
 
     def _samples(self, values: FrameValues, width: int) -> np.ndarray:
         """`[cells, series, width]`: the value under each column of pixels, or NaN."""
-        sums, newest = values["sums", self.entry], values[self.entry]
-        counts = sums[:, -1:]
-        means = sums[:, :-1] / np.where(counts > 0, counts, np.float32(np.nan))
+        (sums, counts), newest = np.split(values["sums", self.entry], 2, 1), values[self.entry]
+        means = sums / np.where(counts > 0, counts, np.float32(np.nan))
         if self._one_hot.fits(newest):
             choices = np.arange(newest.shape[2], dtype=np.float32)
             means = choices @ means.reshape(*newest.shape, -1)

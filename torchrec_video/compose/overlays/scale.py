@@ -38,9 +38,10 @@ class Scale:
         low, high = (f"{end + 0:g}".replace("e+0", "e").replace("e-0", "e-") for end in self.ends)
         if font.width(roomy := font.padded(f"{name}  {low} to {high}")) <= 0.75 * width:
             return roomy
-        scale = f" {low}..{high}"
-        name = font.shortened(name, width - font.width(font.set(scale)))
-        return font.padded((name + scale).lstrip())
+        scale = f" {low}:{high}"
+        short = font.shortened(name, width - font.width(font.set(scale)))
+        # A scale is never cut, and does not take the whole of the name's place.
+        return font.padded(short + scale if short else font.shortened(name, width))
 
     @property
     def ends(self) -> tuple[float, float]:
