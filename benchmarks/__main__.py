@@ -19,6 +19,7 @@ PARTS = {
     "steps": "benchmarks.steps:run",
     "events": "benchmarks.events:run_cpu",
     "training": "benchmarks.training:run",
+    "gallery": "benchmarks.gallery:run",
 }
 
 

@@ -1,5 +1,9 @@
 """Nine Gymnasium envs, stepped as a batch, to one grid video."""
 
+import os
+import shlex
+import sys
+
 import torch
 from torchrl.envs import GymEnv, SerialEnv
 from tqdm import tqdm
@@ -7,6 +11,9 @@ from tqdm import tqdm
 from torchrec_video import Camera, Grid, Label, Outcome, Recorder
 
 STEPS = 250
+
+# CartPole draws with SDL, which complains on a server that has no screen and no sound.
+os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
 
 recorder = Recorder(
     "videos",
@@ -29,4 +36,6 @@ for _ in tqdm(range(STEPS), "Recording nine CartPoles"):
 
 (clip,) = recorder.dump()
 env.close()
-print(clip.path)
+print(f"Recorded {clip.path}")
+python = shlex.quote(os.path.relpath(sys.executable))
+print(f"To watch it in the gallery, run:\n  {python} -m torchrec_video serve videos")

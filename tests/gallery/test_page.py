@@ -251,7 +251,7 @@ def test_users_text_stays_text_and_a_broken_clip_says_what_to_do(page, cli, tmp_
         page.select_option("#tag", text)
         page.click(".card a")
         expect(page.locator(".pane .badge.event")).to_have_text(text)
-        expect(page.locator("#clock")).to_contain_text("frame 9")
+        expect(page.locator("#clock")).to_contain_text("/ 9")
         page.goto(page.url.split("#")[0] + "#tag=video")
         page.click(".card a")
         expect(page.locator(".message")).to_contain_text("cannot be played here")
@@ -271,7 +271,7 @@ def test_an_exported_folder_plays_from_disk_after_it_has_moved(page, cli, tmp_pa
     press(page, "ArrowDown Enter")
     until(page, lambda: page.evaluate("document.querySelector('video')?.currentTime > 0.3"))
     press(page, "n")
-    expect(page.locator("#clock")).to_contain_text(re.compile(r"frame 1\d"))
+    until(page, lambda: re.match(r"frame 1\d", page.inner_text("#clock")))
     press(page, "n")
     until(page, lambda: page.evaluate("document.querySelector('.screen img').naturalWidth") == 48)
 
