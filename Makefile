@@ -41,10 +41,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --upgrade pip
 
-# moviepy, which the peers need, goes in without its pin on an old Pillow.
+# setuptools would warn about any editable install. moviepy, which the peers need, goes in without
+# its pin on an old Pillow.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing torchrec_video[$*] into $(VENV). The first time, PyTorch takes a few minutes."
-	$(BIN)/pip install -q -e ".[$*]"
+	PYTHONWARNINGS=ignore $(BIN)/pip install -q -e ".[$*]"
 	$(if $(filter bench,$*),$(BIN)/pip install -q --no-deps moviepy)
 	touch $@
 

@@ -9,6 +9,7 @@ import json
 import math
 import os
 import re
+import stat
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ _FIELD_TYPES: dict[str, Any] = {
     "event": str | None,
     "event_frame": int | None,
 }
+_REQUIRED_TYPES = _FIELD_TYPES | {"path": str, "created_ns": int}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +127,7 @@ class Sidecar:
 
     clip: Clip
     path: Path  # the clip's
+    status: os.stat_result  # likewise
     created_ns: int
     rank: int | None
     worker: str | None
@@ -134,8 +137,11 @@ class Sidecar:
         """Whether no frame has reached the disk, so far or before a kill."""
         if self.clip.complete:
             return False
-        is_folder = self.path.is_dir()
-        return not (any(self.path.glob("[0-9]*.png")) if is_folder else self.path.stat().st_size)
+        return not (any(self.path.glob("[0-9]*.png")) if self.is_folder else self.status.st_size)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
 
 
 def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:
@@ -196,14 +202,16 @@ def sidecar_names(names: Iterable[str]) -> list[str]:
     return sorted(names, key=len, reverse=True)
 
 
-def read_sidecar(sidecar: Path) -> Sidecar | None:
+def read_sidecar(file: str | Path) -> Sidecar | None:
     """`None` for a file that is not ours. A damaged one raises `ValueError`."""
     try:
-        fields = json.loads(sidecar.read_bytes())
+        with open(file, "rb", buffering=0) as stream:  # pathlib is slow over 10,000 clips
+            fields = json.loads(stream.read())
     except (OSError, ValueError):
         fields = None
     if not isinstance(fields, dict) or fields.get("format") != _SIDECAR_FORMAT:
         # Without the marker, only our kind of name beside a clip says that it was ours.
+        sidecar = Path(file)
         beside = (sidecar.with_suffix(suffix) for suffix in (".mp4", ".webm", ".gif", ""))
         if _OUR_STEM.fullmatch(sidecar.stem) and any(path.exists() for path in beside):
             raise ValueError("it is damaged, though the clip beside it may still play.")
@@ -211,15 +219,20 @@ def read_sidecar(sidecar: Path) -> Sidecar | None:
     if fields.get("version") != _SIDECAR_VERSION:
         raise ValueError(f"it has version {fields.get('version')!r}. Upgrade torchrec_video.")
     fields = _OPTIONAL_FIELDS | fields
-    for name, kind in (_FIELD_TYPES | {"path": str, "created_ns": int}).items():
+    for name, kind in _REQUIRED_TYPES.items():
         if name not in fields or not isinstance(fields[name], kind):
             raise ValueError(f"its {name!r} is missing or damaged.")
-    path = sidecar.with_name(fields["path"])
-    if not path.exists():
-        raise ValueError(f"its clip {path.name} is missing.")
+    name = fields["path"]
+    if name in ("", os.curdir, os.pardir) or os.path.basename(name) != name:
+        raise ValueError("its 'path' is damaged.")
+    path = os.path.join(os.path.dirname(file), name)
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        raise ValueError(f"its clip {name} is missing.") from None
     if fields["episode_return"] is not None:
         fields["episode_return"] = float(fields["episode_return"])
     fields["info"] = {name: _from_json(value) for name, value in fields["info"].items()}
-    clip = Clip(path=path, **{name: fields[name] for name in _FIELD_TYPES})
+    clip = Clip(path=(place := Path(path)), **{name: fields[name] for name in _FIELD_TYPES})
     origin = fields["created_ns"], fields.get("rank"), fields.get("worker")
-    return Sidecar(clip, path, *origin, writing=fields.get("writing") is True)
+    return Sidecar(clip, place, status, *origin, writing=fields.get("writing") is True)

@@ -72,11 +72,7 @@ def test_only_clips_that_sidecars_name_inside_the_folders_are_given_out(tmp_path
     swapped = [copy(sample, folder, name) for name in "ab"] + [frames.path / "00000000.png"]
     with served(folder) as address:
         clips = clips_of(address)
-        assert (
-            {"a.mp4", "b.mp4", frames.path.name}
-            <= set(clips)
-            <= {"a.mp4", "b.mp4", frames.path.name, ".."}
-        )
+        assert set(clips) == {"a.mp4", "b.mp4", frames.path.name}
         targets = [tmp_path / "outside.mp4", folder / "notes.txt", tmp_path / "00000000.png"]
         for file, target in zip(swapped, targets, strict=True):
             file.unlink()

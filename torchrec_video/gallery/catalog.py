@@ -132,14 +132,13 @@ def _is_settled(entry: Entry, names: set[str]) -> bool:
 
 
 def _read_entry(root: Path, label: str, file: str) -> Entry | None:
-    sidecar = read_sidecar(Path(file))
+    sidecar = read_sidecar(file)
     if sidecar is None:
         return None
-    clip, path = sidecar.clip, sidecar.path
+    clip, path, status = sidecar.clip, sidecar.path, sidecar.status
     if not (0 < clip.fps < math.inf and clip.height > 0 and clip.width > 0):
         raise ValueError("its rate or size is damaged.")
-    status = path.stat()
-    if path.is_dir():
+    if sidecar.is_folder:
         size = frame_count(path) if sidecar.writing else clip.num_frames
     elif path.suffix in MEDIA_TYPES:
         size = status.st_size
@@ -147,7 +146,7 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         raise ValueError(f"{path.name} is not a clip.")
     if clip.complete and not size:
         raise ValueError(f"its clip {path.name} is empty.")
-    relative = str(path)[len(str(root)) :].lstrip(os.sep).replace(os.sep, "/")
+    relative = "/".join(path.parts[len(root.parts) :])
     # It stays the same from one start of the server to the next, so addresses can be kept.
     name = f"{label}/{relative}@{sidecar.created_ns}"
     return Entry(

@@ -26,8 +26,8 @@ def select(
 ) -> list[Entry]:
     """The entries that meet every condition. Those without the `sort` field always come last."""
     conditions = [_parse(condition) for condition in where]
-    if not entries:
-        return []
+    if not (entries and (where or sort)):
+        return list(entries[:: -1 if reverse else 1])
     rows = [(_row(entry), entry) for entry in entries]
     names = list(dict.fromkeys(name for row, _ in rows for name in row))
     for name, test in conditions:
@@ -78,7 +78,6 @@ def _beyond_clip(entry: Entry) -> Row:
 
 def _row(entry: Entry) -> Row:
     row = vars(entry.sidecar.clip) | _beyond_clip(entry)
-    row["path"] = str(row["path"])
     info = {f"info.{name}": value for name, value in row.pop("info").items()}
     return row | info
 
