@@ -282,6 +282,9 @@ def test_it_fits_a_phone_and_follows_light_and_dark(page, run_folder):
     with served(run_folder) as address:
         page.goto(address)
         expect(page.locator("html")).to_have_css("background-color", "rgb(17, 19, 23)")
+        expect(page.locator(".card")).to_have_count(4)
+        numbers = page.locator(".numbers > *")
+        assert numbers.evaluate_all("all => all.every(n => n.scrollWidth <= n.clientWidth)")
         page.click("#theme")
         page.reload()
         expect(page.locator("html")).to_have_css("background-color", "rgb(245, 246, 248)")

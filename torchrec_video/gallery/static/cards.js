@@ -47,7 +47,9 @@ const cards = {
     this.columns = Math.max(1, Math.floor((room + gap) / (narrowest + gap)));
     this.across = (room + gap) / this.columns;
     const width = this.across - gap, poster = Math.round(width * 0.7);
-    const height = poster + 43 + LINE_HEIGHT * (2 + this.showsFolder + this.showsInfo);
+    const isNarrow = width < 230; // then step and return get a line each, so that neither is cut
+    this.node.classList.toggle("narrow", isNarrow);
+    const height = poster + 43 + LINE_HEIGHT * (2 + isNarrow + this.showsFolder + this.showsInfo);
     this.down = height + gap;
     const sizes = { "--card-width": width, "--card-height": height, "--poster-height": poster };
     sizes.height = Math.ceil(this.clips.length / this.columns) * this.down;

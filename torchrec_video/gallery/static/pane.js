@@ -41,10 +41,11 @@ class Pane {
       const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : `${clip.run}: ${fileName(clip)}`;
       this.link = element(clip.kind === "png" ? "span" : "a", { download: fileName(clip) }, name);
       this.caption.replaceChildren(
+        this.isAlone ? "" : element("div", { className: "one-line", title: name }, this.link),
         ...badges(clip),
         ...facts.map(([name, value]) =>
           element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value))),
-        clip.kind === "png" && this.isAlone ? "" : this.link,
+        this.isAlone && clip.kind !== "png" ? this.link : "",
       );
       this.signature = signature;
     }

@@ -48,7 +48,7 @@ const player = {
   arrange() {
     const { clientWidth, clientHeight } = $("panes"), count = this.panes.length;
     const area = (columns) => this.tracks.reduce((sum, { clip }) => {
-      const height = Math.max(1, clientHeight / Math.ceil(count / columns) - 60);
+      const height = Math.max(1, clientHeight / Math.ceil(count / columns) - 82);
       const scale = Math.min(clientWidth / columns / clip.width, height / clip.height);
       return sum + scale ** 2 * clip.width * clip.height;
     }, 0);
