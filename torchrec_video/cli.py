@@ -62,7 +62,7 @@ def _compare(options: argparse.Namespace) -> None:
 
     clips = [find_clip(name) for name in options.clips]
     layout = {"columns": options.columns, "height": options.height}
-    write_comparison(clips, options.out, labels=options.labels, **layout)
+    write_comparison(clips, options.out, labels=options.labels, force=options.force, **layout)
     print(table.printable(options.out))
 
 
@@ -127,6 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--labels", nargs="+", metavar="TEXT", help="one for each clip, in place of its name")
     add("--columns", type=_count, metavar="N", help="clips in a row")
     add("--height", type=_count, metavar="PIXELS", help="of each clip")
+    add("--force", action="store_true", help="replace FILE, unless a sidecar names it")
 
     add = command("strip", _strip, "put some frames of a clip in one picture").add_argument
     add("clip", metavar="CLIP")

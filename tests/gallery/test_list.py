@@ -57,6 +57,8 @@ def test_sorting_and_filters(cli, run_folder, options, expected):
         (["--sort", "retrun"], "Use one of: path, tag, step"),
         (["--where", "return"], "in quotes"),
         (["--where", "return>high"], "needs a number"),
+        (["--where", "return=>1"], "second sign"),
+        (["--where", "event=fell step < 5"], "repeat --where"),
         (["--limit", "-1"], "whole number"),
     ],
 )
@@ -84,6 +86,15 @@ def test_it_lists_what_read_clips_does_and_names_a_damaged_sidecar(cli, tmp_path
     assert (len(expected), cli.errors.count("\n"), "mp4_000000" in cli.errors) == (3, 1, True)
 
 
+def test_a_link_out_of_the_folder_is_named_and_a_copied_clip_is_listed(cli, tmp_path, sample):
+    for name in ("video_000000_ep0", "video_000000_ep0_copy"):
+        copy(sample, tmp_path / "run", name)
+    (tmp_path / "latest").symlink_to(tmp_path / "run")
+    (tmp_path / "elsewhere").symlink_to(sample.path.parent)
+    assert len(json.loads(cli("list", tmp_path, "--json"))) == 2
+    assert (cli.errors.count("\n"), "elsewhere. Name it" in cli.errors) == (1, True)
+
+
 def test_users_text_cannot_steer_the_terminal(cli, tmp_path, sample):
     copy(sample, tmp_path, "a", event="x\x1b[2J\ny", info={"\x07": "видео", "step": "mine"})
     head, row = cli("list", tmp_path).splitlines()
@@ -102,6 +113,8 @@ def test_an_open_clip_is_told_from_one_cut_short_and_from_one_whose_job_died(cli
             recorder.add(numbered(index))
         recorder.flush()
         assert outcomes() == ["recording"]
+        cli("export", tmp_path)
+        assert '"outcome":"unfinished"' in (tmp_path / "index.html").read_text()
         os.utime(next(tmp_path.glob("*.gif")), (time.time() - 3600,) * 2)
         assert outcomes() == ["unfinished"]
     assert outcomes() == ["cut short"]

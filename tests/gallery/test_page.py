@@ -71,6 +71,8 @@ def test_cards_are_sorted_and_filtered_and_the_address_keeps_the_choice(page, ru
             "return < 6 step>=30": "ba",
             "step=1,000": "b",
             'level="ice rink"': "a",
+            "level='Ice rink'": "a",
+            "seed>5": "c",
             "RINK": "a",
             "lr=0.1 return!=5.5": "c",
             "event=none tag~vid": "ca",
@@ -194,12 +196,23 @@ def test_a_running_job_answers_the_button_and_its_clip_is_watched_as_it_grows(
         later = next(numbers)
         steps_to(lambda: shown(page) > [later])
         job.add(numbered(4095))
-        (clip,) = job.dump()
+        (clip,) = job.dump("renamed")
         page.uncheck("#loop")
         expect(page.locator(".pane .badge")).to_have_text("cut short")
         expect(page.locator("#clock")).to_contain_text(f"/ {clip.num_frames - 1} ")
         press(page, "End")
         until(page, lambda: shown(page) == [4095])
+
+
+def test_a_clip_that_cannot_play_says_so_while_it_still_grows(page, tmp_path, sample):
+    growing = copy(sample, tmp_path, "a", writing=True, complete=False, info={"run": 3})
+    growing.unlink()
+    growing.write_text("no video")
+    with served(tmp_path) as address, growing.open("ab", buffering=0) as file:
+        page.goto(f"{address}/#filter=run%3D3")
+        page.click(".card a")
+        until(page, lambda: file.write(b"more") and page.is_visible(".message"))
+        expect(page.locator(".message")).to_contain_text("cannot be played here")
 
 
 def test_clips_come_and_go_under_keep_and_the_page_keeps_its_place(page, tmp_path, sample):

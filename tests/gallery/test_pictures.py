@@ -92,10 +92,11 @@ def test_compared_clips_keep_their_own_time_and_hold_their_ends(cli, tmp_path, r
 
 def test_each_compared_clip_has_its_own_label(cli, tmp_path, sample):
     def headers(*labels):
-        cli("compare", sample.path, sample.path, "--out", tmp_path / "a.gif", "--labels", *labels)
+        out = "--force", "--out", tmp_path / "a.gif"
+        cli("compare", sample.path, sample.path, *out, "--labels", *labels)
         return decode(tmp_path / "a.gif")[0, :-264, 4:-4].chunk(2, 1)
 
-    assert torch.equal(*headers("same", "same"))
+    assert torch.equal(*headers("same", "sämé"))
     assert not torch.equal(*headers("before", "after\n" + "very long " * 100))
 
 
@@ -103,6 +104,21 @@ def test_very_wide_clips_are_scaled_to_a_video_that_plays(cli, tmp_path):
     clips = [record(tmp_path, 2, size, format="png").path for size in [(4, 600), (600, 4)]]
     cli("compare", *clips * 3, "--out", tmp_path / "a.mp4")
     assert max(decode(tmp_path / "a.mp4").shape) <= 4096
+    cli("strip", clips[0], "--out", tmp_path / "a.png")
+    assert picture(tmp_path / "a.png").shape[1] == 2 * 604 + 4
+
+
+@pytest.mark.parametrize("format", ["mp4", "png"])
+def test_any_way_to_name_a_clip_finds_its_sidecar(cli, tmp_path, monkeypatch, format):
+    clip = record(tmp_path / "run", 9, (33, 47), event_at=3, fps=60, format=format)
+    (tmp_path / "best").symlink_to(clip.path)
+    monkeypatch.chdir(clip.path if format == "png" else tmp_path)
+    strips = []
+    for name in (clip.path, tmp_path / "best", "." if format == "png" else "best"):
+        cli("strip", name, "--out", "6frames.png")
+        strips.append(picture("6frames.png"))
+    assert all(map(strips[0].equal, strips))
+    assert len(clip.frames()) == 9
 
 
 def test_bad_arguments_name_their_fix_and_replace_nothing(cli, tmp_path, reader):
@@ -115,14 +131,18 @@ def test_bad_arguments_name_their_fix_and_replace_nothing(cli, tmp_path, reader)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     for message, command, clip, out, *more in [
         ("replace the recording", "compare", first.path, first.path),
-        ("replace the recording", "compare", first.path, second.path),
+        ("replace the recording", "compare", first.path, second.path, "--force"),
+        ("pass --force", "compare", first.path, "old.mp4"),
+        ("smaller --height", "strip", first.path, "a.png", "--height", 100_000),
+        ("smaller --height", "compare", first.path, "a.mp4", "--height", 100_000),
+        ("Give another --out", "strip", first.path, "old.mp4/a.png"),
         ("replace the recording", "strip", first.path, frames.path / "00000000.png"),
         (".mp4 or .webm or .gif", "compare", first.path, "a.txt"),
         ("ends in .png", "strip", first.path, "a.jpg"),
         ("does not exist", "compare", tmp_path / "typo.mp4", "old.mp4"),
         ("a folder, not a clip", "strip", tmp_path, "a.png"),
         ("Cannot read", "compare", tmp_path / "notes.mp4", "old.mp4"),
-        ("Cannot read", "compare", cut, "old.mp4"),
+        ("Cannot read", "compare", cut, "old.mp4", "--force"),
         ("2 labels for 1", "compare", first.path, "old.mp4", "--labels", "a", "b"),
     ]:
         assert message in cli(command, clip, "--out", tmp_path / out, *more, fails=True)

@@ -21,7 +21,8 @@ def read_frames(path: Path, clip: Clip) -> Tensor:
     if path.suffix == ".npy" and path.is_file():
         return load_spool(path, clip)[0].clone()
     if path.is_dir():
-        return torch.stack([_planes(Image.open(file)) for file in sorted(path.glob("[0-9]*.png"))])
+        files = sorted(path.glob(f"{'[0-9]' * 8}.png"))
+        return torch.stack([_planes(Image.open(file)) for file in files])
     if path.suffix == ".gif":
         with Image.open(path) as gif:
             return torch.stack([_planes(frame) for frame in ImageSequence.Iterator(gif)])

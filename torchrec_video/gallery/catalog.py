@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchrec_video.clip import Sidecar, read_sidecar, sidecar_names
@@ -17,6 +18,7 @@ from torchrec_video.gallery import UsageError
 MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
 # An open clip stands still while its job trains, so only a long silence means that the job died.
 _ABANDONED_SECONDS = 300
+_AFTER_THE_NUMBER = re.compile(r"(?<=_\d{6})_[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,11 @@ class Catalog:
     """`refresh` replaces `entries` and `problems` whole, so other threads may read them."""
 
     def __init__(self, folders: Sequence[str | Path]) -> None:
-        for folder in folders:
-            if not Path(folder).expanduser().is_dir():
-                raise UsageError(f"{folder} is not a folder. Pass the one given to Recorder(to=).")
-        roots = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
+        paths = [Path(os.path.expanduser(folder)) for folder in folders]
+        for path in paths:
+            if not path.is_dir():
+                raise UsageError(f"{path} is not a folder. Pass the one given to Recorder(to=).")
+        roots = list(dict.fromkeys(path.resolve() for path in paths))
         self.roots = [root for root in roots if not set(root.parents) & set(roots)]
         self.names = shortest_names(self.roots)
         self.entries: dict[str, Entry] = {}
@@ -63,7 +66,7 @@ class Catalog:
         known, self._known = self._known, {}
         entries: dict[tuple[str, str], Entry] = {}
         problems: list[str] = []
-        for root, label, parent, names in self._folders():
+        for root, label, parent, names in self._folders(problems):
             for name in sidecar_names(names):
                 file = os.path.join(parent, name)
                 try:
@@ -80,7 +83,12 @@ class Catalog:
                 if entry and entry.size:
                     entries[parent, entry.sidecar.path.name] = entry
         ordered = sorted(entries.values(), key=lambda entry: (entry.sidecar.created_ns, entry.file))
-        self.entries, self.problems = {entry.id: entry for entry in ordered}, problems
+        by_id: dict[str, Entry] = {}
+        for entry in ordered:
+            if entry.id in by_id:  # a copy that the user made
+                entry = replace(entry, id=_id(entry.id + entry.file))
+            by_id[entry.id] = entry
+        self.entries, self.problems = by_id, problems
 
     def request_clips(self, run: str | None = None) -> list[Path]:
         """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
@@ -99,11 +107,14 @@ class Catalog:
             raise UsageError(failure)
         return reached
 
-    def _folders(self) -> Iterator[tuple[Path, str, str, set[str]]]:
+    def _folders(self, problems: list[str]) -> Iterator[tuple[Path, str, str, set[str]]]:
         for root, label in zip(self.roots, self.names, strict=True):
             for parent, folders, files in os.walk(root):
                 names = {*folders, *files}
                 folders[:] = [name for name in folders if not _holds_frames(parent, name, names)]
+                for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
+                    if not any(map(link.resolve().is_relative_to, self.roots)):
+                        problems.append(f"Skipped the link {link}. Name it on the command line.")
                 yield root, label, parent, names
 
 
@@ -147,10 +158,10 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
     if clip.complete and not size:
         raise ValueError(f"its clip {path.name} is empty.")
     relative = "/".join(path.parts[len(root.parts) :])
-    # It stays the same from one start of the server to the next, so addresses can be kept.
-    name = f"{label}/{relative}@{sidecar.created_ns}"
+    # It outlasts a restart of the server and a dump's suffix, so addresses can be kept.
+    name = f"{label}/{_AFTER_THE_NUMBER.sub(path.suffix, relative)}@{sidecar.created_ns}"
     return Entry(
-        id=hashlib.blake2s(os.fsencode(name), digest_size=6).hexdigest(),
+        id=_id(name),
         root=root,
         file=relative,
         run="/".join([label, *_recorder_parts(relative, clip.tag)]),
@@ -158,6 +169,10 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         size=size,
         is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
     )
+
+
+def _id(name: str) -> str:
+    return hashlib.blake2s(os.fsencode(name), digest_size=6).hexdigest()
 
 
 def _recorder_parts(file: str, tag: str) -> list[str]:

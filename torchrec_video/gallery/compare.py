@@ -30,10 +30,11 @@ def write_comparison(
     labels: Sequence[str] | None,
     columns: int | None,
     height: int | None,
+    force: bool,
 ) -> None:
     if labels and len(labels) != len(clips):
         raise UsageError(f"Got {len(labels)} labels for {len(clips)} clips. Give one for each.")
-    with drawing.replacing(out, [".mp4", ".webm", ".gif"], clips) as draft:
+    with drawing.replacing(out, [".mp4", ".webm", ".gif"], clips, force) as draft:
         # These import torch, which takes seconds, so the arguments are checked first.
         from torchrec_video.encode.images import MAX_GIF_FPS
         from torchrec_video.functions import write_clip
@@ -67,8 +68,8 @@ class _Board:
         header = round(2.7 * size)
         down = header + height + _GAP
         whole = lefts[-1], rows * down + _GAP
-        self._canvas = Image.new(
-            "RGB", (whole[0] + whole[0] % 2, whole[1] + whole[1] % 2), _BACKGROUND
+        self._canvas = drawing.blank(
+            (whole[0] + whole[0] % 2, whole[1] + whole[1] % 2), _BACKGROUND
         )
         self._corners = []
         for place, (clip, title) in enumerate(zip(clips, titles, strict=True)):

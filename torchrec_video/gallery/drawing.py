@@ -10,10 +10,19 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from torchrec_video.clip import Clip, read_sidecar
+from torchrec_video.compose.overlays.font import without_accents
 from torchrec_video.gallery import UsageError
+from torchrec_video.gallery.catalog import frame_name
 
 EVENT_COLOUR = (226, 68, 52)
+MAX_PIXELS = 2**25
 Colour = tuple[int, int, int]
+
+
+def blank(size: tuple[int, int], colour: Colour) -> Image.Image:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise UsageError(f"{size[0]}x{size[1]} pixels is too large. Pass a smaller --height.")
+    return Image.new("RGB", size, colour)
 
 
 def readable_height(height: int, at_least: int) -> int:
@@ -37,7 +46,8 @@ def write(
 ) -> None:
     """One line, centred in `box` (left, top, width). It shrinks a little, then loses its middle."""
     left, top, width = box
-    text = " ".join("".join(c if c.isprintable() else " " for c in text[:300]).split())
+    letters = (c if c.isprintable() else " " for c in without_accents(text[:300]))
+    text = " ".join("".join(letters).split())
     font = ImageFont.load_default(size)
     if (length := font.getlength(text)) > width:
         font = ImageFont.load_default(max(0.7 * size, 0.97 * size * width / length))
@@ -49,15 +59,23 @@ def write(
 
 
 @contextlib.contextmanager
-def replacing(name: str, suffixes: Collection[str], clips: Sequence[Clip]) -> Iterator[Path]:
+def replacing(
+    name: str, suffixes: Collection[str], clips: Sequence[Clip], force: bool
+) -> Iterator[Path]:
     """A draft that becomes the file `name` only once it is whole. It never replaces a recording."""
-    out = Path(name).expanduser()
+    out = Path(os.path.expanduser(name))
     if out.suffix.lower() not in suffixes or out.is_dir():
         raise UsageError(f"--out must be a file that ends in {' or '.join(suffixes)}, not {name}.")
     if _is_recording(out, clips):
         raise UsageError(f"--out would replace the recording {name}. Choose another name.")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    if out.exists() and out.stat().st_size and not force:  # a logger's clips have no sidecars
+        raise UsageError(f"{name} exists. Choose another name, or pass --force to replace it.")
     draft = out.with_name(f".torchrec_video_{os.getpid()}{out.suffix}")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+    except OSError as error:
+        raise UsageError(f"Cannot write {name}: {error.strerror}. Give another --out.") from error
     try:
         yield draft
         draft.replace(out)
@@ -68,12 +86,14 @@ def replacing(name: str, suffixes: Collection[str], clips: Sequence[Clip]) -> It
 def _is_recording(out: Path, clips: Sequence[Clip]) -> bool:
     if not out.exists():
         return False
+    real = out.resolve()
+    if real.stem.isdecimal() and (real.parent / frame_name(0)).exists():
+        return True  # a frame in a folder of PNGs
     paths = [clip.path for clip in clips]
     try:
-        for file in (out.with_suffix(".json"), Path(f"{out.resolve().parent}.json")):
+        for file in (out.with_suffix(".json"), real.with_suffix(".json")):
             if file.exists() and (sidecar := read_sidecar(file)):
                 paths.append(sidecar.path)
     except ValueError:  # a damaged sidecar, beside a clip that may be fine
         return True
-    # The parent, because a frame in a folder of PNGs is part of a recording too.
-    return any(path and path.resolve() in (out.resolve(), out.resolve().parent) for path in paths)
+    return any(path and path.resolve() == real for path in paths)

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,14 @@ _SEEK_FRAMES = 60  # over a shorter gap, decoding on is quicker than seeking
 
 def find_clip(name: str) -> Clip:
     """The clip that a file, a folder of frames or a sidecar stands for. A sidecar is optional."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name)).absolute()
     if not path.exists():
         raise UsageError(f"{name} does not exist. `torchrec-video list FOLDER` names the clips.")
-    file = path.with_name(f"{path.name}.json") if path.is_dir() and path.name else None
     if path.is_dir() and not (path / frame_name(0)).exists():
         raise UsageError(f"{name} is a folder, not a clip. `torchrec-video list` names its clips.")
-    file = file or path.with_suffix(".json")
+    if not _sidecar_of(path).exists():
+        path = path.resolve()  # a link's sidecar is beside its target
+    file = _sidecar_of(path)
     try:
         sidecar = read_sidecar(file) if file.exists() else None
     except ValueError as error:
@@ -64,6 +66,10 @@ def pictures(clip: Clip, indices: Iterable[int]) -> Iterator[Image.Image]:
 def has_av() -> bool:
     """PyAV is preferred for reading, because it starts without torch."""
     return importlib.util.find_spec("av") is not None
+
+
+def _sidecar_of(path: Path) -> Path:
+    return Path(f"{path}.json") if path.is_dir() else path.with_suffix(".json")
 
 
 @contextlib.contextmanager

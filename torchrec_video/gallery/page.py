@@ -6,6 +6,7 @@ import base64
 import hashlib
 import json
 import os
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,9 @@ def export(catalog: Catalog) -> Path:
     file = catalog.roots[0] / "index.html"
     if file.exists() and _MARK.encode() not in file.read_bytes():
         raise UsageError(f"{file} is not a gallery, so it was not replaced. Move it away first.")
-    clips = [
-        clip_row(entry) | {"url": f"./{quote(os.fsencode(entry.file))}"}
-        for entry in catalog.entries.values()
-    ]
+    # This page never learns that a clip has grown, so it must not wait for that.
+    entries = [replace(entry, is_recording=False) for entry in catalog.entries.values()]
+    clips = [clip_row(entry) | {"url": f"./{quote(os.fsencode(entry.file))}"} for entry in entries]
     setup = {"folders": catalog.names, "clips": clips, "problems": catalog.problems}
     draft = file.with_name(f".index.{os.getpid()}.html")
     try:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from PIL import Image, ImageDraw
+from PIL import ImageDraw
 
 from torchrec_video.clip import Clip
 from torchrec_video.gallery import drawing
 from torchrec_video.gallery.footage import pictures
 
-_MIN_HEIGHT = 192
+_MIN_HEIGHT, _MAX_ENLARGED_WIDTH = 192, 1024
 
 
 def write_strip(
@@ -18,13 +18,13 @@ def write_strip(
 ) -> None:
     indices = chosen_frames(clip, frames)
     columns = min(columns or len(indices), len(indices))
-    height = height or drawing.readable_height(clip.height, _MIN_HEIGHT)
+    height = height or _fitting_height(clip, len(indices))
     width = drawing.width_at(clip, height)
     gap, font_size = max(4, height // 40), max(12, round(math.sqrt(width * height) / 10))
     across, down = width + gap, height + gap + labels * round(1.5 * font_size)
-    with drawing.replacing(out, [".png"], [clip]) as draft:
+    with drawing.replacing(out, [".png"], [clip], force=True) as draft:
         size = columns * across + gap, math.ceil(len(indices) / columns) * down + gap
-        strip = Image.new("RGB", size, "white")
+        strip = drawing.blank(size, (255, 255, 255))
         for place, picture in enumerate(pictures(clip, indices)):
             left, top = gap + place % columns * across, gap + place // columns * down
             strip.paste(drawing.scaled(picture, (width, height)), (left, top))
@@ -40,6 +40,14 @@ def write_strip(
             place_for_text = left, top + height + font_size // 5, width
             drawing.write(strip, text, place_for_text, font_size, colour if is_event else (0, 0, 0))
         strip.save(draft, "PNG")
+
+
+def _fitting_height(clip: Clip, count: int) -> int:
+    """Small pictures are enlarged, and large ones shrink to half of the most that a strip holds."""
+    readable = drawing.readable_height(clip.height, _MIN_HEIGHT)
+    enlarged = min(readable, clip.height * max(1, _MAX_ENLARGED_WIDTH // clip.width))
+    most = math.sqrt(drawing.MAX_PIXELS / 2 / count * clip.height / clip.width)
+    return max(1, min(enlarged, int(most)))
 
 
 def chosen_frames(clip: Clip, count: int) -> list[int]:

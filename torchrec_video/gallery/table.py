@@ -98,6 +98,11 @@ def _parse(condition: str) -> tuple[str, Callable[[Any], bool]]:
             "so that the shell leaves < and > alone."
         )
     name, sign, wanted = match.groups()
+    if re.match(r"""[<>=]|[^"']\S*\s.*\S\s*[<>=~]""", wanted):
+        raise UsageError(
+            f"{condition!r} has a second sign. Use one of < <= > >= = != ~, repeat --where for "
+            "each condition, and put double quotes around a value that holds a sign."
+        )
     wanted = re.sub(r"""^(["'])(.*)\1$""", r"\2", wanted)
     number = _number(wanted)
     if sign in _ORDERS:

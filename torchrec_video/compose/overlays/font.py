@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -21,7 +22,7 @@ class Font(dict[str, bytes]):
         self._font = ImageFont.load_default(size)
 
     def __missing__(self, character: str) -> bytes:
-        shown = character if character.isprintable() else " "
+        shown = without_accents(character) if character.isprintable() else " "
         advance = self.size / 3 if shown == " " else self._font.getlength(shown)
         image = Image.new("L", (max(2, round(advance)), self.height))
         baseline = round((self.height + 0.64 * self.size) / 2)
@@ -85,6 +86,15 @@ def label_font(height: int, width: int) -> Font:
 def panel_font(height: int, width: int) -> Font:
     size = max(8, round(0.75 * label_font(height, width).size))
     return Font(size, round(size * 1.1))
+
+
+def without_accents(text: str) -> str:
+    """The font has no accented letters, and would draw a box for each.
+
+    >>> without_accents("früh, élan")
+    'fruh, elan'
+    """
+    return "".join(c for c in unicodedata.normalize("NFD", text) if not unicodedata.combining(c))
 
 
 def number_text(value: float) -> str:

@@ -31,7 +31,8 @@ function prepared(clip) {
 // A function that reads the named field of a clip, or undefined if no clip has one.
 function reader(name, infoNames) {
   const field = SHORT_NAMES.get(name.toLowerCase()) ?? name.toLowerCase();
-  if (FIELDS.has(field)) return (clip) => clip[field];
+  const isUsers = infoNames.has(name) && ["run", "created"].includes(field); // `list` has neither
+  if (FIELDS.has(field) && !isUsers) return (clip) => clip[field];
   const key = [name, name.replace(/^info\./, "")].find((key) => infoNames.has(key));
   return key === undefined ? undefined : (clip) => clip.info.get(key);
 }
@@ -61,9 +62,9 @@ function searchText(clip) {
 // Turns 'return < 0 tag="my run" fell' into tests of a clip. A bad part is named and left out.
 function parseFilter(text, infoNames) {
   const tests = [], problems = [];
-  const parts = /(?:("[^"]*"|[^\s<>=!~"]+)\s*(<=|>=|!=|==|=|<|>|~)\s*)?("[^"]*"?|\S+|$)/g;
-  const unquoted = (part) => part.replace(/^"|"$/g, "");
-  for (const [, name, sign, rest] of text.replace(/[“”]/g, '"').matchAll(parts)) {
+  const parts = /(?:("[^"]*"|[^\s<>=!~"]+)\s*(<=|>=|!=|==|=|<|>|~)\s*)?("[^"]*"?|'[^']*'?|\S+|$)/g;
+  const unquoted = (part) => part.replace(/^["']|["']$/g, "");
+  for (const [, name, sign, rest] of text.replace(/[“”]/g, '"').replace(/[‘’]/g, "'").matchAll(parts)) {
     const wanted = unquoted(rest).toLowerCase();
     if (!wanted) continue; // still being typed
     if (!sign) {
@@ -84,9 +85,12 @@ function parseFilter(text, infoNames) {
   return { tests, problems };
 }
 
+// An integer that JavaScript would round arrives as its digits.
+const isNumeric = (value) => ["number", "boolean"].includes(typeof value) || (typeof value === "string" && /^-?\d{16,}$/.test(value));
+
 function meets(value, sign, wanted, number) {
   if (typeof value === "boolean" && !Number.isNaN(number)) value = Number(value);
-  if (sign in ORDERS) return typeof value === "number" && ORDERS[sign](value, number);
+  if (sign in ORDERS) return isNumeric(value) && ORDERS[sign](Number(value), number);
   if (value == null) return sign !== "~" && ["-", "none", "null"].includes(wanted) !== (sign === "!=");
   if (sign === "~") return valueText(value).toLowerCase().includes(wanted);
   // A number also equals the digits that a card shows for it.
@@ -98,7 +102,7 @@ function meets(value, sign, wanted, number) {
 // Clips without the field come last in either direction.
 function sorted(clips, read, direction) {
   const rows = clips.map((clip) => {
-    const value = read(clip), isNumber = typeof value === "number" || typeof value === "boolean";
+    const value = read(clip), isNumber = isNumeric(value);
     const rank = value == null || Number.isNaN(value) ? 2 : isNumber ? 0 : 1;
     return { clip, rank, value: rank === 1 ? valueText(value) : Number(value) };
   });

@@ -16,7 +16,7 @@ function showClips(keepPlace) {
 function showProblems() {
   const { problems } = library;
   $("problems").hidden = !problems.length;
-  setText($("problems").firstChild, `${counted(problems.length, "clip")} could not be read`);
+  setText($("problems").firstChild, `Skipped ${counted(problems.length, "item")}`);
   $("problems").lastChild.replaceChildren(...problems.slice(0, 50).map((text) => element("li", {}, text)));
 }
 

@@ -1,7 +1,7 @@
 // One clip in the player. Each kind draws on a canvas of the clip's own size, which cuts off a
 // video's padding and scales sharply in every browser.
 
-const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500;
+const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3;
 
 class Track {
   frames = 0; // that can be shown, once known
@@ -40,6 +40,7 @@ class VideoTrack extends Track {
   video = null;
   loading = null; // a longer copy of a growing clip, which takes over once it is ready
   loadedAt = -Infinity;
+  refusals = 0;
 
   async load() {
     const clip = this.clip;
@@ -58,7 +59,7 @@ class VideoTrack extends Track {
       this.screen.prepend(video);
       const length = Number.isFinite(video.duration) ? video.duration : video.currentTime;
       const frames = isUnfinished(clip) ? Math.round(length * clip.fps) : clip.num_frames;
-      Object.assign(this, { video, frames: Math.max(1, frames), problem: null, sought: null });
+      Object.assign(this, { video, frames: Math.max(1, frames), problem: null, sought: null, refusals: 0 });
     } catch {
       if (!this.video || !isGrowing(clip)) this.refuse();
       release(video);
@@ -67,7 +68,8 @@ class VideoTrack extends Track {
   }
 
   refuse() {
-    if (isGrowing(this.clip)) this.isWaiting = true; // its last bytes may be half written
+    // A growing clip's last bytes may be half written.
+    if (isGrowing(this.clip) && ++this.refusals < TRIES_WHILE_GROWING) this.isWaiting = true;
     else this.fail("unplayable");
   }
 
