@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-oldest lint examples bench bench-quick soak ffmpeg screens browser
+.PHONY: demo test test-all test-oldest lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev ffmpeg screens browser
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not slow" --hypothesis-profile quick
+
+test-all: $(VENV)/.has-dev ffmpeg screens browser
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

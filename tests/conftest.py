@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -31,9 +32,14 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=30)
 settings.load_profile("seeded")
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch has imported
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])

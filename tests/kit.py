@@ -4,6 +4,7 @@ import shutil
 
 import gymnasium
 import numpy as np
+import pytest
 import torch
 from PIL import Image, ImageSequence
 from tensordict import TensorDict
@@ -268,3 +269,8 @@ def seconds(path):
 def error(first, second):
     assert first.shape == second.shape
     return (first.float() - second.float()).abs().mean().item()
+
+
+def slow(*parameters):
+    """A case that only `make test-all` runs."""
+    return pytest.param(*parameters, marks=pytest.mark.slow)

@@ -83,7 +83,7 @@ def expected_events(world, holds, event, skip):
     return clips, missed
 
 
-@settings(max_examples=250)
+@settings(max_examples=3 * settings.default.max_examples)
 @given(
     lengths,
     st.builds(Event, before=st.integers(0, 4), after=st.integers(0, 3), limit=st.integers(1, 3)),
@@ -316,7 +316,7 @@ def test_the_folder_is_there_for_a_request_before_any_clip(tmp_path):
 
 def test_the_example_leaves_a_handful_of_falls(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["falls"])
+    monkeypatch.setattr(sys, "argv", ["falls", "320"])
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "falls.py"), run_name="__main__")
     clips = read_clips(tmp_path)
     assert 1 <= len(clips) <= 8

@@ -20,7 +20,7 @@ from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector, Evaluator
 from torchrl.envs import DMControlEnv, GymWrapper, ParallelEnv, StepCounter
 
-from tests.kit import Clock, GymClock, Tape, attach, moments, run, scene, single, story
+from tests.kit import Clock, GymClock, Tape, attach, moments, run, scene, single, slow, story
 from torchrec_video import Camera, Label, Recorder, read_clips
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -324,7 +324,7 @@ def test_render_may_be_a_function_of_the_base_env():
     assert story(tape.videos[0]) == [[(11, 10, 10)], [(11, 10, 11)]]
 
 
-@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("parallel", [False, slow(True)])
 def test_dm_control_renders(parallel):
     pytest.importorskip("dm_control")
     make = functools.partial(DMControlEnv, "cartpole", "swingup")

@@ -5,7 +5,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torchrl.data import Bounded, Composite, Unbounded
 from torchrl.envs import EnvBase, StepCounter
 
-from tests.kit import attach, moments
+from tests.kit import attach, moments, slow
 from torchrec_video import Outcome
 
 
@@ -63,7 +63,7 @@ def fresh_compiler():
 
 @pytest.mark.parametrize(
     ("backend", "options"),
-    [("aot_eager", {}), ("inductor", {"per_episode": True, "skip": 2, "overlays": Outcome()})],
+    [("aot_eager", {}), slow("inductor", {"per_episode": True, "skip": 2, "overlays": Outcome()})],
 )
 def test_one_full_graph_gives_the_clips_of_eager_mode(backend, options):
     counter = CompileCounterWithBackend(backend)

@@ -147,7 +147,7 @@ def check(world, schedule, clips, tape):
                     assert clip.truncated or clip.terminated
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings.default.max_examples)
 @given(
     lengths,
     schedules,
@@ -186,7 +186,6 @@ def test_resets_partial_steps_and_time_limits(lengths, schedule, moves, limit, d
     env.close()
 
 
-@settings(max_examples=100)
 @given(lengths, schedules, st.integers(4, 14), st.sampled_from(["native", "SAME_STEP", "DISABLED"]))
 def test_envs_that_reset_themselves(lengths, schedule, steps, mode):
     if mode == "native" and schedule["per_episode"]:
@@ -207,7 +206,6 @@ def test_envs_that_reset_themselves(lengths, schedule, steps, mode):
     env.close()
 
 
-@settings(max_examples=100)
 @given(lengths, schedules, st.integers(4, 14), st.booleans())
 def test_next_step_autoreset(lengths, schedule, steps, render):
     env, recorder, tape = attach(vector(lengths, "NEXT_STEP"), render=render, **schedule)
@@ -225,7 +223,6 @@ def test_next_step_autoreset(lengths, schedule, steps, render):
     env.close()
 
 
-@settings(max_examples=100)
 @given(
     lengths,
     schedules,
@@ -277,7 +274,7 @@ class Adding:
         )
 
 
-@settings(max_examples=400)
+@settings(max_examples=4 * settings.default.max_examples)
 @given(
     lengths,
     schedules,

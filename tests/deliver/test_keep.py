@@ -1,4 +1,6 @@
+import builtins
 import math
+import os
 import threading
 import warnings
 from pathlib import Path
@@ -97,18 +99,20 @@ def test_only_this_recorders_files_are_deleted(tmp_path, format):
     assert notes.exists()
 
 
-@pytest.mark.parametrize("moment", ["read_bytes", "exists", "stat"])
-def test_a_reader_is_not_troubled_by_a_deletion_at_any_moment(tmp_path, monkeypatch, moment):
+@pytest.mark.parametrize(("module", "moment"), [(builtins, "open"), (os, "stat")])
+def test_a_reader_is_not_troubled_by_a_deletion_at_any_moment(
+    tmp_path, monkeypatch, module, moment
+):
     recorder = recorder_for(tmp_path, Keep(last=1))
     play(recorder, [1])
-    real, reader, pending = getattr(Path, moment), threading.current_thread(), [2]
+    real, reader, pending = getattr(module, moment), threading.current_thread(), [2]
 
-    def delete_first(path, **options):
-        if threading.current_thread() is reader and pending and path.parent == tmp_path:
+    def delete_first(path, *arguments, **options):
+        if threading.current_thread() is reader and pending and Path(path).parent == tmp_path:
             play(recorder, [pending.pop()])
-        return real(path, **options)
+        return real(path, *arguments, **options)
 
-    monkeypatch.setattr(Path, moment, delete_first)
+    monkeypatch.setattr(module, moment, delete_first)
     with warnings.catch_warnings(action="error"):
         assert (read_clips(tmp_path), pending) == ([], [])
 

@@ -89,6 +89,7 @@ def test_csv_logger_in_its_own_format(tmp_path, video_format):
             assert torch.equal(saved.view(20, 3, 48, 64), scene().permute(0, 3, 1, 2))
 
 
+@pytest.mark.slow
 def test_a_logger_in_another_process(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)  # a socket's path must be short
     logger = loggers.CSVLogger("run", str(tmp_path), service_backend="process")

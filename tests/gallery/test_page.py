@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.gallery.kit import BANDS, copy, number_from, numbered, record, served
-from tests.kit import CHROMIUM, CHROMIUM_FLAGS
+from tests.kit import CHROMIUM, CHROMIUM_FLAGS, slow
 from torchrec_video import Keep, Recorder
 
 pytest.importorskip("uvicorn")
@@ -116,7 +116,7 @@ def test_a_point_of_the_chart_opens_its_clip_and_back_closes_it(page, run_folder
         expect(page.locator("#playing")).to_have_text("run: a.mp4")
 
 
-@pytest.mark.parametrize("format", ["mp4", "webm", "gif", "png"])
+@pytest.mark.parametrize("format", ["mp4", slow("webm"), "gif", "png"])
 def test_a_clip_plays_steps_and_loops_by_keyboard(page, tmp_path, format):
     record(tmp_path, 30, (33, 47), event_at=21, fps=29.97, format=format)
     with served(tmp_path) as address:
@@ -174,7 +174,7 @@ def test_clips_of_other_folders_rates_and_lengths_play_in_step(page, tmp_path):
         until(page, lambda: shown(page) == [13, 6, 3])
 
 
-@pytest.mark.parametrize("format", ["mp4", "webm", "gif", "png"])
+@pytest.mark.parametrize("format", ["mp4", *map(slow, ["webm", "gif", "png"])])
 def test_a_running_job_answers_the_button_and_its_clip_is_watched_as_it_grows(
     page, tmp_path, format
 ):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import Tape, decode, moments, run, scene, single, transitions
+from tests.kit import Tape, decode, moments, run, scene, single, slow, transitions
 from torchrec_video import Recorder, read_clips
 from torchrec_video.encode.video import VideoWriter
 
@@ -208,7 +208,7 @@ def test_rivals_and_restarts_overwrite_nothing(tmp_path):
     assert len(list(tmp_path.iterdir())) == 250
 
 
-@pytest.mark.parametrize("name", ["parallel_env", "collectors"])
+@pytest.mark.parametrize("name", [slow("parallel_env"), "collectors"])
 def test_each_worker_finishes_a_clip_under_its_own_name(play, tmp_path, name):
     assert play(name, tmp_path)[0] == 0
     assert_finished(tmp_path)
@@ -217,6 +217,7 @@ def test_each_worker_finishes_a_clip_under_its_own_name(play, tmp_path, name):
     assert all(f"worker{fields['worker']}" in fields["path"] for fields in found)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 def test_each_rank_of_a_distributed_collector_finishes_its_clip(play, tmp_path):
     assert play("distributed", tmp_path)[0] == 0
@@ -224,6 +225,7 @@ def test_each_rank_of_a_distributed_collector_finishes_its_clip(play, tmp_path):
     assert {1, 2} <= {fields["rank"] for fields in sidecars(tmp_path)}
 
 
+@pytest.mark.slow
 def test_the_ranks_of_torchrun_share_a_folder(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

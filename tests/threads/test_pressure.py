@@ -13,7 +13,19 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.kit import LOSSLESS, Clock, Tape, attach, decode, moments, run, single, story, vector
+from tests.kit import (
+    LOSSLESS,
+    Clock,
+    Tape,
+    attach,
+    decode,
+    moments,
+    run,
+    single,
+    slow,
+    story,
+    vector,
+)
 from torchrec_video import Outcome, Recorder, read_clips
 from torchrec_video.encode.spool import SpoolWriter
 from torchrec_video.threads import backlog
@@ -226,7 +238,7 @@ def test_the_users_callbacks_may_call_the_recorder(place, method):
     assert method != "dump" or all(result == [] for result in results)
 
 
-@pytest.mark.parametrize("method", ["dump", "close"])
+@pytest.mark.parametrize("method", ["dump", slow("close")])
 def test_a_signal_handler_may_interrupt_any_line_of_a_step(method):
     """A tracer raises the signal at the n-th line that the package runs, for every n."""
     package = str(Path(sys.modules["torchrec_video"].__file__).parent)

@@ -39,7 +39,7 @@ function applyFilters() {
   const words = sort === "created" ? ["↓ Newest first", "↑ Oldest first"] : ["↓ Highest first", "↑ Lowest first"];
   setText($("order"), words[Number(isRising)]);
   const kept = all.filter((clip) => tests.every((test) => test(clip)));
-  const clips = sorted(kept, reader(sort, infoNames) ?? (() => 0), isRising ? 1 : -1);
+  const clips = sorted(kept, reader(sort, sort === "created" ? new Set() : infoNames) ?? (() => 0), isRising ? 1 : -1);
   return { clips, runs: choices.run, hasInfo: infoNames.size > 0 };
 }
 
