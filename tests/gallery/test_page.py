@@ -204,6 +204,19 @@ def test_a_running_job_answers_the_button_and_its_clip_is_watched_as_it_grows(
         until(page, lambda: shown(page) == [4095])
 
 
+def test_a_frame_that_was_missing_when_it_was_fetched_ahead_is_fetched_again(page, tmp_path):
+    """As while a dump renames the clip."""
+    record(tmp_path, 12, format="png")
+    with served(tmp_path) as address:
+        page.route("**/00000007.png", lambda route: route.fulfill(status=404), times=1)
+        page.goto(address)
+        page.click(".card a")
+        page.uncheck("#loop")
+        until(page, lambda: shown(page) > [0])
+        press(page, "Home" + " ArrowRight" * 7)
+        until(page, lambda: shown(page) == [7])
+
+
 def test_a_clip_that_cannot_play_says_so_while_it_still_grows(page, tmp_path, sample):
     growing = copy(sample, tmp_path, "a", writing=True, complete=False, info={"run": 3})
     growing.unlink()

@@ -31,6 +31,8 @@ class Pane {
   update(clip) {
     this.isGone = !clip;
     if (!clip) return;
+    // A dump has renamed it, so what failed meanwhile is tried again.
+    if (clip.file !== this.track.clip.file) Object.assign(this.track, { problem: null, size: null });
     this.track.clip = clip;
     const facts = [
       ["step", clip.step], ["return", clip.episode_return], ["length", clip.episode_length],

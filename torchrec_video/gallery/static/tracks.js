@@ -156,9 +156,8 @@ class FolderTrack extends PictureTrack {
     for (let index = frame; index < Math.min(this.frames, frame + PREFETCHED_FRAMES); index++) {
       this.images.set(index, kept.get(index) ?? loadImage(frameUrl(this.clip, index)).catch(() => null));
     }
-    const image = await this.images.get(frame);
-    if (!image) this.images.delete(frame);
-    this.paint(image);
+    // One that was fetched ahead may have been half written then, or on its way to a new name.
+    this.paint((await this.images.get(frame)) ?? (await loadImage(frameUrl(this.clip, frame))));
   }
 }
 
