@@ -11,7 +11,7 @@ import os
 import re
 import stat
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,11 +137,21 @@ class Sidecar:
         """Whether no frame has reached the disk, so far or before a kill."""
         if self.clip.complete:
             return False
-        return not (any(self.path.glob("[0-9]*.png")) if self.is_folder else self.status.st_size)
+        return not (any(frame_files(self.path)) if self.is_folder else self.status.st_size)
 
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.status.st_mode)
+
+
+def frame_name(index: int) -> str:
+    """In a clip that is a folder of PNGs."""
+    return f"{index:08d}.png"
+
+
+def frame_files(folder: Path) -> Iterator[Path]:
+    """In no order, and without the user's own files."""
+    return folder.glob(f"{'[0-9]' * 8}.png")
 
 
 def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:

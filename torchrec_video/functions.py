@@ -24,7 +24,7 @@ from torchrec_video.encode.formats import make_writer
 from torchrec_video.encode.images import gif_rate_warning, to_image
 from torchrec_video.encode.tee import Tee
 
-CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
+_CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 
 
 def normalize_frame(frame: Any) -> Tensor:
@@ -103,9 +103,9 @@ def encode_video(
         video_codec: An FFmpeg encoder. The default is H.264, or VP9 for WebM.
     """
     suffix, encoding = Path(path).suffix.lower(), Encoding(codec=video_codec)
-    one_of("A video's extension", suffix, CONTAINERS)
-    encoding = working_encoding(CONTAINERS[suffix], encoding)
-    return write_clip(frames, path, positive("fps", fps), CONTAINERS[suffix], encoding)
+    one_of("A video's extension", suffix, _CONTAINERS)
+    encoding = working_encoding(_CONTAINERS[suffix], encoding)
+    return write_clip(frames, path, positive("fps", fps), _CONTAINERS[suffix], encoding)
 
 
 def encode_gif(frames: Iterable[Any], path: str | os.PathLike[str], fps: float) -> Path:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchrec_video.clip import Clip, sidecar_text
+from torchrec_video.clip import Clip, frame_files, sidecar_text
 from torchrec_video.deliver import names
 from torchrec_video.deliver.protocol import Destination, Target
 
@@ -87,7 +87,7 @@ class FolderTarget(Target):
         self._tag = clip.tag
         self._noted_frames = 0
         self._is_discarded = False
-        path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False), True)
+        path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False), writing=True)
         super().__init__(folder, path)
         if folder.format == "png":
             self.path.mkdir()
@@ -99,7 +99,8 @@ class FolderTarget(Target):
         if on_disk > self._noted_frames:
             self._noted_frames = on_disk
             with contextlib.suppress(OSError):  # the clip's own next write reports the cause
-                self._describe(dataclasses.replace(clip, num_frames=on_disk, complete=False), True)
+                so_far = dataclasses.replace(clip, num_frames=on_disk, complete=False)
+                self._describe(so_far, writing=True)
 
     def deliver(self, clip: Clip) -> Path | None:
         if self._is_discarded:  # by `Keep`, while it awaited a dump
@@ -124,7 +125,7 @@ class FolderTarget(Target):
             self._sidecar.unlink()
             if not self.path.is_dir():
                 return self.path.unlink()
-            for frame in self.path.glob(f"{'[0-9]' * 8}.png"):
+            for frame in frame_files(self.path):
                 frame.unlink()
             self.path.rmdir()
 

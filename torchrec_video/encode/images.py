@@ -8,6 +8,7 @@ import math
 from PIL import GifImagePlugin, Image, ImageChops
 from torch import Tensor
 
+from torchrec_video.clip import frame_name
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.tee import Tee
 
@@ -88,7 +89,7 @@ class PngWriter:
     def write(self, frame: Tensor) -> None:
         data = io.BytesIO()
         to_image(frame).save(data, "PNG", compress_level=1)
-        self._out.add_file(f"{self._written:08d}.png", data.getvalue())
+        self._out.add_file(frame_name(self._written), data.getvalue())
         self._written += 1
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageSequence
 from torch import Tensor
 
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, frame_files
 from torchrec_video.encode import pyav
 from torchrec_video.encode.spool import load_spool
 from torchrec_video.encode.video import encoder_class
@@ -21,8 +21,7 @@ def read_frames(path: Path, clip: Clip) -> Tensor:
     if path.suffix == ".npy" and path.is_file():
         return load_spool(path, clip)[0].clone()
     if path.is_dir():
-        files = sorted(path.glob(f"{'[0-9]' * 8}.png"))
-        return torch.stack([_planes(Image.open(file)) for file in files])
+        return torch.stack([_planes(Image.open(file)) for file in sorted(frame_files(path))])
     if path.suffix == ".gif":
         with Image.open(path) as gif:
             return torch.stack([_planes(frame) for frame in ImageSequence.Iterator(gif)])

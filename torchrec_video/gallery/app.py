@@ -19,9 +19,9 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, frame_name
 from torchrec_video.gallery import UsageError, page
-from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry, frame_name
+from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry
 from torchrec_video.gallery.changes import Changes
 from torchrec_video.gallery.footage import pictures
 from torchrec_video.gallery.guard import OwnPageOnly

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchrec_video.clip import Sidecar, read_sidecar, sidecar_names
+from torchrec_video.clip import Sidecar, frame_files, frame_name, read_sidecar, sidecar_names
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
 
@@ -118,12 +118,8 @@ class Catalog:
                 yield root, label, parent, names
 
 
-def frame_name(index: int) -> str:
-    return f"{index:08d}.png"
-
-
 def frame_count(folder: Path) -> int:
-    return sum(1 for _ in folder.glob(f"{'[0-9]' * 8}.png"))
+    return sum(1 for _ in frame_files(folder))
 
 
 def shortest_names(paths: Sequence[Path]) -> list[str]:

@@ -13,9 +13,9 @@ from typing import Any
 
 from PIL import Image, ImageSequence
 
-from torchrec_video.clip import Clip, read_sidecar
+from torchrec_video.clip import Clip, frame_name, read_sidecar
 from torchrec_video.gallery import UsageError
-from torchrec_video.gallery.catalog import frame_count, frame_name
+from torchrec_video.gallery.catalog import frame_count
 
 _SEEK_FRAMES = 60  # over a shorter gap, decoding on is quicker than seeking
 

@@ -1,5 +1,7 @@
 // The filters, the order and the open clips live after the # of the address, also on file://.
 
+const MAX_CHOSEN = 4;
+
 const address = {
   onChange: () => {},
   values: new URLSearchParams(location.hash.slice(1)),
@@ -9,7 +11,7 @@ const address = {
   },
 
   ids(name) {
-    return [...new Set(this.get(name).split(" ").filter(Boolean))].slice(0, 4);
+    return [...new Set(this.get(name).split(" ").filter(Boolean))].slice(0, MAX_CHOSEN);
   },
 
   with(changes) {

@@ -137,13 +137,13 @@ const cards = {
     card.clip = clip;
   },
 
-  focus(index, { scroll = true } = {}) {
+  focus(index) {
     if (!this.clips.length) return;
     index = clamp(index, 0, this.clips.length - 1);
     this.place(this.clips[index], index, false);
     const card = this.shown.get(this.clips[index].id);
     card.link.focus({ preventScroll: true });
-    if (scroll) card.node.scrollIntoView({ block: "nearest" });
+    card.node.scrollIntoView({ block: "nearest" });
     this.draw();
   },
 };

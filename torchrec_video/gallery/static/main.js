@@ -1,6 +1,6 @@
 // Joins the parts: the address and the library say what the cards, the chart and the player show.
 
-const MAX_CHOSEN = 4, ANSWER_MILLISECONDS = 15000;
+const ANSWER_MILLISECONDS = 15000;
 
 function showClips(keepPlace) {
   const { clips, runs, hasInfo } = applyFilters(), total = library.clips.size;
