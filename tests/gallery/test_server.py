@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from tests.gallery.kit import copy, number_in, record, served
+from torchrec_video.gallery import catalog
 
 pytest.importorskip("uvicorn")
 
@@ -139,6 +140,15 @@ def test_folders_of_one_name_are_told_apart_and_asked_one_at_a_time(tmp_path, sa
         assert ask(address, "/record?run=../..", "POST").status == 409
         assert ask(address, "/record?run=two/videos/inner", "POST").status == 204
     assert list(tmp_path.rglob("RECORD")) == [folders[1] / "inner" / "RECORD"]
+
+
+def test_a_request_during_a_scan_still_reaches_each_run(tmp_path, sample, monkeypatch):
+    copy(sample, tmp_path / "inner", "a")
+    folders, reached = catalog.Catalog([tmp_path]), []
+    folders.refresh()
+    monkeypatch.setattr(catalog, "_is_settled", lambda *_: reached.extend(folders.request_clips()))
+    folders.refresh()
+    assert reached == [tmp_path, tmp_path / "inner"]
 
 
 def test_a_taken_port_and_a_missing_extra_name_their_fix(cli, tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ class Entry:
 
 
 class Catalog:
-    """`refresh` replaces `entries` and `problems` whole, so other threads may read them."""
+    """`refresh` replaces its results whole, so other threads may use them during a scan."""
 
     def __init__(self, folders: Sequence[str | Path]) -> None:
         paths = [Path(os.path.expanduser(folder)) for folder in folders]
@@ -63,7 +63,7 @@ class Catalog:
         self._known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
 
     def refresh(self) -> None:
-        known, self._known = self._known, {}
+        known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
         entries: dict[tuple[str, str], Entry] = {}
         problems: list[str] = []
         for root, label, parent, names in self._folders(problems):
@@ -72,14 +72,14 @@ class Catalog:
                 try:
                     status = os.stat(file)
                     stamp = status.st_mtime_ns, status.st_size, status.st_ino
-                    old_stamp, entry = known.get(file, ((), None))
+                    old_stamp, entry = self._known.get(file, ((), None))
                     if stamp != old_stamp or (entry and not _is_settled(entry, names)):
                         entry = _read_entry(root, label, file)
                 except (OSError, ValueError) as error:
                     if os.path.exists(file):  # else a running job has deleted the clip meanwhile
                         problems.append(f"Skipped the sidecar {file}: {error}")
                     continue
-                self._known[file] = stamp, entry
+                known[file] = stamp, entry
                 if entry and entry.size:
                     entries[parent, entry.sidecar.path.name] = entry
         ordered = sorted(entries.values(), key=lambda entry: (entry.sidecar.created_ns, entry.file))
@@ -88,11 +88,11 @@ class Catalog:
             if entry.id in by_id:  # a copy that the user made
                 entry = replace(entry, id=_id(entry.id + entry.file))
             by_id[entry.id] = entry
-        self.entries, self.problems = by_id, problems
+        self.entries, self.problems, self._known = by_id, problems, known
 
     def request_clips(self, run: str | None = None) -> list[Path]:
         """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
-        entries = [entry for _, entry in list(self._known.values()) if entry]
+        entries = [entry for _, entry in self._known.values() if entry]
         one_of_each = {entry.run: entry for entry in entries if run in (None, entry.run)}
         folders = [*(self.roots if run is None else [])]
         folders += [entry.recorder_folder for entry in one_of_each.values()]
