@@ -1,18 +1,143 @@
-"""A steady step with a history for events, against the least that remembering could cost."""
+"""Watching for events, and saving them, against the least that each could cost."""
 
 import gc
 import itertools
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import psutil
 import torch
+from tensordict import TensorDict
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchrl.data import Unbounded
+from torchrl.envs import EnvBase, Transform
 
 from benchmarks.measure import Row, interleave, summary
-from torchrec_video import Event, Recorder
+from torchrec_video import Event, Label, Outcome, Plot, Recorder
 
 BEFORE = 60
+
+
+def seconds(step: Callable[[], Any], calls: int = BEFORE) -> float:
+    began = time.perf_counter()
+    for _ in range(calls):
+        step()
+    return (time.perf_counter() - began) / calls
+
+
+class Still(EnvBase):
+    """Each step gives the same tensors, so that it costs only what TorchRL does."""
+
+    def __init__(self, pixels: torch.Tensor) -> None:
+        super().__init__(batch_size=[len(pixels)])
+        self.observation_spec["pixels"] = Unbounded(pixels.shape, dtype=torch.uint8)
+        self.first = self.full_done_spec.zero().set("pixels", pixels)
+        self.later = self.first.copy().set("reward", torch.ones(len(pixels), 1))
+
+    def _reset(self, tensordict: TensorDict | None) -> TensorDict:
+        return self.first.copy()
+
+    def _step(self, tensordict: TensorDict) -> TensorDict:
+        return self.later.copy()
+
+    def _set_seed(self, seed: int) -> None:
+        pass
+
+
+def torchrl_step(pixels: torch.Tensor, transform: Transform) -> Callable[[], Any]:
+    env = Still(pixels).append_transform(transform)
+    data = env.rand_action(env.reset())
+    return lambda: env.step(data)
+
+
+def ring_by_hand(*columns: torch.Tensor) -> Callable[[], None]:
+    """One copy of pictures, rewards and flags a step, and the returns counted every eighth."""
+    rings = [column.new_zeros(BEFORE + 4, *column.shape) for column in columns]
+    slots = itertools.cycle(enumerate(zip(*rings, strict=True)))
+    rewards, ends, totals = rings[1].numpy(), rings[2].numpy(), np.zeros(len(columns[0]))
+
+    def step() -> None:
+        index, views = next(slots)
+        torch._foreach_copy_(views, columns)
+        if index % 8 == 7:
+            totals[:] += rewards[index - 7 : index + 1].sum(0)
+            totals[ends[index - 7 : index + 1].any(0)] = 0
+
+    return step
+
+
+def small_envs(envs: int, rounds: int) -> list[Row]:
+    pixels = torch.randint(256, (envs, 5, 5, 3), dtype=torch.uint8)
+    reward, done = torch.ones(envs), torch.zeros(envs, dtype=torch.bool)
+    with tempfile.TemporaryDirectory() as name:
+        added, appended = (Recorder(name, event_trigger=Event("terminated")) for _ in range(2))
+        added.add(pixels)
+        steps = {
+            "a ring by hand": ring_by_hand(pixels, reward, done),
+            "add": lambda: added.add(pixels, reward=reward, terminated=done),
+            "the transform": torchrl_step(pixels, appended),
+            "an empty transform": torchrl_step(pixels, Transform()),
+        }
+        samples = interleave({n: lambda s=s: seconds(s, 200) for n, s in steps.items()}, rounds)
+        added.start(length=1), appended.start(length=1), steps["add"](), steps["the transform"]()
+        assert [clip.num_frames for r in (added, appended) for clip in r.dump()] == [BEFORE + 1] * 2
+        added.close(), appended.close()
+    pairs = zip(samples.pop("the transform"), samples.pop("an empty transform"), strict=True)
+    samples["the transform, less an empty one"] = [ours - empty for ours, empty in pairs]
+    rows = [{"who": who} | summary("µs", times, 1e6) for who, times in samples.items()]
+    return [row | {"/ ring": row["µs"] / rows[0]["µs"]} for row in rows]
+
+
+def four_events(envs: int, rounds: int) -> list[Row]:
+    """What the `add` in which they fire, and the next one, take over two steady ones."""
+    pixels = torch.randint(8, (envs, 64, 64, 3), dtype=torch.uint8)
+    reward, done = torch.ones(envs), torch.zeros(envs, dtype=torch.bool)
+    history = torch.ones((BEFORE + 1) * envs, 64, 64, 3, dtype=torch.uint8)
+    index = (torch.arange(BEFORE + 1) * envs + torch.arange(4)[:, None]).flatten()
+
+    def add(fell: torch.Tensor = done) -> None:
+        recorder.add(pixels, reward=reward, terminated=done, values={"fell": fell})
+
+    def ours() -> float:
+        seconds(add)
+        steady = statistics.median(seconds(add, 1) for _ in range(9))
+        held = seconds(lambda: (add(torch.arange(envs) < 4), add()), 1) - 2 * steady
+        assert [clip.num_frames for clip in recorder.dump()] == [BEFORE + 1] * 4
+        return held
+
+    event = Event("fell", before=BEFORE, after=0)
+    with tempfile.TemporaryDirectory() as name, Recorder(name, event_trigger=event) as recorder:
+        recorder.add(pixels), ours()
+        gather = {"one gather": lambda: seconds(lambda: history.index_select(0, index), 1)}
+        samples = interleave(gather | {"ours": ours}, rounds)
+    rows = [{"who": who} | summary("ms", times, 1e3) for who, times in samples.items()]
+    return [row | {"/ gather": row["ms"] / rows[0]["ms"]} for row in rows]
+
+
+class Ops(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += not op.is_view
+        return op(*args, **(kwargs or {}))
+
+
+def idle_ops() -> list[Row]:
+    def count(transform: Transform) -> int:
+        step = torchrl_step(torch.ones(16, 64, 64, 3, dtype=torch.uint8), transform)
+        step(), step()
+        with Ops() as ops:
+            step()
+        return ops.count
+
+    overlays = [Label(), Outcome(), Plot()]
+    with tempfile.TemporaryDirectory() as name:  # noqa: SIM117
+        with Recorder(name, episode_trigger=False, overlays=overlays) as recorder:
+            return [{"ops over an empty transform": count(recorder) - count(Transform())}]
 
 
 def steady_step(envs: int, form: str, rounds: int) -> list[Row]:
@@ -28,12 +153,6 @@ def steady_step(envs: int, form: str, rounds: int) -> list[Row]:
 
     def ours() -> None:
         recorder.add(pixels, reward=height, terminated=done, values={"height": height})
-
-    def seconds(step: Callable[[], None]) -> float:
-        began = time.perf_counter()
-        for _ in range(BEFORE):
-            step()
-        return (time.perf_counter() - began) / BEFORE
 
     event = Event(lambda step: step["height"] < 0.3, before=BEFORE, after=0, limit=1)
     with tempfile.TemporaryDirectory() as name, Recorder(name, event_trigger=event) as recorder:
@@ -59,4 +178,10 @@ def steady_step(envs: int, form: str, rounds: int) -> list[Row]:
 def run_cpu(quick: bool) -> dict[str, list[Row]]:
     envs, rounds = (4, 1) if quick else (1024, 11)
     rows = [row for form in ("uint8 HWC", "float CHW") for row in steady_step(envs, form, rounds)]
-    return {f"A steady step with events, {envs} of 64x64, CPU": rows}
+    many = 4 * envs
+    return {
+        f"A steady step with events, {envs} of 64x64, CPU": rows,
+        f"A watched step, {many} of 5x5, CPU": small_envs(many, 3 * rounds),
+        "The env's thread, four events of 61 frames of 64x64, CPU": four_events(16, 3 * rounds),
+        "An idle step with an episode trigger and three overlays, CPU": idle_ops(),
+    }

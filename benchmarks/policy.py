@@ -1,6 +1,5 @@
 """The slowdown of a torch simulator under a CNN policy. Without a GPU it is only checked."""
 
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import torch
 from tensordict import TensorDict
 from torch import nn
 from torchrl.data import Bounded, Composite, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
 from benchmarks.measure import Row, interleave, summary
@@ -78,7 +77,7 @@ def run_policy(quick: bool) -> dict[str, list[Row]]:
                 data["action"] = policy(data["pixels"].permute(0, 3, 1, 2) / 255)
                 data = env.step_mdp(env.step(data))
             data["action"].sum().item()  # waits for the device
-            if recorder is not None:
+            if hasattr(recorder, "dump"):
                 recorder.dump()
             elapsed = time.perf_counter() - began
             env.close()
@@ -94,6 +93,7 @@ def run_policy(quick: bool) -> dict[str, list[Row]]:
     few = max(2, steps // 40)  # a grid of all envs takes 50 MB a frame
     contenders = {
         "no recorder": lambda: seconds(lambda _: None, steps, 0),
+        "an empty transform": lambda: seconds(lambda _: Transform(), steps, 0),
         "idle": ours(steps, 0, step_trigger=False, video_length=9),
         **{f"a grid of {count}": ours(steps, 1, envs=count) for count in (16, 64, 256)},
         "a grid of all": ours(few, 1),
@@ -103,10 +103,8 @@ def run_policy(quick: bool) -> dict[str, list[Row]]:
     }
     contenders["no recorder"]()  # cuDNN picks its kernels
     samples = interleave(contenders, rounds)
-    plain = statistics.median(samples["no recorder"])
-    rows = [
-        {"who": who} | summary("ms", times, 1e3) | {"/ none": statistics.median(times) / plain}
-        for who, times in samples.items()
-    ]
+    rows = [{"who": who} | summary("ms", times, 1e3) for who, times in samples.items()]
+    plain, empty = (row["ms"] for row in rows[:2])
+    rows = [row | {"/ none": row["ms"] / plain, "/ empty": row["ms"] / empty} for row in rows]
     checked = [{"result": "not measured: no GPU. The code ran on the CPU at a tiny size."}]
     return {"4,096 envs under a CNN policy, GPU": rows if device == "cuda" else checked}

@@ -33,9 +33,9 @@ from tests.kit import (
     vector,
 )
 from torchrec_video import Camera, Event, Keep, Label, Outcome, Recorder, read_clips
-from torchrec_video.compose import history
 from torchrec_video.compose.overlays.outcome import BLUE, ORANGE
 from torchrec_video.threads.host_copy import HostCopy
+from torchrec_video.timeline import history
 
 
 @contextlib.contextmanager
@@ -47,7 +47,7 @@ def late_flags(seed):
         return not seed or (seed > 1 and chance.random() < 0.3)
 
     with (
-        mock.patch.dict(history.MAX_LATE_STEPS, cpu=3 if seed else 0),
+        mock.patch.dict(history.LATE_STEPS, cpu=3 if seed else 0),
         mock.patch.object(HostCopy, "has_arrived", has_arrived),
     ):
         yield
@@ -356,7 +356,7 @@ def test_keep_spares_a_crash_and_a_request_but_not_an_event_named_crash(tmp_path
 
 @pytest.mark.parametrize("options", [{"event_trigger": Event(before=0)}, {"step_trigger": False}])
 def test_a_request_ends_even_if_the_episode_does_not(tmp_path, monkeypatch, options):
-    monkeypatch.setattr("torchrec_video.recording._MAX_REQUESTED_FRAMES", 4)
+    monkeypatch.setattr("torchrec_video.adapters.intake._MAX_REQUESTED_FRAMES", 4)
     env, recorder, _ = attach(single(), tmp_path, **options)
     (tmp_path / "RECORD").touch()
     run(env, 9)

@@ -4,10 +4,6 @@ import ast
 import graphlib
 from pathlib import Path
 
-import pytest
-
-pytestmark = pytest.mark.xfail(strict=True, reason="the package is not in layers yet")
-
 PACKAGE = Path(__file__).parents[1] / "torchrec_video"
 TOP_LEVEL = ""
 # From the bottom up.

@@ -254,7 +254,7 @@ def test_a_slow_destination_gets_all_frames_in_order(monkeypatch):
             time.sleep(0.01)
             super().log_video(**arguments)
 
-    monkeypatch.setattr("torchrec_video.encode.encoder_pool.BACKLOG_BYTES", 1)
+    monkeypatch.setattr("torchrec_video.deliver.preparer.BACKLOG_BYTES", 1)
     slow = Slow()
     env = ReusingClock([200], ()).append_transform(Recorder(slow, video_length=5))
     run(env, 99)

@@ -25,22 +25,26 @@ RELEASE = "8740e21"
 WAYS = ["plain", "reused", "native", "vector", "stored", "array", "function", "wrap"]
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def load_released(folder):
     """The released package, under the name `released`."""
     command = ["git", "archive", RELEASE, "torchrec_video"]
     archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
         pytest.skip("needs the git history")
-    folder = tmp_path_factory.mktemp("released")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder, filter="data")
-    for file in (folder / "torchrec_video").rename(folder / "released").rglob("*.py"):
-        file.write_text(
-            re.sub(r"(?<=from )torchrec_video|torchrec_video(?=::)", "released", file.read_text())
-        )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(folder, filter="data")
+    package = (folder / "torchrec_video").rename(folder / "released")
+    name = re.compile(r"(?<=from )torchrec_video|torchrec_video(?=::)")
+    for file in package.rglob("*.py"):
+        file.write_text(name.sub("released", file.read_text()))
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         return importlib.import_module("released")
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return load_released(tmp_path_factory.mktemp("released"))
 
 
 def options_of(package, chance, way, count):
@@ -68,9 +72,10 @@ def options_of(package, chance, way, count):
     ]
     overlays = [package.Label("env", "episode", "step", "return"), package.Outcome()]
     overlays += [package.Label("reward", "action"), package.Text([*"xyz"[:count]])]
-    overlays += [package.Bars("action")]
-    # A Plot in a clip from the history begins at that clip's first frame.
-    overlays += [] if options["event_trigger"] else [package.Plot(), package.Plot("action")]
+    # A Plot in a clip from the history begins at that clip's first frame. And clips that overlap
+    # share a scale, which follows the order in which their frames are painted.
+    scaled = [package.Plot(), package.Plot("action"), package.Bars("action")]
+    overlays += [] if options["event_trigger"] else scaled
     options["overlays"] = chance.sample(overlays, pick([0, 0, 1, 2, 4]))
     return options
 
@@ -116,8 +121,10 @@ def play(package, seed, folder):
     chance = random.Random(seed)
     pick, count = chance.choice, chance.choice([2, 3])
     way, mode = pick(WAYS), pick(["NEXT_STEP", "SAME_STEP", "DISABLED"])
-    lengths = [[chance.randint(1, 7) for _ in range(3)] for _ in range(count)]
     options = options_of(package, chance, way, count)
+    # After an episode of one step, the released history could show a later episode's picture.
+    shortest = 2 if options["event_trigger"] else 1
+    lengths = [[chance.randint(shortest, 7) for _ in range(3)] for _ in range(count)]
     recorder = package.Recorder([folder, tape := Tape()], format="png", **options)
     if way in ("array", "function", "wrap"):
         envs = gym_vector(lengths, mode)
@@ -132,6 +139,8 @@ def play(package, seed, folder):
         loop = TorchRL(env, chance, way == "plain")
     dumps, moves = [], [(way, mode, lengths, options)]
     rare = ["reset", "some reset", "some step", "start", "dump", "flush", "pause", "close"]
+    if options["event_trigger"]:  # the release missed an episode's event if it began in a pause
+        rare.remove("pause")
     rare = chance.sample(rare, pick([0, 1, 2, 4]))
     with contextlib.suppress(ZeroDivisionError), recorder:
         loop.reset()
@@ -145,7 +154,7 @@ def play(package, seed, folder):
             elif move == "start":
                 recorder.start("now", length=pick([None, 1, 3]))
             elif move == "dump":
-                dumps.append([clip.path.name for clip in recorder.dump(pick([None, "x"]), 7)])
+                dumps.append({clip.path.name for clip in recorder.dump(pick([None, "x"]), 7)})
             elif move == "pause":
                 recorder.enabled = not recorder.enabled
             else:
@@ -153,13 +162,19 @@ def play(package, seed, folder):
         if way == "stored" and loop.steps:
             recorder(torch.stack(loop.steps, 1).refine_names(None, "time"))
         1 / pick([0, 1])
-    dumps.append([clip.path.name for clip in recorder.dump()])
+    dumps.append({clip.path.name for clip in recorder.dump()})
     sidecars = [json.loads(file.read_text()) for file in sorted(folder.glob("*.json"))]
+    if any(isinstance(overlay, package.Outcome) for overlay in options["overlays"]):
+        # In the release, a triggered clip that opened took the borders off the history's grids.
+        is_grid = [options["event_trigger"] and x["env"] is None for x in sidecars]
+        shown = [x for x, grid in zip(sidecars, is_grid, strict=True) if not grid]
+    else:
+        shown = sidecars
     return moves, {
         "sidecars": [fields | {"created_ns": None} for fields in sidecars],
-        "frames": [decode(folder / fields["path"]).numpy().tobytes() for fields in sidecars],
+        "frames": [decode(folder / fields["path"]).numpy().tobytes() for fields in shown],
         "dumps": dumps,
-        "logged": tape.calls,
+        "logged": sorted(tape.calls),
         "events": (recorder.stats.events, recorder.stats.events_missed),
         "counters": recorder.state_dict()["counters"].tolist(),
     }

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
         write_png,
     )
     from torchrec_video.recorder import Recorder
-    from torchrec_video.schedule.events import Event
-    from torchrec_video.schedule.triggers import capped_cubic
+    from torchrec_video.timeline.events import Event
+    from torchrec_video.timeline.triggers import capped_cubic
     from torchrec_video.video_recorder import VideoRecorder
 
 __all__ = [
@@ -81,8 +81,8 @@ _MODULES = {
         "write_png",
     ],
     "recorder": ["Recorder"],
-    "schedule.events": ["Event"],
-    "schedule.triggers": ["capped_cubic"],
+    "timeline.events": ["Event"],
+    "timeline.triggers": ["capped_cubic"],
     "video_recorder": ["VideoRecorder"],
 }
 

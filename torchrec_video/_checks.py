@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,3 +85,20 @@ def nested_key(name: str, value: Any) -> str | tuple[str, ...]:
     if isinstance(value, tuple | list) and value and all(isinstance(part, str) for part in value):
         return tuple(value) if len(value) > 1 else value[0]
     raise TypeError(f"{name} must be a string or a tuple of strings, got {value!r}.")
+
+
+def picklable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a lambda travel to worker processes."""
+    from torchrl.data.utils import CloudpickleWrapper  # TorchRL takes seconds to import
+
+    return CloudpickleWrapper(function)
+
+
+def without_arguments(name: str, function: Callable[[], Any]) -> Callable[[], Any]:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise TypeError(f"{name} is called with no arguments, as in `lambda: value`.") from None
+    except ValueError:  # a built-in that does not tell
+        pass
+    return picklable(function)

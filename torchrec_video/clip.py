@@ -11,10 +11,12 @@ import os
 import re
 import stat
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from torchrec_video.decode import frame_files, pictures
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -85,11 +87,16 @@ class Clip:
 
     def frames(self) -> Tensor:
         """Decode the clip as uint8 `[T, 3, H, W]` on the CPU, without a video's padding."""
-        from torchrec_video.encode.read_back import read_frames  # it imports torch
+        import numpy as np
+        import torch
 
         if self.path is None:
             raise ValueError("This clip has no file. Add a folder to Recorder(to=) to keep one.")
-        return read_frames(self.path, self)
+        box = 0, 0, self.width, self.height
+        planes = [
+            np.asarray(picture.crop(box)).transpose(2, 0, 1) for picture in pictures(self.path)
+        ]
+        return torch.from_numpy(np.array(planes))
 
     def _repr_html_(self) -> str:
         text = html.escape(caption(self))
@@ -142,16 +149,6 @@ class Sidecar:
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.status.st_mode)
-
-
-def frame_name(index: int) -> str:
-    """In a clip that is a folder of PNGs."""
-    return f"{index:08d}.png"
-
-
-def frame_files(folder: Path) -> Iterator[Path]:
-    """In no order, and without the user's own files."""
-    return folder.glob(f"{'[0-9]' * 8}.png")
 
 
 def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:

@@ -9,19 +9,22 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.tensordicts import EntrySource
-from torchrec_video.capture import DEFAULT_FPS, Capture
+from torchrec_video.adapters.torchrl.tensordicts import EntrySource
 from torchrec_video.recording import Recording
-from torchrec_video.schedule.scheduler import OpenClip
-from torchrec_video.settings import Settings
-from torchrec_video.step import Batch, Pictures, Reset, Step
+from torchrec_video.threads import shutdown
+from torchrec_video.timeline.step import Batch, Listener, Pictures, Reset, Step
 
 
-@dataclass
-class TorchRLOptions:
-    """The attributes that TorchRL's recorder lets a script change at any time."""
+@dataclass(eq=False)
+class DropIn:
+    """Gives a recording plain frames: one video from dump to dump, whichever envs they come from.
 
+    The fields are the attributes that TorchRL's recorder lets a script change at any time.
+    """
+
+    recording: Recording
     tag: str | None
     skip: int | None
     center_crop: int | None
@@ -31,95 +34,79 @@ class TorchRLOptions:
     count: int = 0  # the resets and steps since the last dump
     iter: int = 0  # the dumps
 
-
-class DropInRecording(Recording):
-    """One video from dump to dump, whichever envs or data its frames come from."""
-
-    def __init__(self, settings: Settings, options: TorchRLOptions) -> None:
-        self.options = options
-        super().__init__(settings)
-
-    def _start_afresh(self, enabled: bool) -> None:
-        super()._start_afresh(enabled)
-        self._clip = OpenClip(0, None, 0, None, None)
-        self.frames = 0  # since the last dump
-        self._has_step = False
+    def __post_init__(self) -> None:
+        self.start_video()
+        shutdown.watch_forks(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DropInRecording, (self.settings, self.options)
+        return DropIn, tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
-    def detach_adapter(self) -> None:
-        self.adapter = None
+    def start_video(self) -> None:
+        self.frames = 0  # since the last dump
+        # What no dump took is logged at the end, unless it is only the reset after the last one.
+        self.recording.drops_undumped = True
 
-    def make_capture(self, batch: Batch) -> Capture:
-        return _EveryHook(self, batch)
-
-    def restart_count(self) -> None:
-        self.options.count, self.frames, self._has_step = 0, 0, False
+    after_fork = start_video
 
     def drop_frames(self) -> None:
-        self.discard()
-        self.frames, self._has_step = 0, False
+        self.recording.discard()
+        self.start_video()
+
+    def listen(self, batch: Batch) -> Listener:
+        return _EveryHook(self, 1 if batch.size else 2)
 
     def add_stored(self, data: TensorDictBase, in_env: bool) -> None:
-        everyone = Selection(data.batch_size)
-        if self.adapter is None:
-            fps = self.settings.fps or DEFAULT_FPS
-            self._composer.follow(Batch([0], (), torch.device("cpu")), fps, None)
-        source = EntrySource(self.settings, data, 1)
-        grid = in_env if self.options.make_grid is None else self.options.make_grid
-        self.offer(source.pictures(data, everyone, None, True), self.options.skip or 1, grid, True)
+        source = EntrySource(self.recording.settings, data, 1)
+        pictures = source.pictures(data, Selection(data.batch_size), None, True)
+        self.offer(pictures, 1, in_env, is_step=True)
 
     def offer(self, pictures: Pictures, skip: int, is_grid: bool, is_step: bool) -> None:
-        options = self.options
-        options.count += 1
-        self._has_step |= is_step
-        room = (options.max_frames or 2**62) - self.frames
-        if options.count % skip or room <= 0:
+        """`skip` and `is_grid` are the defaults."""
+        recording = self.recording
+        self.count += 1
+        recording.drops_undumped &= not is_step
+        room = (self.max_frames or 2**62) - self.frames
+        if self.count % (self.skip or skip) or room <= 0:
             return
         views = pictures.fetch()
         if len({view.shape[1] for view in views}) == 1:  # agents and views are tiles of their own
             views = [view.flatten(0, 1).unsqueeze(1) for view in views]
-        if options.center_crop:
-            views = [_center_crop(view, options.center_crop) for view in views]
-        if self._clip not in self._composer.open_clips:
-            self._clip = OpenClip(0, None, options.iter, None, None)
-        rows = range(min(room, len(views[0])))
-        for frame in [views] if is_grid else ([v[row : row + 1] for v in views] for row in rows):
-            self._composer.write([self._clip], pictures.sources, frame, dict)
+        if self.center_crop:
+            views = [_center_crop(view, self.center_crop) for view in views]
+        each = ([view[n : n + 1] for view in views] for n in range(min(room, len(views[0]))))
+        timeline = recording.timeline or recording.follow(Batch([0], ()))
+        for frame in [views] if (is_grid if self.make_grid is None else self.make_grid) else each:
+            recording.progress.steps = self.iter  # a clip that no dump names is logged at this
+            timeline.step(Step(ExistingPictures(pictures.sources, frame.copy, None, None, True)))
             self.frames += 1
 
-    def _finish(self) -> None:
-        """What no dump took is logged too, unless it is only the reset after the last one."""
-        if self._has_step:
-            super()._finish()
-        else:
-            self.discard()
-            self.close()
 
+class _EveryHook:
+    """Takes an adapter's true pictures. Episodes mean nothing here."""
 
-class _EveryHook(Capture):
-    """Takes the adapter's true pictures, and leaves the schedule to the recording."""
+    is_recording = True
 
-    def __init__(self, recording: DropInRecording, batch: Batch) -> None:
-        super().__init__(
-            recording.settings, batch, recording.progress, recording._composer, recording.problems
-        )
-        self._recording = recording
-        self._default_skip = 1 if batch.size else 2
+    def __init__(self, drop_in: DropIn, default_skip: int) -> None:
+        self._drop_in, self._default_skip = drop_in, default_skip
+        self._pictures: Pictures | None = None
 
-    def add(self, step: Step) -> None:
-        self._offer(step.pictures, is_step=True)
+    def before_step(self, is_partial: bool, may_withhold: bool) -> None:
+        if self._pictures and (is_partial or may_withhold):
+            self._pictures.hold(())
+
+    def step(self, step: Step) -> None:
+        self._pictures = step.pictures
+        self._drop_in.offer(step.pictures, self._default_skip, True, is_step=True)
 
     def reset(self, reset: Reset) -> None:
-        if reset.pictures and not reset.automatic:
-            self._offer(reset.pictures, is_step=False)
         self._pictures = reset.pictures or self._pictures
+        if reset.pictures and not reset.automatic:
+            self._drop_in.offer(reset.pictures, self._default_skip, True, is_step=False)
 
-    def _offer(self, pictures: Pictures, is_step: bool) -> None:
-        options, self._pictures = self._recording.options, pictures
-        skip, is_grid = options.skip or self._default_skip, options.make_grid is not False
-        self._recording.offer(pictures, skip, is_grid, is_step)
+    def _ignore(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+    end = close_ended = before_reset = _ignore
 
 
 def _center_crop(views: Tensor, side: int) -> Tensor:

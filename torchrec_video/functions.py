@@ -18,9 +18,9 @@ from torchrec_video.compose.canvas import Picture, blank_canvas, draw, is_interl
 from torchrec_video.compose.colours import Palette, make_palette
 from torchrec_video.compose.layout import as_grid, plan_grid
 from torchrec_video.compose.shapes import as_tensor, as_views
+from torchrec_video.encode.clip_writer import make_writer
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import Encoding, Stream, uses_nvenc
-from torchrec_video.encode.formats import make_writer
 from torchrec_video.encode.images import gif_rate_warning, to_image
 from torchrec_video.encode.tee import Tee
 

@@ -8,21 +8,19 @@ from typing import Any, Literal, NoReturn
 
 from tensordict import TensorDictBase
 
-from torchrec_video._checks import one_of, plain, positive, switch, whole
-from torchrec_video.adapters import loop, wrapped
-from torchrec_video.adapters.stored import record_stored
+from torchrec_video._checks import one_of, picklable, plain, positive, switch, whole
+from torchrec_video.adapters.loops import add
+from torchrec_video.adapters.torchrl.stored import record_stored
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key, parse_cameras
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.retention import Keep
-from torchrec_video.encode.encoding import Encoding
-from torchrec_video.encode.formats import USER_FORMATS
+from torchrec_video.encode.encoding import USER_FORMATS, Encoding
 from torchrec_video.recording import Recording
-from torchrec_video.schedule.events import Event, parse_events
-from torchrec_video.schedule.info import InfoSpec, parse_info
-from torchrec_video.schedule.triggers import Schedule, Trigger, parse_trigger, picklable
-from torchrec_video.settings import (
+from torchrec_video.timeline.events import Event, parse_events
+from torchrec_video.timeline.info import InfoSpec, parse_info
+from torchrec_video.timeline.settings import (
     Settings,
     parse_envs,
     parse_keep,
@@ -30,7 +28,8 @@ from torchrec_video.settings import (
     parse_places,
     parse_step,
 )
-from torchrec_video.transform import RecordingTransform
+from torchrec_video.timeline.triggers import Schedule, Trigger, parse_trigger
+from torchrec_video.transform import Handle, RecordingTransform
 
 
 class Recorder(RecordingTransform):
@@ -134,7 +133,7 @@ class Recorder(RecordingTransform):
             info=parse_info(info),
             encoding=Encoding() if encoding is None else encoding,
         )
-        super().__init__(Recording(settings))
+        super().__init__(Handle(Recording(settings)))
 
     @property
     def enabled(self) -> bool:
@@ -207,9 +206,10 @@ class Recorder(RecordingTransform):
             values: This step's other results by name, for overlays, events and `info`.
             policy_values: What the policy made of the previous call's frames, shown on those.
         """
-        recording = self._recording
-        arguments = frames, reward, terminated, truncated, first, values, policy_values
-        recording.record(loop.add, recording, *arguments)
+        recording = self._handle.recording
+        recording.record(
+            add.add, recording, frames, reward, terminated, truncated, first, values, policy_values
+        )
         recording.after_step()
 
     def wrap(self, env: Any) -> Any:
@@ -223,7 +223,7 @@ class Recorder(RecordingTransform):
         Args:
             env: A Gymnasium `Env` or `VectorEnv`, a Stable-Baselines3 `VecEnv` or a TorchRL env.
         """
-        return wrapped.wrap(self, env)
+        return _wrap(self, env)
 
     @property
     def skip(self) -> int:
@@ -249,3 +249,24 @@ class Recorder(RecordingTransform):
             )
         record_stored(self._recording, tensordict, self._handle.hooks.specs)
         return tensordict
+
+
+def _wrap(recorder: Recorder, env: Any) -> Any:
+    """Tell the kind by its classes' names, so that no library is imported to rule it out."""
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(env).__mro__}
+    if ("torchrl", "EnvBase") in kinds:
+        return env.append_transform(recorder if recorder.parent is None else recorder.clone())
+    if ("stable_baselines3", "VecEnv") in kinds:
+        from torchrec_video.adapters.loops.sb3 import RecordedVecEnv
+
+        return RecordedVecEnv(env, recorder)
+    if kinds & {("gymnasium", "Env"), ("gymnasium", "VectorEnv")}:
+        from torchrec_video.adapters.loops.gym import RecordedEnv, RecordedVectorEnv
+
+        is_vector = ("gymnasium", "VectorEnv") in kinds
+        return (RecordedVectorEnv if is_vector else RecordedEnv)(env, recorder)
+    raise TypeError(
+        "wrap takes a Gymnasium Env or VectorEnv, a Stable-Baselines3 VecEnv or a TorchRL env, got "
+        f"{type(env).__module__}.{type(env).__name__}. For any other, call recorder.add(frames, "
+        "reward=..., terminated=..., truncated=...) after each step."
+    )

@@ -10,18 +10,36 @@ from tensordict import TensorDictBase
 from torchrl.envs import Transform
 from torchrl.record import VideoRecorder
 
-from torchrec_video.adapters.async_pool import refuse_async_steps
-from torchrec_video.handle import Handle
+from torchrec_video.adapters.torchrl.compiled import CompiledHooks
+from torchrec_video.adapters.torchrl.hooks import Hooks, refuse_async_steps
+from torchrec_video.drop_in import DropIn
 from torchrec_video.recording import Recording, Stats
+
+
+class Handle:
+    """The one member that a recorder shares with its clones.
+
+    When the last clone is garbage-collected so is this, which finishes the open clips. The
+    `Recording` could not tell, because its exit hook keeps it alive.
+    """
+
+    def __init__(self, recording: Recording, drop_in: DropIn | None = None) -> None:
+        self.recording, self.drop_in = recording, drop_in
+        self.hooks = Hooks(recording, drop_in.listen if drop_in else None)
+        self.compiled = CompiledHooks(self.hooks, recording.settings)
+        weakref.finalize(self, recording.close_collected).atexit = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self.recording, self.drop_in)
 
 
 class RecordingTransform(VideoRecorder):
     """It is TorchRL's `VideoRecorder` by type, because scripts find their recorder that way."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, handle: Handle) -> None:
         Transform.__init__(self)
         # TorchRL clones transforms all the time, and clones share this one member.
-        self._handle = Handle(recording)
+        self._handle = handle
 
     @property
     def stats(self) -> Stats:
@@ -59,7 +77,7 @@ class RecordingTransform(VideoRecorder):
         return output_spec.clone()
 
     @property
-    def _recording(self) -> Any:
+    def _recording(self) -> Recording:
         return self._handle.recording
 
     def _check_batched_worker_compat(self) -> None:

@@ -11,23 +11,24 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from torchrec_video._checks import plain, positive, switch, whole
-from torchrec_video.adapters.torchrl_internals import all_done, animate
+from torchrec_video.adapters.torchrl.internals import all_done, animate
 from torchrec_video.compose.camera import Key, parse_cameras
 from torchrec_video.compose.layout import MAX_SIDE
 from torchrec_video.deliver.destinations import make_destination
 from torchrec_video.deliver.loggers.base import LoggerDestination
-from torchrec_video.drop_in import DropInRecording, TorchRLOptions
-from torchrec_video.encode.formats import VIDEO_FORMATS
-from torchrec_video.schedule.triggers import Schedule
-from torchrec_video.settings import Settings
-from torchrec_video.transform import RecordingTransform
+from torchrec_video.drop_in import DropIn
+from torchrec_video.encode.encoding import VIDEO_FORMATS
+from torchrec_video.recording import Recording
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.triggers import Schedule
+from torchrec_video.transform import Handle, RecordingTransform
 
 
 def _option(name: str) -> Any:
     """An attribute that all clones share."""
     return property(
-        lambda self: getattr(self._recording.options, name),
-        lambda self, value: setattr(self._recording.options, name, value),
+        lambda self: getattr(self._drop_in, name),
+        lambda self, value: setattr(self._drop_in, name, value),
     )
 
 
@@ -84,7 +85,7 @@ class VideoRecorder(RecordingTransform):
             logger = logger.client()
         in_keys = ["pixels"] if in_keys is None else plain(in_keys)
         cameras = parse_cameras(list(in_keys) if isinstance(in_keys, tuple) else in_keys)
-        options = TorchRLOptions(
+        options: dict[str, Any] = dict(  # noqa: C408
             tag=tag,
             skip=None if skip is None else whole("skip", skip),
             center_crop=whole("center_crop", center_crop) if center_crop else None,
@@ -111,12 +112,14 @@ class VideoRecorder(RecordingTransform):
             step="dump",
             uses_loggers_fps=False,
         )
-        super().__init__(DropInRecording(settings, options))
+        recording = Recording(settings)
+        super().__init__(Handle(recording, DropIn(recording, **options)))
         self.in_keys = [camera.key for _, camera in cameras]
         self.out_keys = list(self.in_keys if out_keys is None else plain(out_keys))
         self._given = logger, kwargs
 
     tag = _option("tag")
+    _drop_in = property(lambda self: self._handle.drop_in)
     logger = property(lambda self: self._given[0], _fixed)
     video_kwargs = property(lambda self: MappingProxyType(self._given[1]), _fixed)
 
@@ -134,7 +137,7 @@ class VideoRecorder(RecordingTransform):
 
         An MP4 must be finished for that, so frames that follow go into a second video.
         """
-        return _Frames(self._recording)
+        return _Frames(self._drop_in)
 
     @obs.setter
     def obs(self, frames: Sequence[Tensor]) -> None:
@@ -142,7 +145,7 @@ class VideoRecorder(RecordingTransform):
             raise ValueError(
                 "obs can only be set to [], which drops the frames since the last dump."
             )
-        self._recording.drop_frames()
+        self._drop_in.drop_frames()
 
     def to_animation(
         self,
@@ -167,12 +170,14 @@ class VideoRecorder(RecordingTransform):
             tag = self.tag or "video"
             self._recording.dump(None, step, tag if suffix is None else f"{tag}_{suffix}")
         finally:
-            self._recording.restart_count()
+            self.count = 0
+            self._drop_in.start_video()
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in `tensordict`, of any batch size."""
-        recording = self._recording
-        recording.record(recording.add_stored, tensordict, self._env() is not None, is_live=False)
+        self._recording.record(
+            self._drop_in.add_stored, tensordict, self._env() is not None, is_live=False
+        )
         return self._copy_to_out_keys(tensordict)
 
     _call = forward
@@ -202,11 +207,11 @@ class VideoRecorder(RecordingTransform):
 class _Frames(Sequence[Tensor]):
     """`obs`. Its length is known without reading anything."""
 
-    def __init__(self, recording: DropInRecording) -> None:
-        self._recording = recording
+    def __init__(self, drop_in: DropIn) -> None:
+        self._drop_in = drop_in
 
     def __len__(self) -> int:
-        return self._recording.frames
+        return self._drop_in.frames
 
     def __getitem__(self, index: Any) -> Any:
         return self._frames[index]
@@ -215,11 +220,11 @@ class _Frames(Sequence[Tensor]):
         return not self if other == [] else NotImplemented
 
     def clear(self) -> None:
-        self._recording.drop_frames()
+        self._drop_in.drop_frames()
 
     @functools.cached_property
     def _frames(self) -> list[Tensor]:
-        return [frame for video in self._recording.read_undumped() for frame in video]
+        return [frame for video in self._drop_in.recording.read_undumped() for frame in video]
 
 
 class _OwnLogVideo:

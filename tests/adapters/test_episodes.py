@@ -20,7 +20,6 @@ from tests.kit import (
     vector,
 )
 from torchrec_video import Camera, Label, Outcome, Plot, Recorder, capped_cubic, read_clips
-from torchrec_video.schedule.episodes import EpisodeStats
 
 
 def test_two_envs_that_end_at_three_and_five_give_four_and_six_frames(device):
@@ -308,28 +307,11 @@ def ops_of_a_step(batch, **options):
     return ops.seen
 
 
-def test_an_idle_step_runs_no_op_unless_episodes_matter_and_then_touches_no_pixel():
+def test_an_idle_step_runs_no_op():
     assert ops_of_a_step(4, step_trigger=100, video_length=2) == []
     overlays = [Label(), Outcome(), Plot()]
-    seen = ops_of_a_step(4, episode_trigger=lambda n: False, per_episode=True, overlays=overlays)
-    assert seen
-    sides = {side for _, result in seen for side in getattr(result, "shape", ())}
-    assert 8 not in sides  # that of a picture
+    assert ops_of_a_step(4, episode_trigger=False, per_episode=True, overlays=overlays) == []
 
 
 def test_of_4096_envs_only_the_four_chosen_are_converted_and_copied():
     assert max(result.numel() for _, result in ops_of_a_step(4096, envs=4)) == 4 * 8 * 8 * 3
-
-
-@pytest.mark.parametrize(("options", "expected"), [({}, 0), ({"per_episode": True}, 1)])
-def test_done_flags_are_read_once_a_step_and_only_if_they_decide_cuts(
-    monkeypatch, options, expected
-):
-    env, recorder, _ = attach(Clock([99, 99]), **options)
-    data = run(env.append_transform(StepCounter(50)), 1)
-    reads = []
-    summaries = EpisodeStats.summaries
-    monkeypatch.setattr(EpisodeStats, "summaries", lambda *a: reads.append(1) or summaries(*a))
-    run(env, 5, data)
-    assert len(reads) == 5 * expected
-    recorder.close()

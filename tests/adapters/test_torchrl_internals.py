@@ -11,7 +11,8 @@ from torchrl.envs import GymEnv, ParallelEnv, StepCounter, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
 from tests.kit import Clock, run, serial, single, vector
-from torchrec_video.adapters import torchrl_internals as internals
+from torchrec_video.adapters.torchrl import internals
+from torchrec_video.deliver import destinations
 
 
 def test_the_native_autoreset_flag_stops_torchrl_from_resetting_and_reaches_wrappers():
@@ -60,7 +61,8 @@ def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectabl
 
 def test_without_prefix(tmp_path):
     logger = CSVLogger("run", tmp_path)
-    assert internals.without_prefix(logger.with_prefix("a").with_prefix("b")) == (logger, "a/b")
+    prefixed = logger.with_prefix("a").with_prefix("b")
+    assert (prefixed._logger, prefixed.prefix) == (logger, "a/b")
 
 
 def test_hidden_step_mask():
@@ -111,5 +113,5 @@ def test_all_done_and_animate_need_only_the_flags_and_the_frames():
 def test_the_classes_of_loggers_in_another_process():
     from torchrl.record.loggers import process
 
-    client = getattr(process, internals.PROCESS_CLIENT)
-    assert internals.SERVICE_CLIENT in [parent.__name__ for parent in client.__mro__]
+    client = getattr(process, destinations.PROCESS_CLIENT)
+    assert destinations.SERVICE_CLIENT in [parent.__name__ for parent in client.__mro__]

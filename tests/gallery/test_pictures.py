@@ -10,15 +10,8 @@ from PIL import Image
 from tests.gallery.kit import number_in, numbered, record
 from tests.kit import LOSSLESS, decode, error, seconds
 from torchrec_video import Recorder, read_clips
-from torchrec_video.gallery import compare, footage
 
 FORMATS = ["mp4", "webm", "gif", "png"]
-
-
-@pytest.fixture
-def reader(backend, monkeypatch):
-    for module in (footage, compare):
-        monkeypatch.setattr(module, "has_av", lambda: backend == "av")
 
 
 def picture(path):
@@ -40,7 +33,7 @@ def test_frames_are_the_recorded_ones_without_padding(tmp_path, options):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_strip_has_evenly_spaced_frames_and_the_events(cli, tmp_path, reader, format):
+def test_a_strip_has_evenly_spaced_frames_and_the_events(cli, tmp_path, format):
     clip = record(tmp_path, 401, (33, 47), event_at=277, format=format, fps=29.97)
     cli("strip", clip.path, "--out", tmp_path / "a.png", "--frames", 5, "--no-labels")
     assert strip_numbers(tmp_path / "a.png", 5) == [0, 100, 200, 277, 400]
@@ -59,7 +52,7 @@ def test_a_strip_marks_the_event_outside_its_picture_and_wraps(cli, tmp_path):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_clip_in_progress_and_one_without_a_sidecar_serve_too(cli, tmp_path, reader, format):
+def test_a_clip_in_progress_and_one_without_a_sidecar_serve_too(cli, tmp_path, format):
     with Recorder(tmp_path / "job", format=format, fps=10) as recorder:
         for index in range(40):
             recorder.add(numbered(index))
@@ -74,7 +67,7 @@ def test_a_clip_in_progress_and_one_without_a_sidecar_serve_too(cli, tmp_path, r
 
 
 @pytest.mark.parametrize("format", ["mp4", "webm", "gif"])
-def test_compared_clips_keep_their_own_time_and_hold_their_ends(cli, tmp_path, reader, format):
+def test_compared_clips_keep_their_own_time_and_hold_their_ends(cli, tmp_path, format):
     clips = [
         record(tmp_path / "a", 6, (32, 48), fps=5),
         record(tmp_path / "b", 10, (64, 64), fps=20, format="png"),
@@ -121,7 +114,7 @@ def test_any_way_to_name_a_clip_finds_its_sidecar(cli, tmp_path, monkeypatch, fo
     assert len(clip.frames()) == 9
 
 
-def test_bad_arguments_name_their_fix_and_replace_nothing(cli, tmp_path, reader):
+def test_bad_arguments_name_their_fix_and_replace_nothing(cli, tmp_path):
     first, second = record(tmp_path), record(tmp_path)
     frames = record(tmp_path, format="png")
     (tmp_path / "old.mp4").write_text("an earlier result")

@@ -5,10 +5,12 @@ import functools
 import threading
 import time
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.conftest import needs_cuda
@@ -25,12 +27,11 @@ from torchrec_video import (
     Plot,
     Recorder,
 )
-from torchrec_video.adapters import torchrl_facts
-from torchrec_video.compose import history
-from torchrec_video.encode.encoder_pool import EncoderPool
+from torchrec_video.adapters.torchrl import facts
+from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.encode.frame_pool import Slot
-from torchrec_video.event_capture import EventCapture
-from torchrec_video.threads import native
+from torchrec_video.threads import host_copy, native
+from torchrec_video.timeline import ring
 
 OPTIONS = {
     "plain": {},
@@ -81,7 +82,10 @@ class Log(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor) and not op.is_view:
+        if op is torch.ops.aten._foreach_copy_.default:
+            self.ops.append(op)
+            self.sizes += [tensor.numel() for tensor in args[0]]
+        elif isinstance(result, torch.Tensor) and not op.is_view:
             self.ops.append(op)
             self.sizes.append(result.numel())
             devices = {
@@ -92,19 +96,41 @@ class Log(TorchDispatchMode):
         return result
 
 
+class Streams(list):
+    """The calls to CUDA's streams and events. The device is one `tick` behind, until a wait."""
+
+    now = waits = 0
+
+    def tick(self):
+        self.now += 1
+
+
 @pytest.fixture
 def streams(monkeypatch):
-    """Stands in for CUDA's streams and for the encoders' read, and notes the order of the calls."""
+    """Stands in for CUDA's streams and for the host's reads, which give zeros."""
     if not torch.backends.cuda.is_built():
         pytest.skip("a CPU build of torch cannot index fake CUDA tensors")
-    calls = []
+    calls = Streams()
 
     class Noted:
         def __init__(self, *args, **kwargs):
-            pass
+            self.made = calls.now
+
+        def query(self):
+            return self.made < calls.now
+
+        def synchronize(self):
+            if not self.query() and threading.current_thread() is threading.main_thread():
+                calls.waits += 1
+                calls.tick()
 
         def __getattr__(self, name):
             return lambda *args: calls.append(name)
+
+    def as_column(tensor, real=host_copy.as_column):
+        if tensor.is_cpu and isinstance(tensor, FakeTensor):
+            return np.zeros(tensor.shape, str(tensor.dtype).removeprefix("torch."))
+        return real(tensor)
 
     monkeypatch.setattr(torch.cuda, "Stream", Noted)
     monkeypatch.setattr(torch.cuda, "Event", Noted)
@@ -112,7 +138,9 @@ def streams(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "stream", lambda _: calls.append("copy") or contextlib.nullcontext()
     )
-    monkeypatch.setattr(EncoderPool, "write", lambda _, group, slot, clips: slot.release())
+    monkeypatch.setattr(host_copy, "as_column", as_column)
+    monkeypatch.setattr(ring, "free_memory", lambda device: 1e12)
+    monkeypatch.setattr(Preparer, "write", lambda _, group, slot, *rest: slot.release())
     return calls
 
 
@@ -125,16 +153,13 @@ def test_no_value_is_read_and_the_op_count_is_the_same_for_any_batch(case, strea
             data = step_data(envs)
             recorder._reset(data.empty(), data)
             for _ in range(3):
-                drive(recorder, data)
+                drive(recorder, data), streams.tick()
             streams.clear()
             with Log() as log:  # reading a fake tensor's values raises
                 drive(recorder, data)
-        assert log.blocking == []
-        assert [call for call in streams if call != "query"][:6] == [
-            "wait_stream",
-            "copy",
-            "record",
-        ] * 2
+            assert (log.blocking, streams.waits) == ([], 0)
+            streams.tick()
+        assert [call for call in streams if call != "record"] == ["wait_stream", "copy"] * 2
         counts.append(
             len([op for op in log.ops if "zeros" not in str(op) and "empty" not in str(op)])
         )
@@ -143,11 +168,8 @@ def test_no_value_is_read_and_the_op_count_is_the_same_for_any_batch(case, strea
 
 @pytest.mark.parametrize("way", ["transform", "native autoreset", "add"])
 def test_a_steady_step_with_events_makes_one_copy_and_reads_nothing(way, streams, monkeypatch):
-    monkeypatch.setattr(history, "free_memory", lambda device: 1e12)
-    monkeypatch.setitem(history.MAX_LATE_STEPS, "cuda", 99)  # no flag ever arrives here
-    monkeypatch.setattr(EventCapture, "flush", lambda self: None)
     if way == "native autoreset":
-        monkeypatch.setattr(torchrl_facts, "autoreset_of", lambda _: torchrl_facts.Autoreset.NATIVE)
+        monkeypatch.setattr(facts, "autoreset_of", lambda _: facts.Autoreset.NATIVE)
     counts, event = [], Event(lambda step: step["reward"] < 0)
     for envs in (4, 64, 4096):
         recorder = Recorder(Tape(), event_trigger=event, overlays=[Label(), Outcome()])
@@ -157,10 +179,11 @@ def test_a_steady_step_with_events_makes_one_copy_and_reads_nothing(way, streams
             step = functools.partial(recorder._step, data, data)
             if way == "add":
                 step = functools.partial(recorder.add, data["pixels"], **flags)
-            step(), step()
+            step(), streams.tick(), step(), streams.tick()
             with Log() as log:
                 step()
-        assert log.blocking == []
+            assert (log.blocking, streams.waits) == ([], 0)
+            streams.tick()
         assert sum(size >= envs * 16 * 16 * 3 for size in log.sizes) == 1
         counts.append(len(log.ops))
     assert counts[0] == counts[1] == counts[2]
@@ -180,10 +203,60 @@ def test_add_waits_for_the_device_no_more_than_the_transform(same_step, streams)
     assert (log.blocking, len(log.ops) > 0) == ([], True)
 
 
+class Robots(gymnasium.vector.VectorEnv):
+    """Its results are tensors on the GPU."""
+
+    num_envs, render_mode = 4, "rgb_array"
+    metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+    def render(self):
+        return step_data(4)["pixels"]
+
+    def reset(self, **options):
+        return step_data(4)["reward"], {}
+
+    def step(self, action):
+        data = step_data(4)
+        return action, data["reward"][:, 0], data["done"][:, 0], data["done"][:, 0], {}
+
+
+@pytest.mark.filterwarnings("ignore:.*black throughout")
+@pytest.mark.parametrize("way", ["transform", "add", "add, same step", "wrap"])
+@pytest.mark.parametrize(
+    ("options", "waits"),
+    [
+        ({}, 0),
+        ({"overlays": [Label(), Outcome(), Plot()]}, 0),
+        ({"step_trigger": 2, "video_length": 9}, 0),
+        ({"event_trigger": Event("terminated")}, 0),
+        ({"episode_trigger": False}, 1),
+        ({"per_episode": True}, 1),
+    ],
+)
+def test_a_step_waits_once_if_episodes_decide_the_cuts_and_else_never(way, options, waits, streams):
+    with Recorder(Tape(), **options) as recorder, FakeTensorMode():
+        data, env = step_data(4), Robots()
+        if way == "transform":
+            recorder._reset(data.empty(), data)
+            step = functools.partial(recorder._step, data, data)
+        elif way == "wrap":
+            (env := recorder.wrap(env)).reset()
+            step = functools.partial(env.step, data["reward"])
+        else:
+            flags = {"reward": data["reward"], "terminated": data["done"]}
+            flags |= {"first": data["done"]} if "same" in way else {}
+            recorder.add(env.render)
+            step = functools.partial(recorder.add, env.render, **flags)
+        step(), streams.tick(), step(), streams.tick()
+        before = streams.waits
+        for _ in range(5):
+            step(), streams.tick()
+        assert streams.waits - before == 5 * waits
+
+
 def test_with_av_half_the_bytes_leave_the_device(tmp_path, streams, monkeypatch):
-    pytest.importorskip("av")
     sent = []
-    monkeypatch.setattr(EncoderPool, "write", lambda _, group, slot, clips: sent.append(slot.frame))
+    monkeypatch.setattr(Preparer, "write", lambda _, group, slot, *rest: sent.append(slot.frame))
     with Recorder(tmp_path, encoding=Encoding(backend="av")) as recorder, FakeTensorMode():
         data = step_data(4)
         with Log() as log:
@@ -194,8 +267,7 @@ def test_with_av_half_the_bytes_leave_the_device(tmp_path, streams, monkeypatch)
 
 
 def test_frames_that_a_device_made_yuv_are_encoded_and_checked_for_black(tmp_path, monkeypatch):
-    pytest.importorskip("av")
-    monkeypatch.setattr("torchrec_video.unsent._is_on_host", lambda canvas: False)
+    monkeypatch.setattr("torchrec_video.timeline.composer._is_on_host", lambda canvas: False)
     frames = scene(3, 33, 47)
     recorder = Recorder(tmp_path, in_keys=["pixels", "dark"], encoding=Encoding(backend="av"))
     with pytest.warns(UserWarning, match="'dark' is black") as caught:

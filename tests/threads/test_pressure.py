@@ -74,7 +74,7 @@ def test_past_the_limit_the_env_waits_for_a_logger_with_one_warning(monkeypatch,
 
 
 def test_waiting_for_the_encoder_is_counted_and_warned_about_once(monkeypatch):
-    monkeypatch.setattr("torchrec_video.backpressure._WAITING_SECONDS", 0.05)
+    monkeypatch.setattr("torchrec_video.timeline.backpressure._WAITING_SECONDS", 0.05)
     write = SpoolWriter.write
     monkeypatch.setattr(SpoolWriter, "write", lambda *a: time.sleep(0.02) or write(*a))
     env, recorder, _ = attach(single())
@@ -203,7 +203,7 @@ def test_a_ctrl_c_as_a_clip_opens_costs_one_frame_at_most(monkeypatch):
         raise KeyboardInterrupt
 
     env, _, tape = attach(single())
-    monkeypatch.setattr("torchrec_video.encode.encoder_pool.EncoderPool.open", interrupted)
+    monkeypatch.setattr("torchrec_video.timeline.composer.Composer.opening", interrupted)
     data = env.reset()
     with pytest.raises(KeyboardInterrupt):
         run(env, 1, data)

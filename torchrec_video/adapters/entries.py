@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
 from typing import Any
 
 from tensordict import TensorDict, TensorDictBase, is_tensor_collection
@@ -11,13 +12,31 @@ from torch import Tensor
 
 from torchrec_video.adapters.images import Images, unpack
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.compose.camera import Camera, Key, NamedCameras, key_parts
-from torchrec_video.compose.resize import crop_centre
+from torchrec_video.compose.camera import Camera, Key, NamedCameras, Source, key_parts
 from torchrec_video.compose.shapes import as_views
-from torchrec_video.step import Source
 
 # In a nested TensorDict, a matrix this small is a pose or a calibration rather than a gray image.
 _LARGEST_MATRIX_SIDE = 4
+
+
+class RepeatedViews:
+    """Remembers which views `read` takes of a tensor, and then takes each in one op."""
+
+    def __init__(self) -> None:
+        self._layout: Any = None
+        self._views: list[tuple[Any, Any, int]] = []
+
+    def __call__(self, tensor: Any, read: Callable[[], list[Tensor]]) -> list[Tensor]:
+        if type(tensor) is not Tensor or tensor.requires_grad:
+            return read()
+        layout, start = (tensor.shape, tensor.stride(), tensor.dtype), int(tensor.storage_offset())
+        if layout == self._layout:
+            return [tensor.as_strided(size, steps, start + at) for size, steps, at in self._views]
+        views = read()
+        if all(view.untyped_storage() is tensor.untyped_storage() for view in views):
+            places = [(x.shape, x.stride(), int(x.storage_offset()) - start) for x in views]
+            self._layout, self._views = layout, places
+        return views
 
 
 def read_entries(sources: list[Source], entries: list[Any], selection: Selection) -> list[Tensor]:
@@ -40,7 +59,8 @@ def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
                 f"crop={camera.crop} is larger than {key!r}, which is "
                 f"{views.shape[-2]}x{views.shape[-1]}. Use size= to enlarge."
             )
-        views = crop_centre(views, camera.crop)
+        for axis, side in zip((-2, -1), camera.crop, strict=True):
+            views = views.narrow(axis, (views.shape[axis] - side) // 2, side)
     return views
 
 

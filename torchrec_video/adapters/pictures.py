@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchrec_video.adapters.images import join
+from torchrec_video.compose.camera import Source
 from torchrec_video.compose.shapes import to_device
-from torchrec_video.step import Source
+from torchrec_video.threads.host_copy import Column
 
 _MAX_UNREAD = 6
 
@@ -27,7 +29,7 @@ class ExistingPictures:
         sources: list[Source],
         read: Callable[[], list[Tensor]],
         previous: ExistingPictures | None,
-        changed: Tensor | None,
+        changed: Column | None,
         is_full_step: bool,
     ) -> None:
         self.sources = sources
@@ -78,11 +80,16 @@ class Renderer:
         self.sources: list[Source] = []
         self.newest: Rendered = {}
         self.is_one_image = False  # for the whole batch
+        self.renders_all = False  # at any call, so masks can stay on their device
         self._render = render
         self._current: Rendered = {}
 
-    def pictures(self, changed: Tensor | None, withheld: Tensor | None = None) -> RenderedPictures:
+    def pictures(self, changed: Column | None, withheld: Column | None = None) -> RenderedPictures:
         """The `changed` rows have moved on. The `withheld` ones must not be rendered anew."""
+        if self.renders_all:
+            if withheld is None or not self.newest:
+                return RenderedPictures(self, {})
+            return RenderedPictures(self, {}, (~withheld, self.newest[0][0]))
         known = {} if changed is None else _where(self._current, changed, False)
         self._current = known | (
             {} if withheld is None else _where(self.newest | self._current, withheld, True)
@@ -109,8 +116,14 @@ class Renderer:
 class RenderedPictures:
     """Pixels that must be asked for. Each row is rendered at most once, and only if needed."""
 
-    def __init__(self, renderer: Renderer, known: Rendered) -> None:
-        self._renderer = renderer
+    def __init__(
+        self,
+        renderer: Renderer,
+        known: Rendered,
+        earlier: tuple[Column, list[Tensor]] | None = None,
+    ) -> None:
+        """With `earlier`, the rows outside its mask show its views."""
+        self._renderer, self._earlier = renderer, earlier
         self._known = known
 
     @property
@@ -137,10 +150,16 @@ class RenderedPictures:
     def hold(self, rows: Sequence[int] | None = None) -> None:
         rows = range(self._renderer.count) if rows is None else rows
         if missing := [row for row in rows if row not in self._known]:
-            self._known |= self._renderer.render(missing)
+            renderer = self._renderer
+            new = renderer.render(list(range(renderer.count)) if renderer.renders_all else missing)
+            if self._earlier:
+                mask, old = self._earlier
+                views = [_merge(mask, *pair) for pair in zip(new[0][0], old, strict=True)]
+                new = {row: (views, place) for row, (_, place) in new.items()}
+            self._known |= new
 
 
-def _where(rendered: Rendered, mask: Tensor, value: bool) -> Rendered:
+def _where(rendered: Rendered, mask: Column, value: bool) -> Rendered:
     chosen = mask.tolist() if rendered else ()  # between clips there is no need to read the mask
     return {row: found for row, found in rendered.items() if chosen[row] == value}
 
@@ -158,15 +177,15 @@ def _rows_of(views: list[Tensor], rows: Sequence[int] | None) -> list[Tensor]:
     return [view.index_select(0, to_device(rows, view.device)) for view in views]
 
 
-def _merge(changed: Tensor, new: Tensor, old: Tensor) -> Tensor:
+def _merge(changed: Column, new: Tensor, old: Tensor) -> Tensor:
     """A copy of `new` with the unchanged rows of `old`."""
     if new.shape != old.shape or new.dtype != old.dtype or len(new) != len(changed):
         return new.clone()
-    changed = changed.to(new.device)
     if not new.is_cpu:
-        return torch.where(changed.view(-1, 1, 1, 1, 1), new, old)
+        mask = torch.as_tensor(changed).to(new.device, non_blocking=True)
+        return torch.where(mask.view(-1, 1, 1, 1, 1), new, old)
     # On a CPU, reading the mask is free and `where` costs many times a copy.
     merged = new.clone()
-    for row in changed.logical_not().nonzero().flatten().tolist():
+    for row in np.flatnonzero(~torch.as_tensor(changed).numpy(force=True)).tolist():
         merged[row] = old[row]
     return merged

@@ -7,10 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchrec_video.compose.shapes import to_device
+from torchrec_video.compose.shapes import as_tensor, to_device
+from torchrec_video.threads.host_copy import Column, as_column
+
+BOOLS = np.dtype(bool), torch.bool
 
 
 class Selection:
@@ -18,7 +22,7 @@ class Selection:
 
     def __init__(self, batch_size: Sequence[int], envs: int | Sequence[int] | None = None) -> None:
         self.batch_size = tuple(batch_size)
-        total = math.prod(batch_size)
+        self._total = total = math.prod(batch_size)
         self.rows: Sequence[int]
         if isinstance(envs, range) and envs == range(len(envs)) and len(envs) <= total:
             envs = len(envs)
@@ -34,6 +38,7 @@ class Selection:
             if len(set(self.rows)) < len(self.rows):
                 raise ValueError(f"envs={list(envs)} names a sub-env twice. List each once.")
         self._is_prefix = isinstance(self.rows, range) or self.rows == [*range(len(self.rows))]
+        self.is_everyone = self._is_prefix and len(self.rows) == total
         self._indices: dict[torch.device, Tensor] = {}
         self._positions: Tensor | None = None
 
@@ -44,43 +49,57 @@ class Selection:
     def is_whole_batch(self) -> bool:
         return self._positions is None
 
-    def __call__(self, tensor: Tensor) -> Tensor:
+    def __call__(self, values: Column) -> Column:
+        """A tensor or an array."""
         if self._positions is not None:
-            return tensor.index_select(0, self._positions.to(tensor.device))
-        dims = len(self.batch_size)
-        if dims != 1:
-            tensor = tensor.flatten(0, dims - 1) if dims else tensor.unsqueeze(0)
-        if self._is_prefix:
-            return tensor if tensor.shape[0] == len(self) else tensor.narrow(0, 0, len(self))
-        if tensor.device not in self._indices:
-            self._indices[tensor.device] = to_device(self.rows, tensor.device)
-        return tensor.index_select(0, self._indices[tensor.device])
+            return self._take(
+                values,
+                self._positions.tolist() if isinstance(values, np.ndarray) else self._positions,
+            )
+        if (dims := len(self.batch_size)) != 1:
+            values = values.reshape((math.prod(self.batch_size), *values.shape[dims:]))
+        return self.of_column(values)
 
-    def of_column(self, column: Any) -> Any:
-        """The chosen rows of a `[count]` tensor or array, which has one even with no batch."""
+    def of_column(self, column: Column) -> Column:
+        """The chosen rows of `[count, ...]`, which has that dimension even with no batch."""
         if self._is_prefix:
             return column if len(column) == len(self.rows) else column[: len(self.rows)]
-        return self(column) if isinstance(column, Tensor) else column[self.rows]
+        if isinstance(column, Tensor) and column.device not in self._indices:
+            self._indices[column.device] = to_device(self.rows, column.device)
+        return self._take(
+            column, self._indices[column.device] if isinstance(column, Tensor) else self.rows
+        )
 
-    def flags(self, flags: Tensor) -> Tensor:
+    def flags(self, flags: Tensor) -> Column:
         """One bool for each row: whether any of its flags, such as its agents', is set."""
-        flags = self(flags).reshape(len(self), -1).bool()
-        return flags.squeeze(1) if flags.shape[1] == 1 else flags.any(1)
+        column = self(as_column(flags)).reshape(len(self.rows), -1)
+        column = column[:, 0] if column.shape[1] == 1 else column.any(1)
+        return column if column.dtype in BOOLS else column != 0
 
-    def sums(self, values: Tensor) -> Tensor:
+    def sums(self, values: Tensor) -> Column:
         """One number for each row: the sum of its values, such as its agents'."""
-        values = self(values.detach() if values.requires_grad else values).reshape(len(self), -1)
-        return values.squeeze(1) if values.shape[1] == 1 else values.sum(1)
+        if self._positions is None and values.numel() == self._total:
+            return self.of_column(as_column(values).reshape(-1))
+        return as_column(self(values).reshape(len(self.rows), -1).sum(1))
 
-    def one_flag_each(self, flags: Tensor, batch_size: Sequence[int]) -> Tensor:
+    def one_flag_each(self, value: Any, batch_size: Sequence[int]) -> Column:
         """Like `flags`, but it refuses anything other than one bool for each env."""
+        flags = as_tensor(value)
         if flags.dtype != torch.bool or flags.numel() != math.prod(batch_size):
             raise ValueError(
                 f"it must give one bool for each env of the batch {list(batch_size)}, and gave "
                 f"{flags.dtype} of shape {list(flags.shape)}. For a condition of the whole run, "
                 "such as a NaN loss, expand it to the batch or call recorder.start()"
             )
-        return self(flags.reshape(tuple(batch_size)))
+        return self(as_column(flags).reshape(tuple(batch_size)))
+
+    @staticmethod
+    def _take(values: Column, rows: Any) -> Column:
+        return (
+            values.index_select(0, rows.to(values.device))
+            if isinstance(values, Tensor)
+            else values[rows]
+        )
 
     def positions(self) -> Sequence[int]:
         return self.rows if self._positions is None else self._positions.tolist()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from torchrec_video._checks import config_friendly, nested_key, one_of, pixel_pair, plain, whole
 
@@ -61,6 +61,24 @@ class Camera:
 
 
 NamedCameras = tuple[tuple[str | None, Camera], ...]
+
+
+class Source(NamedTuple):
+    """One image entry of one camera."""
+
+    name: str
+    key: Key
+    camera: Camera
+    agent_dims: int = 0  # batch dimensions that the entry has beyond the env's
+
+
+class Shown(NamedTuple):
+    """What one picture of a cell shows."""
+
+    name: str
+    camera: str  # its name without the number of the view
+    key: Key
+    flip: tuple[int, ...]
 
 
 def parse_cameras(in_keys: Any) -> NamedCameras:

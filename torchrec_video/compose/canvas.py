@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from torchrec_video.compose.colours import Palette
-from torchrec_video.compose.layout import GridLayout
-from torchrec_video.compose.resize import resize
+from torchrec_video.compose.layout import GridLayout, Size
 
 # Converting takes float temporaries. Past this many values a batch goes in slices, so that
 # thousands of large images on their way to a small canvas cannot exhaust the device.
@@ -90,3 +90,14 @@ def tile(tiles: Tensor, images: Tensor) -> None:
     if full_rows:
         tiles = tiles if full_rows == tiles.shape[0] else tiles.narrow(0, 0, full_rows)
         tiles.copy_(images.view(full_rows, columns, *images.shape[1:]))
+
+
+def resize(images: Tensor, size: Size, *, blend: bool = True) -> Tensor:
+    """Scale `[N, C, H, W]` uint8 images: averaged where they shrink, sharp where they grow."""
+    current = images.shape[-2], images.shape[-1]
+    shrunk = min(size[0], current[0]), min(size[1], current[1])
+    if blend and shrunk != current:
+        images = functional.adaptive_avg_pool2d(images.float(), shrunk).round_().to(torch.uint8)
+    if images.shape[-2:] != size:
+        images = functional.interpolate(images, size, mode="nearest-exact")
+    return images

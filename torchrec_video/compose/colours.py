@@ -72,9 +72,9 @@ class _ScaledPalette(Palette):
             span = torch.where(self._decided, self._span, span)
             is_decisive = is_decisive | self._decided
         self._low, self._span, self._decided = low, span, is_decisive
-        self._answer = self._answer or HostCopy(torch.stack([low, span, is_decisive]))
+        self._answer = self._answer or HostCopy({"guess": torch.stack([low, span, is_decisive])})
         if self._answer.has_arrived():
-            answer, self._answer = self._answer.get().tolist(), None
+            answer, self._answer = self._answer.get()["guess"].tolist(), None
             if answer[2]:
                 self._low, self._span, self._settled = answer[0], answer[1], True
 
@@ -83,9 +83,9 @@ class _ScaledPalette(Palette):
             position = (self._values(_sample(images, _FIT_SAMPLE)) - self._low) / self._span
             # The margin lets a resize filter overshoot.
             outside = (position - 0.5).abs_().nan_to_num_(0.0, 0.0) > 0.75
-            self._answer = HostCopy(outside.float().mean())
+            self._answer = HostCopy({"share": outside.float().mean()})
         if self._answer.has_arrived():
-            share, self._answer = float(self._answer.get()), None
+            share, self._answer = float(self._answer.get()["share"]), None
             if share > _MISFIT_SHARE:
                 self.misfit = float(self._low), float(self._low + self._span)
 

@@ -5,33 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchrec_video.compose.camera import Key
+from torchrec_video.compose.camera import Key, Shown, Source
 from torchrec_video.compose.canvas import Picture, is_interleaved
 from torchrec_video.compose.colours import Bounds, Palette, make_palette
 from torchrec_video.compose.kinds import kind_of
-from torchrec_video.compose.layout import GridLayout, as_grid, plan_grid, plan_strip
+from torchrec_video.compose.layout import Grid, GridLayout, as_grid, plan_grid, plan_strip
 from torchrec_video.compose.overlays.heatmap import Heatmap
-from torchrec_video.step import Source
 
-if TYPE_CHECKING:
-    from torchrec_video.settings import Settings
-
+MAX_OPEN_CLIPS = 64
 MAX_FRAME_BYTES = 512 * 2**20
 _FLIPPED_DIMENSIONS = {None: (), "vertical": (-2,), "horizontal": (-1,), "both": (-2, -1)}
-
-
-class Shown(NamedTuple):
-    """What one picture of a cell shows."""
-
-    name: str
-    camera: str  # its name without the number of the view
-    key: Key
-    flip: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +35,26 @@ class CanvasGroup:
     @property
     def shown(self) -> Sequence[Shown]:
         return self.everything_shown[self.pictures]
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """The options that say which picture goes where."""
+
+    max_size: int
+    layout: str | Grid = "grid"
+    per_camera: bool = False
+    heatmaps: tuple[Heatmap, ...] = ()  # each must find its camera
+
+    def check_open_clips(self, envs: int, cameras: int) -> None:
+        """For this many envs that have clips of their own."""
+        cameras = max(1, cameras) if self.per_camera else 1
+        if cameras * envs > MAX_OPEN_CLIPS:
+            raise ValueError(
+                f"per_episode and per_camera would keep {cameras * envs} clips open at once, and "
+                f"the limit is {MAX_OPEN_CLIPS}. Record fewer with "
+                f"envs={max(1, MAX_OPEN_CLIPS // cameras)} or in_keys=."
+            )
 
 
 class Palettes:
@@ -84,15 +91,6 @@ class Palettes:
         return pictures
 
 
-def painted_pictures(sources: Sequence[Source], views: Sequence[Tensor]) -> list[Picture]:
-    """For uint8 views that have their colours already."""
-    return [
-        Picture(images, Palette(), source.camera.kind != "segmentation")
-        for source, batch in zip(sources, views, strict=True)
-        for images in batch.unbind(1)
-    ]
-
-
 def shown_shape(source: Source, batch: Tensor) -> tuple[int, int, int]:
     """A source's number of views, and their height and width before `max_size` applies."""
     _, views, _, height, width = batch.shape
@@ -100,16 +98,12 @@ def shown_shape(source: Source, batch: Tensor) -> tuple[int, int, int]:
     return (views, *size) if isinstance(size, tuple) else (views, height, width)
 
 
-def check_groups(
-    settings: Settings, sources: Sequence[Source], views: Sequence[Tensor], envs: int
-) -> None:
-    """Raise now whatever the first frame would."""
-    is_grid = not settings.schedule.per_episode
-    plan_groups(settings, sources, views, 1 if settings.schedule.only_events else envs, is_grid)
-
-
 def plan_groups(
-    settings: Settings, sources: Sequence[Source], views: Sequence[Tensor], envs: int, is_grid: bool
+    options: Arrangement,
+    sources: Sequence[Source],
+    views: Sequence[Tensor],
+    envs: int,
+    is_grid: bool,
 ) -> list[CanvasGroup]:
     """Check the limits and lay out the canvases, without allocating any."""
     shown, sizes, samples = [], [], []
@@ -122,19 +116,18 @@ def plan_groups(
             )
             sizes.append((height, width))
             samples.append(images)
-    settings.check_open_clips(1 if is_grid else envs, len(shown))
-    for overlay in settings.overlays:
-        if isinstance(overlay, Heatmap):
-            overlay.pictures(shown)
+    options.check_open_clips(1 if is_grid else envs, len(shown))
+    for heatmap in options.heatmaps:
+        heatmap.pictures(shown)
 
     groups = []
-    parts = [slice(i, i + 1) for i in range(len(shown))] if settings.per_camera else [slice(None)]
+    parts = [slice(i, i + 1) for i in range(len(shown))] if options.per_camera else [slice(None)]
     for part in parts:
         if not is_grid:
-            layout = plan_strip(sizes[part], envs, settings.max_size)
+            layout = plan_strip(sizes[part], envs, options.max_size)
         else:
-            layout = plan_grid(sizes[part], envs, as_grid(settings.layout, envs), settings.max_size)
-        camera = shown[part][0].name if settings.per_camera else None
+            layout = plan_grid(sizes[part], envs, as_grid(options.layout, envs), options.max_size)
+        camera = shown[part][0].name if options.per_camera else None
         memory = is_interleaved(samples[part]), samples[part][0].device
         groups.append(CanvasGroup(part, camera, shown, layout, *memory))
     frame_bytes = sum(3 * math.prod(group.layout.size) for group in groups)

@@ -7,9 +7,8 @@ import re
 import torch
 from torch import Tensor
 
-from torchrec_video.compose.camera import key_parts
+from torchrec_video.compose.camera import Source, key_parts
 from torchrec_video.compose.colours import Bounds
-from torchrec_video.step import Source
 
 _DEPTH_NAME = re.compile("depth|distance", re.IGNORECASE)
 _IDS_NAME = re.compile("seg|semantic|instance", re.IGNORECASE)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchrec_video._checks import config_friendly, plain, positive, whole
-from torchrec_video.compose.resize import Size
+
+Size = tuple[int, int]
 
 # H.264's highest level holds 139,264 blocks of 16x16 pixels, and 16,384 pixels on a side.
 MAX_SIDE = 16_384

@@ -6,16 +6,13 @@ import collections
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.protocol import ClipFiles, RunFinished, Target
-from torchrec_video.deliver.retention import Held, Retention
-from torchrec_video.settings import Settings
+from torchrec_video.deliver.protocol import ClipFiles, Destination, RunFinished, Target
+from torchrec_video.deliver.retention import Held, Keep, Retention
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import Worker
@@ -43,8 +40,14 @@ class Delivery:
     It passes each clip on to every logger's own thread, and never waits for those.
     """
 
-    def __init__(self, settings: Settings, problems: Problems) -> None:
-        self.destinations = settings.destinations()
+    def __init__(
+        self,
+        destinations: Sequence[Destination],
+        predicates: Sequence[Callable[[Clip], bool]],
+        keep: Keep | None,
+        problems: Problems,
+    ) -> None:
+        self.destinations = destinations
         self.formats = {destination.format for destination in self.destinations}
         self.has_files = any(self.formats)
         self.worker = Worker("deliver", problems)
@@ -55,22 +58,16 @@ class Delivery:
         }
         self.delivered: collections.deque[Clip] = collections.deque(maxlen=_MAX_REMEMBERED_CLIPS)
         self.totals = 0, 0  # clips, and their frames
-        self._predicates = settings.keep
-        self._retention = Retention(settings.retention) if settings.retention else None
+        self._predicates = predicates
+        self._retention = Retention(keep) if keep else None
         self._problems = problems
         self._open: dict[ClipFiles, None] = {}  # the one that was noted longest ago comes first
         self._awaiting_dump: collections.deque[tuple[ClipFiles, Clip]] = collections.deque()
         self._awaiting_bytes = 0
         self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
 
-    def open(self, clip: Clip) -> ClipFiles:
-        files = ClipFiles(clip, self.destinations, self._problems)
+    def open(self, files: ClipFiles) -> None:
         self.worker.submit(self._open.setdefault, files)
-        return files
-
-    def show(self, frame: Tensor) -> None:
-        for destination in self.destinations:
-            destination.show(frame, self._problems)
 
     def note_progress(self) -> None:
         if time.monotonic() > self._progress_due:
@@ -91,13 +88,8 @@ class Delivery:
 
     def undumped(self) -> list[tuple[Path, Clip]]:
         """The file of each clip that is open or awaits a dump. Ask only while no work is queued."""
-        open_clips = [(f, dataclasses.replace(f.clip, num_frames=f.frames)) for f in self._open]
-        pairs = [*self._awaiting_dump, *open_clips]
+        pairs = [*self._awaiting_dump, *((files, files.so_far) for files in self._open)]
         return [(files.targets[0].path, clip) for files, clip in pairs if files.targets]
-
-    def close_destinations(self) -> None:
-        for destination in self.destinations:
-            destination.close()
 
     def _note_progress(self) -> None:
         """Update a few open clips' sidecars. On a slow file system that is one a second."""
@@ -105,7 +97,7 @@ class Delivery:
         try:
             for files in list(self._open):
                 for target in files.targets:
-                    target.note_progress(dataclasses.replace(files.clip, num_frames=files.frames))
+                    target.note_progress(files.so_far)
                 self._open[files] = self._open.pop(files)
                 if time.monotonic() > deadline:
                     break
@@ -119,8 +111,7 @@ class Delivery:
             wait_until_encoded()
             del self._open[files]
             path = next((target.path for target in files.in_folders), None)
-            clip = dataclasses.replace(files.clip, path=path, num_frames=files.frames)
-            clip = dataclasses.replace(clip, **fields)
+            clip = dataclasses.replace(files.so_far, path=path, **fields)
             if clip.num_frames and (files.targets or not self.has_files) and self._is_wanted(clip):
                 kept[files] = clip
         qualifies, leaving = self._retain(kept, is_requested)

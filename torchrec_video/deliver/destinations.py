@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.adapters.torchrl_internals import PROCESS_CLIENT, SERVICE_CLIENT, without_prefix
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.loggers.base import (
     LoggerDestination,
@@ -21,8 +20,10 @@ from torchrec_video.deliver.loggers.trackio import TrackioDestination
 from torchrec_video.deliver.loggers.wandb import WandbDestination
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.window import Window, WindowDestination
-from torchrec_video.encode.formats import USER_FORMATS
+from torchrec_video.encode.encoding import USER_FORMATS
 
+# TorchRL's classes of loggers in another process: any such client, and one on this machine.
+SERVICE_CLIENT, PROCESS_CLIENT = "_LoggerClient", "_ProcessLoggerClient"
 _VIDEO_ENDINGS = (*USER_FORMATS, "mov", "mkv", "avi", "m4v", "mpg", "mpeg", "ogv", "wmv")
 
 # By package and class name, so that no backend is imported to rule it out.
@@ -64,8 +65,7 @@ def make_destination(place: Any, tag: str, format: str, prefix: str = "") -> Des
     for parent in type(place).__mro__:
         name = parent.__module__.partition(".")[0], parent.__name__
         if name == ("torchrl", "PrefixLogger"):
-            logger, prefix = without_prefix(place)
-            return make_destination(logger, tag, format, prefix)
+            return make_destination(place._logger, tag, format, place.prefix)
         if name in _ROUTES:
             return _ROUTES[name](place, prefix, format)
         if "log_video" in vars(parent):  # a subclass's own method wins over our route

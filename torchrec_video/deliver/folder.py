@@ -13,7 +13,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchrec_video.clip import Clip, frame_files, sidecar_text
+from torchrec_video.clip import Clip, sidecar_text
+from torchrec_video.decode import frame_files
 from torchrec_video.deliver import names
 from torchrec_video.deliver.protocol import Destination, Target
 

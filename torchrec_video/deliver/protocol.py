@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor
 
 from torchrec_video.clip import Clip
+from torchrec_video.encode.clip_writer import ClipWriter
+from torchrec_video.encode.encoding import Encoding, Stream
 from torchrec_video.threads.problems import Problems
 
 
@@ -79,9 +82,15 @@ class Target:
 class ClipFiles:
     """A clip's targets that still work. Its encoder owns it until the files are closed."""
 
-    def __init__(self, clip: Clip, destinations: Sequence[Destination], problems: Problems) -> None:
+    def __init__(
+        self,
+        clip: Clip,
+        destinations: Sequence[Destination],
+        stream: Stream,
+        encodings: Mapping[str, Encoding],
+        problems: Problems,
+    ) -> None:
         self.clip = clip
-        self.frames = 0
         self.targets: list[Target] = []
         self._problems = problems
         for destination in destinations:
@@ -90,6 +99,12 @@ class ClipFiles:
             except Exception as error:
                 message = f"Cannot start a clip for {destination}: {error}"
                 problems.add_failure(destination, message, error)
+        kinds = {target.path: target.kind for target in self.targets}
+        self.writer = ClipWriter(kinds, stream, encodings, self._drop)
+
+    @property
+    def so_far(self) -> Clip:
+        return dataclasses.replace(self.clip, num_frames=self.writer.frames)
 
     @property
     def in_folders(self) -> list[Target]:
@@ -99,8 +114,9 @@ class ClipFiles:
         for target in self.targets:
             target.discard()
 
-    def drop(self, target: Target, cause: Exception) -> None:
+    def _drop(self, path: Path, cause: Exception) -> None:
         """Give up a file that cannot be written."""
+        target = next(target for target in self.targets if target.path == path)
         self.targets = [other for other in self.targets if other is not target]
         message = f"Cannot write {target.path}: {cause}"
         if target.path.exists() and target.path.stat().st_size:

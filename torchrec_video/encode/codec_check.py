@@ -6,12 +6,12 @@ import dataclasses
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 
+from torchrec_video.decode import pictures
+from torchrec_video.encode.clip_writer import make_writer
 from torchrec_video.encode.encoding import COLOUR_TAGS, Encoding, Stream, uses_nvenc
-from torchrec_video.encode.formats import make_writer
-from torchrec_video.encode.pyav import import_av
-from torchrec_video.encode.read_back import decode_video
 from torchrec_video.encode.tee import Tee
 from torchrec_video.encode.video import encoder_class
 
@@ -23,7 +23,8 @@ _GREEN = (40, 200, 60)
 def working_encoding(container: str, encoding: Encoding) -> Encoding:
     """`encoding`, with another H.264 encoder if that is needed. A bad setting raises here."""
     backend = encoding.backend
-    import_av() if backend == "av" else encoder_class()
+    if backend == "torchcodec":
+        encoder_class()
     if container != "webm" and encoding.codec in (None, "h264") and not _has("libx264", backend):
         others = (codec for codec in _OTHER_H264 if _has(codec, backend))
         if encoding.lossless or (codec := next(others, None)) is None:
@@ -44,7 +45,7 @@ def working_encoding(container: str, encoding: Encoding) -> Encoding:
             )
         raise ValueError(f"Cannot write {container} with {encoding}: {error}\n{fix}") from error
     if tags := [name for name in encoding.options or () if name in COLOUR_TAGS]:
-        green = decode_video(video, backend)[0, :, 32, 32].tolist()
+        green = np.asarray(next(pictures(video)))[32, 32].tolist()
         if max(abs(got - put) for got, put in zip(green, _GREEN, strict=True)) > 6:
             raise ValueError(
                 f"With {tags} in Encoding(options=), {backend} tags the video without "

@@ -10,6 +10,9 @@ from typing import Any, Literal
 from torchrec_video._checks import config_friendly, one_of, plain, switch
 from torchrec_video.encode.cores import usable_cores
 
+VIDEO_FORMATS = ("mp4", "webm")
+USER_FORMATS = (*VIDEO_FORMATS, "gif", "png")
+
 # torchcodec converts with the BT.601 matrix. Browsers need all four tags to undo that at any size.
 COLOUR_TAGS = {
     "colorspace": "smpte170m",
@@ -59,7 +62,7 @@ class Encoding:
         lossless: Keep every pixel exactly. Browsers may not play the result.
         options: More FFmpeg options, which override ours, and `pixel_format`. FFmpeg ignores a
             name that it does not know.
-        backend: `"av"` uses PyAV, from the extra `av`. It needs no FFmpeg on the system, and the
+        backend: `"av"` uses PyAV. It needs no FFmpeg on the system, and the
             frames become YUV before they reach the encoder, on a GPU before they leave it.
     """
 

@@ -5,15 +5,12 @@ from __future__ import annotations
 import collections
 import math
 import weakref
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchrec_video.compose.canvas import blank_canvas
 from torchrec_video.compose.groups import CanvasGroup
-from torchrec_video.compose.overlays.values import FrameValues
-from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.native import allow_beside_graph_capture
 
 
@@ -24,7 +21,6 @@ class FramePool:
         self._group = group
         self._is_pinned = needs_host and group.device.type == "cuda"
         self._stream = torch.cuda.Stream(group.device) if group.device.type == "cuda" else None
-        # A clip from the history takes many slots at once, and most are then given up.
         spare = 3 + spare_bytes // (3 * math.prod(group.layout.size))
         self._free: collections.deque[Slot] = collections.deque(maxlen=spare)
 
@@ -41,7 +37,7 @@ class FramePool:
 
 
 class Slot:
-    """A `[3, H, W]` uint8 canvas. After `send` and `wait`, `frame` and `values` can be read."""
+    """A `[3, H, W]` uint8 canvas. After `send` and `wait`, `frame` can be read."""
 
     def __init__(
         self,
@@ -55,21 +51,11 @@ class Slot:
         self._stream = stream
         self._free = weakref.ref(free)  # no cycle, so a closed recorder's memory goes at once
         self._arrived: torch.cuda.Event | None = None
-        self._copies: dict[Any, HostCopy] = {}
-        self.values: FrameValues = {}
 
-    def send(self, frame: Tensor, values: FrameValues, is_yuv: bool = False) -> None:
-        """Start moving `frame`, made from the canvas, and `values` to the host."""
+    def send(self, frame: Tensor, clips: int, is_yuv: bool = False) -> None:
+        """Start moving `frame`, made from the canvas, to the host. So many clips are on it."""
         self.is_yuv, self._source = is_yuv, frame  # its memory must outlast the copy
-        self.values, self._copies = {}, {}
-        for name, value in values.items():
-            if not isinstance(value, Tensor) or value.is_cpu:
-                self.values[name] = value
-            elif value.device == frame.device and self._stream is not None:
-                # On the stream that made them, so the allocator cannot reuse them too early.
-                self.values[name] = value.to("cpu", non_blocking=True)
-            else:  # a policy on another device than the pixels
-                self._copies[name] = HostCopy(value)
+        self.clips = self.clips_left = clips
         if self._stream is None:
             self.frame = frame.cpu()
             return
@@ -84,11 +70,9 @@ class Slot:
         self._arrived.record(self._stream)
 
     def wait(self) -> None:
-        if self._arrived is not None or self._copies:
-            allow_beside_graph_capture()
         if self._arrived is not None:
+            allow_beside_graph_capture()
             self._arrived.synchronize()
-        self.values |= {name: copy.get() for name, copy in self._copies.items()}
 
     def release(self) -> None:
         if (free := self._free()) is not None:

@@ -8,7 +8,7 @@ import math
 from PIL import GifImagePlugin, Image, ImageChops
 from torch import Tensor
 
-from torchrec_video.clip import frame_name
+from torchrec_video.decode import frame_name
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.tee import Tee
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +13,6 @@ from torchrec_video.encode.encoding import takes_yuv, video_arguments
 from torchrec_video.encode.video import VideoWriter
 
 
-def import_av() -> Any:
-    try:
-        import av
-    except ImportError as error:
-        raise ImportError("Encoding(backend='av') needs PyAV. Run `pip install av`.") from error
-    return av
-
-
 class AvWriter(VideoWriter):
     """Also takes a padded I420 frame, `[H * 3 // 2, W]`, and then converts nothing."""
 
@@ -30,7 +20,8 @@ class AvWriter(VideoWriter):
         arguments = video_arguments(self._encoding, self._container, self._stream)
         options = arguments["extra_options"] | {name: arguments[name] for name in ("crf", "preset")}
         options = {name: str(value) for name, value in options.items() if value is not None}
-        av = import_av()
+        import av  # only if it is used, as it loads an FFmpeg of its own
+
         self._encoder = av.open(self._out, "w", self._container, container_options=dict(options))
         self._video = video = self._encoder.add_stream(arguments["codec"], self._rate, options)
         video.height, video.width = self._size
@@ -42,13 +33,15 @@ class AvWriter(VideoWriter):
             raise RuntimeError(error) from error
 
     def _encode(self, frame: Tensor) -> None:
+        from av import VideoFrame
+
         if frame.ndim == 3 and takes_yuv(self._encoding):
             frame = to_yuv420(frame.unsqueeze(0), self._size)[0]
         if frame.ndim == 2:
-            picture = import_av().VideoFrame.from_numpy_buffer(frame.cpu().numpy(), "yuv420p")
+            picture = VideoFrame.from_numpy_buffer(frame.cpu().numpy(), "yuv420p")
         else:
             rgb = np.ascontiguousarray(self._pad(frame).cpu().numpy().transpose(1, 2, 0))
-            picture = import_av().VideoFrame.from_numpy_buffer(rgb, "rgb24")
+            picture = VideoFrame.from_numpy_buffer(rgb, "rgb24")
         picture.pts = self._written
         self._encoder.mux(self._video.encode(picture))
 
@@ -58,10 +51,3 @@ class AvWriter(VideoWriter):
                 encoder.mux(video.encode(None))
         finally:
             encoder.close()
-
-
-def decode(source: Path | bytes) -> Tensor:
-    """uint8 `[T, 3, H, W]`."""
-    with import_av().open(io.BytesIO(source) if isinstance(source, bytes) else source) as video:
-        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
-    return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)

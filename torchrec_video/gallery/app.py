@@ -19,7 +19,8 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from torchrec_video.clip import Clip, frame_name
+from torchrec_video.clip import Clip
+from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError, page
 from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry
 from torchrec_video.gallery.changes import Changes

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchrec_video.clip import Sidecar, frame_files, frame_name, read_sidecar, sidecar_names
+from torchrec_video.clip import Sidecar, read_sidecar, sidecar_names
+from torchrec_video.decode import frame_count, frame_name
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
 
@@ -116,10 +117,6 @@ class Catalog:
                     if not any(map(link.resolve().is_relative_to, self.roots)):
                         problems.append(f"Skipped the link {link}. Name it on the command line.")
                 yield root, label, parent, names
-
-
-def frame_count(folder: Path) -> int:
-    return sum(1 for _ in frame_files(folder))
 
 
 def shortest_names(paths: Sequence[Path]) -> list[str]:

@@ -13,7 +13,7 @@ from PIL import Image
 from torchrec_video.clip import Clip, caption
 from torchrec_video.gallery import UsageError, drawing
 from torchrec_video.gallery.catalog import shortest_names
-from torchrec_video.gallery.footage import has_av, pictures
+from torchrec_video.gallery.footage import pictures
 
 if TYPE_CHECKING:
     from torchrec_video.encode.encoding import Encoding
@@ -113,7 +113,7 @@ def _encoding(format: str) -> Encoding:
 
     # The clips have been compressed once already, so this keeps more than the default does.
     crf = 24 if format == "webm" else 17
-    encoding = Encoding(crf=crf, backend="av" if has_av() else "torchcodec")
+    encoding = Encoding(crf=crf, backend="av")
     try:
         return encoding if format == "gif" else working_encoding(format, encoding)
     except (ImportError, ValueError) as error:

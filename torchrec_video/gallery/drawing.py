@@ -9,8 +9,9 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from torchrec_video.clip import Clip, frame_name, read_sidecar
+from torchrec_video.clip import Clip, read_sidecar
 from torchrec_video.compose.overlays.font import without_accents
+from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError
 
 EVENT_COLOUR = (226, 68, 52)

@@ -42,8 +42,14 @@ class Backlog:
 
     def add(self, submit: Callable[[Callable[[], None]], None], size: int = 0) -> None:
         """Call `submit` with the function that the work must call when it is done."""
-        submit(functools.partial(self._finish, size, time.monotonic()))
-        # Counted afterwards, so that a Ctrl-C cannot leave work counted that nobody will finish.
+        submit(self.ticket(size))
+        self.count(size)
+
+    def ticket(self, size: int = 0) -> Callable[[], None]:
+        return functools.partial(self._finish, size, time.monotonic())
+
+    def count(self, size: int = 0) -> None:
+        """Call this after queueing, so that Ctrl-C cannot leave work counted but never done."""
         self._added += 1
         self._added_bytes += size
         self._newest_bytes = size
@@ -55,6 +61,11 @@ class Backlog:
             items >= self._limit
             or self._added_bytes - self._done_bytes + self._newest_bytes > self._max_bytes
         )
+
+    @property
+    def room(self) -> float:
+        """The bytes that may still be queued."""
+        return self._max_bytes - (self._added_bytes - self._done_bytes)
 
     def wait(self) -> float:
         """Wait until there is room for one more item, and return the seconds that it took."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from torchrec_video.threads.problems import Problems
-from torchrec_video.threads.worker import current_problems
+from torchrec_video.threads.worker import current_problems, release_if_held
 
 T = TypeVar("T")
 _MAX_DEFERRED = 64
@@ -24,7 +24,8 @@ class Calls:
 
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
-        self._turn = threading.Lock()
+        self.was_interrupted = False  # a turn was left half done, as by Ctrl-C
+        self._turn = threading.RLock()
         self._inside: set[int] = set()  # the threads that have the turn or are waiting for it
         self._catching_up: set[int] = set()  # the threads that are running deferred calls
         self._deferred: collections.deque[Callable[[], Any]] = collections.deque()
@@ -44,14 +45,22 @@ class Calls:
                 "A Recorder cannot record from inside its own trigger, keep or logger, or from a "
                 "signal handler that interrupted it. Set a flag there, and act on it in your loop."
             )
+        # Not `with`: an interrupt just before it lets go would keep the turn for ever.
         try:
             self._inside.add(thread)
-            with self._turn:
-                return function(*args)
-        finally:
+            self._turn.acquire()
+            result = function(*args)
+            self._turn.release()
             self._inside.discard(thread)
+        except BaseException as error:
+            self.was_interrupted |= not isinstance(error, Exception)
+            release_if_held(self._turn)
+            self._inside.discard(thread)
+            raise
+        finally:
             if self._deferred and thread not in self._catching_up:
                 self._catch_up(thread)
+        return result
 
     def _catch_up(self, thread: int) -> None:
         try:

@@ -1,26 +1,58 @@
-"""Reading a small tensor from the device without waiting for it."""
+"""Reading from a device without waiting for it."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchrec_video.threads.native import allow_beside_graph_capture
+
+# Values with the envs first. On the host they are NumPy's, as its small ops are much faster.
+Column = Any
+
+
+def as_column(tensor: Tensor) -> Column:
+    """It shares the tensor's memory, unless that is bfloat16, which NumPy lacks."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if not tensor.is_cpu:
+        return tensor
+    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy()
+
 
 class HostCopy:
-    """Starts the copy at once. On a CPU it has always arrived."""
+    """Starts copying some columns at once. Those of the host have always arrived."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._arrived: torch.cuda.Event | None = None
-        self._tensor = tensor if tensor.is_cpu else tensor.to("cpu", non_blocking=tensor.is_cuda)
-        if tensor.is_cuda:
-            self._arrived = torch.cuda.Event()
-            self._arrived.record(torch.cuda.current_stream(tensor.device))
+    def __init__(self, columns: Mapping[Any, Column | None], is_private: bool = False) -> None:
+        """With `is_private`, nobody else holds the columns, so the host's need no copy."""
+        self._arrays: dict[Any, np.ndarray] = {}
+        self._tensors: dict[Any, Tensor] = {}
+        self._arrivals: dict[torch.device, torch.cuda.Event] = {}
+        for name, column in columns.items():
+            if isinstance(column, Tensor):
+                column = as_column(column)
+            if isinstance(column, np.ndarray):
+                self._arrays[name] = column if is_private else column.copy()
+            elif column is not None:
+                self._tensors[name] = column.to("cpu", non_blocking=column.is_cuda)
+                if column.is_cuda and column.device not in self._arrivals:
+                    self._arrivals[column.device] = torch.cuda.Event(blocking=True)
+        for device, arrival in self._arrivals.items():
+            arrival.record(torch.cuda.current_stream(device))
 
     def has_arrived(self) -> bool:
-        return self._arrived is None or bool(self._arrived.query())
+        return not self._arrivals or all(arrival.query() for arrival in self._arrivals.values())
 
-    def get(self) -> Tensor:
-        """This waits if the copy has not arrived."""
-        if not self.has_arrived() and self._arrived is not None:
-            self._arrived.synchronize()
-        return self._tensor
+    def get(self, in_background: bool = False) -> dict[Any, np.ndarray]:
+        """This waits if the copy has not arrived. Columns that were `None` are left out."""
+        if not self._tensors:
+            return self._arrays
+        if in_background:
+            allow_beside_graph_capture()
+        for arrival in self._arrivals.values():
+            arrival.synchronize()
+        return self._arrays | {name: as_column(tensor) for name, tensor in self._tensors.items()}

@@ -17,7 +17,7 @@ from typing import Any
 from torchrec_video.threads.worker import current_problems
 
 _COLLECTION_PATIENCE_SECONDS = 10
-_forkables: weakref.WeakSet[Any] = weakref.WeakSet()
+_forkables: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # oldest first
 
 
 class ExitHook:
@@ -66,7 +66,7 @@ def close_from_finalizer(close: Callable[[], None], may_wait: bool) -> None:
 
 def watch_forks(forkable: Any) -> None:
     """Have its `after_fork` called in each forked child."""
-    _forkables.add(forkable)
+    _forkables[forkable] = None
 
 
 def abandon(inherited: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -17,6 +18,12 @@ def current_problems() -> Problems | None:
     return getattr(_current, "problems", None)
 
 
+def release_if_held(lock: threading.RLock) -> None:
+    """After an interrupt, which may have come before or after the lock was taken."""
+    with contextlib.suppress(RuntimeError):
+        lock.release()
+
+
 class Worker:
     """Its thread starts with the first task. A task that raises does not stop the later ones."""
 
@@ -24,14 +31,23 @@ class Worker:
         self._name = f"torchrec_video {name}"
         self._problems = problems
         self._tasks: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
-        self._lock = threading.Lock()  # for starting and stopping the thread
+        self._lock = threading.RLock()  # for starting and stopping the thread
         self._thread: threading.Thread | None = None
 
     def submit(self, task: Callable[..., Any], *args: Any) -> None:
-        with self._lock:
-            if (self._thread is not None and self._thread.is_alive()) or self._start():
-                return self._tasks.put((task, args))
-        return self._run_task(task, args)  # Python 3.12 starts no thread at exit
+        try:
+            self._lock.acquire()
+            if (
+                has_thread := (self._thread is not None and self._thread.is_alive())
+                or self._start()
+            ):
+                self._tasks.put((task, args))
+            self._lock.release()
+        except BaseException:
+            release_if_held(self._lock)
+            raise
+        if not has_thread:  # Python 3.12 starts no thread at exit
+            self._run_task(task, args)
 
     def mark(self, stop: bool = False) -> Callable[[], None]:
         """Returns a function that waits for all tasks so far. With `stop`, an idle thread ends."""

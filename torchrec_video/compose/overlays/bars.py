@@ -9,12 +9,10 @@ from torch import Tensor
 
 from torchrec_video._checks import nested_key, plain
 from torchrec_video.compose.camera import Key
-from torchrec_video.compose.overlays.entries import Entry, as_vectors
+from torchrec_video.compose.overlays.entries import Entry, FrameValues, Numbers, as_vectors
 from torchrec_video.compose.overlays.font import Font
 from torchrec_video.compose.overlays.layers import BACKING, Area, Tiles, stamp
 from torchrec_video.compose.overlays.scale import Scale
-from torchrec_video.compose.overlays.values import FrameValues
-from torchrec_video.step import Numbers
 
 # From Okabe and Ito's palette for colour-blind readers. They differ in brightness too.
 BAR = (60, 140, 210)

@@ -1,11 +1,10 @@
-"""An entry's values over each env's episode, in a fixed number of bins on its own device."""
+"""An entry's values over each env's episode, in a fixed number of bins."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 BINS = 128
 
@@ -13,30 +12,32 @@ BINS = 128
 class Curve(NamedTuple):
     """Nothing is changed in place, so a frame keeps the curve that it was taken with."""
 
-    sums: Tensor  # [rows, 2 * series, BINS]. The second half counts the steps that had a value.
-    stride: Tensor  # [rows]: the steps in a bin
+    sums: np.ndarray  # [envs, 2 * series, BINS]. The second half counts the steps that had a value.
+    stride: np.ndarray  # the steps in a bin
+    start: np.ndarray  # the episode's steps before the first bin
 
     @classmethod
-    def empty(cls, like: Tensor) -> Curve:
-        """For values like these `[rows, agents, n]`."""
-        shape = len(like), 2 * like.shape[1] * like.shape[2], BINS
-        stride = like.new_ones(len(like), dtype=torch.int64)
-        return cls(like.new_zeros(shape, dtype=torch.float32), stride)
+    def empty(cls, like: np.ndarray, start: np.ndarray) -> Curve:
+        """For values like these `[envs, agents, n]`."""
+        sums = np.zeros((len(like), 2 * like[0].size, BINS), np.float32)
+        return cls(sums, np.ones(len(like), int), start)
 
-    def extended(self, values: Tensor, rows: Tensor, steps: Tensor) -> Curve:
-        """Add the `values` of `rows`, whose episodes have had this many `steps` before."""
-        sums, stride = self
-        is_full = steps >= stride * BINS
-        if not is_full.is_cpu or is_full.any():  # then neighbouring bins merge
-            merged = torch.nn.functional.pad(sums[..., ::2] + sums[..., 1::2], (0, BINS // 2))
-            sums, stride = merged.where(is_full.view(-1, 1, 1), sums), stride << is_full.long()
-        point = values.flatten(1).float()
-        counts = rows.unsqueeze(1) & (point * 0 == 0)  # only finite values
-        point = torch.cat([point.where(counts, 0), counts], 1).unsqueeze(2)
-        bins = (steps // stride).clamp_(max=BINS - 1).view(-1, 1, 1).expand_as(point)
-        return Curve(sums.scatter_add(2, bins, point), stride)
+    def extended(self, values: np.ndarray, envs: np.ndarray, steps: np.ndarray) -> Curve:
+        """Add the `values` of the mask `envs`, whose episodes have had this many `steps` before."""
+        sums, stride, steps = self.sums.copy(), self.stride, steps - self.start
+        if (is_full := steps >= stride * BINS).any():  # then neighbouring bins merge
+            merged = sums[is_full, :, ::2] + sums[is_full, :, 1::2]
+            sums[is_full], stride = (
+                np.concatenate([merged, np.zeros_like(merged)], 2),
+                stride << is_full,
+            )
+        point = values.reshape(len(values), -1).astype(np.float32)
+        counts = envs[:, None] & np.isfinite(point)
+        bins = np.minimum(steps // stride, BINS - 1)
+        sums[np.arange(len(sums)), :, bins] += np.hstack([np.where(counts, point, 0), counts])
+        return Curve(sums, stride, self.start)
 
-    def restarted(self, rows: Tensor) -> Curve:
-        return Curve(
-            self.sums.masked_fill(rows.view(-1, 1, 1), 0), self.stride.masked_fill(rows, 1)
-        )
+    def restarted(self, envs: np.ndarray) -> Curve:
+        sums = self.sums.copy()
+        sums[envs] = 0
+        return Curve(sums, np.where(envs, 1, self.stride), self.start * ~envs)

@@ -8,11 +8,9 @@ from typing import Any
 
 import torch
 
-from torchrec_video._checks import nested_key
-from torchrec_video.compose.overlays.entries import Entry, as_floats
+from torchrec_video._checks import nested_key, picklable
+from torchrec_video.compose.overlays.entries import Entry, FrameValues, as_given
 from torchrec_video.compose.overlays.layers import Tiles, read_cells, write_cells
-from torchrec_video.compose.overlays.values import FrameValues
-from torchrec_video.schedule.triggers import picklable
 
 
 class Draw:
@@ -49,7 +47,7 @@ class Draw:
 
     @property
     def entries(self) -> list[Entry]:
-        return [Entry(key, as_floats) for key in self.keys]
+        return [Entry(key, as_given) for key in self.keys]
 
 
 def call_draw(draw: Draw, tiles: Tiles, values: FrameValues) -> None:

@@ -4,24 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, key_parts
-from torchrec_video.step import Numbers
 
+LABEL_FIELDS = ("env", "camera", "episode", "step", "return")
 MAX_NUMBERS = 64
 MAX_BARS = 256
 _MAX_ASPECT = 4
+
+
+# NumPy arrays with a row for each cell. The keys are "env", "episode", "step", "return", "outcome",
+# an `Entry`, (field, entry) for each field of its `Curve`, and a `Text` for its captions. An entry
+# is NaN where it is absent, and left out until its shape is known.
+FrameValues = dict[Any, np.ndarray]
+
+
+class Numbers(NamedTuple):
+    """An entry as `[rows, ...]`."""
+
+    tensor: Tensor
+    agent_dims: int = 0  # how many of the further dimensions are known to count agents
+    is_policys: bool = False  # it describes the picture before the step
 
 
 class Entry(NamedTuple):
     """A key, as one kind of overlay reads it."""
 
     key: Key
-    # Gives floats with a row for each env, or raises a ValueError that says what it takes.
+    # Gives a row for each env, or raises a ValueError that says what it takes.
     form: Callable[[Key, Numbers], Tensor]
 
     @property
@@ -44,7 +59,7 @@ def as_numbers(key: Key, found: Numbers) -> Tensor:
         raise ValueError(
             f"a Label or Plot takes up to {MAX_NUMBERS} numbers, or a one-hot vector of int64"
         )
-    return tensor.to(_widest_float(tensor))
+    return tensor
 
 
 def as_vectors(key: Key, found: Numbers) -> Tensor:
@@ -70,12 +85,21 @@ def as_maps(key: Key, found: Numbers) -> Tensor:
     return maps.reshape(len(maps), -1, *shape[-2:])
 
 
-def as_floats(key: Key, found: Numbers) -> Tensor:
-    """In its own shape. Only floats can be NaN where the entry is absent."""
-    tensor = found.tensor
-    is_wide = tensor.dtype in (torch.float64, torch.int64, torch.int32)
-    return tensor.to(_widest_float(tensor) if is_wide else torch.float32)
+def as_given(key: Key, found: Numbers) -> Tensor:
+    return found.tensor
 
 
-def _widest_float(tensor: Tensor) -> torch.dtype:
-    return torch.float32 if tensor.device.type == "mps" else torch.float64
+class OneHot:
+    """An entry counts as one-hot for as long as it has been so in every env and frame."""
+
+    def __init__(self) -> None:
+        self._is_possible = True
+
+    def fits(self, values: np.ndarray) -> bool:
+        """Take in a frame's `[cells, agents, n]`."""
+        if values.shape[2] == 1 or not self._is_possible:
+            return False
+        present = values[~np.isnan(values).any(2)]
+        ones = (present == 1).sum(1)
+        self._is_possible = bool((ones == 1).all() and np.count_nonzero(present) == len(present))
+        return self._is_possible

@@ -5,18 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from torchrec_video._checks import config_friendly, nested_key
-from torchrec_video.compose.camera import key_parts
+from torchrec_video.compose.camera import Shown, key_parts
 from torchrec_video.compose.overlays.entries import Entry, as_maps
 from torchrec_video.compose.overlays.layers import Tiles
-
-if TYPE_CHECKING:
-    from torchrec_video.compose.groups import Shown
 
 # From cold to hot: red, green, blue, and how much of the scene is covered.
 _STOPS = np.array([(150, 0, 200, 0), (220, 20, 120, 0.4), (255, 90, 0, 0.6), (255, 230, 0, 0.7)])

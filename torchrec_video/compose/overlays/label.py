@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from torchrec_video._checks import nested_key
-from torchrec_video.compose.overlays.entries import Entry, as_numbers
+from torchrec_video.compose.overlays.entries import (
+    LABEL_FIELDS,
+    Entry,
+    FrameValues,
+    OneHot,
+    as_numbers,
+)
 from torchrec_video.compose.overlays.font import Font, number_text
-from torchrec_video.compose.overlays.one_hot import OneHot
-from torchrec_video.compose.overlays.values import LABEL_FIELDS, FrameValues
 
 _LONG_NAMES = {"env": "env ", "episode": "episode ", "step": "step ", "return": "return "}
 _SHORT_NAMES = {"env": "#", "episode": "ep ", "step": "t ", "return": "R "}

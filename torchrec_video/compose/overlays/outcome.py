@@ -8,8 +8,10 @@ import numpy as np
 
 from torchrec_video.compose.layout import GridLayout
 from torchrec_video.compose.overlays.layers import Tiles
-from torchrec_video.step import TERMINATED
 
+# An outcome is 0 while an episode runs, else one of these or their sum.
+TERMINATED = 1
+TRUNCATED = 2
 LINGER_SECONDS = 0.5
 
 # From Okabe and Ito's palette for colour-blind readers.

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from torchrec_video.compose.groups import CanvasGroup
 from torchrec_video.compose.overlays.bars import Bars, BarsPanel
 from torchrec_video.compose.overlays.draw import Draw, call_draw
+from torchrec_video.compose.overlays.entries import Entry, FrameValues
 from torchrec_video.compose.overlays.font import label_font, panel_font
 from torchrec_video.compose.overlays.heatmap import Heatmap, draw_heatmap
 from torchrec_video.compose.overlays.label import Label, LabelLines
@@ -18,13 +20,18 @@ from torchrec_video.compose.overlays.outcome import Outcome, border_width, draw_
 from torchrec_video.compose.overlays.placement import place_overlays
 from torchrec_video.compose.overlays.plot import Plot, PlotPanel
 from torchrec_video.compose.overlays.text import Text, caption_lines
-from torchrec_video.compose.overlays.values import FrameValues, Needs
 from torchrec_video.threads.problems import Problems
 
-if TYPE_CHECKING:
-    from torchrec_video.compose.groups import CanvasGroup
-
 Overlay = Label | Outcome | Plot | Bars | Heatmap | Text | Draw
+
+
+class Needs(NamedTuple):
+    """What the overlays show beyond episode, step and return."""
+
+    entries: tuple[Entry, ...]
+    curves: tuple[Entry, ...]
+    captions: tuple[Text, ...]
+    outcome: bool
 
 
 class Painter:
@@ -57,7 +64,7 @@ class Painter:
             panel.scale.start_clip()
 
     def draw(self, canvas: Tensor, group: CanvasGroup, values: FrameValues) -> None:
-        """Draw in place on a `[3, H, W]` uint8 canvas on the host. The values are NumPy arrays."""
+        """Draw in place on a `[3, H, W]` uint8 canvas on the host."""
         layout = group.layout
         pictures = [layout.tiles(canvas, place).numpy() for place in layout.places]
         with np.errstate(all="ignore"):  # a diverged policy's values still get drawn

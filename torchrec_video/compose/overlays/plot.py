@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from torchrec_video._checks import config_friendly, nested_key
-from torchrec_video.compose.overlays.entries import Entry, as_numbers
+from torchrec_video.compose.overlays.entries import Entry, FrameValues, OneHot, as_numbers
 from torchrec_video.compose.overlays.font import Font
 from torchrec_video.compose.overlays.layers import BACKING, Area, Tiles, stamp
-from torchrec_video.compose.overlays.one_hot import OneHot
 from torchrec_video.compose.overlays.scale import Scale
-from torchrec_video.compose.overlays.values import FrameValues
 
 _FEWEST_STEPS_ACROSS = 32
 _AXIS_LEVEL = 150
@@ -86,9 +84,8 @@ class PlotPanel:
         # The axis doubles when it is full. One that stretched at every step would move the whole
         # curve in every frame, which is hard to read and costly to encode.
         last = means.shape[2] - 1
-        bins = np.clip(
-            values["step"] / values["stride", self.entry], _FEWEST_STEPS_ACROSS, last + 1
-        )
+        steps = values["step"] - values["start", self.entry]
+        bins = np.clip(steps / values["stride", self.entry], _FEWEST_STEPS_ACROSS, last + 1)
         across = np.exp2(np.ceil(np.log2(bins)))
         samples = np.empty((*means.shape[:2], width), np.float32)
         for length in set(across.tolist()):

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video._checks import plain
+from torchrec_video._checks import plain, without_arguments
 from torchrec_video.compose.overlays.font import label_font
-from torchrec_video.schedule.info import without_arguments
 
 _MAX_CHARACTERS = 2000  # more than the largest tile shows
 
@@ -35,8 +34,17 @@ class Text:
     def __repr__(self) -> str:
         return f"Text({self.text!r})"
 
-    def captions(self, choose: Callable[[Any], list[str]]) -> np.ndarray:
-        return np.array(choose(_checked(self.text()) if callable(self.text) else self.text), object)
+    def captions(self, envs: Sequence[int], total: int) -> np.ndarray:
+        """Those of these envs, of a batch of `total`."""
+        text = _checked(self.text()) if callable(self.text) else self.text
+        if isinstance(text, str):
+            return np.broadcast_to(np.array(text, object), len(envs))
+        if len(text) != total:
+            raise ValueError(
+                f"A Text has {len(text)} captions for a batch of {total} envs. Give one for each "
+                "env, or a single string."
+            )
+        return np.array([text[env] for env in envs], object)
 
 
 def _checked(text: Any) -> str | list[str]:
@@ -47,18 +55,6 @@ def _checked(text: Any) -> str | list[str]:
         raise TypeError(f"A Text takes a caption, or a list with one for each env: {text!r:.80}.")
     captions = ["" if item is None else str(item)[:_MAX_CHARACTERS] for item in items]
     return captions if items is text else captions[0]
-
-
-def for_envs(envs: Sequence[int], total: int, text: str | list[str]) -> list[str]:
-    """The captions of these envs, of a batch of `total`."""
-    if isinstance(text, str):
-        return [text] * len(envs)
-    if len(text) != total:
-        raise ValueError(
-            f"A Text has {len(text)} captions for a batch of {total} envs. Give one for each env, "
-            "or a single string."
-        )
-    return [text[env] for env in envs]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,0 +1,155 @@
+"""Taking the calls of one loop at a time, and passing its rows to a timeline."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from torchrec_video.deliver.delivery import Delivery
+from torchrec_video.deliver.preparer import Preparer
+from torchrec_video.deliver.requests import Requests
+from torchrec_video.threads.calls import Calls
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.backpressure import Backpressure
+from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch
+from torchrec_video.timeline.timeline import Timeline
+from torchrec_video.timeline.triggers import Progress, StartRequest
+
+T = TypeVar("T")
+_MAX_REQUESTED_FRAMES = 1800  # an episode may never end, and nobody is there to call dump
+
+
+class Adapter(Protocol):
+    """Follows one env, one loop or one stream of stored data."""
+
+    def settle(self, is_cut: bool) -> None:
+        """Pass on what is known by now. Before a cut, that includes an unfinished step."""
+
+
+class Intake:
+    """The part of a recording that adapters use. Its subclass adds the lifetime."""
+
+    def __init__(self, settings: Settings, enabled: bool) -> None:
+        self.settings = settings
+        self.progress = Progress(enabled=enabled)
+        self.problems = Problems()
+        self.calls = Calls(self.problems)
+        self.adapter: Adapter | None = None
+        self.timeline: Timeline | None = None
+        self._closed_at = -1
+        self._delivery = delivery = Delivery(
+            settings.destinations(), settings.keep, settings.retention, self.problems
+        )
+        self._preparer = Preparer(settings.overlays, settings.encodings, delivery, self.problems)
+        self._composer = Composer(settings, self._preparer, self.problems, self._note_clip_opened)
+        self._outbox = self._composer.outbox
+        self._requests = Requests(
+            [folder for to in delivery.destinations for folder in to.folders()]
+        )
+        self._pressure = Backpressure(self._preparer, delivery, self.problems)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether `close` came after the last step."""
+        return self._closed_at == self.progress.steps
+
+    def detach(self) -> None:
+        """Stop following the current adapter, and end its clips."""
+        self._end_clips(None)
+        self.progress.episodes = self.counters()[1]
+        self.adapter = self.timeline = None
+
+    def follow(self, batch: Batch) -> Timeline:
+        self.timeline = Timeline(self.settings, batch, self.progress, self._composer, self.problems)
+        return self.timeline
+
+    def turn(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function` while no other thread uses the recording. It must not wait."""
+        return self.calls.run(self._in_turn, function, args)
+
+    def record(self, function: Callable[..., Any], *args: Any, is_live: bool = True) -> None:
+        """Run an adapter's step or reset. Then, after its turn, wait if a queue is full."""
+        self.calls.run(self._in_turn, function, args, True)
+        self._pressure.began = self._pressure.began or time.monotonic()
+        is_recording = self._composer.open_clips and self.timeline and self.timeline.is_recording
+        if self._outbox.ready or is_recording:
+            self._send(is_live=is_live)
+            if is_recording:  # so that the next frame has room
+                self._pressure.wait_for_encoders(is_live)
+        self._pressure.wait_for_loggers()
+        self.problems.report()
+
+    def after_step(self) -> None:
+        """Look for a request, and let a real-time window hold the env back."""
+        if self._requests.poll():
+            self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
+        if self._composer.open_clips:
+            for destination in self._delivery.destinations:
+                destination.pace(1 / (self._composer.fps * self.settings.schedule.skip))
+
+    def may_want_first_picture(self) -> bool:
+        """For an adapter that has no timeline yet. The trigger's answer is kept for that."""
+        schedule, progress = self.settings.schedule, self.progress
+        if schedule.continuous or schedule.has_history or not progress.start.served:
+            return True
+        if schedule.episode_trigger is None:
+            return False
+        for number in set(progress.episodes or [0]) - progress.answers.keys():
+            progress.answers[number] = bool(schedule.episode_trigger(number))
+        return any(progress.answers.values())
+
+    def counters(self) -> tuple[int, list[int]]:
+        """The steps taken, and the number of each chosen env's next episode."""
+        timeline = self.timeline
+        if timeline is None or not self.settings.counts_episodes:
+            return self.progress.steps, self.progress.episodes
+        if timeline.rows.unread and not self.calls.must_defer:
+            self.turn(timeline.rows.catch_up)
+        return self.progress.steps, timeline.rows.episodes.next_numbers()
+
+    def close_when_collected(self, env: Any, adapter: Adapter) -> weakref.ref[Any]:
+        """A reference that finishes the adapter's clips when `env` is garbage-collected."""
+        recording, watcher = weakref.ref(self), weakref.ref(adapter)
+
+        def collected(_: object) -> None:
+            if (alive := recording()) and (adapter := watcher()):
+                alive.close_collected(adapter)
+
+        return weakref.ref(env, collected)
+
+    def close_collected(self, adapter: Adapter | None = None) -> None:
+        raise NotImplementedError
+
+    def _note_clip_opened(self) -> None:
+        raise NotImplementedError
+
+    def _end_clips(self, changes: dict[str, Any] | None) -> None:
+        raise NotImplementedError
+
+    def _in_turn(
+        self, function: Callable[..., T], args: tuple[Any, ...], is_step: bool = False
+    ) -> T:
+        if is_step and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
+                "and would record nothing. Capture only the policy, or use torch.compile(env.step)."
+            )
+        if self.calls.was_interrupted:
+            if self.timeline:
+                self.timeline.recover()
+            self.calls.was_interrupted = False
+        result = function(*args)
+        self._outbox.send()
+        return result
+
+    def _send(self, everything: bool = False, is_live: bool = False) -> None:
+        """Wait for room until the outbox has sent what is urgent, or `everything`."""
+        while self._outbox.ready if everything else self._outbox.is_urgent():
+            self._pressure.wait_for_encoders(is_live, is_counted=not everything)
+            self.turn(self._outbox.send)

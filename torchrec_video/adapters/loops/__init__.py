@@ -1,0 +1,1 @@
+"""Rows from plain arrays, and from the envs of other libraries."""

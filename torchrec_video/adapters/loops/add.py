@@ -1,0 +1,279 @@
+"""`Recorder.add`: what a sequence of calls means, and what its frames are."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchrec_video.adapters.entries import read_images
+from torchrec_video.adapters.images import Images, channels_of, unpack
+from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.loops.arrays import (
+    ArrayAdapter,
+    Frames,
+    alike,
+    any_end,
+    per_env,
+)
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.threads.host_copy import Column, HostCopy
+from torchrec_video.timeline.history import check_history_size
+from torchrec_video.timeline.rows import if_any
+from torchrec_video.timeline.step import Ends
+
+_LATE_RESET = (
+    "A row that ended on the last call has a reward or an end flag on this one, so it did not just "
+    "start an episode, as add() assumes. If the env resets within the step that ends it, pass "
+    "first=terminated | truncated. After a reset, call add(frames) with no reward or flag."
+)
+
+
+def add(recording: Intake, frames: Any, *rest: Any) -> None:
+    if not isinstance(loop := recording.adapter, Loop):
+        recording.detach()
+        recording.adapter = loop = Loop(recording)
+    loop.add(frames, *rest)
+
+
+class Loop:
+    """The first call is kept until the second, because only flags can tell the batch size."""
+
+    def __init__(self, recording: Intake) -> None:
+        self._recording = recording
+        self._channels = channels_of(recording.settings.cameras)
+        self._adapter: ArrayAdapter | None = None
+        self._size: tuple[int, ...] = ()
+        self._opening: tuple[Any, Any] | None = None  # the first call's frames and values
+        self._has_flags = False
+        self._is_new = True  # the adapter has had no reset
+        self._ended: Column | None = None  # on the call before
+        self._suspects: collections.deque[HostCopy] = collections.deque()
+
+    def add(
+        self,
+        frames: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        first: Any,
+        values: Mapping[str, Any] | None,
+        policy_values: Mapping[str, Any] | None,
+    ) -> None:
+        given = (
+            reward if reward is not None else terminated if terminated is not None else truncated
+        )
+        if self._adapter is not None and self._recording.is_closed:
+            self._start_over(frames, given)
+        if self._adapter is None:
+            if given is None and self._opening is None:
+                self._opening = self._copy_of(frames), _copied(values)
+                return
+            self._bind(frames, first if given is None else given, (reward, terminated, truncated))
+        adapter, count = self._adapter, self._size[0] if self._size else 1
+        assert adapter is not None
+        results = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        if values is not None:
+            results |= dict(values.items())
+        reward = per_env("reward", reward, count, is_flag=False)
+        ends = Ends(
+            per_env("terminated", terminated, count), per_env("truncated", truncated, count)
+        )
+        ended = any_end(ends)
+        if first is not None:
+            first = per_env("first", first, count) != 0  # a copy, as it is read later
+        pictures = self._frames(frames)
+
+        if given is None and self._has_flags:
+            self._reset(pictures, first, values)
+        elif self._is_new and first is None:
+            adapter.reset(pictures, None, values if given is None else results, given is not None)
+        else:
+            if self._is_new:
+                adapter.reset(None, None, None)
+            if first is None and self._ended is not None:
+                self._suspect(first := self._ended, reward, ended)
+            first, restarted = if_any(first), None
+            if first is not None and ended is not None:
+                first, ended = alike(first, ended)
+                restarted, ended = if_any(first & ended), if_any(ended > first)
+            adapter.step(
+                pictures,
+                (results, {} if policy_values is None else policy_values),
+                reward,
+                ends,
+                first,
+                restarted,
+            )
+            self._ended = ended
+        self._is_new = False
+        self._has_flags |= given is not None
+        adapter.before_step()
+        if self._has_flags:
+            adapter.hold_pictures()
+
+    def settle(self, is_cut: bool) -> None:
+        """Until there are flags each call is a frame, even a lone one."""
+        if (
+            is_cut
+            and not self._has_flags
+            and self._opening is not None
+            and self._opening[0] is not None
+        ):
+            self._bind(self._opening[0], None, ())
+            assert self._adapter is not None
+            self._adapter.timeline.live.add_reset_frame(None)
+
+    def _reset(self, pictures: Frames, mask: Column | None, values: Any) -> None:
+        assert self._adapter is not None
+        if mask is not None and if_any(mask) is None:
+            return
+        mask = mask if self._size else None
+        self._adapter.before_reset(mask, can_render=False)
+        self._adapter.reset(pictures, mask, values)
+        self._ended = (
+            None
+            if mask is None or self._ended is None
+            else if_any(operator.and_(*alike(self._ended, ~mask)))
+        )
+
+    def _bind(self, frames: Any, flags: Any, columns: tuple[Any, ...]) -> None:
+        opening, values = self._opening or (None, None)
+        is_on_device = False
+        if flags is not None:
+            flags = as_tensor(flags)
+            size, is_on_device = tuple(flags.shape[:1]), not flags.is_cpu
+        elif opening is not None or not callable(frames):
+            size = _batch_size(frames if opening is None else opening)
+        else:
+            size = _batch_size(frames())
+        has_stack = any(camera.stack for _, camera in self._recording.settings.cameras)
+        if not (size or has_stack) and hasattr(frames, "shape") and _batch_size(frames) > (1,):
+            raise ValueError(
+                f"The frames have the shape {list(frames.shape)}, but the reward or flag is for "
+                "one env. Give one for each env, or pass one env's views as a mapping of cameras."
+            )
+        self._size = size
+        # Before anything is bound, so that the corrected call can follow a refused one.
+        for name, column in zip(("reward", "terminated", "truncated"), columns, strict=False):
+            per_env(name, column, size[0] if size else 1)
+        self._frames(frames)
+        pictures = None if opening is None else self._frames(opening)
+        self._adapter = ArrayAdapter(self._recording, size)
+        self._adapter.renderer.renders_all, self._is_new = is_on_device, self._opening is None
+        if self._opening is not None:
+            self._opening = None
+            self._adapter.reset(pictures, None, values)
+            self._adapter.before_step()
+
+    def _start_over(self, frames: Any, flags: Any) -> None:
+        """After `close`, the batch may have another size."""
+        if flags is not None:
+            is_new = math.prod(as_tensor(flags).shape[:1]) != math.prod(self._size)
+        else:
+            is_new = self._has_flags or (not callable(frames) and _batch_size(frames) != self._size)
+        if is_new:
+            self._recording.detach()
+            self._recording.adapter, self._adapter, self._ended = self, None, None
+
+    def _copy_of(self, frames: Any) -> Any:
+        """The first call's frames, or `None` if they would have to be rendered for nothing."""
+        if callable(frames):
+            if not self._recording.may_want_first_picture():
+                return None
+            frames = frames()
+        settings, size = self._recording.settings, _batch_size(frames)
+        if settings.events and size:
+            envs = len(Selection(size, settings.envs))
+            first = read_images(settings.cameras, unpack(frames, size, [0], self._channels), [])
+            check_history_size(settings, *first, envs)
+        return _copied(frames)
+
+    def _frames(self, frames: Any) -> Frames:
+        if not callable(frames):
+            _check_batch(frames, self._size)
+            tensor = as_tensor(frames) if _is_shareable(frames) else None
+            return Frames(
+                functools.partial(self._unpack, frames if tensor is None else tensor), True, tensor
+            )
+        rendered: list[Any] = []
+
+        def get(rows: Sequence[int]) -> Images:
+            if not rendered:
+                rendered.append(frames())
+                _check_batch(rendered[0], self._size)
+            return self._unpack(rendered[0], rows)
+
+        return Frames(get, False)
+
+    def _unpack(self, frames: Any, rows: Sequence[int]) -> Images:
+        if not (images := unpack(frames, self._size, rows, self._channels or "last")):
+            raise ValueError(
+                f"add() got no image, but {frames!r}. If that is from render(), build the env with "
+                "render_mode='rgb_array'."
+            )
+        return images
+
+    def _suspect(self, first: Column, reward: Column | None, ended: Column | None) -> None:
+        """Warn if a row that is first only by default seems to have taken a step."""
+        self._suspects.append(HostCopy({"first": first, "reward": reward, "ended": ended}))
+        while self._suspects and self._suspects[0].has_arrived():
+            found = self._suspects.popleft().get()
+            if any(found[name][found["first"]].any() for name in found if name != "first"):
+                self._recording.problems.warn_once(_LATE_RESET)
+
+
+def _is_shareable(frames: Any) -> bool:
+    """Whether it is a tensor, or becomes one with no copy."""
+    if isinstance(frames, np.ndarray):
+        return frames.flags.c_contiguous and frames.flags.writeable and frames.dtype != object
+    return isinstance(frames, Tensor)
+
+
+def _copied(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {name: _copied(value) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_copied(item) for item in data]
+    if isinstance(data, np.ndarray):
+        return data.copy()
+    is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
+    return as_tensor(data).clone() if is_array else data
+
+
+def _batch_size(frames: Any) -> tuple[int, ...]:
+    if isinstance(frames, Mapping):
+        return max(map(_batch_size, frames.values()), default=())
+    if isinstance(frames, list | tuple):
+        return (len(frames),)
+    return () if frames is None or len(shape := as_tensor(frames).shape) < 4 else (shape[0],)
+
+
+def _check_batch(frames: Any, size: tuple[int, ...]) -> None:
+    if isinstance(frames, np.ndarray | Tensor):
+        shape: tuple[int, ...] = tuple(frames.shape)
+        fits = not size or len(shape) < 4 or shape[0] == size[0]
+    elif isinstance(frames, Mapping):
+        for camera in frames.values():
+            _check_batch(camera, size)
+        return
+    elif isinstance(frames, list | tuple):
+        shape = (len(frames),)
+        fits = not size or len(frames) == size[0] or _batch_size(frames[0]) == size
+    elif frames is None:
+        return
+    else:
+        return _check_batch(as_tensor(frames), size)
+    if not fits:
+        raise ValueError(
+            f"The frames have the shape {list(shape)}, but the batch has {size[0]} env(s), as its "
+            "flags or first frames said. Give an image, a reward and a flag for each env. For a "
+            "batch of another size, close() this Recorder first."
+        )

@@ -1,0 +1,256 @@
+"""Resets and steps from plain arrays and tensors, for `add` and the wrappers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrec_video.adapters.entries import RepeatedViews, read_images
+from torchrec_video.adapters.images import Images
+from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.pictures import ExistingPictures, Renderer
+from torchrec_video.adapters.selection import BOOLS, Selection
+from torchrec_video.compose.camera import Key, Source, key_parts
+from torchrec_video.compose.overlays.entries import Numbers
+from torchrec_video.compose.shapes import as_tensor, stack_numbers
+from torchrec_video.threads.host_copy import Column, as_column
+from torchrec_video.timeline.rows import if_any
+from torchrec_video.timeline.step import Batch, Ends, Pictures, Reset, Step
+
+
+class Frames(NamedTuple):
+    """The pictures of one call."""
+
+    get: Callable[[Sequence[int]], Images]  # of these sub-envs
+    is_free: bool  # they exist already, so getting them renders nothing
+    tensor: Tensor | None = None  # if that is all there is to them
+
+
+class ArrayValues(NamedTuple):
+    """Looks a key up in each of `holders` in turn. A tuple leads through nested mappings."""
+
+    selection: Selection
+    holders: tuple[Mapping[str, Any], ...]
+    # If an entry may come only on some steps, as in an env's info: whether each ever has.
+    appeared: dict[Key, bool] | None = None
+
+    def results(self) -> Mapping[str, Any]:
+        return self.holders[0]
+
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        found = (look_up(holder, key) for holder in self.holders)
+        value = next((value for value in found if value is not None), None)
+        if value is None or isinstance(value, Mapping):
+            return None
+        size, rows = self.selection.batch_size, self.selection.rows
+        try:
+            tensor = as_tensor(value)
+        except (TypeError, ValueError):  # text, or a list with gaps
+            is_per_env = isinstance(value, list | tuple | np.ndarray) and (len(value),) == size
+            return [value[row] if is_per_env else value for row in rows]
+        if tensor.shape[: len(size)] != size:  # one value for the whole batch
+            return tensor.expand(len(rows), *tensor.shape)
+        return self.selection(tensor)
+
+    def numbers(self, key: Key) -> Numbers | None:
+        """The second holder is the policy's."""
+        for index, holder in reversed(list(enumerate(self.holders))):
+            if look_up(holder, key) is not None:
+                column = self._replace(holders=(holder,)).column(key)
+                if isinstance(column, list) and all(item is None for item in column):
+                    return None
+                return Numbers(stack_numbers(column), is_policys=index > 0)
+        return None
+
+    def numeric_keys(self) -> list[Key]:
+        keys = dict.fromkeys(key for holder in self.holders for key in _leaves(holder))
+        return [key for key in keys if isinstance(self.column(key), Tensor)]
+
+    def entry(self, key: Key) -> Any:
+        value = look_up(self.holders[0], key)
+        if self.appeared is None:
+            return value
+        self.appeared[key] = self.appeared.get(key, False) or value is not None
+        return np.zeros(self.selection.batch_size, bool) if value is None else value
+
+    def flags(self, value: Any) -> Column:
+        if isinstance(value, list):  # an env whose info lacks the entry has `None`
+            value = [False if item is None else item for item in value]
+        return self.selection.one_flag_each(value, self.selection.batch_size)
+
+
+class ArrayAdapter:
+    """Follows one loop. Its methods take `Column`s of the whole batch, and `None` for no row."""
+
+    def __init__(
+        self, recording: Intake, batch_size: Sequence[int], fps: float | None = None
+    ) -> None:
+        self._settings = settings = recording.settings
+        self.selection = selection = Selection(batch_size, settings.envs)
+        self._views = RepeatedViews()
+        self.appeared: dict[Key, bool] | None = None
+        self._problems = recording.problems
+        self._frames: Frames | None = None
+        self._sources: list[Source] = []
+        self.renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
+        self._existing: ExistingPictures | None = None
+        self._unheld: list[ExistingPictures] = []
+        self.timeline = recording.follow(Batch(selection.rows, tuple(batch_size), fps))
+
+    def settle(self, is_cut: bool) -> None:
+        for key, has_appeared in (self.appeared or {}).items():
+            if is_cut and not has_appeared:
+                self._problems.warn_once(f"An Event waits for {key!r}, which no step has had yet.")
+
+    def before_reset(self, mask: Column | None, can_render: bool) -> None:
+        """Here a mask of `None` is all rows."""
+        self.timeline.before_reset(self._chosen(mask), can_render)
+
+    def reset(
+        self, frames: Frames | None, mask: Column | None, values: Any, has_results: bool = False
+    ) -> None:
+        """Here too a mask of `None` is all rows."""
+        chosen = self._chosen(mask)
+        pictures = None if frames is None else self._pictures(frames, chosen, None)
+        found = None if values is None else ArrayValues(self.selection, (values,), self.appeared)
+        self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results))
+        if frames and pictures and frames.is_free and mask is None:
+            pictures.hold()  # for a `start` that comes before the next step
+
+    def before_step(self) -> None:
+        """Call this while the last pictures can still be had."""
+        if self.renderer.newest and not self.timeline.is_recording:
+            self.renderer.newest.clear()
+        self.timeline.before_step(False, False)
+
+    def step(
+        self,
+        frames: Frames,
+        values: tuple[Mapping[str, Any], ...],
+        reward: Column | None = None,
+        ends: Ends = Ends(),  # noqa: B008
+        first: Column | None = None,
+        restarted: Column | None = None,
+    ) -> None:
+        """The `restarted` rows ended, and show their next episode already."""
+        first, restarted = self._chosen(first), self._chosen(restarted)
+        if self._settings.counts_episodes and not self.selection.is_everyone:
+            reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
+        pictures = self._pictures(frames, None, restarted)
+        found = ArrayValues(self.selection, values, self.appeared)
+        self.timeline.step(
+            Step(pictures, found, reward, ends, None, first, restarted, restarted is not None)
+        )
+        if restarted is not None:
+            pictures = self._pictures(frames, restarted, None)
+            if self.renderer.newest:  # they stand in if the next step ends these episodes too
+                pictures.hold(
+                    None
+                    if self.renderer.renders_all
+                    else np.flatnonzero(restarted.tolist()).tolist()
+                )
+            self.timeline.reset(Reset(pictures, None, automatic=True))
+
+    def hold_pictures(self) -> None:
+        """Copy this call's pictures, in case that an episode ends without another."""
+        if self._unheld and self.timeline.is_recording:
+            for pictures in self._unheld:
+                pictures.hold()
+        self._unheld = []
+
+    def _pictures(
+        self, frames: Frames, changed: Column | None, withheld: Column | None
+    ) -> Pictures:
+        self._frames = frames
+        if not frames.is_free:
+            if self._existing and withheld is not None:  # the call before gave arrays
+                views = self._existing.fetch()
+                self.renderer.newest = {row: (views, row) for row in range(len(views[0]))}
+            self._existing, self.renderer.sources = None, self._sources
+            return self.renderer.pictures(changed, withheld)
+        if not self._sources:
+            self._settings.check_pictures(*self._read(frames, [0]), len(self.selection))
+        self._existing = ExistingPictures(
+            self._sources,
+            lambda: self._views(frames.tensor, lambda: self._read(frames, None)[1]),
+            self._existing,
+            None if withheld is None else ~withheld,
+            is_full_step=True,
+        )
+        self._unheld = [*self._unheld[-1:], self._existing]
+        return self._existing
+
+    def _read(
+        self, frames: Frames | None, rows: list[int] | None
+    ) -> tuple[list[Source], list[Tensor]]:
+        assert frames is not None
+        envs = self.selection.rows
+        images = frames.get(envs if rows is None else [envs[row] for row in rows])
+        self._sources, views = read_images(self._settings.cameras, images, self._sources)
+        return self._sources, views
+
+    def _chosen(self, column: Column | None) -> Column | None:
+        return None if column is None else self.selection.of_column(column)
+
+
+def per_env(name: str, value: Any, count: int, is_flag: bool = True) -> Column | None:
+    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add.
+
+    It may be the caller's own array, so it holds only during the call.
+    """
+    if value is None:
+        return None
+    if isinstance(value, Tensor):
+        value = as_column(value)
+    elif isinstance(value, np.ndarray | bool | int | float | np.generic):
+        value = np.asarray(value)
+    elif isinstance(value, Mapping):
+        raise TypeError(f"{name} must hold a value for each env, got the keys {list(value)}.")
+    else:
+        value = as_column(as_tensor(value))
+    if value.shape != (count,):
+        if (len(value) if value.ndim else 1) != count:
+            raise ValueError(
+                f"{name} has the shape {list(value.shape)}, but the batch has {count} env(s). Give "
+                "one value for each env. For a batch of another size, close() this Recorder first."
+            )
+        value = value.reshape(count, -1)
+        value = value.any(1) if is_flag else value.sum(1)
+    return value != 0 if is_flag and value.dtype not in BOOLS else value
+
+
+def any_end(ends: Ends) -> Column | None:
+    """A new mask, or `None` if it is known that no row has ended."""
+    terminated, truncated = if_any(ends.terminated), if_any(ends.truncated)
+    if terminated is None or truncated is None:
+        ended = truncated if terminated is None else terminated
+        return None if ended is None else ended | False
+    return operator.or_(*alike(terminated, truncated))
+
+
+def alike(first: Column, second: Column) -> tuple[Column, Column]:
+    """Both on the device, if either is."""
+    if isinstance(first, Tensor) == isinstance(second, Tensor):
+        return first, second
+    device = (first if isinstance(first, Tensor) else second).device
+    first, second = (torch.as_tensor(x).to(device, non_blocking=True) for x in (first, second))
+    return first, second
+
+
+def look_up(holder: Any, key: Key) -> Any:
+    for part in key_parts(key):
+        holder = holder.get(part, None) if isinstance(holder, Mapping) else None
+    return holder
+
+
+def _leaves(holder: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[Key]:
+    keys: list[Key] = []
+    for name, value in holder.items():
+        own: Key = (*path, name) if path else name
+        keys += _leaves(value, (*path, name)) if isinstance(value, Mapping) else [own]
+    return keys

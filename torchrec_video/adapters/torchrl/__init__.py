@@ -1,0 +1,1 @@
+"""Rows from a TorchRL env and from its stored data."""

@@ -1,0 +1,258 @@
+"""A live TorchRL env's hooks, turned into resets and steps whichever way the env resets itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.pictures import Renderer
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.torchrl import facts, flags
+from torchrec_video.adapters.torchrl.facts import Autoreset
+from torchrec_video.adapters.torchrl.internals import hidden_step_mask
+from torchrec_video.adapters.torchrl.rendering import EnvRender
+from torchrec_video.adapters.torchrl.tensordicts import (
+    EntrySource,
+    EntryValues,
+    Specs,
+    changed_rows,
+)
+from torchrec_video.compose.camera import NamedCameras
+from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.rows import if_any
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch, Ends, Listener, Pictures, Reset, Step
+
+
+class _LastStep(NamedTuple):
+    """A step's result, and its flags as the recorder saw them. Later transforms replace them."""
+
+    after: TensorDictBase
+    flags: flags.Flags  # held, so that no other tensor gets their ids
+    fingerprint: Any
+    selection: Selection
+    moved: Column | None
+
+
+class EnvAdapter:
+    """Follows one env. Masks are over the chosen rows, and `None` means all of them."""
+
+    def __init__(
+        self,
+        recording: Intake,
+        listen: Callable[[Batch], Listener],
+        specs: Specs,
+        is_recorder: Callable[[Any], bool],
+        env: Any,
+        data: TensorDictBase,
+    ) -> None:
+        settings, base = recording.settings, facts.base_of(env)
+        self._selection = selection = Selection(data.batch_size, settings.envs)
+        settings.check_batch(len(selection))
+        cameras = _entry_cameras(settings, data)
+        self._entries: EntrySource | None = None
+        if cameras is not None:
+            is_shared = facts.has_later_transforms(env, is_recorder)
+            self._entries = EntrySource(settings, data, len(selection), is_shared, cameras)
+        self._renderer: Renderer | None = None
+        if settings.render:
+            render = EnvRender(settings, base, selection, self._entries)
+            self._renderer = Renderer(render, len(selection))
+        self._mode = facts.autoreset_of(env)
+        # Whether, on a terminal step, the env already shows the next episode's first picture.
+        self._shows_next_episode = self._mode is Autoreset.NATIVE or (
+            bool(settings.render) and self._mode is Autoreset.SAME_STEP
+        )
+        self._gives_terminal_pictures = (
+            self._mode is Autoreset.SAME_STEP and facts.gives_terminal_pictures(env)
+        )
+        self._specs, self._counts_episodes = specs, settings.counts_episodes
+        self._prepared: str | None = None  # the hook whose "before" half has run
+        self._step_mask: Tensor | None = None
+        self._last: _LastStep | None = None
+        # Under next-step autoreset: the rows that have ended, and the step that ended them.
+        self._awaiting_reset: Column | None = None
+        self._unfinished: Step | None = None
+
+        fps = None if settings.fps or base is None else facts.steps_a_second(env, is_recorder)
+        batch = Batch(selection.rows, selection.batch_size, fps)
+        self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
+        self._base = None if base is None else recording.close_when_collected(base, self)
+
+    def follows(self, env: Any) -> bool:
+        return env is None or self._base is None or self._base() is facts.base_of(env)
+
+    def fits(self, data: TensorDictBase | None) -> bool:
+        return data is None or data.batch_size == self._selection.batch_size
+
+    def reshaped(self, data: Any) -> Any:
+        """What comes from outside a later `BatchSizeTransform`, in the recorder's batch size."""
+        size = self._selection.batch_size
+        if self.fits(data) or data.batch_size.numel() != math.prod(size):
+            return data
+        return data.reshape(size)
+
+    def before_reset(self, request: TensorDictBase | None) -> None:
+        self._note_edits()
+        if not self._is_pretend_reset(request):
+            self.settle()
+            self.timeline.before_reset(flags.reset_mask(request, self._selection))
+        self._prepared = "reset"
+
+    def reset(self, request: TensorDictBase | None, data: TensorDictBase) -> None:
+        if self._prepared != "reset":
+            self.before_reset(request)
+        self._prepared = None
+        mask = flags.reset_mask(request, self._selection)
+        if not self._is_pretend_reset(request):
+            self._awaiting_reset = self._last = None
+            values = EntryValues(self._selection, (data,))
+            self.timeline.reset(
+                Reset(self._reset_pictures(data, self._selection, mask), values, mask)
+            )
+        elif step := self._unfinished:
+            pictures = self._reset_pictures(data, self._selection, mask) or step.pictures
+            self._unfinished = step._replace(pictures=pictures, withheld=None)
+            self.settle()
+
+    def before_step(self, request: TensorDictBase) -> None:
+        self._note_edits()
+        self.settle()
+        self._step_mask = request.get("_step", None)  # the env may remove it
+        is_partial = self._step_mask is not None or not self.fits(request)
+        may_withhold = self._mode is not Autoreset.NONE
+        if self._renderer and not self.timeline.is_recording:
+            self._renderer.newest.clear()  # steps go by unseen, so these no longer stand in
+        elif (
+            self._renderer
+            and self._entries
+            and self._entries.newest
+            and (is_partial or may_withhold)
+        ):
+            self._entries.newest.hold()
+        self.timeline.before_step(is_partial, may_withhold)
+        self._prepared = "step"
+
+    def step(self, before: TensorDictBase, after: TensorDictBase) -> None:
+        if self._prepared != "step":
+            self.before_step(before)
+        self._prepared = None
+        selection, moved = self._stepped_rows(after)
+        reward, ends = None, Ends()
+        if self._counts_episodes or self._mode is not Autoreset.NONE:
+            ends = flags.ends(found := flags.done_flags(after), selection)
+        if self._counts_episodes:
+            self._last = _LastStep(after, found, flags.fingerprint(found), selection, moved)
+            reward = self._specs.reward(after, selection)
+        ended = None if self._mode is Autoreset.NONE else flags.any_end(ends)
+        if ended is not None:  # the env resets these by itself
+            ended = if_any(ended if moved is None else ended & moved)
+        first, self._awaiting_reset = self._awaiting_reset, None
+        withheld = ended
+        if ended is not None and self._gives_terminal_pictures and self._entries:
+            withheld = self._entries.blank_rows(after, selection, ended)
+        pictures: Pictures
+        if self._entries:
+            pictures = self._entries.pictures(after, selection, changed_rows(moved, withheld), True)
+        if self._renderer:
+            withheld = None if self._mode is Autoreset.NEXT_STEP else ended
+            pictures = self._renderer.pictures(moved, withheld)
+        values = EntryValues(selection, (after, before))
+        step = Step(
+            pictures, values, reward, ends, moved, first, withheld, self._shows_next_episode
+        )
+        if self._mode is Autoreset.NEXT_STEP:
+            self._awaiting_reset = ended
+            if withheld is not None:  # the reset that follows has the terminal pictures
+                step.pictures.hold()
+                # Its pictures come in two parts, as those of a partial step do.
+                everyone = withheld | True
+                self._unfinished = step._replace(moved=everyone if moved is None else moved)
+                return
+        self.timeline.step(step)
+        if ended is not None and self._mode is not Autoreset.NEXT_STEP:
+            shown = (
+                self._reset_pictures(after, selection, ended) if self._shows_next_episode else None
+            )
+            own = EntryValues(selection, (after,)) if self._mode is Autoreset.NATIVE else None
+            self.timeline.reset(Reset(shown, own, automatic=True))
+
+    def after_step(self, final: TensorDictBase) -> None:
+        """`final` is the step's result after all transforms, those of outer envs too."""
+        if self._unfinished or not self._read_later_flags(final):
+            return
+        # The env may be closed before it is heard from again, so render what an end needs.
+        self.timeline.close_ended(only_to_render=self._mode is not Autoreset.NATIVE)
+        if self._mode is Autoreset.NATIVE:  # no reset will come to end them
+            self.timeline.reset(Reset(None, None, automatic=True))
+
+    def settle(self, is_cut: bool = True) -> None:
+        if self._unfinished and not is_cut:
+            return
+        step, self._unfinished = self._unfinished, None
+        if step:
+            self.timeline.step(step)
+        final, self._specs.compiled_result = self._specs.compiled_result, None
+        if self._last is not None:
+            self._read_later_flags(self.reshaped(final))
+
+    def _note_edits(self) -> None:
+        if self._entries:
+            self._entries.note_edits()
+
+    def _read_later_flags(self, final: TensorDictBase | None = None) -> bool:
+        """End the episodes that a later transform, such as a `StepCounter`, has ended."""
+        if self._last is None:
+            return False
+        after, _, seen, selection, moved = self._last
+        if final is not None and final.batch_size == after.batch_size:
+            after = final
+        found = flags.done_flags(after)
+        if (fingerprint := flags.fingerprint(found)) == seen:
+            return False
+        self._last = _LastStep(after, found, fingerprint, selection, moved)
+        ends = flags.ends(found, selection)
+        if any(mask is not None for mask in ends):
+            self.timeline.end(ends, moved)
+        return True
+
+    def _reset_pictures(
+        self, data: TensorDictBase, selection: Selection, rows: Column | None
+    ) -> Pictures | None:
+        entries = self._entries and self._entries.pictures(data, selection, rows, is_step=False)
+        return self._renderer.pictures(rows) if self._renderer else entries or None
+
+    def _stepped_rows(self, after: TensorDictBase) -> tuple[Selection, Column | None]:
+        """Where the chosen rows are in `after`, and which of them took the step."""
+        selection, mask = self._selection, self._step_mask
+        if self.fits(after):
+            return selection, None if mask is None else selection.flags(mask)
+        mask = hidden_step_mask()
+        if mask is None or mask.shape != selection.batch_size:
+            raise ValueError(
+                f"The batch size changed from {list(selection.batch_size)} to "
+                f"{list(after.batch_size)} between steps. Reset the env at the new size first."
+            )
+        return selection.among(mask), selection.flags(mask)
+
+    def _is_pretend_reset(self, request: TensorDictBase | None) -> bool:
+        """TorchRL leaves a next-step env alone unless all its sub-envs are reset."""
+        if self._mode is not Autoreset.NEXT_STEP:
+            return False
+        everyone = flags.reset_mask(request, Selection(self._selection.batch_size))
+        return everyone is not None and not everyone.all()
+
+
+def _entry_cameras(settings: Settings, data: TensorDictBase) -> NamedCameras | None:
+    """The cameras to read from the TensorDict. A lone camera applies to what is rendered."""
+    if not settings.render:
+        return settings.cameras
+    if len({camera.key for _, camera in settings.cameras}) < 2:
+        return None
+    keys = data.keys(True)
+    return tuple(named for named in settings.cameras if named[1].key in keys) or None

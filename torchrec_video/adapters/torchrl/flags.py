@@ -1,0 +1,81 @@
+"""Reading done flags, reset masks and scalars for the chosen envs, on their device."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+import numpy as np
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.step import Ends
+
+Flags = list[list[Tensor]]  # the entries of each field of `Ends`
+
+
+def keys_named(data: TensorDictBase, *names: str) -> list[Key]:
+    """Those at the root if there are any, as they rule the agents' ones, else the nested ones."""
+    if at_root := [name for name in names if data.get(name, None) is not None]:
+        return list(at_root)
+    return [key for key in data.keys(True, True) if key_parts(key)[-1] in names]
+
+
+def reset_mask(data: TensorDictBase | None, selection: Selection) -> Column | None:
+    if data is None or not selection.batch_size:
+        return None
+    mask = _any_of([data.get(key) for key in keys_named(data, "_reset")], selection)
+    return mask.copy() if isinstance(mask, np.ndarray) else mask
+
+
+def done_flags(data: TensorDictBase) -> Flags:
+    found = [
+        [entry] if (entry := data.get(name, None)) is not None else [] for name in Ends._fields
+    ]
+    if any(found):
+        return found
+    groups = {key_parts(key)[:-1] for key in keys_named(data, *Ends._fields)}
+    found = [[data.get((*group, name), None) for group in groups] for name in Ends._fields]
+    return [[entry for entry in entries if entry is not None] for entries in found]
+
+
+def fingerprint(flags: Flags) -> list[list[tuple[int, int | None]]]:
+    """It changes when they are replaced or edited, and needs no look at their values."""
+    return [[(id(entry), edit_count(entry)) for entry in entries] for entries in flags]
+
+
+def edit_count(tensor: Tensor) -> int | None:
+    """How often it was changed in place. Under `inference_mode` torch does not count."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def ends(flags: Flags, selection: Selection) -> Ends:
+    """Most steps end nothing, and on a CPU looking costs less than taking the chosen rows."""
+    if all(
+        entry.is_cpu and not np.count_nonzero(entry.numpy())
+        for entries in flags
+        for entry in entries
+    ):
+        return Ends()
+    return Ends(*[_any_of(entries, selection) for entries in flags])
+
+
+def any_end(ends: Ends) -> Column | None:
+    """A new mask, or `None` if it is known that no row has ended."""
+    masks = [mask for mask in ends if mask is not None]
+    return functools.reduce(operator.or_, masks[1:] or masks, masks[0]) if masks else None
+
+
+def scalar(data: TensorDictBase, key: Key, selection: Selection) -> Tensor | None:
+    """The entry as one number for each row, or `None` if it is missing or is not that."""
+    entry = data.get(key, None) if key in data.keys(True) else None
+    if not isinstance(entry, Tensor) or entry.numel() != data.batch_size.numel():
+        return None
+    return selection(entry.detach()).reshape(len(selection))
+
+
+def _any_of(entries: list[Tensor], selection: Selection) -> Column | None:
+    return functools.reduce(operator.or_, map(selection.flags, entries)) if entries else None

@@ -1,0 +1,91 @@
+"""Passing a transform's hooks to the adapter of the env that they come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tensordict import TensorDictBase
+from torchrl.envs import AsyncEnvPool
+
+from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.torchrl.env import EnvAdapter
+from torchrec_video.adapters.torchrl.facts import base_of
+from torchrec_video.adapters.torchrl.tensordicts import Specs
+from torchrec_video.timeline.step import Batch, Listener
+
+
+class Hooks:
+    """Passes each hook to the adapter of its env, and makes a new adapter for a new env."""
+
+    def __init__(self, recording: Intake, listen: Callable[[Batch], Listener] | None) -> None:
+        """With `listen`, the steps go there instead of to a timeline for each env."""
+        self.specs = Specs()
+        self._listen = listen
+        self._recording = recording
+
+    def run(self, hook: str, env: Any, *data: TensorDictBase | None) -> None:
+        if hook in ("step", "reset"):
+            self._recording.record(getattr(self, hook), env, *data)
+        else:
+            self._recording.turn(getattr(self, hook), env, *data)
+        if hook == "step":
+            self._recording.after_step()
+
+    def is_recorder(self, transform: Any) -> bool:
+        return getattr(vars(transform).get("_handle"), "hooks", None) is self
+
+    def before_reset(self, env: Any, request: TensorDictBase | None) -> None:
+        if (adapter := self._adapter(env)) and adapter.fits(request := adapter.reshaped(request)):
+            adapter.before_reset(request)
+
+    def reset(self, env: Any, request: TensorDictBase | None, data: TensorDictBase) -> None:
+        adapter = self._adapter(env)
+        if not (adapter and adapter.fits(data)):
+            adapter = self._follow(env, data)
+        adapter.reset(adapter.reshaped(request), data)
+
+    def before_step(self, env: Any, request: TensorDictBase) -> None:
+        if adapter := self._adapter(env):
+            adapter.before_step(request)
+
+    def step(self, env: Any, before: TensorDictBase, after: TensorDictBase) -> None:
+        adapter = self._adapter(env)
+        if adapter is None and isinstance(self._recording.adapter, EnvAdapter):
+            raise RuntimeError(
+                "A Recorder and its clones follow one env at a time, and another env was reset "
+                "since this one. Give each env a Recorder of its own."
+            )
+        (adapter or self._follow(env, after)).step(before, after)
+
+    def after_step(self, env: Any, final: TensorDictBase) -> None:
+        if adapter := self._adapter(env):
+            adapter.after_step(adapter.reshaped(final))
+
+    def _adapter(self, env: Any) -> EnvAdapter | None:
+        adapter = self._recording.adapter
+        return adapter if isinstance(adapter, EnvAdapter) and adapter.follows(env) else None
+
+    def _follow(self, env: Any, data: TensorDictBase) -> EnvAdapter:
+        recording = self._recording
+        if self._listen is None:
+            recording.detach()
+        listen = self._listen or recording.follow
+        recording.adapter = adapter = EnvAdapter(
+            recording, listen, self.specs, self.is_recorder, env, data
+        )
+        return adapter
+
+
+def refuse_async_steps(env: Any) -> None:
+    """A `TransformedEnv` forwards an `AsyncEnvPool`'s async steps past all its transforms."""
+    if env is not None and isinstance(base_of(env), AsyncEnvPool):
+        for name in ("async_step_send", "async_step_and_maybe_reset_send"):
+            vars(env)[name] = _refuse
+
+
+def _refuse(*arguments: Any, **options: Any) -> NoReturn:
+    raise RuntimeError(
+        "An AsyncEnvPool's async steps skip the transforms around it, so this Recorder would see "
+        "none. Append a Recorder inside the function that makes each env, or use step or rollout."
+    )

@@ -1,0 +1,101 @@
+"""Everything that the recorder must know and that TorchRL has no public way to ask.
+
+`tests/adapters/test_torchrl_internals.py` has a test for each function.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from torch import Tensor
+from torchrl.data import ReplayBuffer
+from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
+from torchrl.record import VideoRecorder
+
+_MAX_VIEWS = 64
+
+
+def resets_natively(env: Any) -> bool:
+    return bool(vars(env).get("_torchrl_native_autoreset"))
+
+
+def wrapped_env(env: Any) -> Any:
+    """The other library's env inside a wrapper such as `GymWrapper`, else `None`."""
+    return vars(env).get("_env")
+
+
+def serial_workers(env: SerialEnv) -> list[Any]:
+    return env._envs
+
+
+def worker_classes_include(env: ParallelEnv, *names: str) -> bool:
+    """Whether a worker's env or one of its transforms is of such a class.
+
+    The workers are in other processes, and this text is all that they tell about themselves.
+    """
+    workers = env.meta_data if isinstance(env.meta_data, list) else [env.meta_data]
+    return any(f"{name}(" in worker.env_str for worker in workers for name in names)
+
+
+def ask_first_worker(env: ParallelEnv, *path: str) -> Any:
+    """Read or call an attribute there. A missing one kills the worker, so ask `__dir__` first."""
+    channel = env.parent_channels[0]
+    channel.send((path if len(path) > 1 else path[0], ((), {})))
+    return channel.recv()[1]
+
+
+def workers_follow_paths(env: ParallelEnv) -> bool:
+    """Whether `ask_first_worker` can reach an attribute's own attributes."""
+    return bool(env._use_buffers)
+
+
+def some_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) -> Any:
+    """`env[workers]`. Indexing takes milliseconds, so `views` keeps the last few."""
+    view = views.pop(tuple(workers), None)
+    if view is None or view.parent_channels[0] is not env.parent_channels[workers[0]]:
+        view = env[workers]
+        vars(view)["_parent_env"] = None  # or the env could never be garbage-collected
+    views[tuple(workers)] = view
+    if len(views) > _MAX_VIEWS:
+        del views[next(iter(views))]
+    return view
+
+
+def all_done(recorder: VideoRecorder, result: Any) -> bool:
+    """The condition of TorchRL's `dump_on_done`."""
+    return recorder._all_done(result)
+
+
+def animate(frames: Sequence[Tensor], **options: Any) -> Any:
+    """TorchRL's own `to_animation`, which reads only `obs`."""
+    return VideoRecorder.to_animation(SimpleNamespace(obs=frames), **options)
+
+
+def hidden_step_mask() -> Tensor | None:
+    """The mask of the partial step in progress, for an env that is not batch-locked.
+
+    TorchRL hands transforms only the stepped rows then, and keeps the mask in a local variable.
+    """
+    return _callers_variable(EnvBase, ("step", "_step"), "partial_steps")
+
+
+def sampled_slice_ends() -> Tensor | None:
+    """Where the slices end in the sample that a replay buffer is transforming.
+
+    The buffer writes these flags into the sample only after its transforms have run.
+    """
+    info = _callers_variable(ReplayBuffer, ("_sample",), "info") or {}
+    return next((flags for key, flags in info.items() if key[-1] == "truncated"), None)
+
+
+def _callers_variable(owner: type, methods: tuple[str, ...], name: str) -> Any:
+    frame = inspect.currentframe()
+    while frame is not None:
+        variables = frame.f_locals if frame.f_code.co_name in methods else {}
+        if isinstance(variables.get("self"), owner) and variables.get(name) is not None:
+            return variables[name]
+        frame = frame.f_back
+    return None

@@ -1,0 +1,180 @@
+"""A `Step`'s pictures, reward and values, from TensorDicts."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import LazyStackedTensorDict, TensorDictBase
+from tensordict.utils import is_non_tensor
+from torch import Tensor
+from torchrl.data import Bounded
+
+from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_entries, read_entries
+from torchrec_video.adapters.pictures import ExistingPictures
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.torchrl.flags import edit_count, keys_named
+from torchrec_video.compose.camera import Key, NamedCameras
+from torchrec_video.compose.overlays.entries import Numbers
+from torchrec_video.compose.shapes import stack_numbers
+from torchrec_video.threads.host_copy import Column, as_column
+from torchrec_video.timeline.settings import Settings
+
+
+class EntryValues(NamedTuple):
+    """Looks a key up in each of `holders` in turn."""
+
+    selection: Selection
+    holders: tuple[TensorDictBase, ...]
+
+    def numbers(self, key: Key) -> Numbers | None:
+        """What only the step's input has is the policy's. `("next", ...)` names a result."""
+        if isinstance(key, tuple) and key[0] == "next":
+            rest = key[1] if len(key) == 2 else key[1:]
+            return EntryValues(self.selection, self.holders[:1]).numbers(rest)
+        for index, holder in enumerate(self.holders):
+            if key in holder.keys(True):
+                owner = holder if isinstance(key, str) else holder.get(key[:-1])
+                return Numbers(stack_numbers(self.column(key)), owner.ndim - holder.ndim, index > 0)
+        return None
+
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        holder = next((holder for holder in self.holders if key in holder.keys(True)), None)
+        entry: Any = None if holder is None else holder.get(key)
+        if isinstance(entry, Tensor):
+            return self.selection(entry.detach())
+        if holder is None or not is_non_tensor(entry):
+            return None
+        items = entry.reshape(-1).tolist() if holder.ndim else [entry.data]
+        return [items[position] for position in self.selection.positions()]
+
+    def results(self) -> TensorDictBase:
+        return self.holders[0]
+
+    def entry(self, key: Key) -> Any:
+        return self.holders[0].get(key, None)
+
+    def flags(self, value: Any) -> Column:
+        return self.selection.one_flag_each(value, self.holders[0].batch_size)
+
+    def numeric_keys(self) -> list[Key]:
+        return list(
+            dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
+        )
+
+
+class EntrySource:
+    """Pictures from a TensorDict's entries."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        data: TensorDictBase,
+        envs: int,
+        is_shared: bool = False,
+        cameras: NamedCameras = (),
+    ) -> None:
+        """With `is_shared`, later transforms get the same tensors."""
+        self.sources = find_sources(cameras or settings.cameras, data)
+        self.newest: ExistingPictures | None = None
+        # Whether others change the env's pixels in place, or None until that is known.
+        self._is_edited: bool | None = None if is_shared else False
+        self._watched: list[tuple[Tensor, int | None]] = []
+        self._watches_step = False
+        self._is_shared = is_shared
+        self._views = [RepeatedViews() for _ in self.sources]
+        settings.check_pictures(self.sources, self.read(data, Selection(data.batch_size, 1)), envs)
+
+    def read(self, data: TensorDictBase, selection: Selection) -> list[Tensor]:
+        return read_entries(self.sources, get_entries(self.sources, data), selection)
+
+    def pictures(
+        self, data: TensorDictBase, selection: Selection, changed: Column | None, is_step: bool
+    ) -> ExistingPictures:
+        """The pictures once the `changed` rows have taken theirs from `data`."""
+        # Later transforms replace entries in `data`. On a lazy stack, get would copy the pixels.
+        if isinstance(data, LazyStackedTensorDict):
+            read = functools.partial(self.read, data.copy(), selection)
+            self._watch(data.tensordicts[0].values(True, True), is_step)
+        else:
+            entries = get_entries(self.sources, data)
+            read = functools.partial(self._read_again, entries, selection)
+            self._watch(entries, is_step)
+        is_full_step = is_step and selection.is_whole_batch
+        self.newest = ExistingPictures(self.sources, read, self.newest, changed, is_full_step)
+        if self._is_edited is not False:
+            self.newest.hold()
+        return self.newest
+
+    def blank_rows(self, data: TensorDictBase, selection: Selection, ended: Column) -> Column:
+        """The `ended` rows whose picture an auto-resetting env replaced with 0, -1 or NaN."""
+        ended = torch.as_tensor(ended)
+        if not len(rows := ended.nonzero().flatten()):
+            return as_column(ended)
+        blank = torch.ones_like(rows, dtype=torch.bool)
+        for views in self.read(data, selection):
+            values = views.index_select(0, rows.to(views.device)).flatten(1).float().nan_to_num()
+            filler = 0 if views.is_floating_point() else values.narrow(1, 0, 1).clamp(-1, 0)
+            blank &= (values == filler).all(1).to(blank.device)
+        return as_column(ended.index_put((rows,), blank))
+
+    def note_edits(self) -> None:
+        """Call this before the env moves on. Pixels that others edit are copied from then on."""
+        counts = [(edit_count(entry), count) for entry, count in self._watched]
+        self._watched = []
+        if any(self._is_shared if then is None else now != then for now, then in counts):
+            self._is_edited = True
+        elif self._watches_step and self._is_edited is None:
+            self._is_edited = False
+
+    def _read_again(self, entries: list[Any], selection: Selection) -> list[Tensor]:
+        if not selection.is_whole_batch:
+            return read_entries(self.sources, entries, selection)
+        return [
+            views(entry, functools.partial(read_entries, [source], [entry], selection))[0]
+            for views, source, entry in zip(self._views, self.sources, entries, strict=True)
+        ]
+
+    def _watch(self, entries: Iterable[Any], is_step: bool) -> None:
+        tensors = [entry for entry in entries if isinstance(entry, Tensor)]
+        self._watched = [(entry, edit_count(entry)) for entry in tensors]
+        self._watches_step = is_step
+
+
+class Specs:
+    """What the specs at the recorder's place in the chain say, once TorchRL has passed them."""
+
+    def __init__(self) -> None:
+        self.output_spec: Any = None
+        self.compiled_result: TensorDictBase | None = None  # a compiled step's, with later flags
+        self._reward_keys: list[Key] = []
+
+    def bounds(self, key: Key) -> tuple[float, float] | None:
+        """An entry's bounds, unless they are only the limits of its dtype."""
+        specs = self.output_spec
+        spec = None if specs is None else specs["full_observation_spec"].get(key, None)
+        if not isinstance(spec, Bounded) or spec.dtype in (torch.uint8, torch.bool):
+            return None
+        low, high = float(spec.low.float().min()), float(spec.high.float().max())
+        limits = torch.finfo if spec.dtype.is_floating_point else torch.iinfo
+        useless = min(1e30, float(limits(spec.dtype).max))
+        return (low, high) if -useless < low < high < useless else None
+
+    def reward(self, data: TensorDictBase, selection: Selection) -> Column | None:
+        """Each row's reward, summed over agents and groups."""
+        if not self._reward_keys or data.get(self._reward_keys[0], None) is None:
+            self._reward_keys = keys_named(data, "reward")
+        if not self._reward_keys and self.output_spec is not None:
+            self._reward_keys = list(self.output_spec["full_reward_spec"].keys(True, True))
+        entries = (data.get(key, None) for key in self._reward_keys)
+        sums = [selection.sums(entry) for entry in entries if entry is not None]
+        return functools.reduce(operator.add, sums) if sums else None
+
+
+def changed_rows(moved: Column | None, withheld: Column | None) -> Column | None:
+    if withheld is None:
+        return moved
+    return ~withheld if moved is None else moved & ~withheld

@@ -1,1 +1,0 @@
-"""Episode statistics and triggers: which frames go into which clip."""

@@ -1,0 +1,197 @@
+"""The env's thread's share of a clip: describing it, and composing live pictures."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from torchrec_video._checks import whole
+from torchrec_video.clip import Clip
+from torchrec_video.compose.camera import Source
+from torchrec_video.compose.canvas import Picture, draw
+from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups, shown_shape
+from torchrec_video.compose.overlays.entries import FrameValues
+from torchrec_video.deliver.delivery import Ending
+from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
+from torchrec_video.encode.frame_pool import FramePool
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.outbox import Call, Close, Drawn, Outbox
+from torchrec_video.timeline.rows import Rows
+from torchrec_video.timeline.scheduler import OpenClip
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch
+from torchrec_video.timeline.values import OverlayInputs
+
+DEFAULT_FPS = 30
+_MAX_IDLE_PLANS = 4
+# Whether it is a grid, its cells, and each source's views, height and width.
+PlanKey = tuple[bool, int, tuple[tuple[int, int, int], ...]]
+
+
+class Composer:
+    """It lasts for a whole recording, so that each camera's scale does. It never waits."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        preparer: Preparer,
+        problems: Problems,
+        on_open: Callable[[], None],
+    ) -> None:
+        self.changes: dict[str, Any] | None = None  # during a dump, for the clips that it ends
+        self.awaits_dump = False  # the clips that close now wait for the next dump's changes
+        self.open_clips: dict[OpenClip, PlanKey | None] = {}
+        self.outbox = Outbox(preparer)
+        self.needs = preparer.painter.needs
+        self._palettes = Palettes(problems.warn_once)
+        self.expect_clips = on_open  # has them finished at exit
+        self._settings, self._preparer, self._problems = settings, preparer, problems
+        self._plans: dict[PlanKey, dict[CanvasGroup, FramePool]] = {}
+
+    def follow(self, batch: Batch, rows: Rows) -> None:
+        self._batch, self._rows = batch, rows
+        self.fps = self._settings.fps or (batch.fps or DEFAULT_FPS) / self._settings.schedule.skip
+        self.inputs = OverlayInputs(self.needs, batch, self._problems)
+        self.free_canvases()
+
+    def pictures(self, sources: list[Source], views: list[Tensor]) -> list[Picture]:
+        return self._palettes.pictures(sources, views, self._batch.bounds)
+
+    def write(
+        self,
+        clips: Sequence[OpenClip],
+        sources: list[Source],
+        views: list[Tensor],
+        steps: int,
+        values: Callable[[], FrameValues],
+    ) -> None:
+        """Compose a grid's frame, or a stack of the clips' envs, after so many `steps`."""
+        is_grid = clips[0].env is None
+        cells = len(views[0]) if is_grid else len(self._batch.envs)
+        key = is_grid, cells, tuple(map(shown_shape, sources, views))
+        for clip in clips:
+            if (old := self.open_clips.get(clip)) and old != key:
+                raise _changed_size(sources, old, key)
+        if key not in self._plans:
+            self._plan(key, sources, views)
+        pictures = self.pictures(sources, views)
+        slots, preparer = {}, self._preparer
+        for group, pool in self._plans[key].items():
+            slot = slots[group] = pool.take()
+            canvas = slot.canvas
+            if not is_grid:
+                canvas = canvas.narrow(1, 0, len(clips) * group.layout.cell.height)
+            draw(canvas, group.layout, pictures[group.pictures])
+            is_yuv = preparer.needs_only_yuv and not _is_on_host(canvas)  # half the bytes to move
+            slot.send(
+                preparer.pool.as_yuv(canvas, len(clips)) if is_yuv else canvas, len(clips), is_yuv
+            )
+        new = [clip for clip in clips if clip not in self.open_clips]
+        openings = [self.opening(clip, list(slots), steps, key) for clip in new]
+        # An early reset or a later time limit can still put a border on the newest frame.
+        awaits_policy = self.inputs.awaits_policy
+        waits = self.needs.outcome or awaits_policy
+
+        def queue() -> None:
+            shown = values()
+            if self.outbox.waiting:
+                self.outbox.make_way(clips, awaits_policy)
+            frames = [Drawn(clip, slots, cell, shown) for cell, clip in enumerate(clips)]
+            self.outbox.add(openings, frames) if waits else self.outbox.add([*openings, *frames])
+
+        self._rows.then(queue)
+
+    def opening(
+        self, clip: OpenClip, groups: Sequence[CanvasGroup], steps: int, key: PlanKey | None = None
+    ) -> Call:
+        """What must come before a clip's first frame, which follows this many `steps`."""
+        self.expect_clips()
+        clip.step = self.step_of(steps) if clip.step is None else clip.step
+        # The sidecar of an open clip must not pass its numbers so far off as the episode's.
+        files, fields = {}, clip.fields()
+        fields.update(episode_return=None, episode_length=None)
+        for group in groups:
+            cell = group.layout.cell
+            height, width = group.layout.size if clip.env is None else (cell.height, cell.width)
+            files[group] = Clip(
+                path=None,
+                tag=self._settings.tag_with(clip.suffix),
+                num_frames=0,
+                fps=self.fps,
+                height=height,
+                width=width,
+                camera=group.camera,
+                **fields,
+            )
+        self.open_clips[clip] = key
+        return Call(clip, functools.partial(self._preparer.open, clip, files))
+
+    def close(self, clips: Sequence[OpenClip]) -> None:
+        closes = [Close(clip, self._ending(clip)) for clip in clips if clip in self.open_clips]
+        queue = functools.partial(self.outbox.close, closes, self.inputs.awaits_policy)
+        # A clip from the history ends on the row that is being read.
+        queue() if any(clip.is_from_history for clip in clips) else self._rows.then(queue)
+        for close in closes:
+            del self.open_clips[close.clip]
+            self.inputs.check_keys()
+
+    def close_all(self) -> None:
+        """After a cut, the only open clips are those that an interrupt hid from it."""
+        for clip in list(self.open_clips):
+            clip.complete = False
+            self.close([clip])
+        self.outbox.settle()
+
+    def free_canvases(self) -> None:
+        self._plans = {}
+
+    def step_of(self, steps: int) -> int:
+        """What `step=` makes of this many steps, as of now."""
+        step = self._settings.step
+        if not callable(step):
+            return steps * (math.prod(self._batch.size) if step == "frames" else 1)
+        try:
+            return whole("What step= returns", step(), 0)
+        except Exception as error:
+            error.add_note("Raised for step=, so the clip has the recorder's own count of steps.")
+            self._problems.add(error)
+            return steps
+
+    def _ending(self, clip: OpenClip) -> Ending:
+        clip.complete &= not clip.episode or self._rows.is_whole(clip.place, clip.episode)
+        fields = clip.fields() | {"tag": self._settings.tag_with(clip.suffix)}
+        if clip.info:
+            fields["info"] = clip.info.read(clip.place, self._problems)
+        awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
+        return Ending(fields | (self.changes or {}), awaits, clip.is_requested)
+
+    def _plan(self, key: PlanKey, sources: list[Source], views: list[Tensor]) -> None:
+        groups = plan_groups(self._settings.arrangement, sources, views, key[1], is_grid=key[0])
+        idle = [other for other in self._plans if other not in self.open_clips.values()]
+        for other in idle[:-_MAX_IDLE_PLANS]:
+            del self._plans[other]
+        self._plans[key] = {
+            group: FramePool(group, self._preparer.needs_host, BACKLOG_BYTES) for group in groups
+        }
+
+
+def _is_on_host(canvas: Tensor) -> bool:
+    return canvas.is_cpu
+
+
+def _changed_size(sources: list[Source], old: PlanKey, new: PlanKey) -> ValueError:
+    for source, was, now in zip(sources, old[2], new[2], strict=False):
+        if was != now:
+            return ValueError(
+                f"{source.key!r} changed in the middle of a clip, from {was[0]} view(s) of "
+                f"{was[1]}x{was[2]} to {now[0]} of {now[1]}x{now[2]}. Call dump() before it "
+                f"changes, or fix its size with Camera({source.key!r}, size=...)."
+            )
+    return ValueError(
+        f"The batch changed in the middle of a clip, from {old[1]} image(s) to {new[1]}. Call "
+        "dump() before it changes."
+    )

@@ -1,0 +1,93 @@
+"""`Event`: a moment that is worth a clip."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from torchrec_video._checks import (
+    config_friendly,
+    nested_key,
+    picklable,
+    plain,
+    whole,
+)
+from torchrec_video.compose.camera import Key
+from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.step import Values
+
+
+@config_friendly
+@dataclass(frozen=True)
+class Event:
+    """Watches every chosen env, and saves the frames around each moment that `when` turns true.
+
+    >>> fell = Event(lambda step: step["height"] < 0.3, before=90, after=30, name="fell")
+    >>> recorder = Recorder("videos", event_trigger=fell)  # doctest: +SKIP
+
+    The newest pictures stay on their device as uint8, and only an event's clip is encoded.
+
+    Args:
+        when: The key of a bool entry, or a function from the step's results to a bool for each env.
+            Those are TorchRL's `next` TensorDict, or `values` with the reward and flags. With
+            `None` only the history is kept, for `start`, a request or a crash.
+        before: The steps before the event that its clip shows, within the episode.
+        after: Likewise, after it.
+        name: For `Clip.event`, the file's name and the logger's key.
+        limit: The most clips in any `per` steps, across all envs. The lowest envs come first.
+        per: The default is `before + after`. Raise it for what happens all the time.
+    """
+
+    when: Key | Callable[[Any], Any] | None = None
+    _: KW_ONLY
+    before: int = 60
+    after: int = 15
+    name: str = "event"
+    limit: int = 4
+    per: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ValueError(f"An Event's name must be text such as 'fell', got {self.name!r}.")
+        for name, minimum in (("before", 0), ("after", 0), ("limit", 1)):
+            object.__setattr__(self, name, whole(name, getattr(self, name), minimum))
+        if self.per is not None:
+            object.__setattr__(self, "per", whole("per", self.per))
+        if self.when is not None and not callable(self.when):
+            object.__setattr__(
+                self, "when", nested_key("when, unless it is a function,", self.when)
+            )
+
+
+def period_of(event: Event) -> int:
+    """The steps in which at most `limit` clips are saved."""
+    return event.per or max(1, event.before + event.after)
+
+
+def parse_events(given: Any) -> tuple[Event, ...]:
+    given = plain(given)
+    events = () if given is None else given if isinstance(given, list | tuple) else (given,)
+    for event in events:
+        if not isinstance(event, Event):
+            raise TypeError(f"event_trigger takes Event(when) or a list of them, got {event!r}.")
+    return tuple(
+        dataclasses.replace(event, when=picklable(event.when)) if callable(event.when) else event
+        for event in events
+    )
+
+
+def evaluate(event: Event, values: Values) -> Column:
+    """Whether `when` holds, for each chosen env."""
+    try:
+        if callable(event.when):
+            return values.flags(event.when(values.results()))
+        assert event.when is not None
+        if (entry := values.entry(event.when)) is None:
+            raise KeyError(f"there is no entry {event.when!r} among {values.numeric_keys()}")
+        return values.flags(entry)
+    except Exception as error:
+        raise ValueError(
+            f"The `when` of the event {event.name!r} failed: {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,284 @@
+"""The rows that an event can still reach back to, and where their pictures and entries lie."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.camera import Source
+from torchrec_video.compose.canvas import Picture, is_interleaved, paint_into
+from torchrec_video.compose.colours import Palette
+from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups
+from torchrec_video.compose.overlays.entries import Entry
+from torchrec_video.compose.shapes import to_device
+from torchrec_video.threads.host_copy import HostCopy
+from torchrec_video.timeline.ring import Ring, check_memory
+from torchrec_video.timeline.rows import Row
+from torchrec_video.timeline.settings import Settings
+
+LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
+MAX_GRID_ENVS = 64
+_ROWS_BETWEEN_TOTALS = 16
+Paint = Callable[[list[Source], list[Tensor]], list[Picture]]
+Place = tuple[Row, int]  # the row that stored a picture, and the env
+
+
+class Stored(NamedTuple):
+    """How a camera's pictures lie in the ring: uint8, at their final size, in their own order."""
+
+    shape: tuple[int, ...]  # one env's
+    is_interleaved: bool
+    blend: bool
+
+    def as_views(self, column: Tensor) -> Tensor:
+        return column.movedim(-1, -3) if self.is_interleaved else column
+
+
+class History:
+    """Steps and full resets go into the ring. A masked reset keeps just its own envs' columns."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sources: list[Source],
+        views: list[Tensor],
+        envs: int,
+        paint: Paint,
+        linger_steps: int,
+    ) -> None:
+        if len(views[0]) != envs:
+            raise ValueError(
+                "The env gives one image for the whole batch, so events cannot have clips of "
+                "their own envs. Pass envs=1, or give an image for each env."
+            )
+        self.late_steps = LATE_STEPS.get(views[0].device.type, 0)
+        self.ring, self._stored = plan_history(
+            settings, sources, views, paint(sources, views), envs
+        )
+        for camera, stored in enumerate(self._stored):
+            self.ring.allocate(camera, (envs, *stored.shape), torch.uint8, views[0].device)
+        self.frame_bytes = sum(math.prod(stored.shape) for stored in self._stored)
+        self.rows: collections.deque[Row] = collections.deque()  # those that the host has read
+        self.newest_serial = 0  # in the ring
+        self._start = 0  # the index of the oldest row that leads up to the newest with no gap
+        self._settings, self._sources, self._envs = settings, sources, envs
+        self._pictures_of, self._reach = paint, settings.longest_before + linger_steps + 1
+        self._shapes = [view.shape[1:] for view in views]
+        self._plain: list[tuple[Any, ...]] = []  # the layouts of views that need no painting
+        self._groups: dict[bool, list[CanvasGroup]] = {}
+
+    def store(self, row: Row, views: list[Tensor], entries: dict[Entry, Tensor]) -> None:
+        """Write a step or a full reset."""
+        columns: dict[Any, Tensor] = {}
+        for entry, tensor in entries.items():
+            columns[name := (entry, tensor.shape, tensor.dtype, tensor.device)] = tensor
+            row.names[entry] = name
+            if name not in self.ring.columns:
+                for other in [*self.ring.columns][len(views) :]:
+                    if other[0] == entry and other[1] != tensor.shape:
+                        self.ring.free(other)
+                self.ring.allocate(name, *name[1:])
+        if [(view.shape, view.dtype) for view in views] == self._plain:
+            for camera, (view, stored) in enumerate(zip(views, self._stored, strict=True)):
+                columns[camera] = view.movedim(-3, -1) if stored.is_interleaved else view
+        else:
+            self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)
+        self.ring.write(row.serial, columns)
+        self.newest_serial, row.has_slot_pictures = row.serial, True
+
+    def store_some(
+        self, row: Row, envs: np.ndarray | None, views: list[Tensor], entries: dict[Entry, Tensor]
+    ) -> None:
+        """Write a masked reset. The views are of `envs`, or of all while its mask is not known."""
+        own: dict[Any, Tensor] = {
+            entry: tensor.clone() if envs is None else _take(tensor, envs)
+            for entry, tensor in entries.items()
+        }
+        if views:
+            copies = [
+                torch.empty_like(self.ring.slot(n, 0)[: len(view)]) for n, view in enumerate(views)
+            ]
+            self._paint(copies, views)
+            own |= enumerate(copies)
+        row.own = envs, own
+
+    def add(self, row: Row) -> None:
+        """The host has read this row."""
+        rows = self.rows
+        if rows and rows[-1] is row:  # a second try after an interrupt
+            return
+        if row.follows_gap:
+            self._start = row.index
+        if row.own and row.own[0] is None:
+            envs = row.restarted_envs()
+            row.own = envs, {name: _take(column, envs) for name, column in row.own[1].items()}
+        if rows and row.index % _ROWS_BETWEEN_TOTALS:
+            row.before = None
+        elif rows:  # the oldest row that stays has totals, from which the others can be counted
+            old = itertools.takewhile(lambda other: other.serial < row.serial - self._reach, rows)
+            kept = max((n for n, other in enumerate(old) if other.before), default=0)
+            self.rows = rows = collections.deque(itertools.islice(rows, kept, None))
+        rows.append(row)
+
+    def frames(self, env: int | None, count: int) -> list[Row]:
+        """The newest frames of an env's episode or of a grid, oldest first."""
+        found: list[Row] = []
+        oldest = self.rows[-1].serial - self._settings.longest_before if self.rows else 0
+        for row in reversed(self.rows):
+            if len(found) == count or row.serial < oldest or row.index < self._start:
+                break
+            if env is None:
+                if row.kind == "step" or (
+                    row.kind == "reset" and found and found[-1].kind == "step"
+                ):
+                    found += [row] * row.has_slot_pictures
+            elif row.restarted is not None and row.restarted[env]:
+                found += [row] * self._has_picture(row, env)
+                break
+            elif row.kind == "step" and (row.moved is None or row.moved[env]):
+                found += [row] * (not row.follows_gap or self._has_picture(row, env))
+        return found[::-1]
+
+    def envs_of(self, place: int | None) -> range:
+        return range(min(self._envs, MAX_GRID_ENVS)) if place is None else range(place, place + 1)
+
+    def places(self, row: Row, envs: range) -> list[Place]:
+        """Where the pictures of this frame lie."""
+        if row.kind != "step" or row.withheld is None:
+            return [(row, env) for env in envs]
+        return [(self._earlier(row, env) if row.withheld[env] else row, env) for env in envs]
+
+    def gather(self, places: Sequence[Place]) -> HostCopy:
+        """Take these pictures out of the ring, in one op for each camera."""
+        index = [row.serial % self.ring.slots * self._envs + env for row, env in places]
+        blocks = [
+            _take(self.ring.columns[n].flatten(0, 1), index) for n in range(len(self._stored))
+        ]
+        for at, (row, env) in enumerate(places):
+            if not row.has_slot_pictures and row.own:
+                for camera, block in enumerate(blocks):
+                    block[at] = row.own[1][camera][np.searchsorted(row.own[0], env)]  # type: ignore[arg-type]
+        return HostCopy(dict(enumerate(blocks)), is_private=True)
+
+    def pictures(self, gathered: HostCopy, part: slice) -> list[Picture]:
+        """One frame's part of a gather, on a background thread."""
+        blocks = gathered.get(in_background=True)
+        return [
+            Picture(images, Palette(), stored.blend)
+            for camera, stored in enumerate(self._stored)
+            for images in stored.as_views(torch.from_numpy(blocks[camera][part])).unbind(1)
+        ]
+
+    def groups(self, is_grid: bool) -> list[CanvasGroup]:
+        if is_grid not in self._groups:
+            views = [s.as_views(self.ring.slot(n, 0)) for n, s in enumerate(self._stored)]
+            cells = len(self.envs_of(None if is_grid else 0))
+            options = self._settings.arrangement
+            sources = [
+                s._replace(camera=dataclasses.replace(s.camera, size=None)) for s in self._sources
+            ]
+            self._groups[is_grid] = plan_groups(options, sources, views, cells, is_grid)
+        return self._groups[is_grid]
+
+    def rows_from(self, index: int) -> list[Row]:
+        count = self.rows[-1].index + 1 - index if self.rows else 0
+        return list(itertools.islice(reversed(self.rows), max(0, count)))[::-1]
+
+    def entries(self, rows: Sequence[Row], envs: range) -> Iterator[dict[Entry, np.ndarray]]:
+        """Take these rows' entries out at once. Iterating, on any thread, gives each row's."""
+        slots = [row.serial % self.ring.slots for row in rows]
+        names = {name for row in rows for name in row.names.values()} & self.ring.columns.keys()
+        taken = {
+            name: _take(self.ring.columns[name][:, envs.start : envs.stop], slots) for name in names
+        }
+        for row in rows:
+            if row.own and row.own[0] is not None and len(row.own[0]):
+                at = np.searchsorted(row.own[0], envs).clip(max=len(row.own[0]) - 1)
+                taken |= {(row, entry): _take(row.own[1][entry], at) for entry in row.entries}
+        return _each_rows_entries(rows, HostCopy(taken, is_private=True))
+
+    def _has_picture(self, row: Row, env: int) -> bool:
+        """Whether the row itself shows this env."""
+        if row.kind == "step":
+            return row.has_slot_pictures and (row.withheld is None or not row.withheld[env])
+        has_any = row.has_slot_pictures or (row.own is not None and 0 in row.own[1])
+        return has_any and row.restarted is not None and bool(row.restarted[env])
+
+    def _earlier(self, row: Row, env: int) -> Row:
+        """The row whose picture a withheld one repeats."""
+        for index in range(row.index - 1, max(self._start, self.rows[0].index) - 1, -1):
+            earlier = self.rows[index - self.rows[0].index]
+            if earlier.serial >= row.serial - 1 and self._has_picture(earlier, env):
+                return earlier
+        return row
+
+    def _paint(self, outs: list[Tensor], views: list[Tensor]) -> None:
+        if (shapes := [view.shape[1:] for view in views]) != self._shapes:
+            raise ValueError(
+                f"The pictures changed from {[list(s[-2:]) for s in self._shapes]} to "
+                f"{[list(s[-2:]) for s in shapes]}, and the history has one size. Call close() "
+                "before they change."
+            )
+        places = (
+            x for out, s in zip(outs, self._stored, strict=True) for x in s.as_views(out).unbind(1)
+        )
+        pairs = list(zip(places, self._pictures_of(self._sources, views), strict=True))
+        for out, picture in pairs:
+            paint_into(out, picture)
+        if len(views[0]) == self._envs and all(
+            type(picture.palette) is Palette
+            and not picture.flip
+            and picture.images.shape == out.shape
+            for out, picture in pairs
+        ):
+            self._plain = [(view.shape, view.dtype) for view in views]
+
+
+def check_history_size(
+    settings: Settings, sources: list[Source], views: list[Tensor], envs: int
+) -> None:
+    pictures = Palettes(lambda message: None).pictures(sources, views, lambda key: None)
+    plan_history(settings, sources, views, pictures, envs)
+
+
+def plan_history(
+    settings: Settings,
+    sources: Sequence[Source],
+    views: Sequence[Tensor],
+    pictures: Sequence[Picture],
+    envs: int,
+) -> tuple[Ring, list[Stored]]:
+    """An empty ring and each camera's form, if the pictures fit in the memory."""
+    device = views[0].device
+    # Beyond `before`: the event's frame, the one that a withheld picture repeats, the next step.
+    ring = Ring(settings.longest_before + 3 + LATE_STEPS.get(device.type, 0))
+    groups = plan_groups(settings.arrangement, sources, views, 1, is_grid=False)
+    places = [place for group in groups for place in group.layout.places]
+    stored, first = [], 0
+    for view in views:
+        channels = pictures[first].palette.paint(view[:1, 0, :, :1, :1]).shape[1]
+        size, is_last = (places[first].height, places[first].width), is_interleaved([view[:, 0]])
+        shape = (*size, channels) if is_last else (channels, *size)
+        stored.append(Stored((view.shape[1], *shape), is_last, pictures[first].blend))
+        first += view.shape[1]
+    check_memory(ring.slots * envs * sum(math.prod(each.shape) for each in stored), device)
+    return ring, stored
+
+
+def _take(tensor: Tensor, index: Any) -> Tensor:
+    return tensor.index_select(0, to_device(index, tensor.device))
+
+
+def _each_rows_entries(rows: Sequence[Row], copy: HostCopy) -> Iterator[dict[Entry, np.ndarray]]:
+    taken = copy.get(in_background=True)
+    for at, row in enumerate(rows):
+        entries = {entry: taken[name][at] for entry, name in row.names.items() if name in taken}
+        yield entries | {entry: taken[row, entry] for entry in row.entries if (row, entry) in taken}

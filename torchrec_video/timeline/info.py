@@ -1,0 +1,90 @@
+"""`info=`: the user's own facts about a clip."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from pathlib import PurePath
+from typing import Any
+
+from torch import Tensor
+
+from torchrec_video._checks import nested_key, plain, without_arguments
+from torchrec_video.compose.camera import Key
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.step import Values
+
+MAX_LIST_LENGTH = 256
+InfoSpec = Mapping[str, Key | Callable[[], Any]]
+
+
+def parse_info(info: Any) -> InfoSpec:
+    info = {} if info is None else plain(info)
+    if not isinstance(info, Mapping):
+        raise TypeError(f"info must be like {{'success': 'is_success'}}, got {info!r}.")
+    return {
+        str(name): without_arguments(f"info[{name!r}]", source)
+        if callable(source)
+        else nested_key(f"info[{name!r}], unless it is a function,", source)
+        for name, source in info.items()
+    }
+
+
+class StepInfo:
+    """One step's entries for `info`. They are read only if it proves a clip's last step."""
+
+    def __init__(self, spec: InfoSpec, values: Values) -> None:
+        self._spec = spec
+        self._values: Values | None = values
+        self._columns: dict[Key, Any] = {}
+        self._available: list[Key] = []
+
+    def hold(self) -> None:
+        """Copy the entries, as the env may reuse their memory."""
+        if self._values is None:
+            return
+        for key in self._spec.values():
+            if not callable(key):
+                column = self._values.column(key)
+                self._columns[key] = column.clone() if isinstance(column, Tensor) else column
+                if column is None:
+                    self._available = self._available or self._values.numeric_keys()
+        self._values = None
+
+    def read(self, row: int, problems: Problems) -> dict[str, Any]:
+        """A name that has no value is left out."""
+        self.hold()
+        info = {}
+        for name, source in self._spec.items():
+            try:
+                if callable(source):
+                    value = source()
+                elif (column := self._columns.get(source)) is not None:
+                    value = column[row]
+                else:
+                    problems.warn_once(
+                        f"info[{name!r}] is left out, as a clip's last step had no {source!r}. "
+                        f"It had {self._available}."
+                    )
+                    continue
+                if value is not None:
+                    info[name] = _as_json(name, value)
+            except Exception as error:
+                error.add_note(f"Raised for info[{name!r}], which the clip goes without.")
+                problems.add(error)
+        return info
+
+
+def _as_json(name: str, value: Any) -> Any:
+    if hasattr(value, "reshape") and getattr(value, "ndim", None):
+        value = value.reshape(-1)
+        value = value[0] if len(value) == 1 else value[: MAX_LIST_LENGTH + 1]
+    value = plain(value)
+    is_list = isinstance(value, list | tuple)
+    items = [str(x) if isinstance(x, PurePath) else x for x in (value if is_list else [value])]
+    if len(items) > MAX_LIST_LENGTH or not all(isinstance(x, Real | str) for x in items):
+        raise ValueError(
+            f"info[{name!r}] must be a number, a bool, text, or a list of at most "
+            f"{MAX_LIST_LENGTH} of them, got {value!r:.80}."
+        )
+    return items if is_list else items[0]

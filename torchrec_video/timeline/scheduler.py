@@ -1,0 +1,123 @@
+"""Which rows belong to which clip: the rules for `skip`, lengths and ends, whatever opened it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
+from torchrec_video.timeline.info import StepInfo
+from torchrec_video.timeline.rows import Episode
+
+Frame = TypeVar("Frame")
+EpisodeOf = Callable[[int], Episode]
+
+
+@dataclass(eq=False)
+class OpenClip:
+    """A clip that is being recorded. With `per_camera` it becomes a file for each camera."""
+
+    place: int  # among the chosen envs: its env's, or that of a grid's first
+    env: int | None  # `None` for a grid
+    episode: Episode | None  # the one that it opened in
+    ends_with_episode: bool
+    span: float = math.inf  # the most frames from its opening on, with those that `skip` leaves out
+    seen: int = 0  # those so far
+    step: int | None = None  # if it is not that of its first frame
+    suffix: str | None = None
+    event: str | None = None
+    event_frame: int | None = None
+    is_requested: bool = False
+    is_endless: bool = False  # so a cut is its proper end
+    complete: bool = True
+    info: StepInfo | None = None  # of its newest step
+    skipped_newest: bool = False  # that frame is still needed if it proves the episode's last
+    is_from_history: bool = False
+    newest_row: int = -1  # of such a clip, once its first frames are queued
+
+    def fields(self) -> dict[str, Any]:
+        """Its part of a `Clip`."""
+        fields: dict[str, Any] = {"step": self.step, "env": self.env, "complete": self.complete}
+        fields |= {"event": self.event, "event_frame": self.event_frame}
+        if self.episode is None:
+            return fields
+        return fields | {
+            "episode": self.episode.number,
+            "episode_return": self.episode.total,
+            "episode_length": self.episode.length,
+            "terminated": bool(self.episode.outcome & TERMINATED),
+            "truncated": bool(self.episode.outcome & TRUNCATED),
+        }
+
+
+class Scheduler(Generic[Frame]):
+    """Takes open clips to their ends. A frame is whatever `write` can get the pictures from."""
+
+    def __init__(
+        self,
+        skip: int,
+        write: Callable[[list[OpenClip], Frame], None],
+        close: Callable[[list[OpenClip]], None],
+        in_order_of_envs: bool = False,
+    ) -> None:
+        self.clips: dict[Any, OpenClip] = {}  # at most one for each key
+        self._skip, self._write, self._close = skip, write, close
+        self._in_order_of_envs = in_order_of_envs
+
+    def span_of(self, frames: float) -> float:
+        return (frames - 1) * self._skip + 1
+
+    def open(self, key: Any, clip: OpenClip) -> None:
+        """It ends the clip that had this key."""
+        self.close([key] if key in self.clips else [])
+        self.clips[key] = clip
+        if self._in_order_of_envs:
+            self.clips = dict(sorted(self.clips.items()))
+
+    def offer(self, clips: Sequence[OpenClip], frame: Frame) -> None:
+        """A frame goes by, which each clip keeps or skips."""
+        for clip in clips:
+            clip.skipped_newest, clip.seen = clip.seen % self._skip != 0, clip.seen + 1
+        if keeping := [clip for clip in clips if not clip.skipped_newest]:
+            self._write(keeping, frame)
+
+    def close_left_behind(self, episode_of: EpisodeOf, last: Frame | None) -> None:
+        """Close the clips whose env has gone on to another episode, with no end in between."""
+        left = []
+        for key, clip in self.clips.items():
+            old = clip.episode
+            if clip.ends_with_episode and old and old.number != episode_of(clip.place).number:
+                if old.length and not old.outcome:
+                    clip.episode = old._replace(outcome=TRUNCATED)
+                left.append(key)
+        self._write_last(left, last)
+        self.close(left)
+
+    def close_finished(self, episode_of: EpisodeOf | None, last: Frame | None) -> None:
+        """Close the clips that are full, and those whose episode has ended on the `last` frame."""
+        ended = []
+        for key, clip in self.clips.items() if episode_of else ():
+            if (old := clip.episode) and (new := episode_of(clip.place)).number == old.number:  # type: ignore[misc]
+                clip.episode = new
+                if clip.ends_with_episode and new.outcome and not old.outcome:
+                    ended.append(key)
+        self._write_last(ended, last)
+        self.close(
+            [key for key, clip in self.clips.items() if key in ended or clip.seen >= clip.span]
+        )
+
+    def cut(self) -> None:
+        for clip in self.clips.values():
+            clip.complete &= clip.is_endless
+        self.close(list(self.clips))
+
+    def close(self, keys: Sequence[Any]) -> None:
+        if keys:
+            self._close([self.clips.pop(key) for key in keys])
+
+    def _write_last(self, keys: Sequence[Any], last: Frame | None) -> None:
+        clips = [self.clips[key] for key in keys if self.clips[key].skipped_newest]
+        if clips and last is not None:
+            self._write(clips, last)

@@ -1,0 +1,184 @@
+"""A recorder's arguments, checked and in one form."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from torchrec_video._checks import one_of, picklable, plain, whole, without_arguments
+from torchrec_video.clip import Clip
+from torchrec_video.compose.camera import NamedCameras, Source
+from torchrec_video.compose.groups import Arrangement, plan_groups
+from torchrec_video.compose.layout import MAX_SIDE, Grid
+from torchrec_video.compose.overlays.heatmap import Heatmap
+from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.deliver.destinations import as_folder, make_destination
+from torchrec_video.deliver.protocol import Destination
+from torchrec_video.deliver.retention import Keep
+from torchrec_video.encode.codec_check import working_encoding
+from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
+from torchrec_video.timeline.events import Event, period_of
+from torchrec_video.timeline.info import InfoSpec
+from torchrec_video.timeline.triggers import Schedule
+
+MAX_EVENT_CLIPS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The arguments of `Recorder`. Building them checks that the destinations can work."""
+
+    places: tuple[Any, ...]  # folders, loggers and windows
+    tag: str
+    cameras: NamedCameras
+    schedule: Schedule
+    max_size: int
+    format: str
+    fps: float | None
+    render: bool | Callable[[Any], Any] = False
+    envs: int | tuple[int, ...] | None = None
+    layout: str | Grid = "grid"
+    overlays: tuple[Overlay, ...] = ()
+    per_camera: bool = False
+    keep: tuple[Callable[[Clip], bool], ...] = ()
+    retention: Keep | None = None
+    step: str | Callable[[], int] | None = None
+    info: InfoSpec = field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+    uses_loggers_fps: bool = True
+    encoding: Encoding = field(default_factory=Encoding)
+    encodings: dict[str, Encoding] = field(default_factory=dict)  # what works for each format
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tag, str) or not self.tag.strip("/"):
+            raise ValueError(f"tag must be a name such as 'eval/video', got {self.tag!r}.")
+        if self.max_size > MAX_SIDE:
+            raise ValueError(f"max_size must be at most {MAX_SIDE}, got {self.max_size}.")
+        if not isinstance(self.encoding, Encoding):
+            raise TypeError(f"encoding must be like Encoding(crf=23), got {self.encoding!r}.")
+        if isinstance(self.envs, tuple):
+            self.check_batch(len(self.envs))
+        if self.retention and (self.retention.best or self.retention.worst):
+            self._check_ranking(self.retention.by)
+        destinations = self.destinations()
+        for destination in destinations:
+            destination.check()
+        for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
+            self.encodings[format] = working_encoding(format, self.encoding)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Settings:
+        return self  # they never change, and loggers cannot be copied
+
+    @functools.cached_property
+    def counts_episodes(self) -> bool:
+        return self.schedule.follows_episodes or bool(self.overlays or self.events)
+
+    @functools.cached_property
+    def longest_before(self) -> int:
+        return max(event.before for event in self.events)
+
+    @functools.cached_property
+    def arrangement(self) -> Arrangement:
+        heatmaps = tuple(overlay for overlay in self.overlays if isinstance(overlay, Heatmap))
+        return Arrangement(self.max_size, self.layout, self.per_camera, heatmaps)
+
+    def destinations(self) -> list[Destination]:
+        destinations = [make_destination(place, self.tag, self.format) for place in self.places]
+        for destination in () if self.uses_loggers_fps else destinations:
+            destination.fps = None
+        return destinations
+
+    def tag_with(self, suffix: str | None) -> str:
+        return f"{self.tag}_{suffix}" if suffix else self.tag
+
+    def check_pictures(self, sources: Sequence[Source], views: Sequence[Tensor], envs: int) -> None:
+        """A trigger may not fire for hours, so raise now whatever the first frame would."""
+        cells = 1 if self.schedule.only_events else envs
+        plan_groups(self.arrangement, sources, views, cells, not self.schedule.per_episode)
+
+    def check_batch(self, envs: int) -> None:
+        self.arrangement.check_open_clips(
+            envs if self.schedule.per_episode else 1, len(self.cameras)
+        )
+        clips = sum(
+            min(event.limit * math.ceil(max(1, event.after) / period_of(event)), envs)
+            for event in self.events
+            if event.when is not None
+        )
+        if clips > MAX_EVENT_CLIPS:
+            raise ValueError(
+                f"The events could keep {clips} clips open at once, and the limit is "
+                f"{MAX_EVENT_CLIPS}. Lower Event(limit=), or raise Event(per=)."
+            )
+
+    def _check_ranking(self, by: str) -> None:
+        names = ["step", "num_frames", "fps", "height", "width", "complete", *self.info]
+        has_events = any(event.when is not None for event in self.events)
+        if self.schedule.follows_episodes or has_events:
+            names += ["episode", "episode_return", "episode_length", "terminated", "truncated"]
+        names += ["env"] * (self.schedule.per_episode or has_events)
+        names += ["event_frame"] * has_events
+        if by not in names:
+            raise ValueError(
+                f"Keep ranks by {by!r}, which these clips never have. Choose from {names}, add it "
+                "to info=, or for an episode's fields pass per_episode=True or episode_trigger=."
+            )
+
+
+def parse_places(to: Any) -> tuple[Any, ...]:
+    to = plain(to)
+    given = to if isinstance(to, list | tuple) else [to]
+    if not given:
+        raise ValueError("to is empty. Give it a folder, a logger or a Window.")
+    return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
+
+
+def parse_keep(keep: Any) -> dict[str, Any]:
+    """The settings `keep` and `retention`."""
+    keep = plain(keep)
+    given = () if keep is None else keep if isinstance(keep, list | tuple) else (keep,)
+    rules = [rule for rule in given if isinstance(rule, Keep)]
+    predicates = [rule for rule in given if not isinstance(rule, Keep)]
+    if len(rules) > 1 or not all(callable(p) and p is not Keep for p in predicates):
+        raise TypeError(
+            "keep must be a function from a Clip to a bool, a Keep(...), or a list of functions "
+            f"and one Keep, got {keep!r}."
+        )
+    return {"keep": tuple(map(picklable, predicates)), "retention": next(iter(rules), None)}
+
+
+def parse_step(step: Any) -> str | Callable[[], int] | None:
+    if callable(step):
+        return without_arguments("step", step)
+    one_of("step, unless it is a function,", step, (None, "frames", "dump"))
+    return step
+
+
+def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
+    if envs is None:
+        return None
+    envs = plain(envs)
+    if not isinstance(envs, Iterable):
+        return whole("envs", envs)
+    indices = tuple(whole("An index in envs", index, -(2**62)) for index in envs)
+    if not indices:
+        raise ValueError("envs is empty. List some sub-envs, or leave it out to record all.")
+    return indices
+
+
+def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
+    overlays = plain(overlays)
+    given = tuple(overlays) if isinstance(overlays, list | tuple) else (overlays,)
+    for overlay in filter(None, given):
+        if not isinstance(overlay, Overlay):
+            raise TypeError(
+                "overlays takes Label(), Outcome(), Plot(), Bars(key), Heatmap(key), Text(text) "
+                f"and Draw(function), got {overlay!r}."
+            )
+    return tuple(filter(None, given))

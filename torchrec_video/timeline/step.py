@@ -1,0 +1,115 @@
+"""What an adapter tells the timeline. Columns have a value for each chosen env, on its own device.
+
+They may be the env's own memory, so they hold only during the call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from torchrec_video.compose.camera import Key, Source
+from torchrec_video.compose.overlays.entries import Numbers
+from torchrec_video.threads.host_copy import Column
+
+
+class Pictures(Protocol):
+    """Every chosen env's picture at one moment. No pixel is read until it is asked for."""
+
+    @property
+    def is_rendered(self) -> bool:
+        """Whether fetching would call the env, which only a step or a reset may do."""
+
+    @property
+    def sources(self) -> list[Source]: ...
+
+    def fetch(self, envs: Sequence[int] | None = None) -> list[Tensor]:
+        """Each source's raw `[envs, views, C, H, W]` values."""
+
+    def fetch_new(self, envs: Sequence[int] | None = None) -> list[Tensor]:
+        """Just what the env gave, with no copy and for use at once. Other envs hold anything."""
+
+    def hold(self, envs: Sequence[int] | None = None) -> None:
+        """Keep these true after the env moves on. Pixels that exist already are all copied."""
+
+
+class Values(Protocol):
+    """The other entries of a step or a reset, by key."""
+
+    def numbers(self, key: Key) -> Numbers | None:
+        """The entry, or `None` if it is missing. One that holds no numbers raises ValueError."""
+
+    def numeric_keys(self) -> list[Key]: ...
+
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        """The entry as `[envs, ...]` or as a list with an item for each env, if it is there."""
+
+    def results(self) -> Any:
+        """The step's results for the whole batch, as the user knows them."""
+
+    def entry(self, key: Key) -> Any:
+        """An entry of `results`, or `None`."""
+
+    def flags(self, value: Any) -> Column:
+        """The chosen envs' part of a bool for each env of `results`. Anything else raises."""
+
+
+class Batch(NamedTuple):
+    """What stays the same from step to step."""
+
+    envs: Sequence[int]  # each chosen env's index in the flattened batch
+    size: tuple[int, ...]  # of the whole batch
+    fps: float | None = None
+    bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
+
+
+class Ends(NamedTuple):
+    """The flags as the env gave them. The host combines them, which saves the device some ops."""
+
+    terminated: Column | None = None
+    truncated: Column | None = None
+    done: Column | None = None
+
+
+class Step(NamedTuple):
+    """The result of one step."""
+
+    pictures: Pictures
+    values: Values | None = None
+    reward: Column | None = None
+    ends: Ends = Ends()
+    moved: Column | None = None  # the envs that were stepped, if not all
+    first: Column | None = None  # those that start an episode: with no step, unless they also end
+    withheld: Column | None = None  # those that repeat their last picture, as the env gave none
+    hides_ends: bool = False  # the env shows the next episode for those that ended
+
+
+class Reset(NamedTuple):
+    """Some envs start a new episode."""
+
+    pictures: Pictures | None  # `None` if the first pictures are not known
+    values: Values | None
+    mask: Column | None = None  # `None` is all envs
+    automatic: bool = False  # in place of a mask: the last step reset those that it ended
+    has_results: bool = False  # a loop began with a step, whose picture is all that is known
+
+
+class Listener(Protocol):
+    """Gets each `before_` call while the env still shows its old pictures."""
+
+    @property
+    def is_recording(self) -> bool: ...
+
+    def before_step(self, is_partial: bool, may_withhold: bool) -> None: ...
+
+    def step(self, step: Step) -> None: ...
+
+    def end(self, ends: Ends, moved: Column | None) -> None: ...
+
+    def close_ended(self, only_to_render: bool = False) -> None: ...
+
+    def before_reset(self, mask: Column | None, can_render: bool = True) -> None: ...
+
+    def reset(self, reset: Reset) -> None: ...

@@ -1,0 +1,204 @@
+"""One loop's steps and resets as rows, and the clips that come of them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchrec_video.compose.overlays.entries import Entry
+from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
+from torchrec_video.threads.host_copy import Column, HostCopy
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.events import evaluate
+from torchrec_video.timeline.history import LATE_STEPS
+from torchrec_video.timeline.info import StepInfo
+from torchrec_video.timeline.live import LiveClips
+from torchrec_video.timeline.rows import Row, Rows
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch, Ends, Reset, Step, Values
+from torchrec_video.timeline.triggers import Progress
+from torchrec_video.timeline.watcher import Watcher
+
+
+class Timeline:
+    """Writes each row at once, and reads it when its columns have reached the host.
+
+    A triggered clip takes its pictures as they go by. All that follows from a row's numbers,
+    such as an event or an overlay's values, happens in the order that the rows are read.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        batch: Batch,
+        progress: Progress,
+        composer: Composer,
+        problems: Problems,
+    ) -> None:
+        settings.check_batch(len(batch.envs))
+        self._settings, self._progress, self._composer = settings, progress, composer
+        self._problems, self._count = problems, len(batch.envs)
+        self.rows = Rows(self._saved_numbers(), self._on_read, problems)
+        composer.follow(batch, self.rows)
+        linger = math.ceil(LINGER_SECONDS * composer.fps) * settings.schedule.skip
+        linger *= composer.needs.outcome and not settings.schedule.per_episode
+        self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
+        self._watcher = (
+            Watcher(settings, batch, progress, composer, linger) if settings.events else None
+        )
+
+    @property
+    def is_recording(self) -> bool:
+        return self.live.is_recording
+
+    def before_step(self, is_partial: bool, may_withhold: bool) -> None:
+        """Hold what a frame could still need. In either case, an env may keep its picture."""
+        self.live.before_step(is_partial or may_withhold)
+        if is_partial and self._watcher and self.live.pictures:
+            self.live.pictures.hold(())
+
+    def step(self, step: Step) -> None:
+        settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
+        row = self.rows.new("step", progress.steps)
+        row.is_watched = watcher is not None and progress.enabled
+        if settings.info and step.values is not None:
+            row.info = StepInfo(settings.info, step.values)
+        entries = {}
+        if settings.counts_episodes:
+            terminated, truncated, done = step.ends
+            columns = {"terminated": terminated, "truncated": truncated, "done": done}
+            columns |= {"reward": step.reward, "moved": step.moved, "first": step.first}
+            columns["withheld"] = step.withheld
+            entries = self._start_copy(row, columns, step.values)
+        if live.wanting_reset_frame:
+            live.add_reset_frame(row)
+        if settings.overlays and (row.is_watched or live.is_recording):
+            row.captions = self._composer.inputs.captions()
+        if watcher and row.is_watched:
+            # A picture that a triggered clip fetches too is not rendered twice.
+            is_raw = step.moved is None and not (step.pictures.is_rendered and live.is_recording)
+            watcher.store_step(row, step, is_raw, entries)
+        self._append(row)
+        live.step(row, step)
+        progress.steps += 1
+
+    def end(self, ends: Ends, moved: Column | None) -> None:
+        """End episodes between steps, as a reset or a time limit outside the recorder does."""
+        if self._settings.counts_episodes:
+            row = self.rows.new("end", self._progress.steps)
+            row.copy, self.live.has_unread_ends = HostCopy(ends._asdict() | {"moved": moved}), True
+            self._append(row)
+
+    def close_ended(self, only_to_render: bool = False) -> None:
+        """Close the triggered clips of the episodes that `end` has ended."""
+        if self.live.may_need_render or not only_to_render:
+            self.live.close_ended(can_render=True)
+
+    def before_reset(self, mask: Column | None, can_render: bool = True) -> None:
+        self.end(Ends(truncated=np.ones(self._count, bool) if mask is None else mask), None)
+        self.live.before_reset(mask, can_render)
+
+    def reset(self, reset: Reset) -> None:
+        is_full = reset.mask is None and not reset.automatic
+        if is_full:  # the policy will not see the last pictures
+            self.rows.then(self._composer.outbox.settle_closed)
+        if self._settings.counts_episodes:
+            kind: Any = (
+                "reset" if is_full else "automatic reset" if reset.automatic else "masked reset"
+            )
+            row = self.rows.new(kind, self._progress.steps)
+            watcher = self._watcher if self._progress.enabled else None
+            row.is_watched = bool(watcher and reset.has_results)
+            mask = np.ones(self._count, bool) if is_full else reset.mask
+            entries = self._start_copy(row, {"first": mask}, reset.values)
+            if watcher and reset.pictures and not reset.automatic:
+                row.captions = self._composer.inputs.captions()
+            if watcher and reset.pictures and is_full:
+                watcher.store(row, reset.pictures, reset.pictures.fetch_new(), entries)
+            self._append(row)
+            if watcher and not is_full:
+                watcher.store_masked_reset(row, reset.pictures, entries)
+        self.live.reset(reset, is_full)
+
+    def flush(self) -> None:
+        self.rows.catch_up()
+        if not self.live.may_need_render:  # which only a step or a reset may do
+            self.live.close_ended(can_render=False)
+        self._composer.outbox.settle_closed()
+
+    def cut(self) -> None:
+        """End every open clip. This may run on another thread, or after the env has closed."""
+        try:
+            self.rows.catch_up()
+            self.live.cut()
+            if self._watcher:
+                self._watcher.scheduler.cut()
+        finally:
+            self._composer.close_all()
+
+    def recover(self) -> None:
+        """An interrupt may have cost a step or a frame, so no clip goes on across it."""
+        for clip in [*self._composer.open_clips, *self.live.scheduler.clips.values()]:
+            clip.complete = False
+        self.cut()
+        self.rows.doubt()
+        if self._watcher:
+            self._watcher.has_gap = True
+
+    def close(self, has_crashed: bool) -> None:
+        """Free the history, after a cut."""
+        if self._watcher:
+            self._watcher.close(has_crashed)
+            self._composer.close_all()
+
+    def resume(self) -> None:
+        """Take the episodes' numbers from a checkpoint that was just loaded."""
+        self.rows.catch_up()
+        old = self.rows.episodes.number
+        self.rows.renumber(self._saved_numbers())
+        for clip in self._composer.open_clips:
+            if clip.episode and clip.episode.number == old[clip.place]:
+                clip.episode = clip.episode._replace(
+                    number=self.rows.episodes.of(clip.place).number
+                )
+        self.live.resume()
+
+    def _start_copy(
+        self, row: Row, columns: dict[Any, Column], values: Values | None
+    ) -> dict[Entry, Tensor]:
+        """Returns the overlays' entries."""
+        entries = {}
+        if values is not None and self._settings.overlays:
+            entries = self._composer.inputs.entries(row, values, columns.get("reward") is not None)
+        for index, event in enumerate(self._settings.events if row.is_watched else ()):
+            try:
+                if event.when is not None and values is not None:
+                    columns[index] = evaluate(event, values)
+            except ValueError as error:  # raised once the step is recorded
+                self._problems.add(error)
+        row.copy = HostCopy(columns | entries if self.live.reader else columns)
+        return entries
+
+    def _append(self, row: Row) -> None:
+        history = self._watcher and self._watcher.history
+        self.rows.append(row, history.late_steps if history else LATE_STEPS["cuda"])
+
+    def _on_read(self, row: Row) -> None:
+        outbox, watcher = self._composer.outbox, self._watcher
+        if self.live.reader:
+            self.live.read(row)
+        if watcher and watcher.history:
+            watcher.history.add(row)
+        if row.kind == "step" and outbox.waiting:
+            outbox.settle()
+        if watcher:
+            watcher.read(row, self.rows.episodes)
+
+    def _saved_numbers(self) -> list[int]:
+        """Envs that the checkpoint did not have go on from the first one's number."""
+        saved = self._progress.episodes or [0]
+        return (saved + saved[:1] * self._count)[: self._count]

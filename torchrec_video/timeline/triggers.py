@@ -1,0 +1,93 @@
+"""When clips open and how long they last."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchrec_video._checks import picklable, plain, whole
+
+Trigger = Callable[[int], bool]
+
+
+def capped_cubic(episode: int) -> bool:
+    """True for the cubes below 1,000, then for every 1,000th: often at first, rarely later.
+
+    >>> [episode for episode in range(2001) if capped_cubic(episode)]
+    [0, 1, 8, 27, 64, 125, 216, 343, 512, 729, 1000, 2000]
+    """
+    if episode >= 1000:
+        return episode % 1000 == 0
+    return round(math.cbrt(episode)) ** 3 == episode
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The arguments that decide which frames go into which clip."""
+
+    episode_trigger: Trigger | None = None
+    step_trigger: Trigger | None = None
+    continuous: bool = True  # no trigger was given, not even False
+    video_length: int | None = None
+    per_episode: bool = False
+    skip: int = 1
+    has_history: bool = False  # of pictures, which then also serves `start`
+
+    @functools.cached_property
+    def only_events(self) -> bool:
+        return self.has_history and self.episode_trigger is None and self.step_trigger is None
+
+    @functools.cached_property
+    def ends_with_episode(self) -> bool:
+        is_open_ended = not self.continuous and self.video_length is None
+        return self.per_episode or (is_open_ended and not self.only_events)
+
+    @functools.cached_property
+    def follows_episodes(self) -> bool:
+        """Whether episodes decide any cut. If not, the host never looks at a done flag."""
+        return self.ends_with_episode or self.episode_trigger is not None
+
+
+@dataclass(eq=False)
+class StartRequest:
+    """One call of `start`. With `per_episode`, each env opens one clip for it."""
+
+    suffix: str | None
+    length: int | None = None
+    limit: float = math.inf  # on its frames, if the schedule's rules end it
+    served: bool = False
+
+
+@dataclass
+class Progress:
+    """What outlasts an env: the counters that a checkpoint holds, and the user's switches."""
+
+    steps: int = 0
+    episodes: list[int] = field(default_factory=list)
+    enabled: bool = True
+    events: int = 0
+    events_missed: int = 0
+    answers: dict[int, bool] = field(default_factory=dict)  # of the episode trigger, asked early
+    start: StartRequest = field(default_factory=lambda: StartRequest(None, served=True))
+
+
+def parse_trigger(name: str, trigger: Any) -> Trigger | None:
+    trigger = plain(trigger)
+    if trigger is None or trigger is False:
+        return None
+    if callable(trigger):
+        return picklable(trigger)
+    try:
+        return functools.partial(_is_multiple, whole(name, trigger))
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"{name} must be a predicate, a period of 1 or more, or False for never, "
+            f"got {trigger!r}."
+        ) from None
+
+
+def _is_multiple(period: int, number: int) -> bool:
+    return number % period == 0

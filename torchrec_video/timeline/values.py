@@ -1,0 +1,270 @@
+"""The values that overlays show: taken from each step, and worked out from the rows for a frame."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchrec_video.compose.overlays.curves import Curve
+from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, FrameValues, as_numbers
+from torchrec_video.compose.overlays.painter import Needs
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.history import History
+from torchrec_video.timeline.rows import Episodes, Row
+from torchrec_video.timeline.step import Batch, Values
+
+REWARD = Entry("reward", as_numbers)  # a step's own column, which is summed over agents
+_MAX_OPEN_FRAMES = 64  # only resets with no step between them add more than two
+
+
+class OverlayInputs:
+    """Finds the entries and captions of a step or a reset, on the env's thread."""
+
+    def __init__(self, needs: Needs, batch: Batch, problems: Problems) -> None:
+        self.awaits_policy = bool(needs.entries)  # the next step may add to the newest frame
+        self._needs, self._batch, self._problems = needs, batch, problems
+        self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
+        self._failed: set[Any] = set()
+        self._newest: Values | None = None  # for the warning, until the first clip ends
+        self._has_checked_keys = False
+
+    def entries(self, row: Row, values: Values, has_reward: bool) -> dict[Entry, Tensor]:
+        """In their overlays' forms. One in another form is reported, and shows as absent."""
+        tensors, is_step, awaits_policy = {}, row.kind == "step", False
+        for entry in self._needs.entries:
+            if entry == REWARD and has_reward:
+                self._known.add(entry)
+                continue
+            found = None
+            try:
+                found = values.numbers(entry.key)
+                if found is not None and (is_step or not found.is_policys):
+                    tensors[entry], row.entries[entry] = (
+                        entry.form(entry.key, found),
+                        found.is_policys,
+                    )
+                    self._known.add(entry)
+            except ValueError as error:
+                has = "" if found is None else f"each env has {list(found.tensor.shape[1:])} and "
+                message = f"An overlay cannot show {entry.key!r}: {has}{error}. Instead, "
+                if is_step:  # it has more to choose from than a reset
+                    self._fail(entry, ValueError(message + _choices(values)))
+            awaits_policy |= row.entries.get(entry, True)
+        if is_step:
+            self.awaits_policy = awaits_policy
+            self._newest = None if self._has_checked_keys else values
+        return tensors
+
+    def captions(self) -> dict[Any, np.ndarray]:
+        captions = {}
+        for text in self._needs.captions:
+            try:
+                captions[text] = text.captions(self._batch.envs, math.prod(self._batch.size))
+            except Exception as error:
+                error.add_note("Raised for a Text, so frames go without it.")
+                self._fail(text, error)
+        return captions
+
+    def check_keys(self) -> None:
+        """As the first clip ends. Until then, a missing key may only be a random warm-up."""
+        newest, self._newest = self._newest, None
+        self._has_checked_keys |= newest is not None
+        missing = [e.key for e in self._needs.entries if e not in self._known | self._failed]
+        if missing and newest is not None:
+            self._problems.warn_once(
+                f"An overlay shows {', '.join(map(repr, dict.fromkeys(missing)))}, which no step "
+                f"has had so far. Unless the policy writes it later, {_choices(newest)}"
+            )
+
+    def _fail(self, cause: Any, error: Exception) -> None:
+        if cause not in self._failed:
+            self._failed.add(cause)
+            self._problems.add(error)
+
+
+class ValueReader:
+    """Takes in rows, and gives the values of a frame of some envs. It changes no array in place.
+
+    A step's results go on the frame that it produces. What the policy wrote goes on the frame
+    before, so a frame's values stay open until the next step. An outcome stays on show for
+    `linger_steps`, or if that is 0 until the next episode.
+    """
+
+    def __init__(self, needs: Needs, batch: Batch, envs: range, linger_steps: int) -> None:
+        self._needs, self._linger_steps = needs, linger_steps
+        self._envs = slice(envs.start, envs.stop)
+        self._labels = np.array(batch.envs[self._envs])
+        self._episodes = Episodes.starting_at([0] * len(envs))
+        self._shown: FrameValues = {}  # entries and captions, for each env's current picture
+        self._next_captions: FrameValues = {}  # for envs that have reset themselves
+        self._curves: dict[Entry, Curve] = {}
+        self._open: collections.deque[FrameValues] = collections.deque(maxlen=_MAX_OPEN_FRAMES)
+        self._steps = 0
+        self._first = 0  # the index of the first row whose entries it gets, if it lacks any
+        self._last_outcome: np.ndarray = np.zeros(len(envs), np.int8)
+        self._ended_at: np.ndarray = np.zeros(len(envs), int)
+
+    def take(self, row: Row, columns: dict[Any, np.ndarray]) -> None:
+        """`columns` has these envs' part of the row's entries."""
+        envs = self._envs
+        was = Episodes(*(field[envs] for field in row.before)) if row.before else self._episodes
+        now = was.after(row, envs)
+        entries = {entry: _as_floats(columns[entry]) for entry in row.entries if entry in columns}
+        if row.reward is not None and REWARD in self._needs.entries and row.index >= self._first:
+            entries[REWARD] = _as_floats(row.reward[envs, None, None])
+        if row.kind == "step":
+            self._steps += 1
+            with np.errstate(all="ignore"):  # a diverged policy's values still get drawn
+                self._step(row, entries, was)
+        if self._linger_steps and now.outcome is not was.outcome:
+            ended = now.outcome != was.outcome
+            self._last_outcome = np.where(ended, now.outcome, self._last_outcome)
+            self._ended_at = np.where(ended, self._steps, self._ended_at)
+        self._episodes = now
+        for frame in self._open if row.kind == "end" else ():
+            frame |= self._outcomes()
+        if row.restarted is not None:
+            self._restart(row, row.restarted[envs], entries)
+
+    def frame(self, captions: FrameValues | None = None) -> FrameValues:
+        """For the pictures that the envs show now. Later rows add their late news to it."""
+        number, length, total, _ = self._episodes
+        self._shown |= captions or {}
+        values: FrameValues = {"env": self._labels, "episode": number, "step": length}
+        values |= {"return": total} | self._shown | self._outcomes()
+        for entry, curve in self._curves.items():
+            values |= {
+                (name, entry): field for name, field in zip(Curve._fields, curve, strict=True)
+            }
+        self._open.append(values)
+        return values
+
+    def captioned(self, frame: FrameValues, captions: FrameValues) -> FrameValues:
+        """For the first frame of a clip, whose row had no need of captions."""
+        self._shown |= captions
+        self._next_captions |= captions
+        frame |= captions
+        return frame
+
+    def clear_outcomes(self) -> None:
+        self._last_outcome = np.zeros_like(self._last_outcome)
+
+    def _step(self, row: Row, entries: dict[Entry, np.ndarray], was: Episodes) -> None:
+        moved = np.ones(len(self._labels), bool) if row.moved is None else row.moved[self._envs]
+        for entry, new in entries.items():
+            self._learn(entry, new, was.length)
+            if entry in self._curves:
+                self._curves[entry] = self._curves[entry].extended(new, moved, was.length)
+            for frame in self._open:
+                # An env that was reset since this frame showed the policy another picture.
+                saw = moved & (frame["episode"] == was.number) & row.entries.get(entry, False)
+                self._fill(frame, entry, new, saw)
+        self._open.clear()
+        for entry in self._shown.keys() & self._needs.entries:
+            is_result = entry in entries and not row.entries.get(entry)
+            self._shown[entry] = _where(
+                moved, entries[entry] if is_result else math.nan, self._shown[entry]
+            )
+        self._next_captions = {text: each[self._envs] for text, each in row.captions.items()}
+        for text in self._needs.captions:
+            old = self._shown.pop(text, None)
+            if text in self._next_captions:
+                new = self._shown[text] = self._next_captions[text]
+                if row.withheld is not None and old is not None:  # it repeats the picture too
+                    self._shown[text] = np.where(row.withheld[self._envs], old, new)
+
+    def _restart(self, row: Row, mask: np.ndarray, entries: dict[Entry, np.ndarray]) -> None:
+        self._episodes = self._episodes.restarted(mask)
+        for entry in self._needs.entries:
+            is_result = entry in entries and not row.entries.get(entry)
+            if is_result:
+                self._learn(entry, entries[entry], self._episodes.length)
+            if entry in self._shown:
+                new = entries[entry] if is_result else math.nan
+                self._shown[entry] = _where(mask, new, self._shown[entry])
+        self._curves = {entry: curve.restarted(mask) for entry, curve in self._curves.items()}
+        self._shown |= self._next_captions | {t: x[self._envs] for t, x in row.captions.items()}
+
+    def _learn(self, entry: Entry, new: np.ndarray, steps: np.ndarray) -> None:
+        if entry not in self._shown or self._shown[entry].shape != new.shape:
+            self._shown[entry] = np.full_like(new, math.nan)
+            if entry in self._needs.curves:
+                self._curves[entry] = Curve.empty(new, steps * bool(self._first))
+
+    def _fill(self, frame: FrameValues, entry: Entry, new: np.ndarray, saw: np.ndarray) -> None:
+        """Give a frame the entry's shape, and its value for the envs whose policy `saw` it."""
+        curve = self._curves.get(entry)
+        names = [(name, entry) for name in Curve._fields] if curve else []
+        if entry not in frame or frame[entry].shape != new.shape:
+            frame[entry] = np.full_like(new, math.nan)
+            frame |= zip(names, Curve.empty(new, curve.start) if curve else (), strict=True)
+        if saw.any():
+            for name, column in zip([entry, *names], [new, *(curve or ())], strict=True):
+                frame[name] = _where(saw, column, frame[name])
+
+    def _outcomes(self) -> FrameValues:
+        if not self._linger_steps:
+            return {"outcome": self._episodes.outcome}
+        return {"outcome": self._last_outcome * (self._ended_at > self._steps - self._linger_steps)}
+
+
+class PastValues(ValueReader):
+    """For one clip from the history. The env's thread feeds it, and the preparing thread reads."""
+
+    def __init__(
+        self,
+        needs: Needs,
+        batch: Batch,
+        history: History,
+        envs: range,
+        first: Row,
+        linger_steps: int,
+    ) -> None:
+        super().__init__(needs, batch, envs, linger_steps)
+        self.last: tuple[int, int] | None = None  # of one env's clip: its last row, and its outcome
+        self._history, self._range, self._first = history, envs, first.index
+        self._unread: collections.deque[tuple[Row, Iterator[Any] | None]] = collections.deque()
+        self._frames: dict[int, FrameValues] = {}
+        self._fed = self._newest_step = -1
+
+    def feed(self) -> int:
+        """Take the new rows' entries out of the ring. Returns the newest row's index."""
+        if rows := self._history.rows_from(self._fed + 1):
+            shown = [row for row in rows if row.index >= self._first]
+            entries = self._history.entries(shown, self._range)
+            self._unread += [(row, entries if row.index >= self._first else None) for row in rows]
+            self._fed = rows[-1].index
+        return self._fed
+
+    def of_frame(self, row: Row, until: int) -> FrameValues:
+        """With the late news of the rows up to the index `until`."""
+        unread = self._unread
+        while unread and unread[0][0].index <= until and self._newest_step <= row.index:
+            new, entries = unread.popleft()
+            self.take(new, {} if entries is None else next(entries))
+            self._frames[new.index] = self.frame()
+            self._newest_step = new.index if new.kind == "step" else self._newest_step
+            self._frames = {n: frame for n, frame in self._frames.items() if n >= row.index}
+        values = self._frames[row.index]
+        if self.last is None:
+            return values
+        return values | {"outcome": np.array([self.last[1] * (self.last[0] == row.index)])}
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    """Only floats can be NaN where an entry is absent."""
+    is_wide = values.dtype in (np.float64, np.int64, np.int32)
+    return values.astype(np.float64 if is_wide else np.float32, copy=False)
+
+
+def _where(mask: np.ndarray, new: np.ndarray | float, old: np.ndarray) -> np.ndarray:
+    return np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+
+def _choices(values: Any) -> str:
+    return f"choose from {values.numeric_keys()}, or for a Label also from {list(LABEL_FIELDS)}."

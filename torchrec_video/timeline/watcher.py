@@ -1,0 +1,229 @@
+"""Opening the clips that begin in the history: for an event, a request or a crash."""
+
+from __future__ import annotations
+
+import collections
+
+import numpy as np
+from torch import Tensor
+
+from torchrec_video.compose.overlays.entries import Entry
+from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.events import period_of
+from torchrec_video.timeline.history import History
+from torchrec_video.timeline.outbox import Item, Past
+from torchrec_video.timeline.rows import Episodes, Mask, Row, if_any
+from torchrec_video.timeline.scheduler import OpenClip, Scheduler
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch, Pictures, Step
+from torchrec_video.timeline.triggers import Progress, StartRequest
+from torchrec_video.timeline.values import PastValues
+
+_GRID = None  # its key among the open clips. An event's is the event's number and the env's place.
+
+
+class Watcher:
+    """Reads the rows in order, so the same steps give the same clips however late they arrive."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        batch: Batch,
+        progress: Progress,
+        composer: Composer,
+        linger_steps: int,
+    ) -> None:
+        self.history: History | None = None
+        self.has_gap = True  # the history lacks the picture before the next one
+        self.scheduler = Scheduler(settings.schedule.skip, self._write, self._close)
+        self._settings, self._batch, self._progress = settings, batch, progress
+        self._composer, self._linger_steps = composer, linger_steps
+        self._stored_step = -1  # the number of the newest step in the history
+        self._slot_shows_resets = False  # envs that reset themselves have their next episode there
+        self._was_true: list[Mask | None] = [None] * len(settings.events)
+        self._saved_at = [collections.deque[int]() for _ in settings.events]
+        self._values: dict[OpenClip, PastValues] = {}
+        self._newest_step: Row | None = None
+        self._newest_reset: Row | None = None  # a grid shows it once a step follows
+
+    @property
+    def _past_rows(self) -> History:
+        """Once a watched row has been stored."""
+        assert self.history is not None
+        return self.history
+
+    def store_step(self, row: Row, step: Step, is_raw: bool, entries: dict[Entry, Tensor]) -> None:
+        """With `is_raw`, the pictures are taken as the env gave them, withheld ones too."""
+        pictures, start = step.pictures, self._progress.start
+        self.store(row, pictures, pictures.fetch_new() if is_raw else pictures.fetch(), entries)
+        self._slot_shows_resets, self._stored_step = is_raw and step.hides_ends, row.step
+        row.request, start.served = None if start.served else start, True
+
+    def store(
+        self, row: Row, pictures: Pictures, views: list[Tensor], entries: dict[Entry, Tensor]
+    ) -> None:
+        """Write a step or a full reset into the ring."""
+        history = self.history or self._start_history(pictures, views)
+        outbox = self._composer.outbox
+        while outbox.ready and outbox.is_urgent(slots_ahead=1):  # the env has usually waited for it
+            outbox.send(regardless_of_room=True)
+        history.store(row, views, entries)
+        is_after_pause = row.step > self._stored_step + 1
+        row.follows_gap, self.has_gap = self.has_gap or is_after_pause, False
+        self._slot_shows_resets, self._stored_step = False, row.step - 1
+        self._composer.expect_clips()  # a crash can make one at any time
+        if row.info:
+            row.info.hold()
+        if history.late_steps and row.is_watched:  # by then `step=` could give a later step
+            row.label = self._composer.step_of(row.step)
+
+    def store_masked_reset(
+        self, row: Row, pictures: Pictures | None, entries: dict[Entry, Tensor]
+    ) -> None:
+        """Only the reset envs are fetched, unless the mask has yet to reach the host."""
+        if pictures and row.kind == "automatic reset" and self._slot_shows_resets:
+            row.has_slot_pictures, pictures = True, None
+        envs = row.restarted_envs() if row.is_counted else None
+        if (pictures or entries) and (envs is None or len(envs)):
+            if pictures and not self.history:
+                self._start_history(pictures, pictures.fetch_new()).rows += [row] * row.is_counted
+            views = pictures.fetch_new(None if envs is None else envs.tolist()) if pictures else []
+            if self.history:
+                self.history.store_some(row, envs, views, entries)
+
+    def read(self, row: Row, episodes: Episodes) -> None:
+        """`episodes` has taken the row in."""
+        scheduler = self.scheduler
+        if row.kind == "step" and not row.is_watched and self.history:  # a pause
+            scheduler.cut()
+            self.history.rows.clear()
+            self._newest_reset = None
+        if scheduler.clips:
+            scheduler.close_left_behind(episodes.of, self._newest_step)
+        if row.kind == "step":
+            reset, self._newest_reset, self._newest_step = self._newest_reset, None, row
+            if reset and (grid := scheduler.clips.get(_GRID)):
+                scheduler.offer([grid], reset)
+                scheduler.close_finished(None, None)
+            if scheduler.clips:
+                self._offer(row)
+        elif row.kind == "reset" and row.has_slot_pictures:
+            self._newest_reset = row
+        for index in range(len(self._settings.events)):
+            self._fire(index, row, episodes)
+        if row.request:
+            self._open_requested(row, row.request, episodes)
+        if scheduler.clips:
+            scheduler.close_finished(episodes.of, self._newest_step)
+
+    def close(self, has_crashed: bool) -> None:
+        """Free the history. After a crash, it is saved as a grid."""
+        count = self._settings.longest_before + 1
+        if has_crashed and self.history and (frames := self.history.frames(None, count)):
+            self._open(_GRID, OpenClip(0, None, None, False, event="crash"), frames)
+            self.scheduler.close([_GRID])
+        self.history, self.has_gap, self._newest_reset = None, True, None
+
+    def _start_history(self, pictures: Pictures, views: list[Tensor]) -> History:
+        sizes = len(self._batch.envs), self._composer.pictures, self._linger_steps
+        self.history = History(self._settings, pictures.sources, views, *sizes)
+        return self.history
+
+    def _offer(self, row: Row) -> None:
+        clips = [
+            clip
+            for clip in self.scheduler.clips.values()
+            if 0 <= clip.newest_row < row.index
+            and (clip.env is None or row.moved is None or row.moved[clip.place])
+        ]
+        for clip in clips:
+            clip.newest_row, clip.info = row.index, row.info
+        for values in self._values.values():
+            values.feed()
+        self.scheduler.offer(clips, row)
+
+    def _fire(self, index: int, row: Row, episodes: Episodes) -> None:
+        progress, event = self._progress, self._settings.events[index]
+        was, now = self._was_true[index], if_any(row.columns.get(index))
+        if was is None and now is None:
+            return
+        stepped = row.moved
+        if row.follows_gap and row.withheld is not None:  # there is no picture to repeat
+            stepped = ~row.withheld if stepped is None else stepped & ~row.withheld
+        if was is not None and row.restarted is not None:  # a new episode's failure is a new event
+            was = was & ~row.restarted
+        if index in row.columns and now is None:
+            was = None if stepped is None else was & ~stepped
+        elif now is not None:
+            now = now if stepped is None or row.kind != "step" else now & stepped
+            rising: Mask = now.copy() if was is None else now & ~was
+            for key, clip in self.scheduler.clips.items():
+                if key is not _GRID and key[0] == index and clip.newest_row >= 0:
+                    rising[clip.place] = False
+            saved_at = self._saved_at[index]
+            while saved_at and saved_at[0] <= row.step - period_of(event):
+                saved_at.popleft()
+            envs, room = np.flatnonzero(rising), event.limit - len(saved_at)
+            for env in envs[:room].tolist():
+                episode = episodes.of(env)._replace(outcome=0)
+                clip = OpenClip(
+                    env, self._batch.envs[env], episode, True, event.after + 1, event=event.name
+                )
+                self._open((index, env), clip, self._past_rows.frames(env, event.before + 1))
+                saved_at.append(row.step)
+                progress.events += 1
+            progress.events_missed += len(envs[room:])
+            was = now if was is None or stepped is None else now | (was & ~stepped)
+        self._was_true[index] = if_any(was)
+
+    def _open_requested(self, row: Row, request: StartRequest, episodes: Episodes) -> None:
+        if old := self.scheduler.clips.get(_GRID):
+            old.complete, old.episode = False, old.episode and episodes.of(0)
+        length = request.length or self._settings.schedule.video_length
+        episode = None if length else episodes.of(0)._replace(outcome=0)
+        span = self.scheduler.span_of(length or request.limit)
+        clip = OpenClip(
+            0, None, episode, not length, span, suffix=request.suffix, is_requested=True
+        )
+        self._open(_GRID, clip, self._past_rows.frames(None, self._settings.longest_before + 1))
+        row.request = None
+
+    def _open(self, key: tuple[int, int] | None, clip: OpenClip, frames: list[Row]) -> None:
+        composer, row = self._composer, frames[-1]
+        frames = frames[:: -self._settings.schedule.skip][::-1]  # so that the newest is kept
+        clip.seen, clip.step, clip.info, clip.is_from_history = 1, row.label, row.info, True
+        clip.event_frame = len(frames) - 1 if clip.event else None
+        groups = self._past_rows.groups(is_grid=clip.env is None)
+        self.scheduler.open(key, clip)
+        if self._settings.overlays:
+            envs = self._past_rows.envs_of(None if clip.env is None else clip.place)
+            parts = (
+                composer.needs,
+                self._batch,
+                self._past_rows,
+                envs,
+                frames[0],
+                self._linger_steps,
+            )
+            self._values[clip] = PastValues(*parts)
+            self._values[clip].last = None if clip.env is None else (-1, 0)
+        items: list[Item] = [composer.opening(clip, groups, row.step), *self._past(clip, frames)]
+        # A clip's files are numbered as it opens, which is not before it has a settled frame.
+        ready = len(frames) if len(frames) > 1 else 0
+        composer.outbox.add(items[:ready], items[ready:])
+        clip.newest_row = row.index
+
+    def _write(self, clips: list[OpenClip], row: Row) -> None:
+        frames = [frame for clip in clips for frame in self._past(clip, [row])]
+        self._composer.outbox.add(*((frames,) if row.kind == "reset" else ((), frames)))
+
+    def _past(self, clip: OpenClip, rows: list[Row]) -> list[Past]:
+        history, values = self._past_rows, self._values.get(clip)
+        envs = history.envs_of(None if clip.env is None else clip.place)
+        return [Past(clip, history, row, history.places(row, envs), values) for row in rows]
+
+    def _close(self, clips: list[OpenClip]) -> None:
+        for clip in clips:
+            if (values := self._values.pop(clip, None)) and clip.env is not None and clip.episode:
+                values.last = clip.newest_row, clip.episode.outcome
+        self._composer.close(clips)
