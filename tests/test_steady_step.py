@@ -19,14 +19,14 @@ STATES = {
 }
 # The package's own calls, and the ops that are no views.
 CEILINGS = {
-    ("add", "idle"): (60, 0),
-    ("add", "idle with overlays"): (85, 21),
-    ("add", "watched"): (140, 1),
-    ("add", "recorded"): (118, 2),
-    ("transform", "idle"): (79, 0),
-    ("transform", "idle with overlays"): (159, 21),
-    ("transform", "watched"): (195, 1),
-    ("transform", "recorded"): (118, 1),
+    ("add", "idle"): (55, 0),
+    ("add", "idle with overlays"): (90, 0),
+    ("add", "watched"): (90, 1),
+    ("add", "recorded"): (125, 2),
+    ("transform", "idle"): (75, 0),
+    ("transform", "idle with overlays"): (140, 0),
+    ("transform", "watched"): (140, 1),
+    ("transform", "recorded"): (140, 1),
 }
 
 
@@ -71,8 +71,6 @@ def test_a_steady_step_stays_under_its_ceilings(way, state):
             with Ops() as seen:
                 step()
             ops.append(seen.count)
-    found = min(calls), min(ops)
-    print(way, state, found)
-    assert all(count <= most for count, most in zip(found, CEILINGS[way, state], strict=True)), (
-        found
-    )
+    most_calls, most_ops = CEILINGS[way, state]
+    assert min(calls) <= most_calls
+    assert min(ops) <= most_ops

@@ -64,7 +64,8 @@ class History:
             settings, sources, views, paint(sources, views), envs
         )
         for camera, stored in enumerate(self._stored):
-            self.ring.allocate(camera, (envs, *stored.shape), torch.uint8, views[0].device)
+            shape = envs, *stored.shape
+            self.ring.allocate(camera, shape, torch.uint8, views[0].device, stored.as_views)
         self.frame_bytes = sum(math.prod(stored.shape) for stored in self._stored)
         self.rows: collections.deque[Row] = collections.deque()  # those that the host has read
         self.newest_serial = 0  # in the ring
@@ -87,8 +88,7 @@ class History:
                         self.ring.free(other)
                 self.ring.allocate(name, *name[1:])
         if [(view.shape, view.dtype) for view in views] == self._plain:
-            for camera, (view, stored) in enumerate(zip(views, self._stored, strict=True)):
-                columns[camera] = view.movedim(-3, -1) if stored.is_interleaved else view
+            columns.update(enumerate(views))
         else:
             self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)
         self.ring.write(row.serial, columns)
@@ -104,9 +104,10 @@ class History:
         }
         if views:
             copies = [
-                torch.empty_like(self.ring.slot(n, 0)[: len(view)]) for n, view in enumerate(views)
+                view.new_empty(len(view), *stored.shape, dtype=torch.uint8)
+                for view, stored in zip(views, self._stored, strict=True)
             ]
-            self._paint(copies, views)
+            self._paint(list(map(Stored.as_views, self._stored, copies)), views)
             own |= enumerate(copies)
         row.own = envs, own
 
@@ -179,7 +180,7 @@ class History:
 
     def groups(self, is_grid: bool) -> list[CanvasGroup]:
         if is_grid not in self._groups:
-            views = [s.as_views(self.ring.slot(n, 0)) for n, s in enumerate(self._stored)]
+            views = [self.ring.slot(camera, 0) for camera in range(len(self._stored))]
             cells = len(self.envs_of(None if is_grid else 0))
             options = self._settings.arrangement
             sources = [
@@ -227,9 +228,7 @@ class History:
                 f"{[list(s[-2:]) for s in shapes]}, and the history has one size. Call close() "
                 "before they change."
             )
-        places = (
-            x for out, s in zip(outs, self._stored, strict=True) for x in s.as_views(out).unbind(1)
-        )
+        places = (place for out in outs for place in out.unbind(1))
         pairs = list(zip(places, self._pictures_of(self._sources, views), strict=True))
         for out, picture in pairs:
             paint_into(out, picture)

@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +23,19 @@ class Ring:
         self._views: dict[Any, Sequence[Tensor]] = {}
 
     def allocate(
-        self, name: Any, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+        self,
+        name: Any,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        device: torch.device,
+        as_written: Callable[[Tensor], Tensor] = lambda column: column,
     ) -> None:
+        """`as_written` gives a view of the column in the order that `slot` and `write` use."""
         held = sum(column.nbytes for column in self.columns.values() if column.device == device)
         check_memory(held + self.slots * math.prod(shape) * dtype.itemsize, device)
         with torch.inference_mode(False):  # it must still be writable during training
             column = torch.empty(self.slots, *shape, dtype=dtype, device=device)
-            self._views[name], self.columns[name] = column.unbind(), column
+            self._views[name], self.columns[name] = as_written(column).unbind(), column
 
     def free(self, name: Any) -> None:
         del self.columns[name], self._views[name]

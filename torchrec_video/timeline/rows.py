@@ -17,6 +17,7 @@ from torchrec_video.timeline.info import StepInfo
 
 Mask = np.ndarray
 EVERYONE = slice(None)
+_FLAGS = frozenset(("terminated", "truncated", "done", "moved", "first", "withheld"))
 
 
 @dataclass(eq=False, slots=True)
@@ -56,8 +57,11 @@ class Row:
     def unpack(self) -> None:
         """This waits for the device, if the copy has not arrived."""
         assert self.copy is not None
-        columns = dict(self.copy.get())
+        columns = self.columns = dict(self.copy.get())
         take = columns.pop
+        if columns.keys().isdisjoint(_FLAGS):  # as on most steps
+            self.reward = take("reward", None)
+            return
         self.outcome = outcomes(
             take("terminated", None), take("truncated", None), take("done", None)
         )
@@ -69,7 +73,6 @@ class Row:
         self.restarted = restarted = if_any(restarted)
         if restarted is not None:
             self.moved = ~restarted if self.moved is None else self.moved & ~restarted
-        self.columns = columns
 
 
 def if_any(mask: Column | None) -> Column | None:

@@ -86,7 +86,8 @@ class Loop:
         ends = Ends(
             per_env("terminated", terminated, count), per_env("truncated", truncated, count)
         )
-        ended = any_end(ends)
+        if (ended := any_end(ends)) is None:
+            ends = Ends()
         if first is not None:
             first = per_env("first", first, count) != 0  # a copy, as it is read later
         pictures = self._frames(frames)
