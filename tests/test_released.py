@@ -21,6 +21,7 @@ import torchrec_video
 from tests.adapters.test_reference_model import Adding
 from tests.kit import Clock, ReusingClock, Tape, decode, gym_vector, vector
 
+NOT_COMPARED = "created_ns", "ended_ns", "base_tag", "requested", "split"
 RELEASE = "8740e21"
 WAYS = ["plain", "reused", "native", "vector", "stored", "array", "function", "wrap"]
 
@@ -171,7 +172,7 @@ def play(package, seed, folder):
     else:
         shown = sidecars
     return moves, {
-        "sidecars": [fields | {"created_ns": None} for fields in sidecars],
+        "sidecars": [fields | dict.fromkeys(NOT_COMPARED) for fields in sidecars],
         "frames": [decode(folder / fields["path"]).numpy().tobytes() for fields in shown],
         "dumps": dumps,
         "logged": sorted(tape.calls),

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchrec_video.clip import Clip, read_clips
+    from torchrec_video.clip import Clip
     from torchrec_video.compose.camera import Camera
     from torchrec_video.compose.layout import Grid
     from torchrec_video.compose.overlays.bars import Bars
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         write_png,
     )
     from torchrec_video.recorder import Recorder
+    from torchrec_video.sidecar import read_clips
     from torchrec_video.timeline.events import Event
     from torchrec_video.timeline.triggers import capped_cubic
     from torchrec_video.video_recorder import VideoRecorder
@@ -59,7 +60,7 @@ __all__ = [
 
 # Each is imported on first use, so that the command line and `read_clips` start without torch.
 _MODULES = {
-    "clip": ["Clip", "read_clips"],
+    "clip": ["Clip"],
     "compose.camera": ["Camera"],
     "compose.layout": ["Grid"],
     "compose.overlays.bars": ["Bars"],
@@ -81,6 +82,7 @@ _MODULES = {
         "write_png",
     ],
     "recorder": ["Recorder"],
+    "sidecar": ["read_clips"],
     "timeline.events": ["Event"],
     "timeline.triggers": ["capped_cubic"],
     "video_recorder": ["VideoRecorder"],

@@ -1,6 +1,9 @@
 import builtins
+import contextlib
+import errno
 import math
 import os
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -10,8 +13,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.kit import Tape
-from torchrec_video import Keep, Recorder, read_clips
+from tests.kit import Clock, Tape, run
+from torchrec_video import Event, Keep, Recorder, read_clips
+from torchrec_video.encode.tee import Tee
 
 FRAME = np.full((8, 8, 3), 9, np.uint8)
 
@@ -146,6 +150,9 @@ def test_sizes_as_people_write_them(text, size):
         (lambda: Keep(max_bytes="2,5 GB"), "like '2 GB'"),
         (lambda: Recorder(keep=Keep(best=1)), "'episode_return'.*never have.*per_episode=True"),
         (lambda: Recorder(keep=Keep(best=1, by="score"), per_episode=True), "info="),
+        (lambda: Keep(last=1, per=9), "best= or worst="),
+        (lambda: Keep(last=1, resume="no"), "resume"),
+        (lambda: Recorder(keep=Keep(best=1, per=9, by="step"), step="dump"), "step='dump'"),
         (lambda: Recorder(keep=[Keep(last=1), Keep(last=2)]), "one Keep"),
     ],
 )
@@ -159,3 +166,104 @@ def test_an_episode_that_close_cut_short_does_not_displace_the_best(tmp_path):
         play(recorder, [-10])
         recorder.add(FRAME), recorder.add(FRAME, reward=-1)
     assert episodes(tmp_path) == [0]
+
+
+def episode(recorder, steps, ends=True, frames=FRAME, request_at=None):
+    recorder.add(frames)
+    for step in range(steps):
+        if step == request_at:
+            recorder.start("now")
+        picture = frames() if callable(frames) else frames
+        recorder.add(picture, reward=1, terminated=ends and step == steps - 1)
+    recorder.flush()
+
+
+def returns(folder):
+    return [clip.episode_return for clip in read_clips(folder)]
+
+
+def noise():
+    return np.random.randint(256, size=(32, 32, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize("length", [20, 100, 400])
+def test_a_request_displaces_neither_the_best_nor_the_worst(tmp_path, length):
+    with recorder_for(tmp_path, Keep(best=1, worst=1)) as recorder:
+        episode(recorder, 40), episode(recorder, 300), episode(recorder, length, request_at=10)
+    assert returns(tmp_path) == [40, 300, length]
+
+
+def test_one_long_clip_costs_no_other_its_place(tmp_path):
+    with recorder_for(tmp_path, Keep(last=2, best=2, max_bytes=30000)) as recorder:
+        play(recorder, [900, 800, 1, 2]), episode(recorder, 40, frames=noise)
+        assert returns(tmp_path) == [900, 800, 2, 40]
+        play(recorder, [3])
+    assert returns(tmp_path) == [900, 800, 3]
+
+
+def test_episodes_that_close_cut_short_displace_no_whole_one(tmp_path):
+    env = Clock([4] * 8).append_transform(recorder_for(tmp_path, Keep(last=5)))
+    run(env, 10), env.close()
+    assert [clip.episode_length for clip in read_clips(tmp_path) if clip.complete] == [4] * 5
+
+
+def test_if_no_episode_ends_one_warning_says_what_was_ranked(tmp_path):
+    recorder = recorder_for(tmp_path, Keep(best=1), video_length=4)
+    episode(recorder, 9, ends=False)
+    with pytest.warns(UserWarning, match="no whole episode") as caught:
+        recorder.close(), recorder.close()
+    assert (returns(tmp_path), len(caught)) == ([9], 1)
+
+
+def test_per_holds_the_best_of_each_stretch(tmp_path):
+    with recorder_for(tmp_path, Keep(best=1, per=3)) as recorder:
+        play(recorder, [1, 9, 2, 3, 4, 0, -1])
+    assert returns(tmp_path) == [9, 4, -1]
+
+
+def test_max_bytes_with_one_endless_clip_gives_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="video_length") as caught:
+        Recorder(tmp_path, keep=Keep(max_bytes="1 GB"))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("kind", ["request", "crash"])
+def test_requests_and_crashes_count_toward_the_budget(tmp_path, kind):
+    keep = Keep(max_bytes=20000)
+    recorder = Recorder(tmp_path, format="gif", event_trigger=Event(before=2), keep=keep)
+    for _ in range(10):
+        with contextlib.suppress(ZeroDivisionError), recorder:
+            recorder.start(length=1) if kind == "request" else None
+            episode(recorder, 3, frames=noise), 1 / (kind == "request")
+    sizes = [clip.path.stat().st_size for clip in read_clips(tmp_path)]
+    assert 20000 - max(sizes) < sum(sizes) <= 20000
+
+
+@pytest.mark.parametrize("format", ["mp4", "gif", "png"])
+@pytest.mark.filterwarnings("ignore:Cannot")
+def test_failed_clips_are_closed_listed_and_counted(tmp_path, monkeypatch, format):
+    def full(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fail():
+        episode(recorder, 90, ends=False)
+        with monkeypatch.context() as patch, contextlib.suppress(RuntimeError):
+            patch.setattr(Tee, "_put", full)
+            patch.setattr(Path, "write_bytes", full), patch.setattr(Path, "write_text", full)
+            recorder.add(FRAME, reward=1, terminated=True), recorder.flush()
+
+    with recorder_for(tmp_path, Keep(last=3), format=format) as recorder:
+        fail(), fail(), fail(), fail(), play(recorder, [1])
+        clips = read_clips(tmp_path)
+        assert not any("writing" in file.read_text() for file in tmp_path.glob("*.json"))
+    assert [(clip.episode, clip.complete) for clip in clips] == [(2, False), (3, False), (4, True)]
+    assert [clip.num_frames for clip in clips] == [len(clip.frames()) for clip in clips]
+
+
+@pytest.mark.parametrize(("code", "events"), [(143, ["crash"]), ("why", ["crash"]), (0, [])])
+def test_an_exit_with_a_code_saves_the_history(tmp_path, code, events):
+    recorder = Recorder(tmp_path, format="gif", event_trigger=Event())
+    episode(recorder, 5)
+    with pytest.raises(SystemExit), recorder:
+        sys.exit(code)
+    assert [clip.event for clip in read_clips(tmp_path)] == events

@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, is_crash
+from torchrec_video.decode import measure
+from torchrec_video.deliver.keeper import Keeper
 from torchrec_video.deliver.protocol import ClipFiles, Destination, RunFinished, Target
-from torchrec_video.deliver.retention import Held, Keep, Retention
+from torchrec_video.deliver.retention import Keep
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import Worker
@@ -31,7 +33,8 @@ class Ending(NamedTuple):
 
     fields: dict[str, Any]  # of its `Clip`
     awaits_dump: bool = False
-    is_requested: bool = False  # by `start`, so it stays even if `Keep` has no way to rank it
+    is_requested: bool = False  # by `start`
+    is_split: bool = False  # such a clip took over from it
 
 
 class Delivery:
@@ -59,7 +62,8 @@ class Delivery:
         self.delivered: collections.deque[Clip] = collections.deque(maxlen=_MAX_REMEMBERED_CLIPS)
         self.totals = 0, 0  # clips, and their frames
         self._predicates = predicates
-        self._retention = Retention(keep) if keep else None
+        self._keeper = Keeper(keep, destinations, problems) if keep else None
+        self._undescribed: dict[Target, Clip] = {}  # their sidecars still say that they are open
         self._problems = problems
         self._open: dict[ClipFiles, None] = {}  # the one that was noted longest ago comes first
         self._awaiting_dump: collections.deque[tuple[ClipFiles, Clip]] = collections.deque()
@@ -86,6 +90,10 @@ class Delivery:
         """Deliver the clips that await a dump, with these changes to their fields."""
         self.worker.submit(self._release, changes)
 
+    def close(self) -> None:
+        """More clips may follow."""
+        self.worker.submit(self._close)
+
     def undumped(self) -> list[tuple[Path, Clip]]:
         """The file of each clip that is open or awaits a dump. Ask only while no work is queued."""
         pairs = [*self._awaiting_dump, *((files, files.so_far) for files in self._open)]
@@ -105,35 +113,51 @@ class Delivery:
             self._progress_due = time.monotonic() + _PROGRESS_PERIOD_SECONDS
 
     def _finish(self, cameras: Cameras, ending: Ending) -> None:
-        fields, awaits_dump, is_requested = ending
         kept: dict[ClipFiles, Clip] = {}
+        on_disk: dict[Target, Clip] = {}
         for files, wait_until_encoded in cameras.items():
             wait_until_encoded()
             del self._open[files]
-            path = next((target.path for target in files.in_folders), None)
-            clip = dataclasses.replace(files.so_far, path=path, **fields)
-            if clip.num_frames and (files.targets or not self.has_files) and self._is_wanted(clip):
+            path = next((target.path for target in [*files.in_folders, *files.broken]), None)
+            clip = dataclasses.replace(files.so_far, path=path, **ending.fields)
+            has_files = files.targets or files.broken or not self.has_files
+            if clip.num_frames and has_files and self._is_wanted(clip):
                 kept[files] = clip
-        qualifies, leaving = self._retain(kept, is_requested)
+                on_disk |= dict.fromkeys(files.in_folders, clip)
+                on_disk |= {target: _as_far_as_it_plays(target, clip) for target in files.broken}
+        for target in on_disk:
+            target.mark(requested=ending.is_requested, split=ending.is_split)
+        is_kept, discards = True, list[Callable[[], None]]()
+        if self._keeper and kept:
+            marks = ending.is_requested, ending.is_split
+            is_kept, discards = self._keeper.add(next(iter(kept.values())), on_disk, *marks)
         for files in cameras:
-            if qualifies and files in kept:
+            if not (is_kept and files in kept):
+                files.discard()
+                continue
+            self._undescribed |= {target: on_disk[target] for target in files.broken}
+            if files.targets or not self.has_files:
                 clip = self._to_folders(files, kept[files])
                 self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
-                (self._hold_for_dump if awaits_dump else self._to_loggers)(files, clip)
-            else:
-                files.discard()
-        for held in leaving:  # only now, so that a kill in between loses nothing
-            for target in held.targets:
-                target.discard()
+                (self._hold_for_dump if ending.awaits_dump else self._to_loggers)(files, clip)
+        for discard in discards:  # only now, so that a kill in between loses nothing
+            discard()
+        self._describe_again()
 
-    def _retain(self, kept: dict[ClipFiles, Clip], is_requested: bool) -> tuple[bool, list[Held]]:
-        clip = next(iter(kept.values()), None)
-        if self._retention is None or clip is None or _is_crash(clip):
-            return True, []
-        size = sum(target.size() for files in kept for target in files.in_folders[:1])
-        targets = [target for files in kept for target in files.in_folders]
-        qualifies, leaving = self._retention.add(clip, size, targets)
-        return qualifies or (is_requested and self._retention.score(clip) is None), leaving
+    def _describe_again(self) -> None:
+        """A disk that was full may have room by now. The failure has been reported."""
+        for target, clip in list(self._undescribed.items()):
+            try:
+                target.deliver(clip)
+            except OSError:
+                if target.path.exists():
+                    continue
+            del self._undescribed[target]
+
+    def _close(self) -> None:
+        self._describe_again()
+        if self._keeper:
+            self._keeper.close()
 
     def _hold_for_dump(self, files: ClipFiles, clip: Clip) -> None:
         self._awaiting_dump.append((files, clip))
@@ -161,7 +185,7 @@ class Delivery:
 
     def _is_wanted(self, clip: Clip) -> bool:
         try:
-            return _is_crash(clip) or all(wants(clip) for wants in self._predicates)
+            return is_crash(clip) or all(wants(clip) for wants in self._predicates)
         except BaseException as error:
             error.add_note(f"Raised by keep=, so the clip was kept: {clip}")
             self._problems.add(error)
@@ -191,6 +215,8 @@ class Delivery:
             path = target.deliver(clip)
         except Exception as error:
             self._report(target, clip, error)
+            if not target.destination.is_logger:
+                self._undescribed[target] = clip
             return None
         self._problems.note_recovery(target.destination)
         return path
@@ -210,8 +236,12 @@ class Delivery:
         return self._problems.add_failure(to, f"{message}\nThe clip is kept at {kept}", cause)
 
 
-def _is_crash(clip: Clip) -> bool:
-    return clip.event == "crash" and clip.env is None  # a user's event of that name has an env
+def _as_far_as_it_plays(target: Target, clip: Clip) -> Clip:
+    try:
+        frames = measure(target.path)[0]
+    except Exception:  # each decoder has errors of its own
+        frames = 0
+    return dataclasses.replace(clip, num_frames=frames, complete=False)
 
 
 def _logger_bytes(files: ClipFiles) -> int:

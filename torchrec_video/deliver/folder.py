@@ -12,11 +12,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from torchrec_video.clip import Clip, sidecar_text
+from torchrec_video.clip import Clip
 from torchrec_video.decode import frame_files
 from torchrec_video.deliver import names
 from torchrec_video.deliver.protocol import Destination, Target
+from torchrec_video.sidecar import sidecar_text
 
 _UNFLUSHED_VIDEO_SECONDS = 2.0
 
@@ -28,7 +30,7 @@ class Folder(Destination):
         self.format = format
         self.tag = tag
         self._root = root
-        self._prefix = root / names.safe_path(tag)
+        self.prefix = root / names.safe_path(tag)
         self._numbers: Iterator[int] | None = None
 
     def __str__(self) -> str:
@@ -36,7 +38,7 @@ class Folder(Destination):
 
     def check(self) -> None:
         """Try a write and a rename, and leave no trace: envs are often built to be thrown away."""
-        nearest = next(path for path in self._prefix.parents if os.path.lexists(path))
+        nearest = next(path for path in self.prefix.parents if os.path.lexists(path))
         try:
             handle, probe = tempfile.mkstemp(prefix=".torchrec_video_", dir=nearest)
         except OSError as error:
@@ -56,22 +58,29 @@ class Folder(Destination):
             ) from error
 
     def folders(self) -> list[Path]:
-        return [self._root, self._prefix.parent]
+        return [self._root, self.prefix.parent]
 
     def open(self, clip: Clip) -> FolderTarget:
-        self._prefix.parent.mkdir(parents=True, exist_ok=True)
+        self.prefix.parent.mkdir(parents=True, exist_ok=True)
         return FolderTarget(self, clip)
 
     def take_number(self) -> int:
         """The next clip's number. A restarted run goes on after the clips that are there."""
         if self._numbers is None:
-            pattern = re.compile(re.escape(self._prefix.name) + r"_(\d{6,})([_.].*)?")
-            found = filter(None, map(pattern.fullmatch, os.listdir(self._prefix.parent)))
+            pattern = re.compile(re.escape(self.prefix.name) + r"_(\d{6,})([_.].*)?")
+            found = filter(None, map(pattern.fullmatch, os.listdir(self.prefix.parent)))
             self._numbers = itertools.count(max((int(m[1]) for m in found), default=-1) + 1)
         return next(self._numbers)
 
-    def stem(self, number: int, words: list[str]) -> Path:
-        return self._prefix.with_name("_".join([self._prefix.name, f"{number:06d}", *words]))
+    def stem(self, number: int, clip: Clip, rank: int | None, worker: str | None) -> str:
+        """A clip's name, without its ending."""
+        suffix = clip.tag.removeprefix(self.tag)[1:]
+        numbers = {"rank": rank, "worker": worker, "env": clip.env, "ep": clip.episode}
+        words = [self.prefix.name, f"{number:06d}", *([names.safe_name(suffix)] if suffix else [])]
+        words += [f"{word}{number}" for word, number in numbers.items() if number is not None]
+        words += [names.safe_name(clip.event, 24)] if clip.event else []
+        words += [] if clip.camera is None else [names.safe_name(clip.camera)]
+        return "_".join(words)
 
 
 class FolderTarget(Target):
@@ -79,10 +88,11 @@ class FolderTarget(Target):
 
     def __init__(self, folder: Folder, clip: Clip) -> None:
         self._folder = folder
-        self._origin = {
+        self._origin: dict[str, Any] = {
             "created_ns": time.time_ns(),
             "rank": names.rank(),
             "worker": names.worker(),
+            "base_tag": folder.tag,
         }
         self._number = folder.take_number()
         self._tag = clip.tag
@@ -117,18 +127,12 @@ class FolderTarget(Target):
         return self.path
 
     def discard(self) -> None:
-        """The sidecar goes first, so that a reader never finds one without its clip."""
         self._is_discarded = True
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            # If the clip was moved away, another process may have taken its name since.
-            if json.loads(self._sidecar.read_bytes())["created_ns"] != self._origin["created_ns"]:
-                return
-            self._sidecar.unlink()
-            if not self.path.is_dir():
-                return self.path.unlink()
-            for frame in frame_files(self.path):
-                frame.unlink()
-            self.path.rmdir()
+        delete_clip(self._sidecar, self.path, self._origin["created_ns"])
+
+    def mark(self, **marks: bool) -> None:
+        self._origin |= {name: True for name, is_set in marks.items() if is_set}
+        self._origin["ended_ns"] = time.time_ns()
 
     def _claim(self, clip: Clip, writing: bool = False) -> tuple[Path, Path]:
         """Write the first sidecar under a name that nobody has, and return that name.
@@ -136,16 +140,10 @@ class FolderTarget(Target):
         Only one process can create a name's hidden draft, and it checks for the sidecar and
         renames the draft into place while it is the only one.
         """
-        suffix = clip.tag.removeprefix(self._folder.tag)[1:]
-        numbers = {key: self._origin[key] for key in ("rank", "worker")}
-        numbers |= {"env": clip.env, "ep": clip.episode}
-        words = [names.safe_name(suffix)] if suffix else []
-        words += [f"{word}{number}" for word, number in numbers.items() if number is not None]
-        words += [names.safe_name(clip.event, 24)] if clip.event else []
-        words += [] if clip.camera is None else [names.safe_name(clip.camera)]
+        folder, process = self._folder, (self._origin["rank"], self._origin["worker"])
         extension = "" if self._folder.format == "png" else f".{self._folder.format}"
         while True:
-            stem = self._folder.stem(self._number, words)
+            stem = folder.prefix.with_name(folder.stem(self._number, clip, *process))
             path, sidecar = Path(f"{stem}{extension}"), Path(f"{stem}.json")
             with contextlib.suppress(FileExistsError):
                 _draft(sidecar).touch(exist_ok=False)
@@ -169,6 +167,20 @@ class FolderTarget(Target):
         except OSError:
             draft.unlink(missing_ok=True)
             raise
+
+
+def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:
+    """The sidecar goes first, so that a reader never finds one without its clip."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        # If the clip was moved away, another process may have taken its name since.
+        if json.loads(Path(sidecar).read_bytes())["created_ns"] != created_ns:
+            return
+        os.unlink(sidecar)
+        if not path.is_dir():
+            return path.unlink()
+        for frame in frame_files(path):
+            frame.unlink()
+        path.rmdir()
 
 
 def _draft(sidecar: Path, purpose: str = "claim") -> Path:

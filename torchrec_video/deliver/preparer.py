@@ -162,6 +162,7 @@ class Preparer:
         for clip in list(self._open_files):  # an interrupt took its end
             self.close(clip, Ending({"complete": False}), lambda: None)
         self.pool.free_buffers()
+        self._delivery.close()
         for destination in self._delivery.destinations:
             destination.close()
 

@@ -55,12 +55,10 @@ class Target:
         self.kind = destination.format, destination.fps  # targets of one kind share a writer
 
     def size(self) -> int:
-        """Its bytes, or 0 if it is gone."""
-        try:
-            files = self.path.iterdir() if self.path.is_dir() else [self.path]
-            return sum(file.stat().st_size for file in files)
-        except OSError:
-            return 0
+        return size_of(self.path)
+
+    def mark(self, **marks: bool) -> None:
+        """The clip has ended. Note what a later run's `Keep` must know about it."""
 
     def note_progress(self, clip: Clip) -> None:
         """Note how far an open clip has come, in case the process is killed."""
@@ -79,6 +77,14 @@ class Target:
         raise NotImplementedError
 
 
+def size_of(path: Path) -> int:
+    """A clip's bytes, or 0 if it is gone."""
+    try:
+        return sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    except OSError:
+        return 0
+
+
 class ClipFiles:
     """A clip's targets that still work. Its encoder owns it until the files are closed."""
 
@@ -92,6 +98,7 @@ class ClipFiles:
     ) -> None:
         self.clip = clip
         self.targets: list[Target] = []
+        self.broken: list[Target] = []  # in folders, with the frames from before a failure
         self._problems = problems
         for destination in destinations:
             try:
@@ -111,7 +118,7 @@ class ClipFiles:
         return [target for target in self.targets if not target.destination.is_logger]
 
     def discard(self) -> None:
-        for target in self.targets:
+        for target in [*self.targets, *self.broken]:
             target.discard()
 
     def _drop(self, path: Path, cause: Exception) -> None:
@@ -119,8 +126,9 @@ class ClipFiles:
         target = next(target for target in self.targets if target.path == path)
         self.targets = [other for other in self.targets if other is not target]
         message = f"Cannot write {target.path}: {cause}"
-        if target.path.exists() and target.path.stat().st_size:
+        if target.size():
             message += "\nThe frames that were written before are still there."
+            self.broken += [] if target.destination.is_logger else [target]
         else:
             target.discard()
         self._problems.add_failure(target.destination, message, cause)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import os
 import re
 import time
@@ -11,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchrec_video.clip import Sidecar, read_sidecar, sidecar_names
 from torchrec_video.decode import frame_count, frame_name
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
+from torchrec_video.sidecar import Sidecar, links_out, read_sidecar, sidecar_names
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
 # An open clip stands still while its job trains, so only a long silence means that the job died.
@@ -113,9 +112,8 @@ class Catalog:
             for parent, folders, files in os.walk(root):
                 names = {*folders, *files}
                 folders[:] = [name for name in folders if not _holds_frames(parent, name, names)]
-                for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
-                    if not any(map(link.resolve().is_relative_to, self.roots)):
-                        problems.append(f"Skipped the link {link}. Name it on the command line.")
+                for link in links_out(parent, folders, self.roots):
+                    problems.append(f"Skipped the link {link}. Name it on the command line.")
                 yield root, label, parent, names
 
 
@@ -140,8 +138,6 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
     if sidecar is None:
         return None
     clip, path, status = sidecar.clip, sidecar.path, sidecar.status
-    if not (0 < clip.fps < math.inf and clip.height > 0 and clip.width > 0):
-        raise ValueError("its rate or size is damaged.")
     if sidecar.is_folder:
         size = frame_count(path) if sidecar.writing else clip.num_frames
     elif path.suffix in MEDIA_TYPES:

@@ -11,9 +11,10 @@ from pathlib import Path
 from PIL import Image
 
 from torchrec_video import decode
-from torchrec_video.clip import Clip, read_sidecar
+from torchrec_video.clip import Clip
 from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError
+from torchrec_video.sidecar import read_sidecar
 
 
 def find_clip(name: str) -> Clip:

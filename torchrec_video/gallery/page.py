@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from torchrec_video.clip import json_fields
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Catalog, Entry
+from torchrec_video.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
 _SCRIPTS = "dom fields address library posters cards chart tracks pane player filters main"

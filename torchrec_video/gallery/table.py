@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchrec_video.clip import json_fields
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
+from torchrec_video.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
 _COLUMNS = ("file", "step", "env", "episode", "return", "length", "frames", "outcome", "event")

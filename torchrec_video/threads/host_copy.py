@@ -33,11 +33,13 @@ class HostCopy:
         self._tensors: dict[Any, Tensor] = {}
         self._arrivals: dict[torch.device, torch.cuda.Event] = {}
         for name, column in columns.items():
-            if isinstance(column, Tensor):
+            if column is None:
+                continue
+            if not isinstance(column, np.ndarray):
                 column = as_column(column)
             if isinstance(column, np.ndarray):
                 self._arrays[name] = column if is_private else column.copy()
-            elif column is not None:
+            else:
                 self._tensors[name] = column.to("cpu", non_blocking=column.is_cuda)
                 if column.is_cuda and column.device not in self._arrivals:
                     self._arrivals[column.device] = torch.cuda.Event(blocking=True)

@@ -49,9 +49,9 @@ class CrashWatch:
         # Python keeps an uncaught exception here, but at a prompt the program lives on.
         if error is None and not hasattr(sys, "ps1") and not threading.main_thread().is_alive():
             error = getattr(sys, "last_value", None)
-        if isinstance(error, SystemExit) and error.code:  # a launcher may exit on an exception
-            error = error.__context__
-        ordinary = SystemExit | GeneratorExit | StopIteration | None
+        ordinary = GeneratorExit | StopIteration | None
+        if isinstance(error, SystemExit):  # as from a handler for SIGTERM
+            return error.code not in (None, 0)
         return error is not self._earlier and not isinstance(error, ordinary)
 
 

@@ -167,7 +167,7 @@ class Composer:
         if clip.info:
             fields["info"] = clip.info.read(clip.place, self._problems)
         awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
-        return Ending(fields | (self.changes or {}), awaits, clip.is_requested)
+        return Ending(fields | (self.changes or {}), awaits, clip.is_requested, clip.is_split)
 
     def _plan(self, key: PlanKey, sources: list[Source], views: list[Tensor]) -> None:
         groups = plan_groups(self._settings.arrangement, sources, views, key[1], is_grid=key[0])

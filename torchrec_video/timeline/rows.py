@@ -43,6 +43,7 @@ class Row:
     # From the copy. A mask of no env is `None`, except that `moved` is then all.
     columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or an event's number
     reward: np.ndarray | None = None
+    total: np.ndarray | None = None
     outcome: np.ndarray | None = None
     moved: Mask | None = None  # once it is counted, a step's is the envs that it counts for
     first: Mask | None = None
@@ -66,7 +67,7 @@ class Row:
             take("terminated", None), take("truncated", None), take("done", None)
         )
         self.reward, self.moved = take("reward", None), take("moved", None)
-        self.withheld = if_any(take("withheld", None))
+        self.withheld, self.total = if_any(take("withheld", None)), take("total", None)
         self.first = restarted = take("first", None)
         if restarted is not None and self.outcome is not None:
             restarted = restarted & (self.outcome == 0)
@@ -77,7 +78,7 @@ class Row:
 
 def if_any(mask: Column | None) -> Column | None:
     """`None` for a mask of no env, where that can be known without waiting for a device."""
-    return mask if mask is None or isinstance(mask, Tensor) or np.count_nonzero(mask) else None
+    return None if isinstance(mask, np.ndarray) and not np.count_nonzero(mask) else mask
 
 
 def outcomes(
@@ -142,6 +143,8 @@ class Episodes(NamedTuple):
                 total = added if moved is None else np.where(moved, added, total)
         else:
             moved = self.running(length > 0 if moved is None else moved & (length > 0))
+        if row.total is not None:
+            total = np.where(np.isnan(row.total[envs]), total, row.total[envs])
         if row.outcome is not None:
             outcome = outcome + (row.outcome[envs] if moved is None else row.outcome[envs] * moved)
         return Episodes(number, length, total, outcome)

@@ -30,6 +30,7 @@ class OpenClip:
     event: str | None = None
     event_frame: int | None = None
     is_requested: bool = False
+    is_split: bool = False  # a requested clip took over from it
     is_endless: bool = False  # so a cut is its proper end
     complete: bool = True
     info: StepInfo | None = None  # of its newest step
@@ -71,7 +72,9 @@ class Scheduler(Generic[Frame]):
 
     def open(self, key: Any, clip: OpenClip) -> None:
         """It ends the clip that had this key."""
-        self.close([key] if key in self.clips else [])
+        if old := self.clips.get(key):
+            old.is_split = clip.is_requested
+            self.close([key])
         self.clips[key] = clip
         if self._in_order_of_envs:
             self.clips = dict(sorted(self.clips.items()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,8 +65,8 @@ class Settings:
             raise TypeError(f"encoding must be like Encoding(crf=23), got {self.encoding!r}.")
         if isinstance(self.envs, tuple):
             self.check_batch(len(self.envs))
-        if self.retention and (self.retention.best or self.retention.worst):
-            self._check_ranking(self.retention.by)
+        if self.retention:
+            self._check_retention(self.retention)
         destinations = self.destinations()
         for destination in destinations:
             destination.check()
@@ -115,6 +116,23 @@ class Settings:
             raise ValueError(
                 f"The events could keep {clips} clips open at once, and the limit is "
                 f"{MAX_EVENT_CLIPS}. Lower Event(limit=), or raise Event(per=)."
+            )
+
+    def _check_retention(self, keep: Keep) -> None:
+        if keep.best or keep.worst:
+            self._check_ranking(keep.by)
+        if keep.per and self.step == "dump":
+            raise ValueError(
+                "Keep(per=) needs each clip's step as it ends, and step='dump' gives it later. "
+                "Pass a function as step=, or leave per= out."
+            )
+        schedule = self.schedule
+        has_cuts = schedule.per_episode or schedule.video_length or not schedule.continuous
+        if keep.max_bytes and not has_cuts:
+            warnings.warn(
+                "Keep(max_bytes=) deletes whole clips, and this recorder writes one clip until "
+                "dump() or close(). Pass video_length= or a trigger to hold the budget.",
+                stacklevel=5,
             )
 
     def _check_ranking(self, by: str) -> None:

@@ -84,6 +84,7 @@ class Step(NamedTuple):
     first: Column | None = None  # those that start an episode: with no step, unless they also end
     withheld: Column | None = None  # those that repeat their last picture, as the env gave none
     hides_ends: bool = False  # the env shows the next episode for those that ended
+    total: Column | None = None  # the true returns where the rewards are scaled, or else NaN
 
 
 class Reset(NamedTuple):

@@ -70,9 +70,16 @@ class Timeline:
         entries = {}
         if settings.counts_episodes:
             terminated, truncated, done = step.ends
-            columns = {"terminated": terminated, "truncated": truncated, "done": done}
-            columns |= {"reward": step.reward, "moved": step.moved, "first": step.first}
-            columns["withheld"] = step.withheld
+            columns = {
+                "reward": step.reward,
+                "total": step.total,
+                "terminated": terminated,
+                "truncated": truncated,
+                "done": done,
+                "moved": step.moved,
+                "first": step.first,
+                "withheld": step.withheld,
+            }
             entries = self._start_copy(row, columns, step.values)
         if live.wanting_reset_frame:
             live.add_reset_frame(row)

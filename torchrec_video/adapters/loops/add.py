@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -109,6 +108,7 @@ class Loop:
                 pictures,
                 (results, {} if policy_values is None else policy_values),
                 reward,
+                None,
                 ends,
                 first,
                 restarted,
@@ -200,13 +200,10 @@ class Loop:
     def _frames(self, frames: Any) -> Frames:
         if not callable(frames):
             _check_batch(frames, self._size)
-            tensor = as_tensor(frames) if _is_shareable(frames) else None
-            return Frames(
-                functools.partial(self._unpack, frames if tensor is None else tensor), True, tensor
-            )
+            return Frames(self._unpack, True, frames)
         rendered: list[Any] = []
 
-        def get(rows: Sequence[int]) -> Images:
+        def get(_: None, rows: Sequence[int]) -> Images:
             if not rendered:
                 rendered.append(frames())
                 _check_batch(rendered[0], self._size)
@@ -229,13 +226,6 @@ class Loop:
             found = self._suspects.popleft().get()
             if any(found[name][found["first"]].any() for name in found if name != "first"):
                 self._recording.problems.warn_once(_LATE_RESET)
-
-
-def _is_shareable(frames: Any) -> bool:
-    """Whether it is a tensor, or becomes one with no copy."""
-    if isinstance(frames, np.ndarray):
-        return frames.flags.c_contiguous and frames.flags.writeable and frames.dtype != object
-    return isinstance(frames, Tensor)
 
 
 def _copied(data: Any) -> Any:

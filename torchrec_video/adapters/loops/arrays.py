@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,13 +23,15 @@ from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.timeline.rows import if_any
 from torchrec_video.timeline.step import Batch, Ends, Pictures, Reset, Step
 
+_ON_HOST = np.ndarray, int, float, np.generic
+
 
 class Frames(NamedTuple):
     """The pictures of one call."""
 
-    get: Callable[[Sequence[int]], Images]  # of these sub-envs
+    get: Callable[[Any, Sequence[int]], Images]  # takes `given`, and some sub-envs
     is_free: bool  # they exist already, so getting them renders nothing
-    tensor: Tensor | None = None  # if that is all there is to them
+    given: Any = None
 
 
 class ArrayValues(NamedTuple):
@@ -133,6 +136,7 @@ class ArrayAdapter:
         frames: Frames,
         values: tuple[Mapping[str, Any], ...],
         reward: Column | None = None,
+        total: Column | None = None,
         ends: Ends = Ends(),  # noqa: B008
         first: Column | None = None,
         restarted: Column | None = None,
@@ -143,9 +147,8 @@ class ArrayAdapter:
             reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
         pictures = self._pictures(frames, None, restarted)
         found = ArrayValues(self.selection, values, self.appeared)
-        self.timeline.step(
-            Step(pictures, found, reward, ends, None, first, restarted, restarted is not None)
-        )
+        resets = first, restarted, restarted is not None
+        self.timeline.step(Step(pictures, found, reward, ends, None, *resets, self._chosen(total)))
         if restarted is not None:
             pictures = self._pictures(frames, restarted, None)
             if self.renderer.newest:  # they stand in if the next step ends these episodes too
@@ -177,7 +180,7 @@ class ArrayAdapter:
             self._settings.check_pictures(*self._read(frames, [0]), len(self.selection))
         self._existing = ExistingPictures(
             self._sources,
-            lambda: self._views(frames.tensor, lambda: self._read(frames, None)[1]),
+            functools.partial(self._read_all, frames),
             self._existing,
             None if withheld is None else ~withheld,
             is_full_step=True,
@@ -185,12 +188,18 @@ class ArrayAdapter:
         self._unheld = [*self._unheld[-1:], self._existing]
         return self._existing
 
+    def _read_all(self, frames: Frames) -> list[Tensor]:
+        given = frames.given
+        if isinstance(given, np.ndarray) and given.flags.carray:
+            given = as_tensor(given)  # which shares its memory
+        return self._views(given, lambda: self._read(frames._replace(given=given), None)[1])
+
     def _read(
         self, frames: Frames | None, rows: list[int] | None
     ) -> tuple[list[Source], list[Tensor]]:
         assert frames is not None
         envs = self.selection.rows
-        images = frames.get(envs if rows is None else [envs[row] for row in rows])
+        images = frames.get(frames.given, envs if rows is None else [envs[row] for row in rows])
         self._sources, views = read_images(self._settings.cameras, images, self._sources)
         return self._sources, views
 
@@ -205,10 +214,10 @@ def per_env(name: str, value: Any, count: int, is_flag: bool = True) -> Column |
     """
     if value is None:
         return None
-    if isinstance(value, Tensor):
-        value = as_column(value)
-    elif isinstance(value, np.ndarray | bool | int | float | np.generic):
+    if isinstance(value, _ON_HOST):
         value = np.asarray(value)
+    elif isinstance(value, Tensor):
+        value = as_column(value)
     elif isinstance(value, Mapping):
         raise TypeError(f"{name} must hold a value for each env, got the keys {list(value)}.")
     else:

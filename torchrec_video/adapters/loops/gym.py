@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
-from torchrec_video.adapters.loops.wrapped import WrappedEnv, by_key, with_rows
+from torchrec_video.adapters.loops.wrapped import WrappedEnv, by_key, layers_of, with_rows
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.rows import if_any
 
@@ -20,7 +20,7 @@ class RecordedEnv(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, recorder: Any) -> None:
         super().__init__(env)
         self._wrapped = WrappedEnv(self, recorder, ())
-        self._autoresets = any(isinstance(e, gymnasium.wrappers.Autoreset) for e in _layers(env))
+        self._autoresets = any(isinstance(e, gymnasium.wrappers.Autoreset) for e in layers_of(env))
         self._ended: Column | None = None
 
     @property
@@ -66,7 +66,7 @@ class RecordedVectorEnv(VectorWrapper):
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._ended: Column | None = None
-        *wrappers, base = _layers(env)
+        *wrappers, base = layers_of(env)
         self._renders_members = type(base).render is SyncVectorEnv.render and all(
             type(wrapper).render is VectorWrapper.render for wrapper in wrappers
         )
@@ -147,9 +147,3 @@ def _overlaid(entries: dict[str, Any], final: dict[str, Any]) -> dict[str, Any]:
             ]
         entries[key] = value
     return entries
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        yield from _layers(env.env)

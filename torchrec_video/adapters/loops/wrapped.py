@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from torchrec_video.adapters.images import Images, channels_of, concatenate_renders, unpack
 from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.loops import rewards
 from torchrec_video.adapters.loops.arrays import (
     ArrayAdapter,
     Frames,
@@ -83,11 +83,14 @@ class WrappedEnv:
 
         def step() -> None:
             nonlocal ended
-            reward = self.column("reward", values["reward"], is_flag=False)
             ends = Ends(*(self.column(name, values[name]) for name in ("terminated", "truncated")))
             ended = any_end(ends)
             adapter = self._current() or self._follow(observation)
-            results = (values, {"action": values["action"]}), reward, ends, first
+            given = self._normaliser.get_original_reward() if self._normaliser else values["reward"]
+            reward, total = self.column("reward", given, is_flag=False), None
+            if self._has_true_returns and ended is not None:
+                total = rewards.true_returns(values, len(ended))
+            results = (values, {"action": values["action"]}), reward, total, ends, first
             if final is None or ended is None:
                 adapter.step(self._frames(observation), *results)
             elif self._renders or (terminal := final()) is None:
@@ -126,6 +129,11 @@ class WrappedEnv:
             check_render_mode(
                 wrapper.render_mode, "gym.make('CartPole-v1', render_mode='rgb_array')"
             )
+        layers = list(layers_of(wrapper))
+        self._normaliser = rewards.normaliser_of(layers)
+        self._has_true_returns = rewards.has_true_returns(layers)
+        if self._has_true_returns is False and settings.counts_episodes:
+            recording.problems.warn_once(rewards.WARNING)
         fps = (wrapper.metadata or {}).get("render_fps")
         recording.detach()
         adapter = ArrayAdapter(recording, self._size, fps and float(fps))
@@ -136,7 +144,7 @@ class WrappedEnv:
         return adapter
 
     def _frames(self, observation: Any) -> Frames:
-        return Frames(functools.partial(self._images, observation), not self._renders)
+        return Frames(self._images, not self._renders, observation)
 
     def _images(self, observation: Any, rows: Sequence[int]) -> Images:
         settings, wrapper = self._recording.settings, self._wrapper()
@@ -158,6 +166,13 @@ class WrappedEnv:
             ).items():
                 images.setdefault((*key_parts(key), *path), batch)
         return images
+
+
+def layers_of(env: Any) -> Iterator[Any]:
+    """The env and those that it wraps, outermost first."""
+    while env is not None:
+        yield env
+        env = vars(env).get("env", vars(env).get("venv"))
 
 
 def _entries(observation: Any) -> Mapping[str, Any]:

@@ -1,0 +1,126 @@
+"""Which of one folder's clips a `Keep` holds."""
+
+from __future__ import annotations
+
+import collections
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from torchrec_video.clip import Clip, is_crash
+from torchrec_video.deliver.retention import Keep
+
+_ORDINARY, _REQUESTED, _EXTREME, _CRASH = range(4)  # the order in which `max_bytes` takes them
+
+
+@dataclass(eq=False)
+class Held:
+    """One clip with all its cameras."""
+
+    clip: Clip  # its first camera's
+    size: int
+    discards: Sequence[Callable[[], None]]
+    is_requested: bool = False
+    is_split: bool = False  # a request ended it
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.is_split or not self.clip.complete
+
+
+class Budget:
+    """For the delivering thread. It only decides: the caller deletes."""
+
+    def __init__(self, keep: Keep, earlier: Iterable[Held] = ()) -> None:
+        self._keep = keep
+        self._held = list(earlier)  # oldest first
+        self._has_whole = any(map(self._is_whole, self._held))
+
+    def add(self, new: Held) -> list[Held]:
+        """Returns the clips that must go, which may include the new one."""
+        keep, everything = self._keep, [*self._held, new]
+        self._has_whole |= self._is_whole(new)
+        extremes, held = self._extremes(everything), everything
+        if keep.last or keep.best or keep.worst:
+            staying = extremes | self._newest(everything)
+            held = [
+                x
+                for x in everything
+                if x in staying or is_crash(x.clip) or (x.is_requested and not keep.last)
+            ]
+        if isinstance(keep.max_bytes, int):
+            held = _within(keep.max_bytes, held, extremes)
+        self._held, staying = held, set(held)
+        return [x for x in everything if x not in staying]
+
+    def warning(self) -> str | None:
+        """For the end of a run in which nothing could be ranked."""
+        if self._has_whole or not (self._keep.best or self._keep.worst):
+            return None
+        return (
+            f"Keep found no whole episode with a {self._keep.by!r} to rank, so it went by the "
+            "numbers so far, where clips had any. If episodes do not end here, use Keep(last=), "
+            "or rank by= an entry of info with a video_length."
+        )
+
+    def _score(self, held: Held) -> Any:
+        clip, by = held.clip, self._keep.by
+        score = clip.info[by] if by in clip.info else getattr(clip, by, None)
+        return score if isinstance(score, Real) and not is_crash(clip) else None
+
+    def _is_whole(self, held: Held) -> bool:
+        """Whether its score is final. A few steps' costs would outrank every whole episode."""
+        clip, by = held.clip, self._keep.by
+        needs_end = by in ("episode_return", "episode_length") and by not in clip.info
+        has_ended = clip.terminated or clip.truncated or not needs_end
+        return has_ended and not held.is_cut_short and self._score(held) is not None
+
+    def _newest(self, clips: list[Held]) -> set[Held]:
+        """One that was cut short takes no whole one's place."""
+        if not (last := self._keep.last):
+            return set()
+        clips = [x for x in clips if not is_crash(x.clip)]
+        return {*clips[-last:], *[x for x in clips if not x.is_cut_short][-last:]}
+
+    def _extremes(self, clips: list[Held]) -> set[Held]:
+        """The best and the worst. NaN is worst, and of equal ones the older stays."""
+        keep, ranks, extremes = self._keep, {}, set()
+        stretches: dict[int, list[Held]] = collections.defaultdict(list)
+        for held in clips if keep.best or keep.worst else ():
+            score = self._score(held)
+            if score is not None and (self._is_whole(held) or not self._has_whole):
+                ranks[held] = (1, score) if score == score else (0, 0)
+                stretches[held.clip.step // keep.per if keep.per else 0].append(held)
+        for stretch in stretches.values():
+            # A requested clip may be among them, but displaces none.
+            for rivals in stretch, [x for x in stretch if not x.is_requested]:
+                extremes.update(heapq.nlargest(keep.best or 0, rivals, key=ranks.__getitem__))
+                extremes.update(heapq.nsmallest(keep.worst or 0, rivals, key=ranks.__getitem__))
+        return extremes
+
+
+def _within(max_bytes: int, clips: list[Held], extremes: set[Held]) -> list[Held]:
+    if sum(x.size for x in clips) <= max_bytes:
+        return clips
+    newest = {*clips[-1:], *[x for x in clips if is_crash(x.clip)][-1:]}
+    room = max_bytes - sum(x.size for x in newest)
+    room = max_bytes if room < 0 else room  # no deleting would make room for those
+
+    def turn(held: Held) -> tuple[int, bool]:
+        """One that is too large by itself must go anyway, so no better clip goes for it."""
+        fits = held.size <= room
+        if held in extremes:
+            return _EXTREME, fits
+        kind = _CRASH if is_crash(held.clip) else _REQUESTED if held.is_requested else _ORDINARY
+        return kind if fits else _ORDINARY, fits
+
+    others, leaving = [x for x in clips if x not in newest], set()
+    excess = sum(x.size for x in others) - room
+    for held in sorted(others, key=turn):
+        if excess <= 0:
+            break
+        leaving.add(held)
+        excess -= held.size
+    return [x for x in clips if x not in leaving]
