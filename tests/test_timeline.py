@@ -215,3 +215,42 @@ def test_per_spaces_the_clips_of_envs_that_fall_all_the_time(per, steps):
 def test_a_bad_per_is_refused(per):
     with pytest.raises((TypeError, ValueError), match="per"):
         Event("fell", per=per)
+
+
+@pytest.fixture
+def one_gather_at_a_time(monkeypatch):
+    monkeypatch.setattr("torchrec_video.timeline.outbox.BACKLOG_BYTES", 1)
+    opened, write = threading.Event(), ClipWriter.write
+    monkeypatch.setattr(ClipWriter, "write", lambda *x: opened.wait(60) and write(*x))
+    return opened
+
+
+def test_a_pause_overwrites_no_picture_that_has_yet_to_leave(one_gather_at_a_time):
+    with Recorder(tape := Tape(), event_trigger=Event("fell", before=20, after=0)) as recorder:
+        for time in range(31):
+            add(recorder, time, time == 30)
+        threading.Timer(0.3, one_gather_at_a_time.set).start()
+        for time in range(31, 50):
+            recorder.enabled = time > 40
+            add(recorder, time)
+    assert [moments(video) for video in tape.videos] == [[(0, t) for t in range(10, 31)]] * 4
+
+
+def test_event_clips_finish_while_the_loop_does_something_else(one_gather_at_a_time):
+    finished = threading.Semaphore(0)
+    event = Event("fell", before=20, after=0)
+    with Recorder(Tape(), event_trigger=event, keep=lambda clip: finished.release()) as recorder:
+        for time in range(8):
+            add(recorder, time, time == 6)
+        one_gather_at_a_time.set()
+        assert [finished.acquire(timeout=20) for _ in range(4)] == [True] * 4
+
+
+def test_a_step_whose_picture_fails_still_ends_its_episode():
+    recorder = Recorder(tape := Tape(), event_trigger=Event("fell", before=9, after=0))
+    recorder.add(pictures(0, 1)), add(recorder, 1, envs=1)
+    with pytest.raises(ZeroDivisionError):
+        recorder.add(lambda: 1 / 0, reward=[1], terminated=[True], values={"fell": [False]})
+    recorder.add(pictures(10, 1)), add(recorder, 11, True, envs=1)
+    (clip,) = recorder.dump()
+    assert (clip.episode, moments(tape.videos[0])) == (1, [(0, 10), (0, 11)])

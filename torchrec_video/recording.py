@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -205,7 +206,10 @@ class Recording(Intake):
     def _wait(self, stop: bool = False, loggers: bool = True) -> None:
         """Wait for what is queued, stage by stage. The env may go on stepping meanwhile."""
         self.turn(self._outbox.send)
+        sender = self._sender
         self._send(everything=True)
+        if stop and sender and sender.is_alive() and sender is not threading.current_thread():
+            sender.join()
         workers = [self._preparer.worker, *self._preparer.pool.workers, self._delivery.worker]
         workers += [worker for worker, _ in self._delivery.loggers.values() if loggers]
         for worker in workers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -43,6 +44,7 @@ class Intake:
         self.adapter: Adapter | None = None
         self.timeline: Timeline | None = None
         self._closed_at = -1
+        self._sender: threading.Thread | None = None
         self._delivery = delivery = Delivery(
             settings.destinations(), settings.keep, settings.retention, self.problems
         )
@@ -80,6 +82,9 @@ class Intake:
         is_recording = self._composer.open_clips and self.timeline and self.timeline.is_recording
         if self._outbox.ready or is_recording:
             self._send(is_live=is_live)
+            if self._outbox.ready and self._sender is None:
+                self._sender = sender = threading.Thread(target=self._send_rest, daemon=True)
+                sender.start()
             if is_recording:  # so that the next frame has room
                 self._pressure.wait_for_encoders(is_live)
         self._pressure.wait_for_loggers()
@@ -153,3 +158,18 @@ class Intake:
         while self._outbox.ready if everything else self._outbox.is_urgent():
             self._pressure.wait_for_encoders(is_live, is_counted=not everything)
             self.turn(self._outbox.send)
+
+    def _send_rest(self) -> None:
+        """On a thread of its own, as the loop may not call again for minutes."""
+
+        def send() -> bool:
+            self._outbox.send()
+            self._sender = self._sender if self._outbox.ready else None
+            return self._sender is not None
+
+        try:
+            while self.turn(send):
+                self._pressure.wait_for_encoders(is_live=False, is_counted=False)
+        except Exception as error:
+            self._sender = None
+            self.problems.add(error)

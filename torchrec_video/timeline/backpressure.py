@@ -30,8 +30,10 @@ class Backpressure:
     def wait_for_encoders(self, is_live: bool, is_counted: bool = True) -> None:
         """Stored data always outruns the encoders, so only a live env is warned about them."""
         if self._frames.is_full or self._clips.is_full:
-            self._for_frames += self._frames.wait() * is_counted
-            self._for_clips += self._clips.wait() * is_counted
+            frames, clips = self._frames.wait(), self._clips.wait()
+            if not is_counted:
+                return
+            self._for_frames, self._for_clips = self._for_frames + frames, self._for_clips + clips
             allowed = max(_WAITING_SECONDS, _WAITING_SHARE * (time.monotonic() - self.began))
             if is_live and not self._has_warned and self._for_frames + self._for_clips > allowed:
                 self._has_warned = True

@@ -68,7 +68,7 @@ class History:
             self.ring.allocate(camera, shape, torch.uint8, views[0].device, stored.as_views)
         self.frame_bytes = sum(math.prod(stored.shape) for stored in self._stored)
         self.rows: collections.deque[Row] = collections.deque()  # those that the host has read
-        self.newest_serial = 0  # in the ring
+        self.newest_serial = 0  # of the rows so far, whether or not they were stored
         self._start = 0  # the index of the oldest row that leads up to the newest with no gap
         self._settings, self._sources, self._envs = settings, sources, envs
         self._pictures_of, self._reach = paint, settings.longest_before + linger_steps + 1
@@ -92,7 +92,7 @@ class History:
         else:
             self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)
         self.ring.write(row.serial, columns)
-        self.newest_serial, row.has_slot_pictures = row.serial, True
+        row.has_slot_pictures = True
 
     def store_some(
         self, row: Row, envs: np.ndarray | None, views: list[Tensor], entries: dict[Entry, Tensor]

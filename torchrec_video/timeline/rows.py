@@ -25,8 +25,8 @@ class Row:
     """Its small columns go to the host in one copy. The history's columns stay on their device."""
 
     kind: Literal["step", "reset", "masked reset", "automatic reset", "end"]
-    index: int
-    serial: int  # counts the steps and full resets, each of which takes a slot of the ring
+    index: int  # counts all rows
+    serial: int  # counts the steps and full resets, and picks the slot. A pause skips its slots
     step: int  # the steps before it
     copy: HostCopy | None = None  # if episodes are counted, and until the row is read
     info: StepInfo | None = None

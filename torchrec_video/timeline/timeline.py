@@ -88,7 +88,11 @@ class Timeline:
         if watcher and row.is_watched:
             # A picture that a triggered clip fetches too is not rendered twice.
             is_raw = step.moved is None and not (step.pictures.is_rendered and live.is_recording)
-            watcher.store_step(row, step, is_raw, entries)
+            try:
+                watcher.store_step(row, step, is_raw, entries)
+            except Exception as error:  # the step still counts, and the history has a gap
+                self._problems.add(error)
+                row.is_watched = False
         self._append(row)
         live.step(row, step)
         progress.steps += 1
@@ -192,6 +196,8 @@ class Timeline:
 
     def _append(self, row: Row) -> None:
         history = self._watcher and self._watcher.history
+        if history:  # in a pause too, or the next picture could overwrite one that has yet to leave
+            history.newest_serial = row.serial
         self.rows.append(row, history.late_steps if history else LATE_STEPS["cuda"])
 
     def _on_read(self, row: Row) -> None:

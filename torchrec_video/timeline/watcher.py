@@ -97,7 +97,7 @@ class Watcher:
         if row.kind == "step" and not row.is_watched and self.history:  # a pause
             scheduler.cut()
             self.history.rows.clear()
-            self._newest_reset = None
+            self._newest_reset, self._was_true = None, [None] * len(self._was_true)
         if scheduler.clips:
             scheduler.close_left_behind(episodes.of, self._newest_step)
         if row.kind == "step":
@@ -138,13 +138,13 @@ class Watcher:
         ]
         for clip in clips:
             clip.newest_row, clip.info = row.index, row.info
-        for values in self._values.values():
-            values.feed()
+            if clip in self._values:
+                self._values[clip].feed()
         self.scheduler.offer(clips, row)
 
     def _fire(self, index: int, row: Row, episodes: Episodes) -> None:
         progress, event = self._progress, self._settings.events[index]
-        was, now = self._was_true[index], if_any(row.columns.get(index))
+        was, now = self._was_true[index], if_any(row.columns.get(index) if row.is_watched else None)
         if was is None and now is None:
             return
         stepped = row.moved
