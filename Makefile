@@ -2,14 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+QUICK = -q -n 2 --dist worksteal -m "not slow" --hypothesis-profile quick
 
-.PHONY: demo test test-all test-oldest lint examples bench bench-quick soak ffmpeg screens browser
+.PHONY: demo test test-all test-oldest test-sims lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev ffmpeg screens browser
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not slow" --hypothesis-profile quick
+	$(BIN)/python -m pytest $(QUICK)
 
 test-all: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
@@ -31,14 +32,33 @@ bench-quick: $(VENV)/.has-bench ffmpeg screens browser
 soak: $(VENV)/.has-bench ffmpeg
 	$(BIN)/python -m benchmarks.soak
 
-# Tests of a backend that is not installed are skipped. For a CPU build of torch, point pip at
-# PyTorch's CPU index with PIP_EXTRA_INDEX_URL.
-OLDEST_TORCH ?= 2.11.0
-OLDEST = .venv-torch$(OLDEST_TORCH)
+# The oldest versions that are supported. Tests of what needs newer ones are skipped.
+OLDEST_PYTHON ?= python3.10
+OLDEST = torch==2.7.1 "torchrl==0.10.*" "numpy==1.26.*" "gymnasium==0.29.*" "av==14.*"
 test-oldest: ffmpeg screens
-	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/pip install -q -e ".[demo,test]" torch==$(OLDEST_TORCH) torchcodec==0.13.0
-	$(OLDEST)/bin/python -m pytest -q -n 2
+	PYENV_VERSION=3.10 $(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q --upgrade pip
+	PYTHONWARNINGS=ignore .venv-oldest/bin/pip install -q --only-binary av -e ".[demo,test]" $(OLDEST)
+	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery/test_page.py
+
+# mjlab pins its own MuJoCo. ManiSkill's cameras need a newer Mesa than Debian 12 has.
+VULKAN = $(CURDIR)/.venv-vulkan
+test-sims: .venv-mjlab/.has .venv-sims/.has ffmpeg screens
+	! command -v micromamba >/dev/null || test -d $(VULKAN) \
+		|| micromamba create -q -y -p $(VULKAN) -c conda-forge mesa-lavapipe
+	LD_LIBRARY_PATH=$(VULKAN)/lib VK_ICD_FILENAMES=$$(ls $(VULKAN)/share/vulkan/icd.d/* 2>/dev/null) \
+		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
+	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py
+
+.venv-mjlab/.has: PACKAGES = "mjlab==1.6.*"
+.venv-sims/.has: PACKAGES = envpool mani_skill mo-gymnasium pettingzoo pymunk "ray[rllib]" supersuit
+# These see the main venv's packages after their own, so torch is installed once.
+.venv-%/.has: $(VENV)/.has-dev
+	$(PYTHON) -m venv .venv-$*
+	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" \
+		> $$(.venv-$*/bin/python -c "import site; print(site.getsitepackages()[0])")/main.pth
+	.venv-$*/bin/python -m pip install -q $(PACKAGES)
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

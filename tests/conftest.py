@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
+from tests.kit import HAS_TORCHCODEC
 from torchrec_video.compose.overlays.label import LabelLines
 
 os.environ.update(
@@ -38,6 +39,9 @@ settings.load_profile("seeded")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
+collect_ignore = ["sims"]  # `make test-sims` names these, each in its own venv
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that torch has imported
 
@@ -49,7 +53,8 @@ def device(request):
 
 @pytest.fixture(params=["torchcodec", "av"])
 def backend(request):
-    pytest.importorskip(request.param)
+    if request.param == "torchcodec" and not HAS_TORCHCODEC:
+        pytest.skip("torchcodec does not load")
     return request.param
 
 

@@ -1,19 +1,30 @@
 """Envs whose pixels say what they show, and ways to read a recording back."""
 
+import contextlib
 import shutil
+import warnings
 
+import av
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageSequence
 from tensordict import TensorDict
-from torchcodec.decoders import VideoDecoder
+from torchrl import collectors
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase, GymWrapper, SerialEnv, set_gym_backend
 
 from torchrec_video import Encoding, Recorder
 
+try:
+    from torchcodec.decoders import VideoDecoder
+
+    HAS_TORCHCODEC = True
+except Exception:  # beside an older torch
+    HAS_TORCHCODEC = False
+
+Collector = vars(collectors).get("Collector") or collectors.SyncDataCollector
 SIDE = 8
 LOSSLESS = Encoding(lossless=True)
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -22,6 +33,11 @@ CHROMIUM_FLAGS = [
     *("--disable-component-update", "--disable-sync", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+
+def needs(module, version):
+    """Skip the test beside an older library, as in `make test-oldest`."""
+    return pytest.importorskip(module, version)
 
 
 class Clock(EnvBase):
@@ -41,6 +57,8 @@ class Clock(EnvBase):
         native=False,
         locked=True,
     ):
+        if native:
+            needs("torchrl", "0.12")
         batch = torch.Size([len(lengths)] if batch is None else batch)
         super().__init__(batch_size=batch if locked else (), device=device)
         self._batch_locked = locked
@@ -166,6 +184,7 @@ class GymClock(gymnasium.Env):
 
 
 def gym_vector(lengths, mode):
+    needs("gymnasium", "1.1")
     makers = [lambda n=n, i=i: GymClock(n, i) for i, n in enumerate(lengths)]
     return gymnasium.vector.SyncVectorEnv(
         makers, autoreset_mode=gymnasium.vector.AutoresetMode[mode]
@@ -253,8 +272,11 @@ def decode(path):
         images = [Image.open(file) for file in sorted(path.glob("*.png"))]
     elif path.suffix == ".gif":
         images = ImageSequence.Iterator(Image.open(path))
-    else:
+    elif HAS_TORCHCODEC:
         return VideoDecoder(path, dimension_order="NHWC")[:]
+    else:
+        with av.open(str(path.absolute())) as file:
+            images = [frame.to_image() for frame in file.decode(video=0)]
     return torch.stack([torch.from_numpy(np.array(image.convert("RGB"))) for image in images])
 
 
@@ -263,12 +285,22 @@ def seconds(path):
         return (
             sum(image.info["duration"] for image in ImageSequence.Iterator(Image.open(path))) / 1000
         )
-    return VideoDecoder(path).metadata.duration_seconds
+    if HAS_TORCHCODEC:
+        return VideoDecoder(path).metadata.duration_seconds
+    with av.open(str(path.absolute())) as file:
+        return file.duration / av.time_base
 
 
 def error(first, second):
     assert first.shape == second.shape
     return (first.float() - second.float()).abs().mean().item()
+
+
+@contextlib.contextmanager
+def warnings_as(action, record=False):
+    with warnings.catch_warnings(record=record) as caught:
+        warnings.simplefilter(action)
+        yield caught
 
 
 def slow(*parameters):

@@ -1,14 +1,13 @@
 import json
 import math
 import shutil
-import warnings
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.kit import Clock, attach, decode, run, scene, transitions
+from tests.kit import Clock, attach, decode, run, scene, transitions, warnings_as
 from torchrec_video import Recorder, read_clips
 
 
@@ -41,7 +40,7 @@ def test_other_files_are_passed_over(tmp_path):
     for name, text in {"a.json": "[1]", "b.json": "{", "run_000001.json": '{"step": 1}'}.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "folder.json").mkdir()
-    with warnings.catch_warnings(action="error"):
+    with warnings_as("error"):
         assert read_clips(tmp_path) == clips
 
 
@@ -50,7 +49,7 @@ def test_what_a_mac_or_a_file_manager_adds_changes_nothing(tmp_path):
     for path in list(tmp_path.iterdir()):
         path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
         shutil.copy(path, path.with_stem(f"{path.stem} copy"))
-    with warnings.catch_warnings(action="error"):
+    with warnings_as("error"):
         assert read_clips(tmp_path) == clips
 
 

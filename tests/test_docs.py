@@ -7,6 +7,7 @@ from tests.kit import Clock
 from torchrec_video import read_clips
 
 ROOT = Path(__file__).parents[1]
+# Blocks that are marked `py` need a simulator, and `tests/sims` has their like.
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {
     f"{page.name}-{index}": code

@@ -27,6 +27,7 @@ from tests.kit import (
     attach,
     gym_vector,
     moments,
+    needs,
     run,
     single,
     story,
@@ -324,6 +325,7 @@ def test_the_example_leaves_a_handful_of_falls(tmp_path, monkeypatch):
 
 
 def test_a_key_that_only_some_infos_have_is_an_event_and_one_that_none_has_a_warning():
+    needs("gymnasium", "1.1")
     events = [Event("won", before=1), Event("wno")]
     env = Recorder(tape := Tape(), event_trigger=events).wrap(reporting("SAME_STEP"))
     env.reset()

@@ -4,7 +4,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torchrl.render import video as torchrl_video
 
 import torchrec_video as ours
 from tests.kit import decode, error, scene, seconds
@@ -36,16 +35,17 @@ def assert_same_up_to_rounding(tensor, array):
 )
 def test_pictures_match_torchrls(frames, layout):
     assert_same_up_to_rounding(
-        ours.normalize_frame(frames[0]), torchrl_video.normalize_frame(frames[0])
+        ours.normalize_frame(frames[0]),
+        pytest.importorskip("torchrl.render.video").normalize_frame(frames[0]),
     )
     assert_same_up_to_rounding(
         ours.compose_frame_grid(iter(frames), layout),
-        torchrl_video.compose_frame_grid(frames, layout),
+        pytest.importorskip("torchrl.render.video").compose_frame_grid(frames, layout),
     )
     for output in (None, frames[0], [None, *frames], dict(enumerate([*frames, None]))):
         found, expected = (
             ours.normalize_frame_output(output),
-            torchrl_video.normalize_frame_output(output),
+            pytest.importorskip("torchrl.render.video").normalize_frame_output(output),
         )
         assert list(found) == list(expected)
         for name in found:
@@ -88,7 +88,9 @@ def test_encoding_streams_any_iterable(tmp_path, monkeypatch, name, device):
 
 def test_a_video_is_as_close_as_torchrls(tmp_path):
     frames = list(scene().numpy())
-    theirs = torchrl_video.encode_video(frames, tmp_path / "theirs.mp4", 10)
+    theirs = pytest.importorskip("torchrl.render.video").encode_video(
+        frames, tmp_path / "theirs.mp4", 10
+    )
     assert error(decode(ours.encode_video(frames, tmp_path / "ours.mp4", 10)), decode(theirs)) < 3
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from tensordict.nn import TensorDictModule
-from torchrl.collectors import Collector, Evaluator
 from torchrl.envs import (
     FrameSkipTransform,
     GymEnv,
@@ -28,12 +27,14 @@ import torchrec_video
 from tests.kit import (
     LOSSLESS,
     Clock,
+    Collector,
     ReusingClock,
     Tape,
     attach,
     batched,
     decode,
     moments,
+    needs,
     run,
     serial,
     single,
@@ -168,7 +169,9 @@ def test_three_evaluations_through_a_collector_give_three_clips():
 def test_an_evaluator_dumps_at_its_own_step(asynchronous):
     env, _, tape = attach(single())
     policy = TensorDictModule(lambda index: index.float(), ["index"], ["action"])
-    evaluator = Evaluator(env, policy, max_steps=3, num_trajectories=1)
+    evaluator = needs("torchrl", "0.12").collectors.Evaluator(
+        env, policy, max_steps=3, num_trajectories=1
+    )
     for step in (100, 200):
         if asynchronous:
             evaluator.trigger_eval(step=step)
@@ -242,6 +245,7 @@ def test_pixel_render_transform_on_a_started_serial_env():
 
 
 def test_a_gym_observation_under_pixels_is_refused():
+    needs("torchrl", "0.15")
     env, _, _ = attach(GymEnv("CartPole-v1", num_envs=2, from_pixels=True))
     with pytest.raises(ValueError, match=r"'pixels' is no image.*\[4\].*render=True"):
         env.reset()
@@ -418,6 +422,7 @@ def test_input_that_cannot_work_is_refused_at_the_first_reset_even_when_idle(opt
 
 
 def test_only_the_designed_names_are_public():
+    needs("torchrl", "0.15")
     from torchrl.record import VideoRecorder
 
     own = {name for name in dir(Recorder) if name[0] != "_" and not hasattr(VideoRecorder, name)}

@@ -9,7 +9,6 @@ import random
 import re
 import subprocess
 import tarfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from torchrl.envs import StepCounter
 
 import torchrec_video
 from tests.adapters.test_reference_model import Adding
-from tests.kit import Clock, ReusingClock, Tape, decode, gym_vector, vector
+from tests.kit import Clock, ReusingClock, Tape, decode, gym_vector, vector, warnings_as
 
 NOT_COMPARED = "created_ns", "ended_ns", "base_tag", "requested", "split"
 RELEASE = "8740e21"
@@ -184,7 +183,7 @@ def play(package, seed, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 200))))
 def test_a_random_program_gives_the_released_clips(released, seed, tmp_path):
-    with warnings.catch_warnings(action="ignore"):
+    with warnings_as("ignore"):
         moves, then = play(released, seed, tmp_path / "then")
         _, now = play(torchrec_video, seed, tmp_path / "now")
     assert [name for name in then if now[name] != then[name]] == [], moves

@@ -3,11 +3,11 @@
 import json
 import os
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
 
+from tests.kit import warnings_as
 from torchrec_video import Recorder, read_clips
 from torchrec_video.cli import main
 
@@ -66,7 +66,7 @@ def test_a_large_foreign_file_is_not_parsed_and_a_pipe_is_not_opened(sidecar):
     sidecar.with_name("metrics.json").write_text(json.dumps([{"loss": 1.5}] * 10**6))
     os.mkfifo(sidecar.with_name("pipe.json"))
     tracemalloc.start()
-    with warnings.catch_warnings(action="error"):
+    with warnings_as("error"):
         clips, peak = read_clips(sidecar.parent), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(clips), peak < 10**6) == (2, True)

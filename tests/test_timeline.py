@@ -5,7 +5,6 @@ import json
 import sys
 import threading
 import tracemalloc
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 import torch
 
 import torchrec_video
-from tests.kit import Clock, Tape, decode, gym_vector, moments, run, slow, story
+from tests.kit import Clock, Tape, decode, gym_vector, moments, run, slow, story, warnings_as
 from torchrec_video import Event, Label, Outcome, Plot, Recorder, Text, read_clips
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.deliver.preparer import BACKLOG_BYTES
@@ -163,7 +162,7 @@ def test_a_plot_adds_little_to_the_history():
 
 
 def test_a_loop_may_begin_with_a_step_and_its_event_counts(tmp_path):
-    with warnings.catch_warnings(action="error"):  # noqa: SIM117
+    with warnings_as("error"):  # noqa: SIM117
         with Recorder(tmp_path, event_trigger=Event("fell", after=2, limit=1)) as recorder:
             for time in range(4):
                 add(recorder, time, True)

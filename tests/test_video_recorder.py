@@ -6,12 +6,23 @@ import pickle
 
 import pytest
 import torch
-from torchrl.collectors import Collector
 from torchrl.envs import SerialEnv, ToTensorImage
 from torchrl.record import CSVLogger
 from torchrl.record import VideoRecorder as Original
 
-from tests.kit import Clock, decode, run, scene, seconds, serial, single, story, transitions
+from tests.kit import (
+    Clock,
+    Collector,
+    decode,
+    needs,
+    run,
+    scene,
+    seconds,
+    serial,
+    single,
+    story,
+    transitions,
+)
 from torchrec_video import Recorder, VideoRecorder
 
 
@@ -37,6 +48,7 @@ def dump_video(module):
 
 
 def test_the_signature_is_the_originals():
+    needs("torchrl", "0.15")
     ours, theirs = (
         inspect.signature(kind).parameters.values() for kind in (VideoRecorder, Original)
     )
@@ -60,6 +72,8 @@ def test_the_signature_is_the_originals():
     ],
 )
 def test_the_same_frames_names_and_steps_reach_the_logger(make, options):
+    needs("torchrl", "0.15")
+
     def script(recorder):
         env = make().append_transform(recorder)
         for steps in (9, 2, 0):
@@ -73,6 +87,8 @@ def test_the_same_frames_names_and_steps_reach_the_logger(make, options):
 
 
 def test_a_dump_after_a_collector_has_closed_the_env():
+    needs("torchrl", "0.15")
+
     def script(recorder):
         env = single().append_transform(recorder)
         for index, _ in enumerate(Collector(env, None, frames_per_batch=4, total_frames=8)):
@@ -83,6 +99,8 @@ def test_a_dump_after_a_collector_has_closed_the_env():
 
 @pytest.mark.parametrize("options", [{}, {"skip": 2}, {"make_grid": True}])
 def test_stored_data(options):
+    needs("torchrl", "0.15")
+
     def script(recorder):
         for _ in range(3):
             recorder(Clock([9, 9]).rollout(3))
@@ -124,6 +142,7 @@ def test_the_originals_wrong_pictures_are_not_kept():
 
 @pytest.mark.parametrize(("options", "fps"), [({}, 12), ({"fps": 6}, 6)])
 def test_a_csv_logger_gets_the_same_file_at_the_same_rate(tmp_path, options, fps):
+    needs("torchrl", "0.15")
     for kind in (Original, VideoRecorder):
         recorder = kind(CSVLogger(kind.__module__, tmp_path, "mp4", 12), "video", **options)
         env = single(side=32).append_transform(recorder)
@@ -159,6 +178,7 @@ def test_frames_that_no_dump_took_are_logged_at_the_end_but_a_lone_reset_is_not(
 
 
 def test_both_are_instances_of_the_original_without_its_warning_in_workers(monkeypatch):
+    needs("torchrl", "0.15")
     monkeypatch.setattr("torchrl.record.recorder.torchrl_logger.warning", pytest.fail)
     for recorder in (Recorder(Log(), skip=2), VideoRecorder(Log(), "video", skip=2)):
         assert (isinstance(recorder, Original), pickle.loads(pickle.dumps(recorder)).skip) == (

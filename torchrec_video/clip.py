@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import dataclasses
 import html
+import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from torchrec_video.decode import pictures
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import Tensor
 
 _MAX_INLINE_BYTES = 50 * 2**20
@@ -40,6 +43,8 @@ class Clip:
         info: The values that `Recorder(info=)` names, as of the clip's last step.
         event: The name of the event that it shows, or `"crash"`.
         event_frame: The index of that event's frame.
+        success: Whether `Recorder(success=)` held at any step of that episode so far.
+        seed: The seed that the episode was reset with, where `wrap` can know it.
     """
 
     path: Path | None
@@ -60,6 +65,8 @@ class Clip:
     info: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     event: str | None = None
     event_frame: int | None = None
+    success: bool | None = None
+    seed: int | None = None
 
     def frames(self) -> Tensor:
         """Decode the clip as uint8 `[T, 3, H, W]` on the CPU, without a video's padding."""
@@ -74,9 +81,41 @@ class Clip:
         ]
         return torch.from_numpy(np.array(planes))
 
+    def data(self) -> dict[str, np.ndarray]:
+        """The numbers that `Recorder(data=)` saved. Row `t` of each belongs to frame `t`.
+
+        A clip of one env has `[T, ...]`, and a grid `[T, N, ...]`. A key with gaps has NaN or zero
+        there, and a bool array `KEY.present`. With no numbers, the dict is empty.
+        """
+        import numpy as np
+
+        if self.path is None or (file := data_file(sidecar_of(self.path))) is None:
+            return {}
+        with np.load(file) as arrays:
+            return {name: arrays[f"{name}.npy"] for name in arrays}
+
     def _repr_html_(self) -> str:
         text = html.escape(caption(self))
         return f"<figure>{_inline(self.path, text)}<figcaption>{text}</figcaption></figure>"
+
+
+def sidecar_of(path: Path) -> Path:
+    return Path(f"{path}.json") if path.is_dir() else path.with_suffix(".json")
+
+
+def data_file(sidecar: Path) -> Path | None:
+    """The `.npz` that a sidecar names, if it is there."""
+    try:
+        return data_beside(sidecar, json.loads(sidecar.read_bytes()).get("data"))
+    except FileNotFoundError:
+        return None
+
+
+def data_beside(sidecar: str | Path, name: object) -> Path | None:
+    if not (isinstance(name, str) and name.endswith(".npz") and os.path.basename(name) == name):
+        return None
+    file = Path(sidecar).with_name(name)
+    return file if os.path.isfile(file) else None
 
 
 def is_crash(clip: Clip) -> bool:

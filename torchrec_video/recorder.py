@@ -10,6 +10,7 @@ from tensordict import TensorDictBase
 
 from torchrec_video._checks import one_of, picklable, plain, positive, switch, whole
 from torchrec_video.adapters.loops import add
+from torchrec_video.adapters.loops.wrap import wrap
 from torchrec_video.adapters.torchrl.stored import record_stored
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key, parse_cameras
@@ -221,9 +222,10 @@ class Recorder(RecordingTransform):
         for overlays, events and `info` are the env's info, `"observation"` and `"action"`.
 
         Args:
-            env: A Gymnasium `Env` or `VectorEnv`, a Stable-Baselines3 `VecEnv` or a TorchRL env.
+            env: One env or a batch, of Gymnasium, Stable-Baselines3, TorchRL, PettingZoo, Isaac
+                Lab, mjlab, ManiSkill, rsl_rl, envpool or any library that steps as they do.
         """
-        return _wrap(self, env)
+        return wrap(env, self)
 
     @property
     def skip(self) -> int:
@@ -249,24 +251,3 @@ class Recorder(RecordingTransform):
             )
         record_stored(self._recording, tensordict, self._handle.hooks.specs)
         return tensordict
-
-
-def _wrap(recorder: Recorder, env: Any) -> Any:
-    """Tell the kind by its classes' names, so that no library is imported to rule it out."""
-    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(env).__mro__}
-    if ("torchrl", "EnvBase") in kinds:
-        return env.append_transform(recorder if recorder.parent is None else recorder.clone())
-    if ("stable_baselines3", "VecEnv") in kinds:
-        from torchrec_video.adapters.loops.sb3 import RecordedVecEnv
-
-        return RecordedVecEnv(env, recorder)
-    if kinds & {("gymnasium", "Env"), ("gymnasium", "VectorEnv")}:
-        from torchrec_video.adapters.loops.gym import RecordedEnv, RecordedVectorEnv
-
-        is_vector = ("gymnasium", "VectorEnv") in kinds
-        return (RecordedVectorEnv if is_vector else RecordedEnv)(env, recorder)
-    raise TypeError(
-        "wrap takes a Gymnasium Env or VectorEnv, a Stable-Baselines3 VecEnv or a TorchRL env, got "
-        f"{type(env).__module__}.{type(env).__name__}. For any other, call recorder.add(frames, "
-        "reward=..., terminated=..., truncated=...) after each step."
-    )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, data_beside
 from torchrec_video.decode import frame_files
 
 _SIDECAR_FORMAT = "torchrec_video.clip"
@@ -33,12 +33,14 @@ _CLIP_TYPES: dict[str, Any] = {
     **dict.fromkeys(("terminated", "truncated", "complete"), bool),
     "info": dict | None,
     "event": str | None,
-    "event_frame": int | None,
+    **dict.fromkeys(("event_frame", "seed"), int | None),
+    "success": bool | None,
 }
 _ORIGIN_TYPES: dict[str, Any] = {
     "created_ns": int,
     **dict.fromkeys(("ended_ns", "rank"), int | None),
     **dict.fromkeys(("worker", "base_tag"), str | None),
+    "envs": list | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
 _MARKS = "writing", "requested", "split"
@@ -51,6 +53,8 @@ class Sidecar:
     clip: Clip
     path: Path  # the clip's
     status: os.stat_result  # likewise
+    data: Path | None  # its numbers, if they are there
+    envs: list[int] | None  # of a grid with numbers: each cell's env
     created_ns: int
     ended_ns: int | None
     rank: int | None
@@ -84,7 +88,7 @@ def json_fields(clip: Clip) -> dict[str, Any]:
     if clip.episode_return is not None and not math.isfinite(clip.episode_return):
         fields["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity
     fields["info"] = {name: _to_json(value) for name, value in clip.info.items()}
-    return fields
+    return {k: v for k, v in fields.items() if v is not None or k not in ("success", "seed")}
 
 
 def _to_json(value: Any) -> Any:
@@ -182,7 +186,7 @@ def read_sidecar(file: str | Path) -> Sidecar | None:
     clip = Clip(path=(place := Path(path)), **{name: fields[name] for name in _CLIP_TYPES})
     origin = {name: fields[name] for name in _ORIGIN_TYPES}
     origin |= {name: fields.get(name) is True for name in _MARKS}
-    return Sidecar(clip, place, status, **origin)
+    return Sidecar(clip, place, status, data_beside(file, fields.get("data")), **origin)
 
 
 def _parse(file: str | Path) -> Any:

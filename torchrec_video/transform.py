@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import torch
 from tensordict import TensorDictBase
@@ -14,6 +14,8 @@ from torchrec_video.adapters.torchrl.compiled import CompiledHooks
 from torchrec_video.adapters.torchrl.hooks import Hooks, refuse_async_steps
 from torchrec_video.drop_in import DropIn
 from torchrec_video.recording import Recording, Stats
+
+Self = TypeVar("Self")
 
 
 class Handle:
@@ -54,7 +56,7 @@ class RecordingTransform(VideoRecorder):
         """Finish all clips and free the threads and buffers. A later step starts a new clip."""
         self._recording.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -7,7 +7,6 @@ import json
 import math
 import runpy
 import sys
-import warnings
 from pathlib import Path
 
 import gymnasium
@@ -17,10 +16,23 @@ import torch
 from PIL import Image
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
-from torchrl.collectors import Collector, Evaluator
 from torchrl.envs import DMControlEnv, GymWrapper, ParallelEnv, StepCounter
 
-from tests.kit import Clock, GymClock, Tape, attach, moments, run, scene, single, slow, story
+from tests.kit import (
+    Clock,
+    Collector,
+    GymClock,
+    Tape,
+    attach,
+    moments,
+    needs,
+    run,
+    scene,
+    single,
+    slow,
+    story,
+    warnings_as,
+)
 from torchrec_video import Camera, Label, Recorder, read_clips
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -97,7 +109,7 @@ def test_a_function_is_called_only_for_the_pictures_that_are_needed(options, cal
 
 def test_a_same_step_env_without_first_is_warned_about_once():
     with (
-        warnings.catch_warnings(record=True, action="always") as caught,
+        warnings_as("always", record=True) as caught,
         Recorder(Tape()) as recorder,
     ):
         recorder.add(batch(0))
@@ -147,7 +159,7 @@ def test_one_step_of_many_envs_as_stored_data_points_to_add(sign):
     if sign == "traj_ids":
         data["collector", "traj_ids"] = torch.arange(3).view(3, 1).expand(3, 3)
     with Recorder(Tape()) as recorder:
-        with warnings.catch_warnings(action="error"):
+        with warnings_as("error"):
             recorder(data[0].rename(None)), recorder(data[1].rename(None))
         with pytest.warns(UserWarning, match=r"recorder\.add"):
             recorder(data[:, 1]), recorder(data[:, 2])
@@ -178,6 +190,7 @@ def reporting(kind):
 @pytest.mark.parametrize("kind", ["NEXT_STEP", "SAME_STEP", "sb3"])
 @pytest.mark.parametrize("in_keys", [None, "pixels"])
 def test_a_wrapper_returns_what_the_env_does_and_knows_each_episodes_last_info(kind, in_keys):
+    needs("gymnasium", "1.1")
     info = {"t": "t", "won": "won", "how": "how", "action": "action"}
     recorder = Recorder(tape := Tape(), per_episode=True, info=info, in_keys=in_keys)
     env, plain = recorder.wrap(reporting(kind)), reporting(kind)
@@ -195,6 +208,7 @@ def test_a_wrapper_returns_what_the_env_does_and_knows_each_episodes_last_info(k
 
 @pytest.mark.parametrize("kind", ["NEXT_STEP", "sb3"])
 def test_a_wrapper_renders_only_the_chosen_envs_on_captured_steps(kind):
+    needs("gymnasium", "1.1")
     base = reporting(kind)
     env = Recorder(Tape(), envs=[1], step_trigger=lambda n: n == 6, video_length=1).wrap(base)
     env.reset()
@@ -206,6 +220,7 @@ def test_a_wrapper_renders_only_the_chosen_envs_on_captured_steps(kind):
 
 @pytest.mark.parametrize("autoreset", [False, True])
 def test_a_single_env_and_its_copy_and_its_collection(tmp_path, autoreset):
+    needs("gymnasium", "1.1")
     base = gymnasium.wrappers.Autoreset(GymClock(2)) if autoreset else GymClock(2)
     recorder = Recorder(tmp_path, per_episode=True, format="png")
     env = recorder.wrap(base)
@@ -253,7 +268,9 @@ def test_steps_come_from_a_function_or_count_frames():
 def test_an_evaluators_episodes_take_its_step(tmp_path):
     env, _, tape = attach(single(), tmp_path, per_episode=True, step="dump")
     policy = TensorDictModule(lambda index: index.float(), ["index"], ["action"])
-    evaluator = Evaluator(env, policy, max_steps=3, num_trajectories=2)
+    evaluator = needs("torchrl", "0.12").collectors.Evaluator(
+        env, policy, max_steps=3, num_trajectories=2
+    )
     for step in (100, 200):
         evaluator.evaluate(step=step)
     evaluator.shutdown()
@@ -372,6 +389,8 @@ def test_a_started_grid_with_a_length_runs_across_episode_ends():
 
 @pytest.mark.parametrize("kind", ["SAME_STEP", "as a list", "sb3"])
 def test_unusual_infos_disturb_nothing(kind, monkeypatch):
+    needs("gymnasium", "1.1")
+
     def step(self, action, step=Reporting.step):
         *result, info = step(self, action)
         odd = {"odd": {"a": 1} if self.index else "text"} if kind == "sb3" else {}

@@ -5,8 +5,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torchrl.data import Bounded, Composite, Unbounded
 from torchrl.envs import EnvBase, StepCounter
 
-from tests.kit import attach, moments, slow
-from torchrec_video import Outcome
+from tests.kit import Clock, Tape, attach, moments, needs, slow
+from torchrec_video import Outcome, Recorder
 
 
 class Counting(EnvBase):
@@ -66,6 +66,7 @@ def fresh_compiler():
     [("aot_eager", {}), slow("inductor", {"per_episode": True, "skip": 2, "overlays": Outcome()})],
 )
 def test_one_full_graph_gives_the_clips_of_eager_mode(backend, options):
+    needs("torch", "2.11")
     counter = CompileCounterWithBackend(backend)
     compiled = clips_of(lambda f: torch.compile(f, backend=counter, fullgraph=True), **options)
     assert compiled == clips_of(lambda f: f, **options)
@@ -73,8 +74,17 @@ def test_one_full_graph_gives_the_clips_of_eager_mode(backend, options):
 
 
 def test_render_breaks_the_graph_and_shows_the_true_pictures():
+    needs("torch", "2.11")
     _, videos = clips_of(lambda f: torch.compile(f, backend="eager"), render=True, envs=[1])
     assert [t for _, t in moments(torch.tensor(videos[0]))] == [0, *[1, 2, 3, 4, 5] * 2]
     torch.compiler.reset()
     with pytest.raises(Exception, match="pass in_keys=, or leave fullgraph out"):
         clips_of(lambda f: torch.compile(f, backend="eager", fullgraph=True), render=True)
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.11", reason="this torch can compile a step")
+def test_an_older_torch_says_what_compiling_needs():
+    recorder = Recorder(Tape())
+    data = Clock([9]).reset()
+    with pytest.raises(RuntimeError, match=r"needs torch 2\.11"):
+        torch.compile(lambda: recorder._step(data, data), backend="eager")()

@@ -4,15 +4,16 @@ import gymnasium
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torchrl.collectors import Collector
 from torchrl.envs import GymEnv, ParallelEnv, SerialEnv, StepCounter, TransformedEnv, VmasEnv
 
 from tests.kit import (
     Clock,
+    Collector,
     attach,
     batched,
     gym_vector,
     moments,
+    needs,
     run,
     serial,
     single,
@@ -78,6 +79,7 @@ def test_vector_envs_inside_a_batched_env_do_not_flash_black():
 def test_the_same_episodes_and_steps_open_clips_as_in_gymnasium(
     tmp_path, monkeypatch, mode, trigger
 ):
+    needs("gymnasium", "1.1")
     opened = []
 
     class Theirs(gymnasium.wrappers.vector.RecordVideo):
@@ -218,6 +220,7 @@ def test_only_captured_steps_and_chosen_envs_are_rendered():
 
 @pytest.mark.parametrize("kind", [SerialEnv, ParallelEnv])
 def test_a_batched_env_renders_only_the_chosen_workers(kind):
+    needs("torchrl", "0.15")
     base = batched(
         kind if kind is SerialEnv else lambda *a: kind(*a, mp_start_method="fork"), [9] * 3
     )

@@ -1,9 +1,8 @@
 import pytest
 import torch
-from torchrl.collectors import Collector
 from torchrl.data import LazyMemmapStorage, SliceSampler, TensorDictReplayBuffer
 
-from tests.kit import Clock, Tape, attach, moments, serial, single, story, vector
+from tests.kit import Clock, Collector, Tape, attach, moments, serial, single, story, vector
 from torchrec_video import Recorder
 
 

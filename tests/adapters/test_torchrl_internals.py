@@ -10,7 +10,7 @@ from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
 from torchrl.envs import GymEnv, ParallelEnv, StepCounter, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
-from tests.kit import Clock, run, serial, single, vector
+from tests.kit import Clock, needs, run, serial, single, vector
 from torchrec_video.adapters.torchrl import internals
 from torchrec_video.deliver import destinations
 
@@ -44,6 +44,7 @@ def test_worker_classes(different):
 
 
 def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectable():
+    needs("torchrl", "0.15")
     makers = [functools.partial(single, first=i) for i in range(3)]
     env, views = ParallelEnv(3, makers, mp_start_method="fork"), {}
     for _ in range(2):  # a restarted env has new pipes
@@ -60,6 +61,7 @@ def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectabl
 
 
 def test_without_prefix(tmp_path):
+    needs("torchrl", "0.15")
     logger = CSVLogger("run", tmp_path)
     prefixed = logger.with_prefix("a").with_prefix("b")
     assert (prefixed._logger, prefixed.prefix) == (logger, "a/b")
@@ -87,6 +89,7 @@ def test_sampled_slice_ends():
 
 
 def test_the_private_hooks_are_called_in_this_order():
+    needs("torchrl", "0.15")
     calls = []
     names = ["_reset_env_preprocess", "_reset", "_inv_call", "_step", "_post_step_mdp_hooks"]
 
@@ -111,7 +114,17 @@ def test_all_done_and_animate_need_only_the_flags_and_the_frames():
 
 
 def test_the_classes_of_loggers_in_another_process():
+    needs("torchrl", "0.15")
     from torchrl.record.loggers import process
 
     client = getattr(process, destinations.PROCESS_CLIENT)
     assert destinations.SERVICE_CLIENT in [parent.__name__ for parent in client.__mro__]
+
+
+def test_a_later_torchrl_that_lacks_a_private_name_is_refused(monkeypatch):
+    needs("torchrl", "0.15")
+    monkeypatch.setattr(internals, "_VERSION", (0, 99))
+    internals.check_version.__wrapped__()
+    monkeypatch.setattr(internals, "_NAMES", ["_renamed"])
+    with pytest.raises(RuntimeError, match="no longer has _renamed"):
+        internals.check_version.__wrapped__()

@@ -22,7 +22,19 @@ from torchrl.envs import (
     set_gym_backend,
 )
 
-from tests.kit import Clock, GymClock, Tape, attach, moments, picture, run, single, story, vector
+from tests.kit import (
+    Clock,
+    GymClock,
+    Tape,
+    attach,
+    moments,
+    needs,
+    picture,
+    run,
+    single,
+    story,
+    vector,
+)
 from torchrec_video import Camera, Recorder
 
 
@@ -49,6 +61,7 @@ def box_vector():
 @pytest.mark.parametrize("form", ["plain", "renamed floats", "in a SerialEnv"])
 @pytest.mark.parametrize("per_episode", [False, True])
 def test_a_same_step_env_shows_the_terminal_picture_that_it_gives(form, per_episode):
+    needs("gymnasium", "1.1")
     base, key = SerialEnv(1, box_vector) if "Serial" in form else box_vector(), "observation"
     if form == "renamed floats":
         base.append_transform(RenameTransform([key], [key := "pixels"]))
@@ -265,6 +278,7 @@ def parallel(*makers):
     ],
 )
 def test_a_simulated_second_plays_for_a_second(make, fps):
+    needs("torchrl", "0.15")
     env, recorder, _ = attach(make(), render=True, max_size=16)
     env.append_transform(FrameSkipTransform(3))  # the recorder sees each of this one's steps
     env.rollout(1)

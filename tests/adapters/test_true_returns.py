@@ -1,13 +1,11 @@
 """A clip's return is the true one, also outside wrappers that normalise the rewards."""
 
-import warnings
-
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
 
-from tests.kit import GymClock, Tape
+from tests.kit import GymClock, Tape, needs, warnings_as
 from torchrec_video import Recorder
 
 
@@ -31,13 +29,14 @@ def returns_of(env, action):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("place", ["each env", "the batch"])
 def test_the_statistics_inside_give_the_return(mode, place):
+    needs("gymnasium", "1.1")
     make = normalised if place == "each env" else lambda n: GymClock(3 + n, n)
     envs = gymnasium.vector.SyncVectorEnv(
         [lambda n=n: make(n) for n in range(2)], autoreset_mode=mode
     )
     if place == "the batch":
         envs = wrappers.vector.NormalizeReward(wrappers.vector.RecordEpisodeStatistics(envs))
-    with warnings.catch_warnings(action="error"):
+    with warnings_as("error"):
         assert (returns_of(envs, [0, 0]), returns_of(normalised(), 0)) == ([3, 8], [3])
 
 

@@ -7,9 +7,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensordict.nn import TensorDictModule
-from torchrl.collectors import Collector
 
-from tests.kit import Clock, Tape, attach, gym_vector, single
+from tests.kit import Clock, Collector, Tape, attach, gym_vector, single
 from torchrec_video import Bars, Draw, Event, Label, Plot, Recorder
 
 

@@ -5,7 +5,6 @@ import math
 import os
 import sys
 import threading
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.kit import Clock, Tape, run
+from tests.kit import Clock, Tape, run, warnings_as
 from torchrec_video import Event, Keep, Recorder, read_clips
 from torchrec_video.encode.tee import Tee
 
@@ -117,7 +116,7 @@ def test_a_reader_is_not_troubled_by_a_deletion_at_any_moment(
         return real(path, *arguments, **options)
 
     monkeypatch.setattr(module, moment, delete_first)
-    with warnings.catch_warnings(action="error"):
+    with warnings_as("error"):
         assert (read_clips(tmp_path), pending) == ([], [])
 
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import gzip
 import http.server
+import io
 import json
 import re
 import shutil
@@ -15,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchrl.envs import GymWrapper
 from torchrl.record import loggers
-from torchrl.record.loggers.trackio import TrackioLogger
 
-from tests.kit import Clock, GymClock, Tape, decode, error, run, scene, seconds, transitions
+from tests.kit import Clock, GymClock, Tape, decode, error, needs, run, scene, seconds, transitions
 from torchrec_video import Recorder, read_clips
 
 
@@ -66,6 +67,8 @@ def test_any_object_with_log_video_gets_an_unpadded_tensor():
 
 
 def test_a_subclass_keeps_its_own_log_video():
+    needs("torchrl", "0.15")
+
     class Mine(loggers.CSVLogger):
         log_video = (tape := Tape()).log_video
 
@@ -75,6 +78,7 @@ def test_a_subclass_keeps_its_own_log_video():
 
 @pytest.mark.parametrize("video_format", ["pt", "memmap", "mp4"])
 def test_csv_logger_in_its_own_format(tmp_path, video_format):
+    needs("torchrl", "0.15")
     log_twice(loggers.CSVLogger("run", tmp_path, video_format).with_prefix("a"), "../video")
     for name in ("video_7", "video_2_7"):
         path = tmp_path / "run/videos/a/_" / f"{name}.{video_format}"
@@ -199,7 +203,7 @@ def test_mlflow_gets_artifacts_in_the_same_run(tmp_path):
 
 def test_trackio_keeps_the_users_automatic_step(tmp_path):
     trackio = pytest.importorskip("trackio")
-    logger = TrackioLogger("run", "project")
+    logger = pytest.importorskip("torchrl.record.loggers.trackio").TrackioLogger("run", "project")
     logger.log_scalar("loss", 1.0)
     log_twice(logger)
     logger.log_scalar("loss", 2.0)
@@ -338,7 +342,9 @@ def test_two_recorders_with_one_tag_and_returning_steps_lose_no_clip(tmp_path, b
     module = pytest.importorskip(backend)
     logger = {
         "tensorboard": lambda: loggers.TensorboardLogger("run", str(tmp_path)),
-        "trackio": lambda: TrackioLogger("run", "two"),
+        "trackio": lambda: pytest.importorskip("torchrl.record.loggers.trackio").TrackioLogger(
+            "run", "two"
+        ),
         "mlflow": lambda: loggers.MLFlowLogger("run", (tmp_path / "mlruns").as_uri()),
         "csv": lambda: loggers.CSVLogger("run", tmp_path),
     }[backend]()
@@ -400,7 +406,9 @@ def test_trackio_on_a_full_disk_is_an_error_and_the_file_stays(monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    recorder = Recorder(TrackioLogger("run", "full"), fps=10)
+    recorder = Recorder(
+        pytest.importorskip("torchrl.record.loggers.trackio").TrackioLogger("run", "full"), fps=10
+    )
     monkeypatch.setattr(shutil, "copy", full)
     recorder(transitions(scene()))
     with pytest.raises(RuntimeError, match="No space left") as failure:
@@ -425,3 +433,13 @@ def test_a_logger_that_keeps_failing_leaves_a_bounded_amount_behind(monkeypatch,
         errors.append(str(failure.value))
     assert len(list(Path("temporary").rglob("*.npy"))) == 3
     assert re.search("kept at .*out.video_000005" if has_folder else "not kept.*to=", errors[-1])
+
+
+def test_tensorboardx(tmp_path):
+    writer = pytest.importorskip("tensorboardX").SummaryWriter(str(tmp_path))
+    with Recorder(writer, "eval") as recorder:
+        recorder(transitions(scene(3)))
+    writer.close()
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    (image,) = events.EventAccumulator(str(tmp_path)).Reload().Images("eval")
+    assert Image.open(io.BytesIO(image.encoded_image_string)).n_frames == 3

@@ -1,9 +1,7 @@
-import importlib.util
 import json
 import shutil
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import psutil
@@ -11,7 +9,18 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.kit import Clock, Tape, decode, error, run, scene, seconds, transitions
+from tests.kit import (
+    HAS_TORCHCODEC,
+    Clock,
+    Tape,
+    decode,
+    error,
+    run,
+    scene,
+    seconds,
+    transitions,
+    warnings_as,
+)
 from torchrec_video import Encoding, Recorder, read_clips
 from torchrec_video.encode import video
 
@@ -76,7 +85,7 @@ def test_a_gif_loops_keeps_equal_frames_and_plays_at_thirty(tmp_path):
 
 
 def test_a_rate_that_gif_cannot_play_is_reported_once(tmp_path):
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings_as("always", record=True) as caught:
         record(tmp_path, scene(6), format="gif", fps=120, video_length=2)
     assert ["skip=3" in str(warning.message) for warning in caught] == [True]
 
@@ -114,18 +123,19 @@ def test_threads_do_not_grow_with_open_clips(tmp_path, format):
 def test_a_torchcodec_that_cannot_load_is_explained_and_images_still_work(
     tmp_path, monkeypatch, failure, cure
 ):
+    if not HAS_TORCHCODEC:
+        pytest.skip("it fails for real")
+
     class Broken:
         def find_spec(self, name, *rest):
             if name == "torchcodec.encoders":
                 raise failure
 
-    monkeypatch.delitem(sys.modules, "torchcodec.encoders")
+    monkeypatch.delitem(sys.modules, "torchcodec.encoders", raising=False)
     monkeypatch.setattr(sys, "meta_path", [Broken(), *sys.meta_path])
     with pytest.raises(ImportError, match=f"{cure}.*backend='av'"):
-        Recorder(tmp_path)
-    if importlib.util.find_spec("av"):
-        clip = record(tmp_path, scene(3), encoding=Encoding(backend="av"))
-        assert error(clip.frames().permute(0, 2, 3, 1), scene(3)) < 4
+        Recorder(tmp_path, encoding=Encoding(backend="torchcodec"))
+    assert error(record(tmp_path, scene(3)).frames().permute(0, 2, 3, 1), scene(3)) < 4
     assert [len(decode(record(tmp_path, scene(3), format=f).path)) for f in ("gif", "png")] == [
         3,
         3,
@@ -151,3 +161,10 @@ def test_each_envs_flat_colour_comes_back_beside_a_logger_that_takes_rgb(
 def test_a_bad_setting_is_refused_by_either_backend(tmp_path, backend, bad):
     with pytest.raises(ValueError, match="Change that setting"):
         Recorder(tmp_path, encoding=Encoding(backend=backend, **bad))
+
+
+def test_a_height_of_2_mod_4_keeps_its_colours(tmp_path, backend):
+    frames = torch.tensor([200, 30, 30], dtype=torch.uint8).expand(3, 210, 160, 3)
+    assert (
+        error(decode(record(tmp_path, frames, encoding=Encoding(backend=backend)).path), frames) < 3
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.kit import Clock, decode, error, run, scene, transitions
+from tests.kit import HAS_TORCHCODEC, Clock, decode, error, run, scene, transitions
 from torchrec_video import Encoding, Recorder, encode_video, read_clips
 from torchrec_video.encode import codec_check, cores, video
 
@@ -23,6 +23,8 @@ def record(folder, frames, **options):
 @pytest.fixture
 def codecs(monkeypatch):
     """Maps a codec's name to the one that stands in for it, or to a function that says which."""
+    if not HAS_TORCHCODEC:
+        pytest.skip("torchcodec does not load")
     stand_ins, asked, real = {}, [], video.encoder_class()
 
     class Encoder(real):
@@ -57,7 +59,9 @@ def test_nvenc_has_quality_20_and_clips_past_the_cards_limit_go_to_x264(tmp_path
     sessions = iter(["libx264"] * 3)  # the check, and two clips
     codecs[0]["h264_nvenc"] = lambda: next(sessions, "missing")
     recorder = Recorder(tmp_path, per_episode=True, encoding=Encoding(codec="h264_nvenc"))
-    run(Clock([3] * 4).append_transform(recorder), 3), recorder.close()
+    with pytest.warns(UserWarning, match="NVENC refused") as caught:
+        run(Clock([3] * 4).append_transform(recorder), 3), recorder.close()
+    assert len(caught) == 1
     assert [len(decode(clip.path)) for clip in read_clips(tmp_path)] == [4] * 4
     assert codecs[1][0]["extra_options"]["cq"] == 20
     assert [arguments["codec"] for arguments in codecs[1]].count("libx264") == 2

@@ -19,12 +19,18 @@ from pathlib import Path
 import torch
 import torchrl.collectors  # noqa: F401
 from tensordict.nn import TensorDictModule
+from torchrl import collectors
 
 from tests.kit import LOSSLESS, Clock, ReusingClock, Tape, run, single, transitions
 from torchrec_video import Encoding, Event, Outcome, Recorder
 
 ALIVE = []
-ENCODINGS = Encoding(), Encoding(backend="av" if importlib.util.find_spec("av") else "torchcodec")
+ENCODINGS = Encoding(), Encoding(backend="av")
+# They were renamed in TorchRL 0.11.
+MultiSyncCollector = vars(collectors).get("MultiSyncCollector") or collectors.MultiSyncDataCollector
+MultiAsyncCollector = (
+    vars(collectors).get("MultiAsyncCollector") or collectors.MultiaSyncDataCollector
+)
 
 
 def ready():
@@ -66,8 +72,6 @@ def no_crash(folder):
 
 
 def request_in_workers(folder):
-    from torchrl.collectors import MultiSyncCollector
-
     torch.multiprocessing.set_start_method("fork", force=True)
     make = functools.partial(recorded_env, folder, step_trigger=False, video_length=3)
     collector = MultiSyncCollector([make, make], None, frames_per_batch=20, total_frames=60)
@@ -136,8 +140,6 @@ def many_clips_in_a_worker(folder):
 
 
 def collect(make, frames):
-    from torchrl.collectors import MultiSyncCollector
-
     torch.multiprocessing.set_start_method("fork", force=True)
     collector = MultiSyncCollector([make], None, frames_per_batch=frames, total_frames=frames)
     for _ in collector:
@@ -195,8 +197,6 @@ def with_recorder(recorder):
 
 
 def collectors(folder):
-    from torchrl.collectors import MultiAsyncCollector, MultiSyncCollector
-
     torch.multiprocessing.set_start_method("fork", force=True)
     for kind in (MultiSyncCollector, MultiAsyncCollector):
         make = functools.partial(recorded_env, folder, tag=kind.__name__)

@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.conftest import needs_cuda
-from tests.kit import Tape, attach, decode, error, scene, single, transitions
+from tests.kit import Tape, attach, decode, error, needs, scene, single, transitions
 from torchrec_video import (
     Bars,
     Camera,
@@ -110,6 +110,7 @@ def streams(monkeypatch):
     """Stands in for CUDA's streams and for the host's reads, which give zeros."""
     if not torch.backends.cuda.is_built():
         pytest.skip("a CPU build of torch cannot index fake CUDA tensors")
+    needs("torch", "2.11")
     calls = Streams()
 
     class Noted:
@@ -207,7 +208,7 @@ class Robots(gymnasium.vector.VectorEnv):
     """Its results are tensors on the GPU."""
 
     num_envs, render_mode = 4, "rgb_array"
-    metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}  # noqa: RUF012
+    metadata = {"autoreset_mode": "SameStep"}  # noqa: RUF012
 
     def render(self):
         return step_data(4)["pixels"]

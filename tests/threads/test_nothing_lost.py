@@ -9,12 +9,11 @@ import socket
 import subprocess
 import sys
 import threading
-import warnings
 from pathlib import Path
 
 import pytest
 
-from tests.kit import Tape, decode, moments, run, scene, single, slow, transitions
+from tests.kit import Tape, decode, moments, run, scene, single, slow, transitions, warnings_as
 from torchrec_video import Recorder, read_clips
 from torchrec_video.encode.video import VideoWriter
 
@@ -114,7 +113,7 @@ def test_a_killed_run_lacks_at_most_two_seconds(play, tmp_path, number):
 
 def test_only_what_plays_is_listed_after_an_early_kill(play, tmp_path):
     assert play("killed_early", tmp_path)[0] == -signal.SIGKILL
-    with warnings.catch_warnings(action="error"):
+    with warnings_as("error"):
         clips = read_clips(tmp_path)
     assert len(sidecars(tmp_path)) == 16 > len(clips) >= 8
     assert all(len(decode(clip.path)) for clip in clips)

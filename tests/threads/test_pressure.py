@@ -25,6 +25,7 @@ from tests.kit import (
     slow,
     story,
     vector,
+    warnings_as,
 )
 from torchrec_video import Outcome, Recorder, read_clips
 from torchrec_video.encode.spool import SpoolWriter
@@ -66,7 +67,7 @@ def test_past_the_limit_the_env_waits_for_a_logger_with_one_warning(monkeypatch,
     monkeypatch.setattr(f"torchrec_video.deliver.delivery.{limit}", value)
     stuck, shown = Stuck(), []
     env = single(2).append_transform(recorder := Recorder(stuck, per_episode=True))
-    with warnings.catch_warnings(action="always"):
+    with warnings_as("always"):
         warnings.showwarning = lambda text, *_: (shown.append(str(text)), stuck.released.set())
         run(env, 400), env.close()
     assert ["Stuck has fallen" in text for text in shown] == [True]

@@ -27,6 +27,8 @@ def unpack(
     """
     if output is None:
         return {}
+    if has_gaps(output) and batch_size:
+        return unpack(as_cameras(output), batch_size, rows, channels)
     is_list = isinstance(output, list | tuple)
     if is_list and batch_size and not any(_is_batch(item, batch_size) for item in output):
         if len(output) == batch_size[0]:
@@ -61,6 +63,18 @@ def unpack(
             if leading and tensor.shape[: len(leading)] == leading:
                 return {(): Selection(leading, rows)(tensor)}
     return {(): tensor.unsqueeze(0)}
+
+
+def has_gaps(output: Any) -> bool:
+    """Whether it is like Genesis's `(rgb, None, None, None)`, which has an item for each kind."""
+    is_tuple = isinstance(output, tuple) and len(output) == 4
+    return is_tuple and any(item is None for item in output)
+
+
+def as_cameras(output: Sequence[Any]) -> Any:
+    names = "rgb", "depth", "segmentation", "normal"
+    found = {name: item for name, item in zip(names, output, strict=True) if item is not None}
+    return next(iter(found.values()), None) if len(found) < 2 else found
 
 
 def _is_batch(item: Any, batch_size: Sequence[int]) -> bool:

@@ -182,7 +182,7 @@ def _merge(changed: Column, new: Tensor, old: Tensor) -> Tensor:
     if new.shape != old.shape or new.dtype != old.dtype or len(new) != len(changed):
         return new.clone()
     if not new.is_cpu:
-        mask = torch.as_tensor(changed).to(new.device, non_blocking=True)
+        mask = torch.as_tensor(changed).to(new.device, non_blocking=new.is_cuda)
         return torch.where(mask.view(-1, 1, 1, 1, 1), new, old)
     # On a CPU, reading the mask is free and `where` costs many times a copy.
     merged = new.clone()

@@ -97,7 +97,21 @@ def resize(images: Tensor, size: Size, *, blend: bool = True) -> Tensor:
     current = images.shape[-2], images.shape[-1]
     shrunk = min(size[0], current[0]), min(size[1], current[1])
     if blend and shrunk != current:
-        images = functional.adaptive_avg_pool2d(images.float(), shrunk).round_().to(torch.uint8)
+        images = _averaged(images.float(), shrunk).round_().to(torch.uint8)
     if images.shape[-2:] != size:
         images = functional.interpolate(images, size, mode="nearest-exact")
     return images
+
+
+def _averaged(images: Tensor, size: Size) -> Tensor:
+    if not images.is_mps:
+        return functional.adaptive_avg_pool2d(images, size)
+    return _averaged_by_products(images, size)  # MPS pools only by whole ratios
+
+
+def _averaged_by_products(images: Tensor, size: Size) -> Tensor:
+    rows, columns = (
+        functional.adaptive_avg_pool1d(torch.eye(old, device="cpu"), new).to(images.device)
+        for old, new in zip(images.shape[-2:], size, strict=True)
+    )
+    return rows.T @ images @ columns

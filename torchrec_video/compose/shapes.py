@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ _COLOUR_CHANNELS = (1, 3, 4)
 
 def to_device(rows: Sequence[int], device: torch.device) -> Tensor:
     """Indices on a device, without waiting for the work that is queued there."""
-    return torch.tensor(rows, device="cpu").to(device, non_blocking=True)
+    # Only CUDA has read a temporary by the time that this returns.
+    return torch.tensor(rows, device="cpu").to(device, non_blocking=device.type == "cuda")
 
 
 def as_tensor(image: Any) -> Tensor:
@@ -25,7 +27,8 @@ def as_tensor(image: Any) -> Tensor:
     if isinstance(image, Image.Image) and image.mode not in ("I", "I;16", "F"):
         image = image.convert("RGB")
     if hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray):  # JAX, CuPy, Warp
-        return torch.from_dlpack(image)
+        with contextlib.suppress(BufferError):  # a sharded array, which NumPy can gather
+            return torch.from_dlpack(image)
     if isinstance(image, list | tuple) and image and isinstance(image[0], Tensor):
         return torch.stack(list(image)).detach()
     array = np.asarray(image)

@@ -16,7 +16,7 @@ from torchrec_video.deliver.keeper import Keeper
 from torchrec_video.deliver.protocol import ClipFiles, Destination, RunFinished, Target
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.threads.backlog import Backlog
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.worker import Worker
 
 DISCARD = {"num_frames": 0}  # as changes to a clip
@@ -187,7 +187,7 @@ class Delivery:
         try:
             return is_crash(clip) or all(wants(clip) for wants in self._predicates)
         except BaseException as error:
-            error.add_note(f"Raised by keep=, so the clip was kept: {clip}")
+            with_note(error, f"Raised by keep=, so the clip was kept: {clip}")
             self._problems.add(error)
             return True
 

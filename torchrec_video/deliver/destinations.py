@@ -32,6 +32,7 @@ _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
     ("wandb", "Run"): WandbDestination,
     ("torchrl", "TensorboardLogger"): TensorboardDestination,
     ("torch", "SummaryWriter"): TensorboardDestination,
+    ("tensorboardX", "SummaryWriter"): TensorboardDestination,
     ("torchrl", "CSVLogger"): CsvDestination,
     ("torchrl", "MLFlowLogger"): MlflowDestination,
     ("torchrl", "TrackioLogger"): TrackioDestination,

@@ -95,7 +95,7 @@ class Preparer:
         opened = self._open_files[clip] = {}
         for group, first in described.items():
             alone = first.env is None and len(described) == 1
-            stream = Stream(first.height, first.width, first.fps, alone, may_leave_nvenc=True)
+            stream = Stream(first.height, first.width, first.fps, alone, self._problems.warn_once)
             destinations = self._delivery.destinations
             files = ClipFiles(first, destinations, stream, self._encodings, self._problems)
             self._delivery.open(files)

@@ -20,6 +20,7 @@ from torchrec_video._checks import config_friendly, pixel_pair, switch
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.encode.images import to_image
 from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.processes import command_for
 
 _NO_DISPLAY = (
     "Window has no display to open on. Run on a desktop, forward one with `ssh -X`, or record "
@@ -99,7 +100,7 @@ class Screen:
         size = window.size if isinstance(window.size, tuple) else (0, 0)
         viewer = Path(__file__).with_name("viewer.py")
         self._process = subprocess.Popen(
-            [sys.executable, "-P", viewer, title.replace("\0", ""), *map(str, size)],
+            [*command_for(viewer), title.replace("\0", ""), *map(str, size)],
             stdin=subprocess.PIPE,
             env=environment,
             start_new_session=True,  # Ctrl-C is for the training process

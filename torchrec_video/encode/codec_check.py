@@ -22,6 +22,8 @@ _GREEN = (40, 200, 60)
 
 def working_encoding(container: str, encoding: Encoding) -> Encoding:
     """`encoding`, with another H.264 encoder if that is needed. A bad setting raises here."""
+    if encoding.backend == "auto":
+        encoding = dataclasses.replace(encoding, backend=_backend_that_loads())
     backend = encoding.backend
     if backend == "torchcodec":
         encoder_class()
@@ -52,6 +54,14 @@ def working_encoding(container: str, encoding: Encoding) -> Encoding:
                 f"converting it, so {_GREEN} would play as {tuple(green)}. Leave them out."
             )
     return encoding
+
+
+def _backend_that_loads() -> Any:
+    try:
+        encoder_class()
+    except ImportError:
+        return "av"
+    return "torchcodec"
 
 
 @functools.cache

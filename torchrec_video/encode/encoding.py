@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -62,8 +62,8 @@ class Encoding:
         lossless: Keep every pixel exactly. Browsers may not play the result.
         options: More FFmpeg options, which override ours, and `pixel_format`. FFmpeg ignores a
             name that it does not know.
-        backend: `"av"` uses PyAV. It needs no FFmpeg on the system, and the
-            frames become YUV before they reach the encoder, on a GPU before they leave it.
+        backend: `"auto"` is torchcodec wherever that loads, and else `"av"`. That uses PyAV, which
+            needs no FFmpeg on the system, and makes YUV of the frames on their own device.
     """
 
     codec: str | None = None
@@ -71,13 +71,13 @@ class Encoding:
     preset: str | int | None = None
     lossless: bool = False
     options: Mapping[str, Any] | None = None
-    backend: Literal["torchcodec", "av"] = "torchcodec"
+    backend: Literal["auto", "torchcodec", "av"] = "auto"
 
     def __post_init__(self) -> None:
         for name in ("crf", "preset", "options"):
             object.__setattr__(self, name, plain(getattr(self, name)))
         object.__setattr__(self, "lossless", switch("lossless", self.lossless))
-        one_of("backend", self.backend, ("torchcodec", "av"))
+        one_of("backend", self.backend, ("auto", "torchcodec", "av"))
         if not isinstance(self.codec, str | None):
             raise TypeError(f"codec must be an encoder's name like 'libx264', got {self.codec!r}.")
         if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= float(self.crf) <= 63):
@@ -96,7 +96,7 @@ class Stream:
     width: int
     fps: float
     alone: bool = True  # no other clip of this recorder is open, so it may use several threads
-    may_leave_nvenc: bool = False  # NVENC is known to work, so a refusal means that it is busy
+    on_leaving_nvenc: Callable[[str], None] | None = None  # with this, x264 may take its place
 
 
 def padded_size(encoding: Encoding, height: int, width: int) -> tuple[int, int]:

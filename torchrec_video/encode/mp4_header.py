@@ -16,17 +16,17 @@ def write_duration(out: Tee, seconds: float) -> None:
         width = 8 if head[start] else 4  # of times, by the box's version
         position = start + 4 + 2 * width
         if kind == b"mvhd":
-            ticks = round(seconds * int.from_bytes(head[position : position + 4]))
+            ticks = round(seconds * int.from_bytes(head[position : position + 4], "big"))
         position += 4 if kind == b"mvhd" else 8
         if not any(head[position : position + width]) and ticks < 256**width:
             out.seek(position)
-            out.write(ticks.to_bytes(width))
+            out.write(ticks.to_bytes(width, "big"))
 
 
 def _boxes(data: bytes, start: int, end: int) -> Iterator[tuple[bytes, int]]:
     """Each box's kind and the start of its content, down to the tracks' own boxes."""
     while start + 48 <= min(end, len(data)):
-        size, kind = int.from_bytes(data[start : start + 4]), data[start + 4 : start + 8]
+        size, kind = int.from_bytes(data[start : start + 4], "big"), data[start + 4 : start + 8]
         yield kind, start + 8
         if kind in (b"moov", b"trak"):
             yield from _boxes(data, start + 8, start + size)

@@ -38,7 +38,9 @@ class AvWriter(VideoWriter):
         if frame.ndim == 3 and takes_yuv(self._encoding):
             frame = to_yuv420(frame.unsqueeze(0), self._size)[0]
         if frame.ndim == 2:
-            picture = VideoFrame.from_numpy_buffer(frame.cpu().numpy(), "yuv420p")
+            # Before PyAV 18, from_numpy_buffer misplaces the colours if the height is 2 mod 4.
+            make = VideoFrame.from_ndarray if self._size[0] % 4 else VideoFrame.from_numpy_buffer
+            picture = make(frame.cpu().numpy(), "yuv420p")
         else:
             rgb = np.ascontiguousarray(self._pad(frame).cpu().numpy().transpose(1, 2, 0))
             picture = VideoFrame.from_numpy_buffer(rgb, "rgb24")

@@ -19,6 +19,11 @@ from torchrec_video.encode.mp4_header import write_duration
 from torchrec_video.encode.tee import Tee
 from torchrec_video.threads.native import allow_beside_graph_capture
 
+_LEFT_NVENC = (
+    "NVENC refused a clip, so x264 encodes it on the CPU. A card takes only a few clips at once: "
+    "record fewer with envs=, or free its memory."
+)
+
 
 class VideoWriter:
     """Streams `[3, H, W]` uint8 frames into a container, padded to a size the codec takes."""
@@ -59,9 +64,9 @@ class VideoWriter:
             try:
                 self._open(frame.device)
             except RuntimeError:
-                if not (uses_nvenc(self._encoding) and self._stream.may_leave_nvenc):
+                if not (uses_nvenc(self._encoding) and self._stream.on_leaving_nvenc):
                     raise
-                # A card allows only so many sessions, so further clips are encoded on the CPU.
+                self._stream.on_leaving_nvenc(_LEFT_NVENC)
                 self._encoding = Encoding(crf=self._encoding.crf, backend=self._encoding.backend)
                 self._open(torch.device("cpu"))
             self._header_size = self._out.size
@@ -102,7 +107,7 @@ class VideoWriter:
 def encoder_class() -> Any:
     try:
         from torchcodec.encoders import Encoder
-    except (ImportError, OSError, RuntimeError) as error:
+    except Exception as error:  # built for another torch, it can fail in any way
         raise ImportError(f"torchcodec cannot load. {_cure(error)}") from error
     return Encoder
 
@@ -123,4 +128,4 @@ def _cure(error: Exception) -> str:
             "It needs FFmpeg's shared libraries. Run `sudo apt-get install ffmpeg`, "
             "`brew install ffmpeg` or `conda install -c conda-forge ffmpeg`."
         )
-    return f"{cure} Encoding(backend='av'), format='gif' and format='png' work without it."
+    return f"{cure} Or leave backend= out: Encoding(backend='av') works without it."

@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from torchrec_video import decode
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, sidecar_of
 from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError
 from torchrec_video.sidecar import read_sidecar
@@ -24,9 +24,9 @@ def find_clip(name: str) -> Clip:
         raise UsageError(f"{name} does not exist. `torchrec-video list FOLDER` names the clips.")
     if path.is_dir() and not (path / frame_name(0)).exists():
         raise UsageError(f"{name} is a folder, not a clip. `torchrec-video list` names its clips.")
-    if not _sidecar_of(path).exists():
+    if not sidecar_of(path).exists():
         path = path.resolve()  # a link's sidecar is beside its target
-    file = _sidecar_of(path)
+    file = sidecar_of(path)
     try:
         sidecar = read_sidecar(file) if file.exists() else None
     except ValueError as error:
@@ -52,10 +52,6 @@ def pictures(clip: Clip, indices: Iterable[int]) -> Iterator[Image.Image]:
     with _reading(path):
         for picture in decode.pictures(path, indices):
             yield picture.crop((0, 0, clip.width, clip.height))
-
-
-def _sidecar_of(path: Path) -> Path:
-    return Path(f"{path}.json") if path.is_dir() else path.with_suffix(".json")
 
 
 @contextlib.contextmanager

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import sys
 import warnings
+
+
+def with_note(error: BaseException, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]}\n{note}",)
 
 
 class Problems:
@@ -56,6 +64,6 @@ class Problems:
                 elif first is None:
                     first = problem
                 else:
-                    first.add_note(f"Also: {problem}")
+                    with_note(first, f"Also: {problem}")
         if first is not None:
             raise first

@@ -45,7 +45,7 @@ class CrashWatch:
         self._earlier = getattr(sys, "last_value", None)
 
     def is_crashing(self) -> bool:
-        error = sys.exception()
+        error = sys.exc_info()[1]
         # Python keeps an uncaught exception here, but at a prompt the program lives on.
         if error is None and not hasattr(sys, "ps1") and not threading.main_thread().is_alive():
             error = getattr(sys, "last_value", None)

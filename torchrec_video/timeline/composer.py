@@ -18,7 +18,7 @@ from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
 from torchrec_video.encode.frame_pool import FramePool
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.outbox import Call, Close, Drawn, Outbox
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip
@@ -112,7 +112,7 @@ class Composer:
         self.expect_clips()
         clip.step = self.step_of(steps) if clip.step is None else clip.step
         # The sidecar of an open clip must not pass its numbers so far off as the episode's.
-        files, fields = {}, clip.fields()
+        files, fields = {}, self._fields(clip)
         fields.update(episode_return=None, episode_length=None)
         for group in groups:
             cell = group.layout.cell
@@ -157,17 +157,20 @@ class Composer:
         try:
             return whole("What step= returns", step(), 0)
         except Exception as error:
-            error.add_note("Raised for step=, so the clip has the recorder's own count of steps.")
+            with_note(error, "Raised for step=, so the clip has the recorder's own count of steps.")
             self._problems.add(error)
             return steps
 
     def _ending(self, clip: OpenClip) -> Ending:
         clip.complete &= not clip.episode or self._rows.is_whole(clip.place, clip.episode)
-        fields = clip.fields() | {"tag": self._settings.tag_with(clip.suffix)}
+        fields = self._fields(clip) | {"tag": self._settings.tag_with(clip.suffix)}
         if clip.info:
             fields["info"] = clip.info.read(clip.place, self._problems)
         awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
         return Ending(fields | (self.changes or {}), awaits, clip.is_requested, clip.is_split)
+
+    def _fields(self, clip: OpenClip) -> dict[str, Any]:
+        return clip.fields() | ({"env": None} if self._batch.is_viewport else {})
 
     def _plan(self, key: PlanKey, sources: list[Source], views: list[Tensor]) -> None:
         groups = plan_groups(self._settings.arrangement, sources, views, key[1], is_grid=key[0])

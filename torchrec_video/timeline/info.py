@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchrec_video._checks import nested_key, plain, without_arguments
 from torchrec_video.compose.camera import Key
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.step import Values
 
 MAX_LIST_LENGTH = 256
@@ -70,7 +70,7 @@ class StepInfo:
                 if value is not None:
                     info[name] = _as_json(name, value)
             except Exception as error:
-                error.add_note(f"Raised for info[{name!r}], which the clip goes without.")
+                with_note(error, f"Raised for info[{name!r}], which the clip goes without.")
                 problems.add(error)
         return info
 

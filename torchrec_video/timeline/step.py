@@ -63,6 +63,7 @@ class Batch(NamedTuple):
     size: tuple[int, ...]  # of the whole batch
     fps: float | None = None
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
+    is_viewport: bool = False  # the one image need not show the env whose episodes it follows
 
 
 class Ends(NamedTuple):

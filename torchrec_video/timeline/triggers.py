@@ -21,7 +21,7 @@ def capped_cubic(episode: int) -> bool:
     """
     if episode >= 1000:
         return episode % 1000 == 0
-    return round(math.cbrt(episode)) ** 3 == episode
+    return round(abs(episode) ** (1 / 3)) ** 3 == episode
 
 
 @dataclass(frozen=True)

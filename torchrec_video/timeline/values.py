@@ -11,9 +11,15 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.overlays.curves import Curve
-from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, FrameValues, as_numbers
+from torchrec_video.compose.overlays.entries import (
+    LABEL_FIELDS,
+    NO_ENV,
+    Entry,
+    FrameValues,
+    as_numbers,
+)
 from torchrec_video.compose.overlays.painter import Needs
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.rows import Episodes, Row
 from torchrec_video.timeline.step import Batch, Values
@@ -66,7 +72,7 @@ class OverlayInputs:
             try:
                 captions[text] = text.captions(self._batch.envs, math.prod(self._batch.size))
             except Exception as error:
-                error.add_note("Raised for a Text, so frames go without it.")
+                with_note(error, "Raised for a Text, so frames go without it.")
                 self._fail(text, error)
         return captions
 
@@ -98,7 +104,7 @@ class ValueReader:
     def __init__(self, needs: Needs, batch: Batch, envs: range, linger_steps: int) -> None:
         self._needs, self._linger_steps = needs, linger_steps
         self._envs = slice(envs.start, envs.stop)
-        self._labels = np.array(batch.envs[self._envs])
+        self._labels = np.array([NO_ENV] if batch.is_viewport else batch.envs[self._envs])
         self._episodes = Episodes.starting_at([0] * len(envs))
         self._shown: FrameValues = {}  # entries and captions, for each env's current picture
         self._next_captions: FrameValues = {}  # for envs that have reset themselves

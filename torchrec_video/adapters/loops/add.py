@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,18 +10,20 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.images import Images, channels_of, unpack
+from torchrec_video.adapters.images import Images, as_cameras, channels_of, has_gaps, unpack
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.loops.arrays import (
-    ArrayAdapter,
-    Frames,
-    alike,
+from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
+from torchrec_video.adapters.loops.results import (
+    Contradictions,
     any_end,
+    both,
+    ends_of,
     per_env,
+    reward_of,
 )
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, HostCopy
+from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.history import check_history_size
 from torchrec_video.timeline.rows import if_any
 from torchrec_video.timeline.step import Ends
@@ -54,7 +54,7 @@ class Loop:
         self._has_flags = False
         self._is_new = True  # the adapter has had no reset
         self._ended: Column | None = None  # on the call before
-        self._suspects: collections.deque[HostCopy] = collections.deque()
+        self._doubts = Contradictions(_LATE_RESET, recording.problems)
 
     def add(
         self,
@@ -66,29 +66,28 @@ class Loop:
         values: Mapping[str, Any] | None,
         policy_values: Mapping[str, Any] | None,
     ) -> None:
-        given = (
-            reward if reward is not None else terminated if terminated is not None else truncated
-        )
+        flag = truncated if terminated is None else terminated
+        given = flag if reward is None else reward
         if self._adapter is not None and self._recording.is_closed:
-            self._start_over(frames, given)
+            self._start_over(frames, self._telling(reward, flag))
         if self._adapter is None:
             if given is None and self._opening is None:
                 self._opening = self._copy_of(frames), _copied(values)
                 return
-            self._bind(frames, first if given is None else given, (reward, terminated, truncated))
-        adapter, count = self._adapter, self._size[0] if self._size else 1
+            telling = first if given is None else self._telling(reward, flag)
+            self._bind(frames, telling, (reward, terminated, truncated))
+        adapter, size = self._adapter, self._size
         assert adapter is not None
         results = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        reward, ends = reward_of(reward, size), ends_of(terminated, truncated, size)
+        if isinstance(given, dict) or isinstance(flag, dict):
+            results = dict(zip(results, (reward, *ends), strict=False))
         if values is not None:
             results |= dict(values.items())
-        reward = per_env("reward", reward, count, is_flag=False)
-        ends = Ends(
-            per_env("terminated", terminated, count), per_env("truncated", truncated, count)
-        )
         if (ended := any_end(ends)) is None:
             ends = Ends()
         if first is not None:
-            first = per_env("first", first, count) != 0  # a copy, as it is read later
+            first = per_env("first", first, size) != 0  # a copy, as it is read later
         pictures = self._frames(frames)
 
         if given is None and self._has_flags:
@@ -99,11 +98,10 @@ class Loop:
             if self._is_new:
                 adapter.reset(None, None, None)
             if first is None and self._ended is not None:
-                self._suspect(first := self._ended, reward, ended)
+                self._doubts.expect_none(first := self._ended, reward, ended)
             first, restarted = if_any(first), None
             if first is not None and ended is not None:
-                first, ended = alike(first, ended)
-                restarted, ended = if_any(first & ended), if_any(ended > first)
+                restarted, ended = if_any(both(first, ended)), if_any(both(ended, ~first))
             adapter.step(
                 pictures,
                 (results, {} if policy_values is None else policy_values),
@@ -128,7 +126,7 @@ class Loop:
             and self._opening is not None
             and self._opening[0] is not None
         ):
-            self._bind(self._opening[0], None, ())
+            self._bind(self._opening[0], None, (None,) * 3)
             assert self._adapter is not None
             self._adapter.timeline.live.add_reset_frame(None)
 
@@ -140,10 +138,18 @@ class Loop:
         self._adapter.before_reset(mask, can_render=False)
         self._adapter.reset(pictures, mask, values)
         self._ended = (
-            None
-            if mask is None or self._ended is None
-            else if_any(operator.and_(*alike(self._ended, ~mask)))
+            None if mask is None or self._ended is None else if_any(both(self._ended, ~mask))
         )
+
+    def _telling(self, reward: Any, flag: Any) -> Any:
+        """Which of them says the batch size. Beside one env's flag, a vector holds objectives."""
+        reward, flag = (
+            next(iter(x.values()), 0) if isinstance(x, dict) else x for x in (reward, flag)
+        )
+        if reward is None or flag is None or as_tensor(flag).ndim:
+            return flag if reward is None else reward
+        count, opening = as_tensor(reward).shape[:1], self._opening and self._opening[0]
+        return reward if count in ((1,), _batch_size(opening)) else flag
 
     def _bind(self, frames: Any, flags: Any, columns: tuple[Any, ...]) -> None:
         opening, values = self._opening or (None, None)
@@ -163,11 +169,11 @@ class Loop:
             )
         self._size = size
         # Before anything is bound, so that the corrected call can follow a refused one.
-        for name, column in zip(("reward", "terminated", "truncated"), columns, strict=False):
-            per_env(name, column, size[0] if size else 1)
-        self._frames(frames)
+        reward_of(columns[0], size), ends_of(columns[1], columns[2], size)
+        newest = self._frames(frames)
         pictures = None if opening is None else self._frames(opening)
-        self._adapter = ArrayAdapter(self._recording, size)
+        sample = pictures or (newest if newest.is_free else None)
+        self._adapter = ArrayAdapter(self._recording, size, sample=sample)
         self._adapter.renderer.renders_all, self._is_new = is_on_device, self._opening is None
         if self._opening is not None:
             self._opening = None
@@ -219,20 +225,12 @@ class Loop:
             )
         return images
 
-    def _suspect(self, first: Column, reward: Column | None, ended: Column | None) -> None:
-        """Warn if a row that is first only by default seems to have taken a step."""
-        self._suspects.append(HostCopy({"first": first, "reward": reward, "ended": ended}))
-        while self._suspects and self._suspects[0].has_arrived():
-            found = self._suspects.popleft().get()
-            if any(found[name][found["first"]].any() for name in found if name != "first"):
-                self._recording.problems.warn_once(_LATE_RESET)
-
 
 def _copied(data: Any) -> Any:
     if isinstance(data, Mapping):
         return {name: _copied(value) for name, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_copied(item) for item in data]
+        return (list if isinstance(data, list) else tuple)(map(_copied, data))
     if isinstance(data, np.ndarray):
         return data.copy()
     is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
@@ -243,7 +241,7 @@ def _batch_size(frames: Any) -> tuple[int, ...]:
     if isinstance(frames, Mapping):
         return max(map(_batch_size, frames.values()), default=())
     if isinstance(frames, list | tuple):
-        return (len(frames),)
+        return _batch_size(as_cameras(frames)) if has_gaps(frames) else (len(frames),)
     return () if frames is None or len(shape := as_tensor(frames).shape) < 4 else (shape[0],)
 
 
@@ -255,6 +253,8 @@ def _check_batch(frames: Any, size: tuple[int, ...]) -> None:
         for camera in frames.values():
             _check_batch(camera, size)
         return
+    elif has_gaps(frames):
+        return _check_batch(as_cameras(frames), size)
     elif isinstance(frames, list | tuple):
         shape = (len(frames),)
         fits = not size or len(frames) == size[0] or _batch_size(frames[0]) == size

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import functools
-import operator
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchrec_video.adapters.entries import RepeatedViews, read_images
 from torchrec_video.adapters.images import Images
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.pictures import ExistingPictures, Renderer
-from torchrec_video.adapters.selection import BOOLS, Selection
+from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Key, Source, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import as_tensor, stack_numbers
-from torchrec_video.threads.host_copy import Column, as_column
-from torchrec_video.timeline.rows import if_any
+from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.step import Batch, Ends, Pictures, Reset, Step
-
-_ON_HOST = np.ndarray, int, float, np.generic
 
 
 class Frames(NamedTuple):
@@ -91,10 +87,19 @@ class ArrayAdapter:
     """Follows one loop. Its methods take `Column`s of the whole batch, and `None` for no row."""
 
     def __init__(
-        self, recording: Intake, batch_size: Sequence[int], fps: float | None = None
+        self,
+        recording: Intake,
+        batch_size: Sequence[int],
+        fps: float | None = None,
+        sample: Frames | None = None,
     ) -> None:
+        """If the `sample` shows that one image stands for many envs, only the first is followed."""
         self._settings = settings = recording.settings
-        self.selection = selection = Selection(batch_size, settings.envs)
+        selection = Selection(batch_size, settings.envs)
+        is_asked = settings.schedule.per_episode or settings.events or settings.overlays
+        if is_viewport := bool(is_asked and sample and _is_viewport(sample, selection)):
+            selection = Selection(batch_size, selection.rows[:1])
+        self.selection = selection
         self._views = RepeatedViews()
         self.appeared: dict[Key, bool] | None = None
         self._problems = recording.problems
@@ -103,7 +108,8 @@ class ArrayAdapter:
         self.renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
         self._existing: ExistingPictures | None = None
         self._unheld: list[ExistingPictures] = []
-        self.timeline = recording.follow(Batch(selection.rows, tuple(batch_size), fps))
+        batch = Batch(selection.rows, tuple(batch_size), fps, is_viewport=is_viewport)
+        self.timeline = recording.follow(batch)
 
     def settle(self, is_cut: bool) -> None:
         for key, has_appeared in (self.appeared or {}).items():
@@ -207,48 +213,10 @@ class ArrayAdapter:
         return None if column is None else self.selection.of_column(column)
 
 
-def per_env(name: str, value: Any, count: int, is_flag: bool = True) -> Column | None:
-    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add.
-
-    It may be the caller's own array, so it holds only during the call.
-    """
-    if value is None:
-        return None
-    if isinstance(value, _ON_HOST):
-        value = np.asarray(value)
-    elif isinstance(value, Tensor):
-        value = as_column(value)
-    elif isinstance(value, Mapping):
-        raise TypeError(f"{name} must hold a value for each env, got the keys {list(value)}.")
-    else:
-        value = as_column(as_tensor(value))
-    if value.shape != (count,):
-        if (len(value) if value.ndim else 1) != count:
-            raise ValueError(
-                f"{name} has the shape {list(value.shape)}, but the batch has {count} env(s). Give "
-                "one value for each env. For a batch of another size, close() this Recorder first."
-            )
-        value = value.reshape(count, -1)
-        value = value.any(1) if is_flag else value.sum(1)
-    return value != 0 if is_flag and value.dtype not in BOOLS else value
-
-
-def any_end(ends: Ends) -> Column | None:
-    """A new mask, or `None` if it is known that no row has ended."""
-    terminated, truncated = if_any(ends.terminated), if_any(ends.truncated)
-    if terminated is None or truncated is None:
-        ended = truncated if terminated is None else terminated
-        return None if ended is None else ended | False
-    return operator.or_(*alike(terminated, truncated))
-
-
-def alike(first: Column, second: Column) -> tuple[Column, Column]:
-    """Both on the device, if either is."""
-    if isinstance(first, Tensor) == isinstance(second, Tensor):
-        return first, second
-    device = (first if isinstance(first, Tensor) else second).device
-    first, second = (torch.as_tensor(x).to(device, non_blocking=True) for x in (first, second))
-    return first, second
+def _is_viewport(sample: Frames, selection: Selection) -> bool:
+    if math.prod(selection.batch_size) == 1:
+        return False
+    return all(len(images) == 1 for images in sample.get(sample.given, [0, 1]).values())
 
 
 def look_up(holder: Any, key: Key) -> Any:

@@ -1,63 +1,88 @@
-"""What the Gymnasium and Stable-Baselines3 wrappers share."""
+"""Recording the resets and steps that pass through a wrapper, for any kind of env."""
 
 from __future__ import annotations
 
 import warnings
-import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from torchrec_video.adapters.images import Images, channels_of, concatenate_renders, unpack
+from torchrec_video.adapters.images import Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.loops import rewards
-from torchrec_video.adapters.loops.arrays import (
-    ArrayAdapter,
-    Frames,
+from torchrec_video.adapters.loops import infos, rewards
+from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames, look_up
+from torchrec_video.adapters.loops.results import (
+    Contradictions,
     any_end,
-    look_up,
+    both,
+    ends_of,
     per_env,
+    reward_of,
 )
-from torchrec_video.adapters.torchrl.rendering import check_render_mode, name_lone_image
+from torchrec_video.adapters.loops.simulator import ADD_CALL, Rendered, ResetMode, Simulator
+from torchrec_video.adapters.selection import BOOLS
+from torchrec_video.adapters.torchrl.rendering import NO_IMAGE, name_lone_image
 from torchrec_video.compose.camera import key_parts
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.rows import if_any
 from torchrec_video.timeline.step import Ends
+
+_GUESSES: dict[ResetMode, str] = {
+    "next step": "wrap assumes that this vector env resets on the step after an end, but an env "
+    "had a reward or a flag there.",
+    "when told": "wrap assumes that this env resets only when told to, but an episode went on "
+    "after its end.",
+}
+_SAY_HOW = " If it resets within the step, set its metadata['autoreset_mode'] to 'SameStep'."
+_NOT_RENDERED = object()
 
 
 class WrappedEnv:
-    """Records the resets and steps of one wrapper.
+    """Call `before_reset` and `reset` around the env's own, and likewise for a step."""
 
-    The wrapper provides `base_env`, `render_mode`, `metadata` and `render_rows(rows)`, which gives
-    an image for each of those sub-envs, or `None` if it can render only all at once.
-    """
-
-    def __init__(self, wrapper: Any, recorder: Any, batch_size: tuple[int, ...]) -> None:
-        self.recorder = recorder
-        # Its collection is what closes a forgotten recorder.
-        self._wrapper: Callable[[], Any] = weakref.ref(wrapper)
-        self._size = batch_size
+    def __init__(self, env: Any, recorder: Any, wrapper: Callable[[], Any]) -> None:
+        self.recorder, self.simulator, self._wrapper = recorder, Simulator(env), wrapper
+        self._size = self.simulator.size
         self._adapter: ArrayAdapter | None = None
-        self._watch: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (WrappedEnv,), (self._wrapper(), self.recorder, self._size)
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        WrappedEnv.__init__(self, *state)
+        self._ended: Column | None = None  # on the last step, and not reset since
+        self._mode: ResetMode = "when told"
+        self._doubts: Contradictions | None = None  # if the mode is a guess
+        self._rendered: Any = _NOT_RENDERED  # all envs, since they last moved
 
     @property
     def _recording(self) -> Intake:
         return self.recorder._recording
 
-    def before_reset(self, mask: Any = None) -> None:
+    def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
+        """Returns the envs that are reset, or `None` for all."""
+        mask = self.simulator.reset_mask(args, options)
         if adapter := self._current():
-            self._recording.turn(adapter.before_reset, self.column("The mask", mask), True)
+            self._recording.turn(adapter.before_reset, mask, True)
+        return mask
 
-    def reset(self, observation: Any, values: Mapping[str, Any], mask: Any = None) -> None:
+    def reset(self, result: Any, mask: Column | None) -> None:
+        self._rendered, simulator = _NOT_RENDERED, self.simulator
+        observation, info = result, None
+        if simulator.is_sb3:
+            owners = (vars(layer) for layer in reversed(simulator.layers))
+            info = next((own["reset_infos"] for own in owners if own.get("reset_infos")), None)
+        elif hasattr(result, "step_type"):  # dm_env
+            observation = result.observation
+        elif isinstance(result, tuple) and len(result) == 2:
+            observation, info = result
+        if mask is not None and "envpool" in simulator.kinds:
+            observation, info = infos.spread(observation, mask), infos.spread(info, mask)
+        values = ChainMap({"observation": observation}, infos.by_key(info, bool(self._size)))  # type: ignore[arg-type]
+        ended, self._ended = self._ended, None
+        if mask is not None and ended is not None:
+            self._ended = if_any(both(ended, ~mask))
+
         def reset() -> None:
             adapter = self._current() or self._follow(observation)
-            adapter.reset(self._frames(observation), self.column("The mask", mask), values)
+            adapter.reset(self._frames(observation), mask, values)
 
         self._recording.record(reset)
 
@@ -70,49 +95,102 @@ class WrappedEnv:
                 "Give each env a Recorder of its own."
             )
 
-    def step(
-        self,
-        observation: Any,
-        values: Mapping[str, Any],
-        first: Column | None = None,
-        final: Callable[[], Any] | None = None,
-    ) -> Column | None:
-        """Returns the rows that ended. With `final`, they have been reset, and it gives their
-        terminal observations in a batch."""
-        ended = None
-
-        def step() -> None:
-            nonlocal ended
-            ends = Ends(*(self.column(name, values[name]) for name in ("terminated", "truncated")))
-            ended = any_end(ends)
-            adapter = self._current() or self._follow(observation)
-            given = self._normaliser.get_original_reward() if self._normaliser else values["reward"]
-            reward, total = self.column("reward", given, is_flag=False), None
-            if self._has_true_returns and ended is not None:
-                total = rewards.true_returns(values, len(ended))
-            results = (values, {"action": values["action"]}), reward, total, ends, first
-            if final is None or ended is None:
-                adapter.step(self._frames(observation), *results)
-            elif self._renders or (terminal := final()) is None:
-                adapter.step(self._frames(observation), *results, restarted=ended)
-            else:
-                adapter.step(self._frames(terminal), *results)
-                adapter.reset(self._frames(observation), ended, None)
-            adapter.hold_pictures()
-
-        self._recording.record(step)
+    def step(self, result: Any, action: Any) -> None:
+        self._rendered = _NOT_RENDERED
+        self._recording.record(self._step, result, action)
         self._recording.after_step()
-        return ended
 
-    def column(self, name: str, value: Any, is_flag: bool = True) -> Any:
-        return per_env(name, value, self._size[0] if self._size else 1, is_flag)
+    def _step(self, result: Any, action: Any) -> None:
+        own, info, ends = self._read(result)
+        observation, ended = own["observation"], any_end(ends)
+        if (adapter := self._current()) is None:  # rsl_rl's runner never calls reset
+            (adapter := self._follow(observation)).reset(None, None, None)
+        given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
+        reward, total, final = reward_of(given, self._size), None, None
+        if ended is not None and self._has_true_returns:
+            total = rewards.true_returns(info, len(ended))
+        if ended is not None and (self._mode == "same step" or self._doubts):
+            final = infos.final_observation(info, observation, ended)
+            if final is not None:
+                self._mode, self._doubts, own["observation"] = "same step", None, final
+        earlier, self._ended = self._ended, None if self._mode == "same step" else ended
+        if earlier is not None and self._doubts and self._mode == "next step":
+            self._doubts.expect_none(earlier, reward, ended)
+        elif earlier is not None and self._doubts:
+            self._doubts.expect_none(earlier, earlier if ended is None else ~ended)
+        values = ChainMap(own, info), {"action": action}  # type: ignore[arg-type]
+        results = values, reward, total, ends, earlier if self._mode == "next step" else None
+        if ended is None or self._mode != "same step":
+            adapter.step(self._frames(observation), *results)
+        elif self._renders or final is None:
+            adapter.step(self._frames(observation), *results, restarted=ended)
+        else:
+            adapter.step(self._frames(final), *results)
+            adapter.reset(self._frames(observation), ended, None)
+        adapter.hold_pictures()
+
+    def _read(self, result: Any) -> tuple[dict[str, Any], Mapping[Any, Any], Ends]:
+        """The step's own results by name, its info and its flags."""
+        size = self._size
+        if hasattr(result, "step_type"):  # dm_env
+            last, discount = np.asarray(result.step_type) == 2, np.asarray(result.discount or 0)
+            reasons = last & (discount == 0), last & (discount != 0)
+            result = result.observation, result.reward or 0.0, *reasons, {}
+        if not (isinstance(result, tuple | list) and len(result) in (4, 5)):
+            raise TypeError(
+                f"wrap cannot read this env's step, which gave {type(result).__name__} where "
+                f"(observation, reward, terminated, truncated, info) is usual. {ADD_CALL}"
+            )
+        if len(result) == 5 and hasattr(
+            self.simulator.env.__class__, "get_privileged_observations"
+        ):
+            result = result[0], *result[2:]  # rsl_rl 1
+        observation, reward, *flags, info = result
+        info = infos.by_key(info, bool(size))
+        if len(flags) == 2:
+            ends = ends_of(flags[0], flags[1], size)
+        elif (done := any_end(ends_of(flags[0], None, size))) is None:
+            flags, ends = [np.zeros(size, bool)] * 2, Ends()
+        else:
+            cut = info.get("time_outs", info.get("TimeLimit.truncated", np.zeros(size, bool)))
+            cut = [bool(flag) for flag in cut] if isinstance(cut, list) else cut
+            cut = both(done, per_env("time_outs", cut, size))
+            flags, ends = [None, None], Ends(both(done, ~cut), cut)
+        own = {"observation": observation}
+        own["reward"] = (
+            _shaped(reward_of(reward, size), size) if isinstance(reward, dict) else reward
+        )
+        for name, flag, column in zip(Ends._fields, flags, ends, strict=False):
+            is_plain = isinstance(flag, bool) or getattr(flag, "dtype", None) in BOOLS
+            own[name] = flag if is_plain else _shaped(column, size)
+        return own, info, ends
 
     def _current(self) -> ArrayAdapter | None:
         return self._adapter if self._adapter is self._recording.adapter else None
 
     def _follow(self, observation: Any) -> ArrayAdapter:
-        recording, wrapper = self._recording, self._wrapper()
-        settings, entries = recording.settings, _entries(observation)
+        recording, simulator = self._recording, self.simulator
+        self._choose_pictures(observation)
+        self._normaliser = rewards.normaliser_of(simulator.layers)
+        self._has_true_returns = rewards.has_true_returns(simulator.layers)
+        if self._has_true_returns is False and recording.settings.counts_episodes:
+            recording.problems.warn_once(rewards.WARNING)
+        mode = simulator.reset_mode()
+        self._mode = mode or ("next step" if simulator.is_vector else "when told")
+        doubts = Contradictions(_GUESSES.get(self._mode, "") + _SAY_HOW, recording.problems)
+        self._doubts = None if mode else doubts
+        recording.detach()
+        is_known = self._renders and not callable(recording.settings.render)
+        sample = None if is_known and simulator.renders_each_env else self._frames(observation)
+        adapter = ArrayAdapter(recording, self._size, simulator.fps(), sample)
+        recording.adapter = self._adapter = adapter
+        adapter.appeared = {}
+        adapter.renderer.renders_all = _is_on_device(observation)
+        self._watch = recording.close_when_collected(self._wrapper(), adapter)
+        return adapter
+
+    def _choose_pictures(self, observation: Any) -> None:
+        settings, entries = self._recording.settings, _entries(observation)
         keys = list(dict.fromkeys(camera.key for _, camera in settings.cameras))
         self._entry_keys = [key for key in keys if look_up(entries, key) is not None]
         if settings.render and len(keys) == 1:  # a lone camera applies to what is rendered
@@ -121,92 +199,47 @@ class WrappedEnv:
         unknown = [key for key in keys if key not in (*self._entry_keys, "pixels", "render")]
         if unknown and not settings.render and isinstance(observation, Mapping):
             warnings.warn(
-                f"The observation has no {unknown[0]!r}, only {list(observation)}, so that picture "
-                "comes from render(). Correct in_keys=, or pass render=True if that is meant.",
+                f"The observation has no {unknown[0]!r}, only {list(observation.keys())}, so that "
+                "picture comes from render(). Correct in_keys=, or else pass render=True.",
                 stacklevel=2,
             )
         if self._renders and not callable(settings.render):
-            check_render_mode(
-                wrapper.render_mode, "gym.make('CartPole-v1', render_mode='rgb_array')"
-            )
-        layers = list(layers_of(wrapper))
-        self._normaliser = rewards.normaliser_of(layers)
-        self._has_true_returns = rewards.has_true_returns(layers)
-        if self._has_true_returns is False and settings.counts_episodes:
-            recording.problems.warn_once(rewards.WARNING)
-        fps = (wrapper.metadata or {}).get("render_fps")
-        recording.detach()
-        adapter = ArrayAdapter(recording, self._size, fps and float(fps))
-        recording.adapter = self._adapter = adapter
-        adapter.appeared = {}
-        adapter.renderer.renders_all = _is_on_device(observation)
-        self._watch = recording.close_when_collected(wrapper, adapter)
-        return adapter
+            self.simulator.check_renders()
 
     def _frames(self, observation: Any) -> Frames:
-        return Frames(self._images, not self._renders, observation)
+        return Frames(self._images, not self._renders, (observation,))
 
-    def _images(self, observation: Any, rows: Sequence[int]) -> Images:
-        settings, wrapper = self._recording.settings, self._wrapper()
-        channels, images = channels_of(settings.cameras), {}
-        if not self._renders:
-            pass
-        elif callable(settings.render):
-            images = unpack(settings.render(wrapper.base_env), self._size, rows, channels)
-        elif (outputs := wrapper.render_rows(rows)) is not None:
-            images = concatenate_renders(outputs)
-        else:
-            images = unpack(wrapper.render(), self._size, rows, channels)
-        if self._renders and not images:
-            raise ValueError("render() gave no image. Build the env with render_mode='rgb_array'.")
+    def _images(self, given: tuple[Any], rows: Sequence[int]) -> Images:
+        settings, images = self._recording.settings, {}
+        if self._renders and not (images := self._render(rows)):
+            raise ValueError(NO_IMAGE)
         images = name_lone_image(images, settings.cameras, self._entry_keys)
         for key in self._entry_keys:
-            for path, batch in unpack(
-                look_up(_entries(observation), key), self._size, rows
-            ).items():
+            for path, batch in unpack(look_up(_entries(*given), key), self._size, rows).items():
                 images.setdefault((*key_parts(key), *path), batch)
         return images
 
-
-def layers_of(env: Any) -> Iterator[Any]:
-    """The env and those that it wraps, outermost first."""
-    while env is not None:
-        yield env
-        env = vars(env).get("env", vars(env).get("venv"))
+    def _render(self, rows: Sequence[int]) -> Images:
+        settings, simulator, output = self._recording.settings, self.simulator, self._rendered
+        if output is _NOT_RENDERED:
+            function = settings.render
+            output = function(simulator.base) if callable(function) else simulator.render(rows)
+            if isinstance(output, Rendered):
+                return dict(output)
+            self._rendered = output
+        return unpack(output, self._size, rows, channels_of(settings.cameras))
 
 
 def _entries(observation: Any) -> Mapping[str, Any]:
     whole = {"observation": observation}
-    return {**whole, **observation} if isinstance(observation, Mapping) else whole
+    return whole | dict(observation.items()) if isinstance(observation, Mapping) else whole
+
+
+def _shaped(column: Column | None, size: tuple[int, ...]) -> Any:
+    return np.zeros(size, bool) if column is None else column.reshape(size)
 
 
 def _is_on_device(observation: Any) -> bool:
     if isinstance(observation, Mapping):
         return any(map(_is_on_device, observation.values()))
     return isinstance(observation, torch.Tensor) and not observation.is_cpu
-
-
-def by_key(infos: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
-    """From an info for each env, a list for each key, with `None` for an env that lacks it."""
-    columns: dict[Any, Any] = {}
-    for key in dict.fromkeys(key for info in infos for key in info):
-        column = columns[key] = [info.get(key) for info in infos]
-        is_observation = key in ("terminal_observation", "final_obs")
-        if not is_observation and any(isinstance(item, Mapping) for item in column):
-            columns[key] = by_key([item if isinstance(item, Mapping) else {} for item in column])
-    return columns
-
-
-def with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:
-    """A copy of a batch of observations, in which some envs have others."""
-    if isinstance(batch, Mapping):
-        return {
-            name: with_rows(entry, {row: new[name] for row, new in replacements.items()})
-            for name, entry in batch.items()
-        }
-    if not hasattr(batch, "shape"):
-        return batch
-    batch = batch.clone() if isinstance(batch, torch.Tensor) else batch.copy()
-    for row, new in replacements.items():
-        batch[row] = new
-    return batch

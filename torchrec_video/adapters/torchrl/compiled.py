@@ -15,7 +15,13 @@ from torchrec_video.compose.camera import key_parts
 from torchrec_video.timeline.settings import Settings
 
 _SEPARATOR = "\x1f"  # between the parts of a key. An op's arguments cannot be nested.
+_CAN_COMPILE = torch.__version__ >= "2.11"
+_OP_OPTIONS: dict[str, Any] = {"tags": [torch.Tag.cudagraph_unsafe]} if _CAN_COMPILE else {}
 _by_id: weakref.WeakValueDictionary[int, CompiledHooks] = weakref.WeakValueDictionary()
+
+
+def _not_compiled(reason: str) -> Any:
+    return torch.compiler.disable(reason=reason) if _CAN_COMPILE else torch.compiler.disable
 
 
 class CompiledHooks:
@@ -32,6 +38,8 @@ class CompiledHooks:
         _by_id[id(self)] = self
 
     def trace(self, eager: Any, hook: str, data: tuple[TensorDictBase | None, ...]) -> None:
+        if not _CAN_COMPILE:
+            return _refuse()
         paths: list[str] = []
         tensors: list[Tensor] = []
         shapes: list[int] = []
@@ -50,12 +58,20 @@ class CompiledHooks:
         self._hooks.run(hook, self.env and self.env(), *data)
 
 
-@torch.compiler.disable(
-    reason="The Recorder needs render(), or pixels that are no tensor, and a graph has neither. "
+@_not_compiled(
+    "The Recorder needs render(), or pixels that are no tensor, and a graph has neither. "
     "Put the pixels in the TensorDict as a tensor and pass in_keys=, or leave fullgraph out."
 )
 def _outside_graph(eager: Any, hook: str, data: tuple[TensorDictBase | None, ...]) -> None:
     eager(hook, *data)
+
+
+@torch.compiler.disable
+def _refuse() -> None:
+    raise RuntimeError(
+        f"Compiling a step with a Recorder needs torch 2.11, and this is {torch.__version__}. "
+        "Upgrade torch, or compile only the policy."
+    )
 
 
 def _flatten(
@@ -80,9 +96,7 @@ def _flatten(
             _flatten(entry, path + _SEPARATOR + name, paths, tensors, shapes, others)
 
 
-@torch.library.custom_op(
-    "torchrec_video::hook", mutates_args=["token"], tags=[torch.Tag.cudagraph_unsafe]
-)
+@torch.library.custom_op("torchrec_video::hook", mutates_args=["token"], **_OP_OPTIONS)
 def _hook_op(
     token: Tensor, hook: str, count: int, paths: str, tensors: list[Tensor], shapes: list[int]
 ) -> None:

@@ -14,7 +14,7 @@ from torchrec_video.adapters.pictures import Renderer
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl import facts, flags
 from torchrec_video.adapters.torchrl.facts import Autoreset
-from torchrec_video.adapters.torchrl.internals import hidden_step_mask
+from torchrec_video.adapters.torchrl.internals import check_version, hidden_step_mask
 from torchrec_video.adapters.torchrl.rendering import EnvRender
 from torchrec_video.adapters.torchrl.tensordicts import (
     EntrySource,
@@ -51,6 +51,7 @@ class EnvAdapter:
         env: Any,
         data: TensorDictBase,
     ) -> None:
+        check_version()
         settings, base = recording.settings, facts.base_of(env)
         self._selection = selection = Selection(data.batch_size, settings.envs)
         settings.check_batch(len(selection))

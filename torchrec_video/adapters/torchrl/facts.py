@@ -90,14 +90,20 @@ def has_later_transforms(env: Any, is_recorder: Callable[[Any], bool]) -> bool:
 
 def steps_a_second(env: Any, is_recorder: Callable[[Any], bool]) -> float | None:
     """The rate at which the steps that the recorder sees play in simulated time."""
-    metadata = attribute(env, "metadata", None)
+    rate = rate_of(lambda name: attribute(env, name, None))
+    return rate and rate / _action_repeats(env, is_recorder)
+
+
+def rate_of(attribute: Callable[[str], Any]) -> float | None:
+    """A simulator's steps a second, from its attributes. A missing one is `None`."""
+    metadata = attribute("metadata")
     rate = metadata.get("render_fps") if isinstance(metadata, dict) else None
     for name in _TIMESTEP_NAMES:
         if not rate:
-            seconds = attribute(env, name, None)
+            seconds = attribute(name)
             seconds = seconds() if callable(seconds) else seconds
             rate = 1 / float(seconds) if isinstance(seconds, Real) and float(seconds) > 0 else None
-    return float(rate) / _action_repeats(env, is_recorder) if rate else None
+    return float(rate) if rate else None
 
 
 def attribute(env: Any, name: str, default: Any) -> Any:
@@ -107,7 +113,7 @@ def attribute(env: Any, name: str, default: Any) -> Any:
         return attribute(internals.serial_workers(env)[0], name, default)
     if not isinstance(env, ParallelEnv):
         return getattr(env, name, default)
-    if internals.worker_classes_include(env[[0]], *_FORWARDED_BY.get(name, ())):
+    if internals.worker_classes_include(env, *_FORWARDED_BY.get(name, ()), only_first=True):
         return internals.ask_first_worker(env, name)
     *_, (path, names) = _worker_layers(env)
     return internals.ask_first_worker(env, *path, name) if name in names else default

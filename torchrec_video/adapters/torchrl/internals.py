@@ -5,17 +5,40 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import torchrl
 from torch import Tensor
 from torchrl.data import ReplayBuffer
-from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
+from torchrl.envs import EnvBase, EnvMetaData, ParallelEnv, SerialEnv, TransformedEnv
 from torchrl.record import VideoRecorder
 
 _MAX_VIEWS = 64
+_VERSION = tuple(map(int, re.findall(r"\d+", torchrl.__version__ or "")[:2]))
+_NEWEST_TESTED = 0, 15
+_NAMES = "_torchrl_native_autoreset", "_reset_env_preprocess", "env_str", "parent_channels"
+
+
+@functools.cache
+def check_version() -> None:
+    """A later TorchRL that lacks one of these names would give wrong pictures in silence."""
+    if _VERSION <= _NEWEST_TESTED:
+        return
+    source = "".join(map(inspect.getsource, (EnvBase, TransformedEnv, ParallelEnv, EnvMetaData)))
+    if missing := [name for name in _NAMES if name not in source]:
+        raise RuntimeError(
+            f"TorchRL {torchrl.__version__} no longer has {missing[0]}, which the Recorder needs "
+            "as a transform. Upgrade torchrec_video, install torchrl==0.15.*, or use recorder.add."
+        )
+
+
+def _indexes_workers() -> bool:
+    return hasattr(ParallelEnv, "__getitem__") and _VERSION >= (0, 14)
 
 
 def resets_natively(env: Any) -> bool:
@@ -31,13 +54,15 @@ def serial_workers(env: SerialEnv) -> list[Any]:
     return env._envs
 
 
-def worker_classes_include(env: ParallelEnv, *names: str) -> bool:
+def worker_classes_include(env: ParallelEnv, *names: str, only_first: bool = False) -> bool:
     """Whether a worker's env or one of its transforms is of such a class.
 
     The workers are in other processes, and this text is all that they tell about themselves.
     """
     workers = env.meta_data if isinstance(env.meta_data, list) else [env.meta_data]
-    return any(f"{name}(" in worker.env_str for worker in workers for name in names)
+    return any(
+        f"{name}(" in worker.env_str for worker in workers[: only_first or None] for name in names
+    )
 
 
 def ask_first_worker(env: ParallelEnv, *path: str) -> Any:
@@ -49,7 +74,17 @@ def ask_first_worker(env: ParallelEnv, *path: str) -> Any:
 
 def workers_follow_paths(env: ParallelEnv) -> bool:
     """Whether `ask_first_worker` can reach an attribute's own attributes."""
-    return bool(env._use_buffers)
+    return _indexes_workers() and bool(env._use_buffers)
+
+
+def render_workers(
+    env: ParallelEnv, workers: list[int], views: dict[Any, Any], render: Callable[[Any], Any]
+) -> list[Any]:
+    """What `render` gives for these workers. Where they cannot be asked alone, all are."""
+    if not _indexes_workers():
+        outputs = list(render(env))
+        return [outputs[worker] for worker in workers]
+    return list(render(some_workers(env, workers, views)))
 
 
 def some_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) -> Any:

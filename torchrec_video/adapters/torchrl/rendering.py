@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import operator
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -28,6 +29,10 @@ from torchrec_video.compose.camera import Key, NamedCameras, Source, key_parts
 from torchrec_video.timeline.settings import Settings
 
 _EXAMPLE = "GymEnv('CartPole-v1', render_mode='rgb_array')"
+NO_IMAGE = (
+    "render() gave no image. If it has none even with render_mode='rgb_array', as in Isaac Lab 3, "
+    "name the env's cameras with in_keys=, or record its states with render=Replay(...)."
+)
 
 
 class EnvRender:
@@ -58,9 +63,7 @@ class EnvRender:
         else:
             images = self._render(env, size, chosen)
         if not images:
-            raise ValueError(
-                f"render= gave no image. Build the env to return one, as in {_EXAMPLE}."
-            )
+            raise ValueError(NO_IMAGE)
         if self._entries is None or self._entries.newest is None:
             self._sources, views = read_images(self._cameras, images, self._sources)
             return self._sources, views
@@ -88,8 +91,11 @@ class EnvRender:
             return concatenate([self._render(base_of(members[w]), inner, [r]) for w, r in places])
         if isinstance(env, ParallelEnv):
             workers = sorted({worker for worker, _ in places})
-            some = internals.some_workers(env, workers, self._worker_views)
-            rendered = some.physics.render(camera_id=0) if self._is_dm_control else some.render()
+            path = "physics.render" if self._is_dm_control else "render"
+            camera = {"camera_id": 0} if self._is_dm_control else {}
+            rendered = internals.render_workers(
+                env, workers, self._worker_views, lambda x: operator.attrgetter(path)(x)(**camera)
+            )
             outputs = dict(zip(workers, rendered, strict=True))
             return concatenate([unpack(outputs[w], inner, [row], channels) for w, row in places])
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torchrec_video.compose.camera import Key, key_parts
 
 LABEL_FIELDS = ("env", "camera", "episode", "step", "return")
+NO_ENV = -1  # as the number of a viewport's env
 MAX_NUMBERS = 64
 MAX_BARS = 256
 _MAX_ASPECT = 4

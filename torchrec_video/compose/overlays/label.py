@@ -11,6 +11,7 @@ import numpy as np
 from torchrec_video._checks import nested_key
 from torchrec_video.compose.overlays.entries import (
     LABEL_FIELDS,
+    NO_ENV,
     Entry,
     FrameValues,
     OneHot,
@@ -79,7 +80,7 @@ class LabelLines:
             if field == "camera":
                 for words in cells:
                     words.append(camera)
-            elif is_first:
+            elif is_first and not (field == "env" and values["env"][0] == NO_ENV):
                 entry = Entry(field, as_numbers)
                 name = names.get(field) or f"{entry.name} "
                 numbers = values[field][:, None] if field in names else self._numbers(entry, values)

@@ -20,7 +20,7 @@ from torchrec_video.compose.overlays.outcome import Outcome, border_width, draw_
 from torchrec_video.compose.overlays.placement import place_overlays
 from torchrec_video.compose.overlays.plot import Plot, PlotPanel
 from torchrec_video.compose.overlays.text import Text, caption_lines
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, with_note
 
 Overlay = Label | Outcome | Plot | Bars | Heatmap | Text | Draw
 
@@ -96,7 +96,7 @@ class Painter:
         except BaseException as error:
             if draw not in self._failed:
                 self._failed.add(draw)
-                error.add_note(f"Raised for {draw}. The clip is kept, without it where it fails.")
+                with_note(error, f"Raised for {draw}. The clip is kept, without it where it fails.")
                 self._problems.add(error)
 
     def _annotate(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from pathlib import Path
 
@@ -9,19 +10,26 @@ from torchrec_video.clip import Clip
 from torchrec_video.deliver.loggers.base import LoggerDestination
 from torchrec_video.deliver.loggers.keys import unrepeated
 
+_MODULES = {
+    "tensorboard": (
+        "tensorboard.compat.proto.summary_pb2",
+        "tensorboard.summary.writer.record_writer",
+    ),
+    "tensorboardX": ("tensorboardX.proto.summary_pb2", "tensorboardX.record_writer"),
+}
+
 
 class TensorboardDestination(LoggerDestination):
     """Writes the GIF straight into the event file."""
-
-    needs = "tensorboard", "tensorboard"
 
     def choose_format(self, asked: str) -> str:
         return "gif"
 
     def send(self, path: Path, key: str, clip: Clip) -> None:
-        from tensorboard.compat.proto.summary_pb2 import Summary
-        from tensorboard.summary.writer import record_writer
-
+        writer = getattr(self.logger, "experiment", self.logger)
+        modules = _MODULES[_package_of(writer)]
+        summaries, record_writer = map(importlib.import_module, modules)
+        Summary = summaries.Summary
         image = Summary.Image(
             height=clip.height,
             width=clip.width,
@@ -29,12 +37,17 @@ class TensorboardDestination(LoggerDestination):
             encoded_image_string=path.read_bytes(),
         )
         # TensorBoard's own checksum is a Python loop, which slows training for seconds on a GIF.
-        record_writer.masked_crc32c = _masked_crc32c
+        vars(record_writer)["masked_crc32c"] = _masked_crc32c
         # add_video would encode again through moviepy, and with moviepy 2 it writes nothing.
-        events = getattr(self.logger, "experiment", self.logger)._get_file_writer()
+        events = writer._get_file_writer()
         tag = unrepeated(os.path.abspath(events.get_logdir()), key, clip.step)
         events.add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), clip.step)
         events.flush()
+
+
+def _package_of(writer: object) -> str:
+    is_x = any(kind.__module__.startswith("tensorboardX") for kind in type(writer).__mro__)
+    return "tensorboardX" if is_x else "tensorboard"
 
 
 def _masked_crc32c(data: bytes) -> int:

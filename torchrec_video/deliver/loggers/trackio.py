@@ -16,6 +16,18 @@ class TrackioDestination(FileLoggerDestination):
 
     needs = "trackio", "trackio"
 
+    def check(self) -> None:
+        import trackio
+
+        run = self.logger.experiment
+        if not (
+            hasattr(run, "id") and hasattr(run, "_stop_flag") and hasattr(trackio.Video, "_save")
+        ):
+            raise ImportError(
+                f"Trackio {trackio.__version__} lacks what the recorder logs through. Run `pip "
+                "install trackio==0.47.0`, or record to a folder."
+            )
+
     def send(self, path: Path, key: str, clip: Clip) -> None:
         import trackio
 

@@ -1,0 +1,60 @@
+"""`wrap` on real mjlab robots, and under rsl_rl's runner. `make test-sims` runs these."""
+
+import dataclasses
+
+import pytest
+import torch
+
+from torchrec_video import Recorder, read_clips
+
+TASK = "Mjlab-Velocity-Flat-Unitree-Go1"
+pytestmark = pytest.mark.timeout(900)  # Warp first compiles its kernels
+
+
+def robots(count=4, auto_reset=True, render_mode="rgb_array", seconds=0.1):
+    import mjlab.tasks  # noqa: F401
+    from mjlab.envs import ManagerBasedRlEnv
+    from mjlab.tasks.registry import load_env_cfg
+
+    cfg = load_env_cfg(TASK)
+    cfg.scene.num_envs, cfg.auto_reset, cfg.episode_length_s = count, auto_reset, seconds
+    cfg.viewer.height, cfg.viewer.width, cfg.viewer.max_extra_envs = 48, 64, 0
+    cfg.viewer.enable_shadows = cfg.viewer.enable_reflections = False
+    return ManagerBasedRlEnv(cfg, "cpu", render_mode)
+
+
+@pytest.mark.parametrize("auto_reset", [True, False])
+def test_the_viewport_follows_the_first_robots_episodes(tmp_path, auto_reset):
+    env = Recorder(tmp_path, per_episode=True).wrap(robots(auto_reset=auto_reset))
+    env.reset()
+    rewards = []
+    for _ in range(10):
+        _, reward, terminated, truncated, _ = env.step(torch.zeros(env.action_space.shape))
+        rewards.append(reward[0].item())
+        if not auto_reset and (done := terminated | truncated).any():
+            env.reset(env_ids=done.nonzero().flatten())
+    env.close()
+    clips = read_clips(tmp_path)
+    found = [(clip.env, clip.num_frames, clip.truncated, clip.fps) for clip in clips]
+    assert found == [(None, 6, True, 50)] * 2
+    assert [c.episode_return for c in clips] == pytest.approx([sum(rewards[:5]), sum(rewards[5:])])
+    assert clips[0].frames().float().std() > 10
+
+
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_rsl_rl_trains_on_it(tmp_path, is_outside):
+    from mjlab.rl import MjlabOnPolicyRunner, RslRlVecEnvWrapper
+    from mjlab.tasks.registry import load_rl_cfg
+
+    recorder, env = Recorder(tmp_path / "videos", episode_trigger=1), robots()
+    if is_outside:
+        env = recorder.wrap(RslRlVecEnvWrapper(env))
+    else:
+        env = RslRlVecEnvWrapper(recorder.wrap(env))
+    cfg = dataclasses.asdict(load_rl_cfg(TASK)) | {"num_steps_per_env": 6, "logger": "tensorboard"}
+    MjlabOnPolicyRunner(env, cfg, str(tmp_path / "logs"), "cpu").learn(
+        3, init_at_random_ep_len=True
+    )
+    env.close()
+    lengths = [clip.episode_length for clip in read_clips(tmp_path / "videos") if clip.complete]
+    assert (lengths[0] <= 5, lengths[1:3]) == (True, [5, 5])

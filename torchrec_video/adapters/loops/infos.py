@@ -1,0 +1,142 @@
+"""An env's info as one value or list for each key. An entry is worked out when it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.threads.host_copy import Column
+
+FINAL_OBSERVATIONS = "final_obs", "final_observation", "terminal_observation"
+_FINAL_INFO = "final_info"
+
+
+def by_key(info: Any, is_batch: bool) -> Mapping[Any, Any]:
+    """An env that lacks an entry has `None`. One that was reset has those of its last step."""
+    if isinstance(info, list | tuple | np.ndarray):
+        found: Mapping[Any, Any] = _ListOfInfos(list(info))
+    elif not isinstance(info, Mapping):
+        return {}
+    else:
+        found = _MaskedInfo(dict(info.items())) if is_batch else dict(info)
+    if (final := found.get(_FINAL_INFO)) is None:
+        return found
+    return _Overlaid(found, final if isinstance(final, Mapping) else by_key(final, is_batch))
+
+
+class _Keyed(Mapping[Any, Any]):
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class _ListOfInfos(_Keyed):
+    def __init__(self, infos: Sequence[Any]) -> None:
+        self._infos = [info if isinstance(info, Mapping) else {} for info in infos]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(dict.fromkeys(key for info in self._infos for key in info))
+
+    def __getitem__(self, key: Any) -> Any:
+        column = [info.get(key) for info in self._infos]
+        if all(item is None for item in column):
+            if not any(key in info for info in self._infos):
+                raise KeyError(key)
+        elif key not in FINAL_OBSERVATIONS and any(isinstance(item, Mapping) for item in column):
+            return _ListOfInfos(column)
+        return column
+
+
+class _MaskedInfo(_Keyed):
+    """Gymnasium's form, where `_key` says which envs have `key`."""
+
+    def __init__(self, info: Mapping[Any, Any]) -> None:
+        self._info = info
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key in self._info if not str(key).startswith("_"))
+
+    def __getitem__(self, key: Any) -> Any:
+        value, present = self._info[key], self._info.get(f"_{key}")
+        if key in FINAL_OBSERVATIONS:
+            return value
+        if isinstance(value, Mapping):
+            return _MaskedInfo(value)
+        if present is None or present.all():
+            return value
+        return [
+            x if is_there else None for x, is_there in zip(value, present.tolist(), strict=True)
+        ]
+
+
+class _Overlaid(_Keyed):
+    def __init__(self, info: Mapping[Any, Any], final: Mapping[Any, Any]) -> None:
+        self._info, self._final = info, final
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key in dict.fromkeys([*self._info, *self._final]) if key != _FINAL_INFO)
+
+    def __getitem__(self, key: Any) -> Any:
+        if (new := self._final.get(key)) is None:
+            return self._info[key]
+        old = self._info.get(key)
+        if isinstance(new, Mapping):
+            return _Overlaid(old if isinstance(old, Mapping) else {}, new)
+        if (
+            old is None
+            or not isinstance(new, list)
+            or isinstance(old, str)
+            or not hasattr(old, "__len__")
+        ):
+            return new
+        return [was if now is None else now for was, now in zip(old, new, strict=True)]
+
+
+def final_observation(info: Mapping[Any, Any], observation: Any, ended: Column) -> Any:
+    """The batch, with the terminal observations of the envs that were reset. `None` if unknown."""
+    final = next((x for key in FINAL_OBSERVATIONS if (x := info.get(key)) is not None), None)
+    is_per_env = isinstance(final, list | tuple) or str(getattr(final, "dtype", "")) == "object"
+    if final is not None and is_per_env and len(final) == len(ended):
+        rows = {row: x for row, x in enumerate(final) if x is not None}
+        return _with_rows(observation, rows) if rows else None
+    return None if final is None else _where(ended, final, observation)
+
+
+def spread(batch: Any, mask: Column) -> Any:
+    """A result that has rows only for the envs of `mask`, with any of those for the others."""
+    if isinstance(batch, Mapping):
+        return {name: spread(entry, mask) for name, entry in batch.items()}
+    if not (isinstance(batch, np.ndarray) and batch.ndim and len(batch) < len(mask)):
+        return batch
+    rows = np.cumsum(mask.tolist())
+    return batch[(rows - 1).clip(0)] if len(batch) == rows[-1] else batch
+
+
+def _with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:
+    if isinstance(batch, Mapping):
+        return {
+            name: _with_rows(entry, {row: new[name] for row, new in replacements.items()})
+            for name, entry in batch.items()
+        }
+    if not hasattr(batch, "shape"):
+        return batch
+    is_tensor = isinstance(batch, torch.Tensor)
+    batch = batch.clone() if is_tensor else batch.copy()
+    for row, new in replacements.items():
+        batch[row] = as_tensor(new) if is_tensor else new
+    return batch
+
+
+def _where(ended: Column, final: Any, batch: Any) -> Any:
+    """Isaac Lab leaves an old `final_obs` in its info, so only the ended rows can be trusted."""
+    if isinstance(batch, Mapping):
+        return {name: _where(ended, final.get(name, x), x) for name, x in batch.items()}
+    if len(ended) == 1 or getattr(final, "shape", None) != getattr(batch, "shape", ()):
+        return final
+    if isinstance(batch, torch.Tensor):
+        mask = torch.as_tensor(ended).to(batch.device, non_blocking=batch.is_cuda)
+        return torch.where(mask.view(-1, *[1] * (batch.ndim - 1)), final, batch)
+    return np.where(np.reshape(ended, (-1, *[1] * (batch.ndim - 1))), final, batch)
