@@ -15,7 +15,7 @@ def frames(draw):
     shape = draw(st.sampled_from([(height, width), *((height, width, c) for c in (1, 3, 4))]))
     if draw(st.booleans()) and width > 4:
         shape = (draw(st.sampled_from([1, 3])), height, width)
-    elif len(shape) == 3 and shape[-1] != 3:
+    elif shape[-1] != 3 or len(shape) == 2:  # TorchRL would take 3 rows for channels
         shape = (height + 3, *shape[1:])
     values = np.random.default_rng(draw(st.integers(0, 99))).uniform(0.1, 1, shape)
     dtype, top = draw(st.sampled_from([("u1", 255), ("i8", 300), ("f4", 1), ("f8", 255)]))

@@ -16,9 +16,11 @@ from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key, parse_cameras
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.deliver.filenames import parse_filename
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import USER_FORMATS, Encoding
 from torchrec_video.recording import Recording
+from torchrec_video.timeline.data import parse_data
 from torchrec_video.timeline.events import Event, parse_events
 from torchrec_video.timeline.info import InfoSpec, parse_info
 from torchrec_video.timeline.settings import (
@@ -28,6 +30,7 @@ from torchrec_video.timeline.settings import (
     parse_overlays,
     parse_places,
     parse_step,
+    parse_success,
 )
 from torchrec_video.timeline.triggers import Schedule, Trigger, parse_trigger
 from torchrec_video.transform import Handle, RecordingTransform
@@ -54,7 +57,8 @@ class Recorder(RecordingTransform):
         max_size: A canvas with a longer side is scaled down to fit this.
         overlays: Any of `Label`, `Outcome`, `Plot`, `Bars`, `Heatmap`, `Text` and `Draw`.
         episode_trigger: Opens a clip on an episode's reset frame: a predicate on its number, a
-            period, or False for never. With neither trigger, everything is recorded.
+            period, `"reset"` for the episodes that a full reset begins, or False for never. With
+            neither trigger, everything is recorded.
         step_trigger: Likewise, on the frame that a step produces.
         video_length: The frames in a clip. By default a triggered clip ends with its episode.
         per_episode: A clip for each episode of each sub-env, instead of one grid.
@@ -71,6 +75,9 @@ class Recorder(RecordingTransform):
         info: Names for `Clip.info`, each with a key that is read at the clip's last step, or a
             function that is called then.
         event_trigger: An `Event`, or a list of them. Alone, nothing else is recorded.
+        data: Keys, or patterns with `*`, whose values are saved for each frame. See `Clip.data`.
+        success: A key, or a function of the step's results, that is true for an env that succeeds.
+        filename: A template for finished clips' names, such as `"seed{seed}_{success}"`.
     """
 
     def __init__(
@@ -84,7 +91,7 @@ class Recorder(RecordingTransform):
         layout: Literal["grid", "horizontal", "vertical"] | Grid = "grid",
         max_size: int = 4096,
         overlays: Overlay | Sequence[Overlay] = (),
-        episode_trigger: Trigger | int | None = None,
+        episode_trigger: Trigger | int | Literal["reset"] | None = None,
         step_trigger: Trigger | int | None = None,
         video_length: int | None = None,
         per_episode: bool = False,
@@ -97,6 +104,9 @@ class Recorder(RecordingTransform):
         step: Callable[[], int] | Literal["frames", "dump"] | None = None,
         info: InfoSpec | None = None,
         event_trigger: Event | Sequence[Event] | None = None,
+        data: Key | Sequence[Key] = (),
+        success: Key | Callable[[Any], Any] | None = None,
+        filename: str | None = None,
     ) -> None:
         layout, encoding = plain(layout), plain(encoding)
         if not isinstance(layout, Grid):
@@ -109,6 +119,7 @@ class Recorder(RecordingTransform):
             step_trigger=parse_trigger("step_trigger", step_trigger),
             continuous=not (has_trigger or events),
             has_history=bool(events),
+            opens_at_full_reset=isinstance(episode_trigger, str),
             video_length=None if video_length is None else whole("video_length", video_length),
             per_episode=switch("per_episode", per_episode),
             skip=whole("skip", skip),
@@ -132,6 +143,9 @@ class Recorder(RecordingTransform):
             format=format,
             step=parse_step(step),
             info=parse_info(info),
+            data=parse_data(data),
+            success=parse_success(success),
+            filename=parse_filename(filename, parse_info(info), format),
             encoding=Encoding() if encoding is None else encoding,
         )
         super().__init__(Handle(Recording(settings)))
@@ -212,6 +226,15 @@ class Recorder(RecordingTransform):
             add.add, recording, frames, reward, terminated, truncated, first, values, policy_values
         )
         recording.after_step()
+
+    def note(self, **values: Any) -> None:
+        """Give the policy's values for the picture that it just saw, before a wrapped env steps.
+
+        >>> recorder.note(value=critic(observation))  # doctest: +SKIP
+
+        Overlays and `data=` can then name them. Each has a row for each env.
+        """
+        self._recording.notes.update(values)
 
     def wrap(self, env: Any) -> Any:
         """Return `env` in a wrapper that records it, and changes nothing that it returns.

@@ -43,7 +43,7 @@ _ORIGIN_TYPES: dict[str, Any] = {
     "envs": list | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
-_MARKS = "writing", "requested", "split"
+_MARKS = "writing", "requested", "split", "named"
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Sidecar:
     base_tag: str | None  # the recorder's, without a suffix
     writing: bool  # the clip is open, or its process died while it was
     requested: bool
+    named: bool  # by `filename=`
     split: bool  # a requested clip took over from it
 
     def awaits_frames(self) -> bool:

@@ -43,6 +43,7 @@ class Intake:
         self.calls = Calls(self.problems)
         self.adapter: Adapter | None = None
         self.timeline: Timeline | None = None
+        self.notes: dict[str, Any] = {}  # for the next step
         self._closed_at = -1
         self._sender: threading.Thread | None = None
         self._delivery = delivery = Delivery(
@@ -98,10 +99,15 @@ class Intake:
             for destination in self._delivery.destinations:
                 destination.pace(1 / (self._composer.fps * self.settings.schedule.skip))
 
+    def take_notes(self) -> dict[str, Any]:
+        notes, self.notes = self.notes, {}
+        return notes
+
     def may_want_first_picture(self) -> bool:
         """For an adapter that has no timeline yet. The trigger's answer is kept for that."""
         schedule, progress = self.settings.schedule, self.progress
-        if schedule.continuous or schedule.has_history or not progress.start.served:
+        is_sure = schedule.continuous or schedule.has_history or schedule.opens_at_full_reset
+        if is_sure or not progress.start.served:
             return True
         if schedule.episode_trigger is None:
             return False

@@ -35,6 +35,7 @@ class Ending(NamedTuple):
     awaits_dump: bool = False
     is_requested: bool = False  # by `start`
     is_split: bool = False  # such a clip took over from it
+    envs: list[int] | None = None  # of a grid that has numbers
 
 
 class Delivery:
@@ -126,7 +127,7 @@ class Delivery:
                 on_disk |= dict.fromkeys(files.in_folders, clip)
                 on_disk |= {target: _as_far_as_it_plays(target, clip) for target in files.broken}
         for target in on_disk:
-            target.mark(requested=ending.is_requested, split=ending.is_split)
+            target.mark(requested=ending.is_requested, split=ending.is_split, envs=ending.envs)
         is_kept, discards = True, list[Callable[[], None]]()
         if self._keeper and kept:
             marks = ending.is_requested, ending.is_split

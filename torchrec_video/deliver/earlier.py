@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+from pathlib import Path
 
 from torchrec_video.clip import Clip
 from torchrec_video.deliver import names
@@ -23,12 +24,13 @@ def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:
         for name in sidecar_names(os.listdir(prefix.parent)):
             file = os.path.join(prefix.parent, name)
             with contextlib.suppress(OSError, ValueError):  # what is damaged is left alone
-                sidecar = read_sidecar(file) if name.startswith(prefix.name) else None
+                sidecar = read_sidecar(file)
                 if sidecar and (sidecar.rank, sidecar.worker) == process:
                     is_own = sidecar.created_ns < before_ns and _is_own(folder, file, sidecar)
                     found += [(file, sidecar)] * is_own
     held: list[Held] = []
     cameras: list[Clip] = []  # of the newest of those
+    counted: set[Path] = set()  # numbers, which cameras may share
     for file, sidecar in sorted(found, key=lambda pair: pair[1].ended_ns or pair[1].created_ns):
         clip = sidecar.clip
         if not (cameras and _is_another_camera(clip, cameras)):
@@ -36,6 +38,9 @@ def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:
             cameras = []
         cameras.append(clip)
         held[-1].size += size_of(sidecar.path) if sidecar.is_folder else sidecar.status.st_size
+        if sidecar.data and sidecar.data not in counted:
+            counted.add(sidecar.data)
+            held[-1].size += size_of(sidecar.data) * (sidecar.data != sidecar.path)
         held[-1].discards = [*held[-1].discards, functools.partial(_delete, file, sidecar)]
     return held
 
@@ -48,9 +53,9 @@ def _is_own(folder: Folder, file: str, sidecar: Sidecar) -> bool:
         return False
     endings = [""] if sidecar.is_folder else [f".{format}" for format in USER_FORMATS]
     number = re.match(r"_(\d{6,})", stem.removeprefix(folder.prefix.name))
+    given = number and folder.stem(int(number[1]), sidecar.clip, sidecar.rank, sidecar.worker)
     return (
-        number is not None
-        and stem == folder.stem(int(number[1]), sidecar.clip, sidecar.rank, sidecar.worker)
+        (stem == given or sidecar.named)
         and sidecar.path.name.removeprefix(stem) in endings
         and not (os.path.islink(file) or os.path.islink(sidecar.path))
     )

@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, data_beside
 from torchrec_video.decode import frame_files
 from torchrec_video.deliver import names
+from torchrec_video.deliver.filenames import filled
 from torchrec_video.deliver.protocol import Destination, Target
 from torchrec_video.sidecar import sidecar_text
 
@@ -29,12 +30,18 @@ class Folder(Destination):
     def __init__(self, root: Path, tag: str, format: str) -> None:
         self.format = format
         self.tag = tag
+        self.filename: str | None = None
+        self.saves_numbers = False
         self._root = root
         self.prefix = root / names.safe_path(tag)
         self._numbers: Iterator[int] | None = None
 
     def __str__(self) -> str:
         return str(self._root)
+
+    @property
+    def extension(self) -> str:
+        return "" if self.format == "png" else f".{self.format}"
 
     def check(self) -> None:
         """Try a write and a rename, and leave no trace: envs are often built to be thrown away."""
@@ -95,11 +102,12 @@ class FolderTarget(Target):
             "base_tag": folder.tag,
         }
         self._number = folder.take_number()
-        self._tag = clip.tag
+        self._name = folder.stem(self._number, clip, *self._process)  # before any was taken
         self._noted_frames = 0
         self._is_discarded = False
-        path, self._sidecar = self._claim(dataclasses.replace(clip, complete=False), writing=True)
+        path = self._claim(dataclasses.replace(clip, complete=False), writing=True)
         super().__init__(folder, path)
+        self._sidecar, self.numbers = self._beside(path)
         if folder.format == "png":
             self.path.mkdir()
         else:
@@ -117,41 +125,64 @@ class FolderTarget(Target):
         if self._is_discarded:  # by `Keep`, while it awaited a dump
             return None
         self.path.stat()  # raises if the folder went away
-        if clip.tag == self._tag:
+        if self._wanted_name(clip) == self._name:
             self._describe(clip)
-        else:  # dump gave a suffix
-            path, sidecar = self._claim(clip)
-            self.path.rename(path)
+        else:  # by a dump's suffix, or by filename=
+            sidecar, numbers = self._beside(path := self._claim(clip))
+            if self.numbers and numbers and self.numbers.exists():
+                self.numbers.rename(numbers)
+            if self.path != self.numbers:
+                self.path.rename(path)
             self._sidecar.unlink(missing_ok=True)
-            self.path, self._sidecar, self._tag = path, sidecar, clip.tag
+            self.path, self._sidecar, self.numbers = path, sidecar, numbers
         return self.path
 
     def discard(self) -> None:
         self._is_discarded = True
         delete_clip(self._sidecar, self.path, self._origin["created_ns"])
 
-    def mark(self, **marks: bool) -> None:
-        self._origin |= {name: True for name, is_set in marks.items() if is_set}
-        self._origin["ended_ns"] = time.time_ns()
+    def mark(self, **marks: Any) -> None:
+        marks |= {"ended_ns": time.time_ns(), "named": bool(self._folder.filename)}
+        self._origin |= {name: value for name, value in marks.items() if value}
 
-    def _claim(self, clip: Clip, writing: bool = False) -> tuple[Path, Path]:
-        """Write the first sidecar under a name that nobody has, and return that name.
+    @property
+    def _process(self) -> tuple[int | None, str | None]:
+        return self._origin["rank"], self._origin["worker"]
+
+    def _wanted_name(self, clip: Clip) -> str:
+        if self._folder.filename and "ended_ns" in self._origin:
+            return filled(self._folder.filename, clip)
+        return self._folder.stem(self._number, clip, *self._process)
+
+    def _beside(self, path: Path) -> tuple[Path, Path | None]:
+        """The sidecar and the numbers of a clip at this path."""
+        stem = str(path).removesuffix(self._folder.extension)
+        return Path(f"{stem}.json"), Path(f"{stem}.npz") if self._folder.saves_numbers else None
+
+    def _claim(self, clip: Clip, writing: bool = False) -> Path:
+        """Write the first sidecar under a name that nobody has, and return the clip's path.
 
         Only one process can create a name's hidden draft, and it checks for the sidecar and
         renames the draft into place while it is the only one.
         """
-        folder, process = self._folder, (self._origin["rank"], self._origin["worker"])
-        extension = "" if self._folder.format == "png" else f".{self._folder.format}"
-        while True:
-            stem = folder.prefix.with_name(folder.stem(self._number, clip, *process))
-            path, sidecar = Path(f"{stem}{extension}"), Path(f"{stem}.json")
+        folder = self._folder
+        for attempt in itertools.count(1):
+            name = self._wanted_name(clip)
+            is_named = "named" in self._origin
+            stem = folder.prefix.with_name(
+                f"{name}_{attempt}" if is_named and attempt > 1 else name
+            )
+            path, sidecar = Path(f"{stem}{folder.extension}"), Path(f"{stem}.json")
+            others = [f"{stem}.{ending}" for ending in ("npz", folder.format)]
             with contextlib.suppress(FileExistsError):
                 _draft(sidecar).touch(exist_ok=False)
-                if not (os.path.lexists(sidecar) or os.path.lexists(path)):
+                if not any(map(os.path.lexists, [str(sidecar), str(path), *others])):
                     self._publish(sidecar, dataclasses.replace(clip, path=path), writing)
-                    return path, sidecar
+                    self._name = name
+                    break
                 _draft(sidecar).unlink()
-            self._number = self._folder.take_number()
+            self._number = self._number if is_named else folder.take_number()
+        return path
 
     def _describe(self, clip: Clip, writing: bool = False) -> None:
         # Not the claim's draft, which another process may be holding to look at this name.
@@ -161,6 +192,7 @@ class FolderTarget(Target):
         draft = _draft(sidecar, purpose)
         # `complete` alone does not tell an open clip from one that `dump` has cut short.
         origin = self._origin | ({"writing": True} if writing else {})
+        origin |= {"data": f"{sidecar.stem}.npz"} if self._folder.saves_numbers else {}
         try:
             draft.write_text(sidecar_text(clip, origin), encoding="utf-8")
             draft.replace(sidecar)
@@ -173,9 +205,12 @@ def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:
     """The sidecar goes first, so that a reader never finds one without its clip."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         # If the clip was moved away, another process may have taken its name since.
-        if json.loads(Path(sidecar).read_bytes())["created_ns"] != created_ns:
+        if (fields := json.loads(Path(sidecar).read_bytes()))["created_ns"] != created_ns:
             return
         os.unlink(sidecar)
+        numbers = data_beside(sidecar, fields.get("data"))
+        if numbers and numbers != path and path.name.startswith(numbers.stem):
+            numbers.unlink(missing_ok=True)
         if not path.is_dir():
             return path.unlink()
         for frame in frame_files(path):

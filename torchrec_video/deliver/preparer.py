@@ -121,11 +121,16 @@ class Preparer:
         self._cleanups += [] if slot.clips_left else [slot.release]
         slot.wait()
         files, canvas = [self._open_files[clip][group] for clip in cells], slot.frame
+        for index, file in enumerate(files):
+            if file.files.numbers:
+                file.files.numbers.add(values, places[index] if places else None)
         if len(cells) < slot.clips:
             parts = canvas.chunk(slot.clips, 0 if slot.is_yuv else 1)
             canvas = torch.cat([parts[cell] for cell in cells.values()], 0 if slot.is_yuv else 1)
         if not slot.is_yuv:
-            own = values if places is None else {name: x[places] for name, x in values.items()}
+            own = values
+            if places is not None and self.has_overlays:
+                own = {name: x[places] for name, x in values.items()}
             return self._finish(group, canvas, files, own)
         for file, yuv in zip(files, canvas, strict=True):
             _note_lit(file, group, yuv[: file.files.clip.height].expand(3, -1, -1), BLACK_LUMA)
@@ -137,13 +142,15 @@ class Preparer:
             with one_torch_thread():
                 canvas = blank_canvas(group.layout.size, group.interleaved, torch.device("cpu"))
                 draw(canvas, group.layout, pictures[group.pictures])
+            if file.files.numbers:
+                file.files.numbers.add(values, None)
             self._finish(group, canvas, [file], values)
 
     def close(self, clip: Hashable, ending: Ending, done: Done) -> None:
         try:
             opened = self._open_files.pop(clip, {})
             for file in opened.values():
-                file.encoder.submit(file.files.writer.close)
+                file.encoder.submit(file.files.close)
             self._delivery.finish(
                 {file.files: file.encoder.mark() for file in opened.values()}, ending
             )

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
 from torchrec_video.clip import Clip
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.encoding import Encoding, Stream
+from torchrec_video.encode.numbers import NumbersWriter
 from torchrec_video.threads.problems import Problems
 
 
@@ -49,16 +51,18 @@ class Destination:
 class Target:
     """One clip's file for one destination."""
 
+    numbers: Path | None = None  # the `.npz` beside it
+
     def __init__(self, destination: Destination, path: Path) -> None:
         assert destination.format is not None
         self.destination, self.path = destination, path
         self.kind = destination.format, destination.fps  # targets of one kind share a writer
 
     def size(self) -> int:
-        return size_of(self.path)
+        return sum(size_of(path) for path in {self.path, self.numbers} if path)
 
-    def mark(self, **marks: bool) -> None:
-        """The clip has ended. Note what a later run's `Keep` must know about it."""
+    def mark(self, **marks: Any) -> None:
+        """The clip has ended. Note what its sidecar should say beyond the `Clip`."""
 
     def note_progress(self, clip: Clip) -> None:
         """Note how far an open clip has come, in case the process is killed."""
@@ -108,6 +112,19 @@ class ClipFiles:
                 problems.add_failure(destination, message, error)
         kinds = {target.path: target.kind for target in self.targets}
         self.writer = ClipWriter(kinds, stream, encodings, self._drop)
+        folders = [target.numbers.parent for target in self.targets if target.numbers]
+        self.numbers = NumbersWriter(folders[0]) if folders else None
+
+    def close(self) -> None:
+        self.writer.close()
+        self.write_numbers()
+
+    def write_numbers(self, is_compressed: bool = False) -> None:
+        if self.numbers and self.numbers.rows:
+            targets = {t.numbers: t for t in [*self.targets, *self.broken] if t.numbers}
+            for path, error in self.numbers.write(list(targets), is_compressed).items():
+                message = f"Cannot write {path}: {error}"
+                self._problems.add_failure(targets[path].destination, message, error)
 
     @property
     def so_far(self) -> Clip:

@@ -19,12 +19,13 @@ from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
 from torchrec_video.encode.frame_pool import FramePool
 from torchrec_video.threads.problems import Problems, with_note
+from torchrec_video.timeline.history import MAX_GRID_ENVS
+from torchrec_video.timeline.inputs import Inputs
 from torchrec_video.timeline.outbox import Call, Close, Drawn, Outbox
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch
-from torchrec_video.timeline.values import OverlayInputs
 
 DEFAULT_FPS = 30
 _MAX_IDLE_PLANS = 4
@@ -55,7 +56,7 @@ class Composer:
     def follow(self, batch: Batch, rows: Rows) -> None:
         self._batch, self._rows = batch, rows
         self.fps = self._settings.fps or (batch.fps or DEFAULT_FPS) / self._settings.schedule.skip
-        self.inputs = OverlayInputs(self.needs, batch, self._problems)
+        self.inputs = Inputs(self._settings, self.needs, batch, self._problems)
         self.free_canvases()
 
     def pictures(self, sources: list[Source], views: list[Tensor]) -> list[Picture]:
@@ -94,7 +95,7 @@ class Composer:
         openings = [self.opening(clip, list(slots), steps, key) for clip in new]
         # An early reset or a later time limit can still put a border on the newest frame.
         awaits_policy = self.inputs.awaits_policy
-        waits = self.needs.outcome or awaits_policy
+        waits = self.needs.outcome or awaits_policy or self._settings.saves_numbers
 
         def queue() -> None:
             shown = values()
@@ -111,9 +112,10 @@ class Composer:
         """What must come before a clip's first frame, which follows this many `steps`."""
         self.expect_clips()
         clip.step = self.step_of(steps) if clip.step is None else clip.step
+        clip.seed = clip.episode and self._rows.seed_of(clip.place, clip.episode)
         # The sidecar of an open clip must not pass its numbers so far off as the episode's.
         files, fields = {}, self._fields(clip)
-        fields.update(episode_return=None, episode_length=None)
+        fields.update(episode_return=None, episode_length=None, success=None)
         for group in groups:
             cell = group.layout.cell
             height, width = group.layout.size if clip.env is None else (cell.height, cell.width)
@@ -167,10 +169,14 @@ class Composer:
         if clip.info:
             fields["info"] = clip.info.read(clip.place, self._problems)
         awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
-        return Ending(fields | (self.changes or {}), awaits, clip.is_requested, clip.is_split)
+        envs = None
+        if self._settings.saves_numbers and clip.env is None and len(self._batch.envs) > 1:
+            envs = list(self._batch.envs[: MAX_GRID_ENVS if clip.is_from_history else None])
+        return Ending(fields | (self.changes or {}), awaits, clip.is_requested, clip.is_split, envs)
 
     def _fields(self, clip: OpenClip) -> dict[str, Any]:
-        return clip.fields() | ({"env": None} if self._batch.is_viewport else {})
+        unknown = ["env"] * self._batch.is_viewport + ["success"] * (not self._settings.success)
+        return clip.fields() | dict.fromkeys(unknown)
 
     def _plan(self, key: PlanKey, sources: list[Source], views: list[Tensor]) -> None:
         groups = plan_groups(self._settings.arrangement, sources, views, key[1], is_grid=key[0])

@@ -15,6 +15,7 @@ from torchrec_video._checks import (
     whole,
 )
 from torchrec_video.compose.camera import Key
+from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.step import Values
 
@@ -81,13 +82,29 @@ def parse_events(given: Any) -> tuple[Event, ...]:
 def evaluate(event: Event, values: Values) -> Column:
     """Whether `when` holds, for each chosen env."""
     try:
-        if callable(event.when):
-            return values.flags(event.when(values.results()))
-        assert event.when is not None
-        if (entry := values.entry(event.when)) is None:
-            raise KeyError(f"there is no entry {event.when!r} among {values.numeric_keys()}")
-        return values.flags(entry)
+        return values.flags(_value_of(event.when, values))
     except Exception as error:
-        raise ValueError(
-            f"The `when` of the event {event.name!r} failed: {type(error).__name__}: {error}"
-        ) from error
+        raise _failure(f"The `when` of the event {event.name!r}", error) from error
+
+
+def succeeded(success: Key | Callable[[Any], Any], values: Values) -> Column:
+    """Like `evaluate`, but many envs report a success as the number 1."""
+    try:
+        value = _value_of(success, values)
+        if isinstance(value, list):
+            return values.flags([bool(item) for item in value])
+        return values.flags(as_tensor(value) != 0)
+    except Exception as error:
+        raise _failure("success=", error) from error
+
+
+def _value_of(source: Any, values: Values) -> Any:
+    if callable(source):
+        return source(values.results())
+    if (entry := values.entry(source)) is None:
+        raise KeyError(f"there is no entry {source!r} among {values.numeric_keys()}")
+    return entry
+
+
+def _failure(what: str, error: Exception) -> ValueError:
+    return ValueError(f"{what} failed: {type(error).__name__}: {error}")

@@ -67,8 +67,9 @@ class LiveClips:
         followed = () if schedule.only_events else batch.envs if schedule.per_episode else [None]
         self._lanes = [Lane(place, env, served) for place, env in enumerate(followed)]
         self.reader: ValueReader | None = None
-        if settings.overlays and self._lanes:
-            self.reader = ValueReader(composer.needs, batch, range(len(batch.envs)), linger_steps)
+        if settings.has_values and self._lanes:
+            everyone = range(len(batch.envs))
+            self.reader = ValueReader(settings, composer.needs, batch, everyone, linger_steps)
         self.pictures: Pictures | None = None  # the newest, from a step or a reset
         self.wanting_reset_frame: list[Lane] = []
         self.has_unread_ends = False
@@ -102,7 +103,7 @@ class LiveClips:
         is_new = any(not clip.seen for clip in clips[:1])
         # An env that reset itself got its caption with its picture.
         has_captions = self._rows.newest.kind == "automatic reset" and self._step_has_captions
-        captions = {} if has_captions else self._composer.inputs.captions()
+        captions = self._composer.inputs.captions(only_entries=has_captions)
 
         def values(reader: ValueReader) -> FrameValues:
             if is_new:
@@ -211,6 +212,7 @@ class LiveClips:
                 known = self._progress.answers.pop(lane.asked, None)
                 ask = self._schedule.episode_trigger
                 lane.triggered = self._ask(ask, lane.asked) if known is None else known
+            lane.triggered |= adds_frame and self._schedule.opens_at_full_reset
             lane.has_reset_picture |= is_pictured
             lane.reset_adds_frame |= adds_frame
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -30,8 +30,10 @@ class Row:
     step: int  # the steps before it
     copy: HostCopy | None = None  # if episodes are counted, and until the row is read
     info: StepInfo | None = None
-    entries: dict[Entry, bool] = field(default_factory=dict)  # whether each is the policy's
+    entries: dict[Any, bool] = field(default_factory=dict)  # whether each is the policy's
     captions: dict[Any, np.ndarray] = field(default_factory=dict)
+    hides: str | None = None  # as in a `Step`
+    seeds: Sequence[int | None] | None = None
     # For the history.
     is_watched: bool = False
     follows_gap: bool = False  # a pause or an interrupt came before it
@@ -44,6 +46,7 @@ class Row:
     columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or an event's number
     reward: np.ndarray | None = None
     total: np.ndarray | None = None
+    success: Mask | None = None
     outcome: np.ndarray | None = None
     moved: Mask | None = None  # once it is counted, a step's is the envs that it counts for
     first: Mask | None = None
@@ -60,6 +63,7 @@ class Row:
         assert self.copy is not None
         columns = self.columns = dict(self.copy.get())
         take = columns.pop
+        self.success = if_any(take("success")) if "success" in columns else None
         if columns.keys().isdisjoint(_FLAGS):  # as on most steps
             self.reward = take("reward", None)
             return
@@ -102,6 +106,7 @@ class Episode(NamedTuple):
     length: int = 0
     total: float = 0.0
     outcome: int = 0
+    success: bool = False
 
 
 class Episodes(NamedTuple):
@@ -114,17 +119,15 @@ class Episodes(NamedTuple):
     length: np.ndarray
     total: np.ndarray
     outcome: np.ndarray
+    success: np.ndarray
 
     @classmethod
     def starting_at(cls, numbers: list[int]) -> Episodes:
-        count = len(numbers)
-        return cls(
-            np.array(numbers), np.zeros(count, int), np.zeros(count), np.zeros(count, np.int8)
-        )
+        zeros = (np.zeros(len(numbers), kind) for kind in (int, float, np.int8, bool))
+        return cls(np.array(numbers), *zeros)
 
     def of(self, env: int) -> Episode:
-        number, length, total, outcome = self
-        return Episode(number.item(env), length.item(env), total.item(env), outcome.item(env))
+        return Episode(*[field.item(env) for field in self])
 
     def running(self, moved: Mask | None) -> Mask | None:
         """The envs that a step counts for: those that moved and had not ended. `None` is all."""
@@ -134,20 +137,22 @@ class Episodes(NamedTuple):
 
     def after(self, row: Row, envs: slice = EVERYONE) -> Episodes:
         """These totals are of the row's `envs`. Its restarts are left to `restarted`."""
-        number, length, total, outcome = self
+        number, length, total, outcome, success = self
         moved = None if row.moved is None else row.moved[envs]
         if row.kind == "step":
             length = length + (1 if moved is None else moved)
             if row.reward is not None:
                 added = total + row.reward[envs]
                 total = added if moved is None else np.where(moved, added, total)
+            if row.success is not None:
+                success = success | (row.success[envs] & (True if moved is None else moved))
         else:
             moved = self.running(length > 0 if moved is None else moved & (length > 0))
         if row.total is not None:
             total = np.where(np.isnan(row.total[envs]), total, row.total[envs])
         if row.outcome is not None:
             outcome = outcome + (row.outcome[envs] if moved is None else row.outcome[envs] * moved)
-        return Episodes(number, length, total, outcome)
+        return Episodes(number, length, total, outcome, success)
 
     def restarted(self, mask: Mask | None) -> Episodes:
         """Resets with no step between them start only one episode."""
@@ -155,7 +160,7 @@ class Episodes(NamedTuple):
             return self
         envs, new = np.flatnonzero(mask), Episodes(*map(np.copy, self))
         new.number[envs] += self.length[envs] > 0
-        new.length[envs] = new.total[envs] = new.outcome[envs] = 0
+        new.length[envs] = new.total[envs] = new.outcome[envs] = new.success[envs] = 0
         return new
 
     def next_numbers(self) -> list[int]:
@@ -176,6 +181,7 @@ class Rows:
         self._on_read, self._problems = on_read, problems
         self._newest_slot_is_reset = False
         self._first: Mask | None = None  # of the last step that was counted
+        self._seeds: dict[int, tuple[int, int | None]] = {}  # by env: an episode, and its seed
         self._doubtful = np.full(len(numbers), -1)  # each env's last episode that may lack a step
 
     def new(self, kind: Any, step: int) -> Row:
@@ -207,6 +213,10 @@ class Rows:
         """A step may be missing here, which could also have started an episode."""
         self._doubtful = self.episodes.number + (self.episodes.outcome != 0)
 
+    def seed_of(self, env: int, episode: Episode) -> int | None:
+        number, seed = self._seeds.get(env, (-1, None))
+        return seed if number == episode.number else None
+
     def is_whole(self, env: int, episode: Episode) -> bool:
         return bool(episode.number > self._doubtful[env])
 
@@ -237,3 +247,7 @@ class Rows:
             ended = before.outcome != 0
             row.restarted = if_any(ended if self._first is None else ended & self._first)
         self.episodes, row.is_counted = before.after(row).restarted(row.restarted), True
+        if row.kind in ("reset", "masked reset") and (row.seeds or self._seeds):
+            for env in row.restarted_envs().tolist():
+                seed = row.seeds[env] if row.seeds else None
+                self._seeds[env] = self.episodes.number.item(env), seed

@@ -27,6 +27,7 @@ class OpenClip:
     seen: int = 0  # those so far
     step: int | None = None  # if it is not that of its first frame
     suffix: str | None = None
+    seed: int | None = None
     event: str | None = None
     event_frame: int | None = None
     is_requested: bool = False
@@ -46,6 +47,8 @@ class OpenClip:
             return fields
         return fields | {
             "episode": self.episode.number,
+            "seed": self.seed,
+            "success": self.episode.success,
             "episode_return": self.episode.total,
             "episode_length": self.episode.length,
             "terminated": bool(self.episode.outcome & TERMINATED),

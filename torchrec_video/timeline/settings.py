@@ -12,14 +12,15 @@ from typing import Any
 
 from torch import Tensor
 
-from torchrec_video._checks import one_of, picklable, plain, whole, without_arguments
+from torchrec_video._checks import nested_key, one_of, picklable, plain, whole, without_arguments
 from torchrec_video.clip import Clip
-from torchrec_video.compose.camera import NamedCameras, Source
+from torchrec_video.compose.camera import Key, NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.destinations import as_folder, make_destination
+from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.codec_check import working_encoding
@@ -52,6 +53,10 @@ class Settings:
     step: str | Callable[[], int] | None = None
     info: InfoSpec = field(default_factory=dict)
     events: tuple[Event, ...] = ()
+    data: tuple[str, ...] = ()
+    success: Key | Callable[[Any], Any] | None = None
+    filename: str | None = None
+    replay: Any = None
     uses_loggers_fps: bool = True
     encoding: Encoding = field(default_factory=Encoding)
     encodings: dict[str, Encoding] = field(default_factory=dict)  # what works for each format
@@ -68,6 +73,10 @@ class Settings:
         if self.retention:
             self._check_retention(self.retention)
         destinations = self.destinations()
+        if not any(isinstance(place, Folder) for place in destinations):
+            for name in ("data", "filename"):
+                if getattr(self, name):
+                    raise ValueError(f"{name}= is for files in a folder. Add a folder to to=.")
         for destination in destinations:
             destination.check()
         for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
@@ -78,7 +87,16 @@ class Settings:
 
     @functools.cached_property
     def counts_episodes(self) -> bool:
-        return self.schedule.follows_episodes or bool(self.overlays or self.events)
+        return self.schedule.follows_episodes or self.has_values or bool(self.events)
+
+    @functools.cached_property
+    def saves_numbers(self) -> bool:
+        return bool(self.data or self.replay)
+
+    @functools.cached_property
+    def has_values(self) -> bool:
+        """Whether a frame is more than its pictures."""
+        return bool(self.overlays) or self.saves_numbers
 
     @functools.cached_property
     def longest_before(self) -> int:
@@ -93,6 +111,8 @@ class Settings:
         destinations = [make_destination(place, self.tag, self.format) for place in self.places]
         for destination in () if self.uses_loggers_fps else destinations:
             destination.fps = None
+        for folder in (place for place in destinations if isinstance(place, Folder)):
+            folder.filename, folder.saves_numbers = self.filename, self.saves_numbers
         return destinations
 
     def tag_with(self, suffix: str | None) -> str:
@@ -140,6 +160,7 @@ class Settings:
         has_events = any(event.when is not None for event in self.events)
         if self.schedule.follows_episodes or has_events:
             names += ["episode", "episode_return", "episode_length", "terminated", "truncated"]
+            names += ["seed", *["success"] * bool(self.success)]
         names += ["env"] * (self.schedule.per_episode or has_events)
         names += ["event_frame"] * has_events
         if by not in names:
@@ -200,3 +221,9 @@ def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
                 f"and Draw(function), got {overlay!r}."
             )
     return tuple(filter(None, given))
+
+
+def parse_success(success: Any) -> Key | Callable[[Any], Any] | None:
+    if success is None or callable(success):
+        return success and picklable(success)
+    return nested_key("success, unless it is a function,", success)

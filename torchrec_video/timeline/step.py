@@ -35,11 +35,25 @@ class Pictures(Protocol):
         """Keep these true after the env moves on. Pixels that exist already are all copied."""
 
 
+class Found(NamedTuple):
+    """An entry as `[envs, ...]`, or as a list with an item for each env."""
+
+    column: Tensor | list[Any]
+    is_policys: bool
+    is_observation: bool
+
+
+# Takes a name, with its parts joined by slashes, and whether it holds further entries.
+IsWanted = Callable[[str, bool], bool]
+
+
 class Values(Protocol):
     """The other entries of a step or a reset, by key."""
 
     def numbers(self, key: Key) -> Numbers | None:
         """The entry, or `None` if it is missing. One that holds no numbers raises ValueError."""
+
+    def find(self, is_wanted: IsWanted) -> dict[str, Found]: ...
 
     def numeric_keys(self) -> list[Key]: ...
 
@@ -86,6 +100,8 @@ class Step(NamedTuple):
     withheld: Column | None = None  # those that repeat their last picture, as the env gave none
     hides_ends: bool = False  # the env shows the next episode for those that ended
     total: Column | None = None  # the true returns where the rewards are scaled, or else NaN
+    # The ended envs' observations that are not the terminal ones: "all", or the "blank" ones.
+    hides: str | None = None
 
 
 class Reset(NamedTuple):
@@ -96,6 +112,7 @@ class Reset(NamedTuple):
     mask: Column | None = None  # `None` is all envs
     automatic: bool = False  # in place of a mask: the last step reset those that it ended
     has_results: bool = False  # a loop began with a step, whose picture is all that is known
+    seeds: Sequence[int | None] | None = None
 
 
 class Listener(Protocol):

@@ -13,7 +13,7 @@ from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
 from torchrec_video.threads.host_copy import Column, HostCopy
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.events import evaluate
+from torchrec_video.timeline.events import evaluate, succeeded
 from torchrec_video.timeline.history import LATE_STEPS
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
@@ -64,7 +64,7 @@ class Timeline:
     def step(self, step: Step) -> None:
         settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
         row = self.rows.new("step", progress.steps)
-        row.is_watched = watcher is not None and progress.enabled
+        row.is_watched, row.hides = watcher is not None and progress.enabled, step.hides
         if settings.info and step.values is not None:
             row.info = StepInfo(settings.info, step.values)
         entries = {}
@@ -123,11 +123,11 @@ class Timeline:
             )
             row = self.rows.new(kind, self._progress.steps)
             watcher = self._watcher if self._progress.enabled else None
-            row.is_watched = bool(watcher and reset.has_results)
+            row.is_watched, row.seeds = bool(watcher and reset.has_results), reset.seeds
             mask = np.ones(self._count, bool) if is_full else reset.mask
             entries = self._start_copy(row, {"first": mask}, reset.values)
-            if watcher and reset.pictures and not reset.automatic:
-                row.captions = self._composer.inputs.captions()
+            if watcher and reset.pictures:
+                row.captions = self._composer.inputs.captions(only_entries=reset.automatic)
             if watcher and reset.pictures and is_full:
                 watcher.store(row, reset.pictures, reset.pictures.fetch_new(), entries)
             self._append(row)
@@ -183,13 +183,18 @@ class Timeline:
     ) -> dict[Entry, Tensor]:
         """Returns the overlays' entries."""
         entries = {}
-        if values is not None and self._settings.overlays:
+        if values is not None and self._settings.has_values:
             entries = self._composer.inputs.entries(row, values, columns.get("reward") is not None)
         for index, event in enumerate(self._settings.events if row.is_watched else ()):
             try:
                 if event.when is not None and values is not None:
                     columns[index] = evaluate(event, values)
             except ValueError as error:  # raised once the step is recorded
+                self._problems.add(error)
+        if self._settings.success and values is not None and row.kind == "step":
+            try:
+                columns["success"] = succeeded(self._settings.success, values)
+            except ValueError as error:
                 self._problems.add(error)
         row.copy = HostCopy(columns | entries if self.live.reader else columns)
         return entries

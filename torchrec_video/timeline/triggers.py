@@ -35,6 +35,7 @@ class Schedule:
     per_episode: bool = False
     skip: int = 1
     has_history: bool = False  # of pictures, which then also serves `start`
+    opens_at_full_reset: bool = False  # episode_trigger="reset"
 
     @functools.cached_property
     def only_events(self) -> bool:
@@ -78,6 +79,8 @@ def parse_trigger(name: str, trigger: Any) -> Trigger | None:
     trigger = plain(trigger)
     if trigger is None or trigger is False:
         return None
+    if name == "episode_trigger" and trigger == "reset":
+        return _never
     if callable(trigger):
         return picklable(trigger)
     try:
@@ -91,3 +94,7 @@ def parse_trigger(name: str, trigger: Any) -> Trigger | None:
 
 def _is_multiple(period: int, number: int) -> bool:
     return number % period == 0
+
+
+def _never(number: int) -> bool:
+    return False

@@ -1,4 +1,4 @@
-"""The values that overlays show: taken from each step, and worked out from the rows for a frame."""
+"""The values that a frame's overlays show and its clip saves, worked out from the rows."""
 
 from __future__ import annotations
 
@@ -8,89 +8,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from torchrec_video.compose.overlays.curves import Curve
 from torchrec_video.compose.overlays.entries import (
-    LABEL_FIELDS,
     NO_ENV,
     Entry,
     FrameValues,
-    as_numbers,
 )
+from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
-from torchrec_video.threads.problems import Problems, with_note
+from torchrec_video.encode.numbers import Saved
+from torchrec_video.timeline.data import DataReader
 from torchrec_video.timeline.history import History
+from torchrec_video.timeline.inputs import REWARD
 from torchrec_video.timeline.rows import Episodes, Row
-from torchrec_video.timeline.step import Batch, Values
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch
 
-REWARD = Entry("reward", as_numbers)  # a step's own column, which is summed over agents
 _MAX_OPEN_FRAMES = 64  # only resets with no step between them add more than two
-
-
-class OverlayInputs:
-    """Finds the entries and captions of a step or a reset, on the env's thread."""
-
-    def __init__(self, needs: Needs, batch: Batch, problems: Problems) -> None:
-        self.awaits_policy = bool(needs.entries)  # the next step may add to the newest frame
-        self._needs, self._batch, self._problems = needs, batch, problems
-        self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
-        self._failed: set[Any] = set()
-        self._newest: Values | None = None  # for the warning, until the first clip ends
-        self._has_checked_keys = False
-
-    def entries(self, row: Row, values: Values, has_reward: bool) -> dict[Entry, Tensor]:
-        """In their overlays' forms. One in another form is reported, and shows as absent."""
-        tensors, is_step, awaits_policy = {}, row.kind == "step", False
-        for entry in self._needs.entries:
-            if entry == REWARD and has_reward:
-                self._known.add(entry)
-                continue
-            found = None
-            try:
-                found = values.numbers(entry.key)
-                if found is not None and (is_step or not found.is_policys):
-                    tensors[entry], row.entries[entry] = (
-                        entry.form(entry.key, found),
-                        found.is_policys,
-                    )
-                    self._known.add(entry)
-            except ValueError as error:
-                has = "" if found is None else f"each env has {list(found.tensor.shape[1:])} and "
-                message = f"An overlay cannot show {entry.key!r}: {has}{error}. Instead, "
-                if is_step:  # it has more to choose from than a reset
-                    self._fail(entry, ValueError(message + _choices(values)))
-            awaits_policy |= row.entries.get(entry, True)
-        if is_step:
-            self.awaits_policy = awaits_policy
-            self._newest = None if self._has_checked_keys else values
-        return tensors
-
-    def captions(self) -> dict[Any, np.ndarray]:
-        captions = {}
-        for text in self._needs.captions:
-            try:
-                captions[text] = text.captions(self._batch.envs, math.prod(self._batch.size))
-            except Exception as error:
-                with_note(error, "Raised for a Text, so frames go without it.")
-                self._fail(text, error)
-        return captions
-
-    def check_keys(self) -> None:
-        """As the first clip ends. Until then, a missing key may only be a random warm-up."""
-        newest, self._newest = self._newest, None
-        self._has_checked_keys |= newest is not None
-        missing = [e.key for e in self._needs.entries if e not in self._known | self._failed]
-        if missing and newest is not None:
-            self._problems.warn_once(
-                f"An overlay shows {', '.join(map(repr, dict.fromkeys(missing)))}, which no step "
-                f"has had so far. Unless the policy writes it later, {_choices(newest)}"
-            )
-
-    def _fail(self, cause: Any, error: Exception) -> None:
-        if cause not in self._failed:
-            self._failed.add(cause)
-            self._problems.add(error)
 
 
 class ValueReader:
@@ -101,9 +36,13 @@ class ValueReader:
     `linger_steps`, or if that is 0 until the next episode.
     """
 
-    def __init__(self, needs: Needs, batch: Batch, envs: range, linger_steps: int) -> None:
+    def __init__(
+        self, settings: Settings, needs: Needs, batch: Batch, envs: range, linger_steps: int
+    ) -> None:
         self._needs, self._linger_steps = needs, linger_steps
         self._envs = slice(envs.start, envs.stop)
+        self._data = DataReader(self._envs) if settings.saves_numbers else None
+        self._has_success = bool(settings.success)
         self._labels = np.array([NO_ENV] if batch.is_viewport else batch.envs[self._envs])
         self._episodes = Episodes.starting_at([0] * len(envs))
         self._shown: FrameValues = {}  # entries and captions, for each env's current picture
@@ -113,6 +52,7 @@ class ValueReader:
         self._steps = 0
         self._first = 0  # the index of the first row whose entries it gets, if it lacks any
         self._last_outcome: np.ndarray = np.zeros(len(envs), np.int8)
+        self._last_success: np.ndarray = np.zeros(len(envs), bool)
         self._ended_at: np.ndarray = np.zeros(len(envs), int)
 
     def take(self, row: Row, columns: dict[Any, np.ndarray]) -> None:
@@ -120,29 +60,38 @@ class ValueReader:
         envs = self._envs
         was = Episodes(*(field[envs] for field in row.before)) if row.before else self._episodes
         now = was.after(row, envs)
-        entries = {entry: _as_floats(columns[entry]) for entry in row.entries if entry in columns}
+        entries = {x: _as_floats(columns[x]) for x in self._needs.entries if x in columns}
         if row.reward is not None and REWARD in self._needs.entries and row.index >= self._first:
             entries[REWARD] = _as_floats(row.reward[envs, None, None])
         if row.kind == "step":
             self._steps += 1
+            if self._data:
+                self._data.step(row, columns, self._open, was.number)
             with np.errstate(all="ignore"):  # a diverged policy's values still get drawn
                 self._step(row, entries, was)
         if self._linger_steps and now.outcome is not was.outcome:
             ended = now.outcome != was.outcome
             self._last_outcome = np.where(ended, now.outcome, self._last_outcome)
+            self._last_success = np.where(ended, now.success, self._last_success)
             self._ended_at = np.where(ended, self._steps, self._ended_at)
         self._episodes = now
         for frame in self._open if row.kind == "end" else ():
-            frame |= self._outcomes()
+            is_same = frame["episode"] == now.number  # an env may have reset itself since
+            for name, news in self._outcomes().items():
+                frame[name] = np.where(is_same, news, frame[name]) if type(name) is Saved else news
         if row.restarted is not None:
             self._restart(row, row.restarted[envs], entries)
+            if self._data:
+                self._data.restart(row, row.restarted[envs], columns)
 
     def frame(self, captions: FrameValues | None = None) -> FrameValues:
         """For the pictures that the envs show now. Later rows add their late news to it."""
-        number, length, total, _ = self._episodes
+        number, length, total, *_ = self._episodes
         self._shown |= captions or {}
         values: FrameValues = {"env": self._labels, "episode": number, "step": length}
         values |= {"return": total} | self._shown | self._outcomes()
+        if self._data:
+            values |= self._data.shown | {Saved("episode_step"): length, Saved("return"): total}
         for entry, curve in self._curves.items():
             values |= {
                 (name, entry): field for name, field in zip(Curve._fields, curve, strict=True)
@@ -214,9 +163,15 @@ class ValueReader:
                 frame[name] = _where(saw, column, frame[name])
 
     def _outcomes(self) -> FrameValues:
-        if not self._linger_steps:
-            return {"outcome": self._episodes.outcome}
-        return {"outcome": self._last_outcome * (self._ended_at > self._steps - self._linger_steps)}
+        outcome, success = self._episodes.outcome, self._episodes.success
+        values: FrameValues = {}
+        if self._data:
+            values[Saved("terminated")] = outcome & TERMINATED != 0
+            values[Saved("truncated")] = outcome & TRUNCATED != 0
+        if self._linger_steps:
+            outcome = self._last_outcome * (self._ended_at > self._steps - self._linger_steps)
+            success = self._last_success
+        return values | {"outcome": outcome} | ({"success": success} if self._has_success else {})
 
 
 class PastValues(ValueReader):
@@ -224,6 +179,7 @@ class PastValues(ValueReader):
 
     def __init__(
         self,
+        settings: Settings,
         needs: Needs,
         batch: Batch,
         history: History,
@@ -231,7 +187,7 @@ class PastValues(ValueReader):
         first: Row,
         linger_steps: int,
     ) -> None:
-        super().__init__(needs, batch, envs, linger_steps)
+        super().__init__(settings, needs, batch, envs, linger_steps)
         self.last: tuple[int, int] | None = None  # of one env's clip: its last row, and its outcome
         self._history, self._range, self._first = history, envs, first.index
         self._unread: collections.deque[tuple[Row, Iterator[Any] | None]] = collections.deque()
@@ -270,7 +226,3 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
 
 def _where(mask: np.ndarray, new: np.ndarray | float, old: np.ndarray) -> np.ndarray:
     return np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old)
-
-
-def _choices(values: Any) -> str:
-    return f"choose from {values.numeric_keys()}, or for a Label also from {list(LABEL_FIELDS)}."

@@ -195,7 +195,7 @@ class Watcher:
         clip.event_frame = len(frames) - 1 if clip.event else None
         groups = self._past_rows.groups(is_grid=clip.env is None)
         self.scheduler.open(key, clip)
-        if self._settings.overlays:
+        if self._settings.has_values:
             envs = self._past_rows.envs_of(None if clip.env is None else clip.place)
             parts = (
                 composer.needs,
@@ -205,7 +205,7 @@ class Watcher:
                 frames[0],
                 self._linger_steps,
             )
-            self._values[clip] = PastValues(*parts)
+            self._values[clip] = PastValues(self._settings, *parts)
             self._values[clip].last = None if clip.env is None else (-1, 0)
         items: list[Item] = [composer.opening(clip, groups, row.step), *self._past(clip, frames)]
         # A clip's files are numbered as it opens, which is not before it has a settled frame.

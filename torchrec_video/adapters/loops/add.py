@@ -88,7 +88,9 @@ class Loop:
             ends = Ends()
         if first is not None:
             first = per_env("first", first, size) != 0  # a copy, as it is read later
-        pictures = self._frames(frames)
+        pictures, policys = self._frames(frames), self._recording.take_notes()
+        if policy_values is not None:
+            policys |= dict(policy_values.items())
 
         if given is None and self._has_flags:
             self._reset(pictures, first, values)
@@ -104,7 +106,7 @@ class Loop:
                 restarted, ended = if_any(both(first, ended)), if_any(both(ended, ~first))
             adapter.step(
                 pictures,
-                (results, {} if policy_values is None else policy_values),
+                (results, policys),
                 reward,
                 None,
                 ends,

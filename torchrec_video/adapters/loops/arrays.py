@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from torch import Tensor
 from torchrec_video.adapters.entries import RepeatedViews, read_images
 from torchrec_video.adapters.images import Images
 from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.loops.infos import FINAL_OBSERVATIONS
 from torchrec_video.adapters.pictures import ExistingPictures, Renderer
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Key, Source, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import as_tensor, stack_numbers
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.step import Batch, Ends, Pictures, Reset, Step
+from torchrec_video.timeline.step import Batch, Ends, Found, IsWanted, Pictures, Reset, Step
 
 
 class Frames(NamedTuple):
@@ -43,7 +44,17 @@ class ArrayValues(NamedTuple):
 
     def column(self, key: Key) -> Tensor | list[Any] | None:
         found = (look_up(holder, key) for holder in self.holders)
-        value = next((value for value in found if value is not None), None)
+        return self._column(next((value for value in found if value is not None), None))
+
+    def find(self, is_wanted: IsWanted) -> dict[str, Found]:
+        found = {}
+        for index, holder in enumerate(self.holders):
+            for name, value in _wanted_items(holder, is_wanted, ""):
+                if (column := self._column(value)) is not None:
+                    found[name] = Found(column, index > 0, name.partition("/")[0] == "observation")
+        return found
+
+    def _column(self, value: Any) -> Tensor | list[Any] | None:
         if value is None or isinstance(value, Mapping):
             return None
         size, rows = self.selection.batch_size, self.selection.rows
@@ -114,20 +125,28 @@ class ArrayAdapter:
     def settle(self, is_cut: bool) -> None:
         for key, has_appeared in (self.appeared or {}).items():
             if is_cut and not has_appeared:
-                self._problems.warn_once(f"An Event waits for {key!r}, which no step has had yet.")
+                self._problems.warn_once(
+                    f"An Event or success= waits for {key!r}, which no step has had yet."
+                )
 
     def before_reset(self, mask: Column | None, can_render: bool) -> None:
         """Here a mask of `None` is all rows."""
         self.timeline.before_reset(self._chosen(mask), can_render)
 
     def reset(
-        self, frames: Frames | None, mask: Column | None, values: Any, has_results: bool = False
+        self,
+        frames: Frames | None,
+        mask: Column | None,
+        values: Any,
+        has_results: bool = False,
+        seeds: Sequence[int | None] | None = None,
     ) -> None:
         """Here too a mask of `None` is all rows."""
         chosen = self._chosen(mask)
         pictures = None if frames is None else self._pictures(frames, chosen, None)
         found = None if values is None else ArrayValues(self.selection, (values,), self.appeared)
-        self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results))
+        seeds = seeds and [seeds[row] for row in self.selection.rows]
+        self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results, seeds=seeds))
         if frames and pictures and frames.is_free and mask is None:
             pictures.hold()  # for a `start` that comes before the next step
 
@@ -146,15 +165,17 @@ class ArrayAdapter:
         ends: Ends = Ends(),  # noqa: B008
         first: Column | None = None,
         restarted: Column | None = None,
+        next_values: Mapping[str, Any] | None = None,
+        hides: str | None = None,
     ) -> None:
-        """The `restarted` rows ended, and show their next episode already."""
+        """The `restarted` rows ended, and show their next episode already, with `next_values`."""
         first, restarted = self._chosen(first), self._chosen(restarted)
         if self._settings.counts_episodes and not self.selection.is_everyone:
             reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
         pictures = self._pictures(frames, None, restarted)
         found = ArrayValues(self.selection, values, self.appeared)
-        resets = first, restarted, restarted is not None
-        self.timeline.step(Step(pictures, found, reward, ends, None, *resets, self._chosen(total)))
+        resets = first, restarted, restarted is not None, self._chosen(total), hides
+        self.timeline.step(Step(pictures, found, reward, ends, None, *resets))
         if restarted is not None:
             pictures = self._pictures(frames, restarted, None)
             if self.renderer.newest:  # they stand in if the next step ends these episodes too
@@ -163,7 +184,8 @@ class ArrayAdapter:
                     if self.renderer.renders_all
                     else np.flatnonzero(restarted.tolist()).tolist()
                 )
-            self.timeline.reset(Reset(pictures, None, automatic=True))
+            new = None if next_values is None else ArrayValues(self.selection, (next_values,))
+            self.timeline.reset(Reset(pictures, new, automatic=True))
 
     def hold_pictures(self) -> None:
         """Copy this call's pictures, in case that an episode ends without another."""
@@ -223,6 +245,20 @@ def look_up(holder: Any, key: Key) -> Any:
     for part in key_parts(key):
         holder = holder.get(part, None) if isinstance(holder, Mapping) else None
     return holder
+
+
+def _wanted_items(
+    holder: Mapping[Any, Any], is_wanted: IsWanted, prefix: str
+) -> Iterator[tuple[str, Any]]:
+    for part in holder.keys():  # noqa: SIM118
+        if part not in FINAL_OBSERVATIONS and is_wanted(name := f"{prefix}{part}", True):
+            value = holder[part]
+            if name.startswith(("observation", "action")) and isinstance(value, tuple):
+                value = dict(enumerate(value))  # of a Tuple space
+            if isinstance(value, Mapping):
+                yield from _wanted_items(value, is_wanted, f"{name}/")
+            elif is_wanted(name, False):
+                yield name, value
 
 
 def _leaves(holder: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[Key]:

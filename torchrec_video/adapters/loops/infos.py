@@ -28,6 +28,11 @@ def by_key(info: Any, is_batch: bool) -> Mapping[Any, Any]:
     return _Overlaid(found, final if isinstance(final, Mapping) else by_key(final, is_batch))
 
 
+def after_reset(info: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """What `by_key` gave, with the entries of the envs' new episodes where those are told apart."""
+    return info.newest if isinstance(info, _Overlaid) else info
+
+
 class _Keyed(Mapping[Any, Any]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -74,15 +79,15 @@ class _MaskedInfo(_Keyed):
 
 class _Overlaid(_Keyed):
     def __init__(self, info: Mapping[Any, Any], final: Mapping[Any, Any]) -> None:
-        self._info, self._final = info, final
+        self.newest, self._final = info, final
 
     def __iter__(self) -> Iterator[Any]:
-        return (key for key in dict.fromkeys([*self._info, *self._final]) if key != _FINAL_INFO)
+        return (key for key in dict.fromkeys([*self.newest, *self._final]) if key != _FINAL_INFO)
 
     def __getitem__(self, key: Any) -> Any:
         if (new := self._final.get(key)) is None:
-            return self._info[key]
-        old = self._info.get(key)
+            return self.newest[key]
+        old = self.newest.get(key)
         if isinstance(new, Mapping):
             return _Overlaid(old if isinstance(old, Mapping) else {}, new)
         if (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from torchrec_video._checks import plain
 from torchrec_video.adapters.images import concatenate_renders, unpack
 from torchrec_video.adapters.torchrl.facts import rate_of
 from torchrec_video.adapters.torchrl.rendering import check_render_mode
@@ -40,6 +42,7 @@ _PLAIN_MODULES = (
     "gymnasium.core",
     "stable_baselines3",
 )
+_GYMNASIUMS_OWN = frozenset(("SyncVectorEnv", "AsyncVectorEnv"))
 _EXAMPLE = "gym.make('CartPole-v1', render_mode='rgb_array')"
 
 
@@ -99,12 +102,29 @@ class Simulator:
             return "same step"  # before Gymnasium 1.0
         return _mode(self._metadata().get("autoreset_mode")) if self.size else None
 
-    def reset_mask(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
-        """The envs that this call of `reset` is for, or `None` for all."""
-        given = dict(options)
+    def reset_arguments(self, args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+        """By name."""
         with contextlib.suppress(TypeError, ValueError):  # then the env itself will refuse them
-            given |= inspect.signature(self.env.reset).bind_partial(*args).arguments if args else {}
-        given |= given["options"] if isinstance(given.get("options"), Mapping) else {}
+            if args:
+                return {
+                    **inspect.signature(self.env.reset).bind_partial(*args).arguments,
+                    **options,
+                }
+        return dict(options)
+
+    def seeds(self, given: Mapping[str, Any]) -> list[int | None] | None:
+        """Each env's, unless a batch draws them all from one."""
+        count, seed = math.prod(self.size), plain(given.get("seed"))
+        if self._base_kinds & {"DummyVecEnv", "SubprocVecEnv"}:
+            seed = plain(vars(self.base).get("_seeds"))
+        if isinstance(seed, int) and (count == 1 or self._base_kinds & _GYMNASIUMS_OWN):
+            seed = list(range(seed, seed + count))
+        is_each = isinstance(seed, list | tuple) and len(seed) == count
+        return list(seed) if is_each and "envpool" not in self.kinds else None
+
+    def reset_mask(self, given: dict[str, Any]) -> Column | None:
+        """The envs that this call of `reset` is for, or `None` for all."""
+        given = given | (given["options"] if isinstance(given.get("options"), dict) else {})
         name = next((name for name in _PARTIAL_RESET if given.get(name) is not None), None)
         if name is None or not self.size:
             return None

@@ -47,6 +47,7 @@ class WrappedEnv:
         self.recorder, self.simulator, self._wrapper = recorder, Simulator(env), wrapper
         self._size = self.simulator.size
         self._adapter: ArrayAdapter | None = None
+        self._seeds: list[int | None] | None = None  # of the reset that is under way
         self._ended: Column | None = None  # on the last step, and not reset since
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
@@ -58,7 +59,8 @@ class WrappedEnv:
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""
-        mask = self.simulator.reset_mask(args, options)
+        given = self.simulator.reset_arguments(args, options)
+        mask, self._seeds = self.simulator.reset_mask(given), self.simulator.seeds(given)
         if adapter := self._current():
             self._recording.turn(adapter.before_reset, mask, True)
         return mask
@@ -75,14 +77,17 @@ class WrappedEnv:
             observation, info = result
         if mask is not None and "envpool" in simulator.kinds:
             observation, info = infos.spread(observation, mask), infos.spread(info, mask)
-        values = ChainMap({"observation": observation}, infos.by_key(info, bool(self._size)))  # type: ignore[arg-type]
+        values = _joined({"observation": observation}, infos.by_key(info, bool(self._size)))
         ended, self._ended = self._ended, None
         if mask is not None and ended is not None:
             self._ended = if_any(both(ended, ~mask))
 
+        if mask is None:
+            self._recording.take_notes()  # they were for a picture that no step follows
+
         def reset() -> None:
-            adapter = self._current() or self._follow(observation)
-            adapter.reset(self._frames(observation), mask, values)
+            adapter = self._current() or self._follow(values)
+            adapter.reset(self._frames(values), mask, values, seeds=self._seeds)
 
         self._recording.record(reset)
 
@@ -102,9 +107,9 @@ class WrappedEnv:
 
     def _step(self, result: Any, action: Any) -> None:
         own, info, ends = self._read(result)
-        observation, ended = own["observation"], any_end(ends)
+        observation, ended, results = own["observation"], any_end(ends), _joined(own, info)
         if (adapter := self._current()) is None:  # rsl_rl's runner never calls reset
-            (adapter := self._follow(observation)).reset(None, None, None)
+            (adapter := self._follow(results)).reset(None, None, None)
         given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
         reward, total, final = reward_of(given, self._size), None, None
         if ended is not None and self._has_true_returns:
@@ -118,15 +123,18 @@ class WrappedEnv:
             self._doubts.expect_none(earlier, reward, ended)
         elif earlier is not None and self._doubts:
             self._doubts.expect_none(earlier, earlier if ended is None else ~ended)
-        values = ChainMap(own, info), {"action": action}  # type: ignore[arg-type]
-        results = values, reward, total, ends, earlier if self._mode == "next step" else None
+        values = results, {"action": action, **self._recording.take_notes()}
+        step = values, reward, total, ends, earlier if self._mode == "next step" else None
         if ended is None or self._mode != "same step":
-            adapter.step(self._frames(observation), *results)
-        elif self._renders or final is None:
-            adapter.step(self._frames(observation), *results, restarted=ended)
+            adapter.step(self._frames(results), *step)
         else:
-            adapter.step(self._frames(final), *results)
-            adapter.reset(self._frames(observation), ended, None)
+            new = _joined({"observation": observation}, infos.after_reset(info))
+            if self._renders or final is None or (self._is_in_info and new.maps[1] is info):
+                hides = "all" if final is None else None
+                adapter.step(self._frames(new), *step, ended, new, hides)
+            else:
+                adapter.step(self._frames(results), *step)
+                adapter.reset(self._frames(new), ended, new)
         adapter.hold_pictures()
 
     def _read(self, result: Any) -> tuple[dict[str, Any], Mapping[Any, Any], Ends]:
@@ -168,9 +176,9 @@ class WrappedEnv:
     def _current(self) -> ArrayAdapter | None:
         return self._adapter if self._adapter is self._recording.adapter else None
 
-    def _follow(self, observation: Any) -> ArrayAdapter:
-        recording, simulator = self._recording, self.simulator
-        self._choose_pictures(observation)
+    def _follow(self, results: Mapping[str, Any]) -> ArrayAdapter:
+        recording, simulator, observation = self._recording, self.simulator, results["observation"]
+        self._choose_pictures(results)
         self._normaliser = rewards.normaliser_of(simulator.layers)
         self._has_true_returns = rewards.has_true_returns(simulator.layers)
         if self._has_true_returns is False and recording.settings.counts_episodes:
@@ -181,7 +189,7 @@ class WrappedEnv:
         self._doubts = None if mode else doubts
         recording.detach()
         is_known = self._renders and not callable(recording.settings.render)
-        sample = None if is_known and simulator.renders_each_env else self._frames(observation)
+        sample = None if is_known and simulator.renders_each_env else self._frames(results)
         adapter = ArrayAdapter(recording, self._size, simulator.fps(), sample)
         recording.adapter = self._adapter = adapter
         adapter.appeared = {}
@@ -189,8 +197,9 @@ class WrappedEnv:
         self._watch = recording.close_when_collected(self._wrapper(), adapter)
         return adapter
 
-    def _choose_pictures(self, observation: Any) -> None:
-        settings, entries = self._recording.settings, _entries(observation)
+    def _choose_pictures(self, results: Mapping[str, Any]) -> None:
+        settings, observation = self._recording.settings, results["observation"]
+        entries, self._is_in_info = _entries(observation), False
         keys = list(dict.fromkeys(camera.key for _, camera in settings.cameras))
         self._entry_keys = [key for key in keys if look_up(entries, key) is not None]
         if settings.render and len(keys) == 1:  # a lone camera applies to what is rendered
@@ -206,16 +215,17 @@ class WrappedEnv:
         if self._renders and not callable(settings.render):
             self.simulator.check_renders()
 
-    def _frames(self, observation: Any) -> Frames:
-        return Frames(self._images, not self._renders, (observation,))
+    def _frames(self, results: Mapping[str, Any]) -> Frames:
+        return Frames(self._images, not self._renders, results)
 
-    def _images(self, given: tuple[Any], rows: Sequence[int]) -> Images:
+    def _images(self, results: Mapping[str, Any], rows: Sequence[int]) -> Images:
         settings, images = self._recording.settings, {}
         if self._renders and not (images := self._render(rows)):
             raise ValueError(NO_IMAGE)
         images = name_lone_image(images, settings.cameras, self._entry_keys)
         for key in self._entry_keys:
-            for path, batch in unpack(look_up(_entries(*given), key), self._size, rows).items():
+            entry = look_up(_entries(results["observation"]), key)
+            for path, batch in unpack(entry, self._size, rows).items():
                 images.setdefault((*key_parts(key), *path), batch)
         return images
 
@@ -228,6 +238,10 @@ class WrappedEnv:
                 return dict(output)
             self._rendered = output
         return unpack(output, self._size, rows, channels_of(settings.cameras))
+
+
+def _joined(own: dict[str, Any], info: Any) -> ChainMap[str, Any]:
+    return ChainMap(own, info)
 
 
 def _entries(observation: Any) -> Mapping[str, Any]:

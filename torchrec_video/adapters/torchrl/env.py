@@ -28,6 +28,8 @@ from torchrec_video.timeline.rows import if_any
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Ends, Listener, Pictures, Reset, Step
 
+_HIDES = {Autoreset.NATIVE: "all", Autoreset.SAME_STEP: "blank", Autoreset.NEXT_STEP: "blank"}
+
 
 class _LastStep(NamedTuple):
     """A step's result, and its flags as the recorder saw them. Later transforms replace them."""
@@ -52,6 +54,7 @@ class EnvAdapter:
         data: TensorDictBase,
     ) -> None:
         check_version()
+        self._recording = recording
         settings, base = recording.settings, facts.base_of(env)
         self._selection = selection = Selection(data.batch_size, settings.envs)
         settings.check_batch(len(selection))
@@ -143,6 +146,10 @@ class EnvAdapter:
         if self._prepared != "step":
             self.before_step(before)
         self._prepared = None
+        if self._recording.notes and self._recording.take_notes():
+            self._recording.problems.warn_once(
+                "note() is for wrap and add. In TorchRL, have the policy write into the TensorDict."
+            )
         selection, moved = self._stepped_rows(after)
         reward, ends = None, Ends()
         if self._counts_episodes or self._mode is not Autoreset.NONE:
@@ -164,9 +171,8 @@ class EnvAdapter:
             withheld = None if self._mode is Autoreset.NEXT_STEP else ended
             pictures = self._renderer.pictures(moved, withheld)
         values = EntryValues(selection, (after, before))
-        step = Step(
-            pictures, values, reward, ends, moved, first, withheld, self._shows_next_episode
-        )
+        resets = first, withheld, self._shows_next_episode
+        step = Step(pictures, values, reward, ends, moved, *resets, hides=_HIDES.get(self._mode))
         if self._mode is Autoreset.NEXT_STEP:
             self._awaiting_reset = ended
             if withheld is not None:  # the reset that follows has the terminal pictures
@@ -180,7 +186,9 @@ class EnvAdapter:
             shown = (
                 self._reset_pictures(after, selection, ended) if self._shows_next_episode else None
             )
-            own = EntryValues(selection, (after,)) if self._mode is Autoreset.NATIVE else None
+            own = (
+                EntryValues(selection, (after,), before) if self._mode is Autoreset.NATIVE else None
+            )
             self.timeline.reset(Reset(shown, own, automatic=True))
 
     def after_step(self, final: TensorDictBase) -> None:

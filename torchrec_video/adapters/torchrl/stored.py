@@ -22,6 +22,7 @@ from torchrec_video.adapters.torchrl.tensordicts import (
     changed_rows,
 )
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.rows import if_any
 from torchrec_video.timeline.step import Batch, Reset, Step
 
 _CHUNK_STEPS = 64
@@ -147,6 +148,7 @@ class StoredAdapter:
         step = Step(
             pictures, EntryValues(selection, (after, before)), moved=moved, withheld=withheld
         )
+        step = step if if_any(withheld) is None else step._replace(hides="blank")
         if self._counts_episodes:
             ends = flags.ends(flags.done_flags(after), selection)
             step = step._replace(reward=self._specs.reward(after, selection), ends=ends)

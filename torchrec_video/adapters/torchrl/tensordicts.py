@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -17,11 +17,14 @@ from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_ent
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl.flags import edit_count, keys_named
-from torchrec_video.compose.camera import Key, NamedCameras
+from torchrec_video.compose.camera import Key, NamedCameras, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import stack_numbers
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Found, IsWanted
+
+_NOT_OBSERVED = "reward", "done", "terminated", "truncated"
 
 
 class EntryValues(NamedTuple):
@@ -29,6 +32,21 @@ class EntryValues(NamedTuple):
 
     selection: Selection
     holders: tuple[TensorDictBase, ...]
+    earlier: TensorDictBase | None = None  # the step's input, if that is no holder
+
+    def find(self, is_wanted: IsWanted) -> dict[str, Found]:
+        """An observation is a result that the step's input has too."""
+        found, earlier = {}, self.holders[-1] if self.earlier is None else self.earlier
+        for index, holder in reversed(list(enumerate(self.holders))):
+            own = self._replace(holders=(holder,))
+            for name, key in _wanted_keys(holder, is_wanted, ()):
+                is_observation = not index and key_parts(key)[-1] not in _NOT_OBSERVED
+                if (column := own.column(key)) is not None:
+                    is_observation = is_observation and earlier.get(key, None) is not None
+                    found[name] = Found(
+                        column, index > 0 and name not in _NOT_OBSERVED, is_observation
+                    )
+        return found
 
     def numbers(self, key: Key) -> Numbers | None:
         """What only the step's input has is the policy's. `("next", ...)` names a result."""
@@ -64,6 +82,19 @@ class EntryValues(NamedTuple):
         return list(
             dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
         )
+
+
+def _wanted_keys(
+    data: TensorDictBase, is_wanted: IsWanted, path: tuple[str, ...]
+) -> Iterator[tuple[str, Key]]:
+    for part in data.keys():  # noqa: SIM118
+        name = "/".join(key := (*path, part))
+        if name != "next" and part[0] != "_" and is_wanted(name, True):
+            entry = data.get(part)
+            if isinstance(entry, TensorDictBase) and not is_non_tensor(entry):
+                yield from _wanted_keys(entry, is_wanted, key)
+            elif is_wanted(name, False):
+                yield name, key if path else part
 
 
 class EntrySource:

@@ -1,0 +1,115 @@
+"""Finding what a step or a reset has for the overlays and for `data=`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, as_numbers
+from torchrec_video.compose.overlays.painter import Needs
+from torchrec_video.threads.problems import Problems, with_note
+from torchrec_video.timeline.data import DataInputs
+from torchrec_video.timeline.rows import Row
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch, Values
+
+REWARD = Entry("reward", as_numbers)  # a step's own column, which is summed over agents
+_MAX_CHARACTERS = 2000
+
+
+class Inputs:
+    """For the env's thread."""
+
+    def __init__(self, settings: Settings, needs: Needs, batch: Batch, problems: Problems) -> None:
+        self._data = DataInputs(settings.data, settings.replay is not None, problems)
+        # Whether the next step may add to the newest frame.
+        self.awaits_policy = bool(needs.entries or settings.data)
+        self._saves_data = bool(settings.data)
+        self._texts = {x: np.full(len(batch.envs), "", object) for x in needs.captions if _key(x)}
+        self._needs, self._batch, self._problems = needs, batch, problems
+        self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
+        self._failed: set[Any] = set()
+        self._newest: Values | None = None  # for the warning, until the first clip ends
+        self._has_checked_keys = False
+
+    def entries(self, row: Row, values: Values, has_reward: bool) -> dict[Any, Tensor]:
+        """In their overlays' forms. One in another form is reported, and shows as absent."""
+        tensors = self._data.entries(row, values)
+        is_step, awaits_policy = row.kind == "step", self._saves_data
+        for text in self._texts:
+            self._read_text(text, values)
+        for entry in self._needs.entries:
+            if entry == REWARD and has_reward:
+                self._known.add(entry)
+                continue
+            found = None
+            try:
+                found = values.numbers(entry.key)
+                if found is not None and (is_step or not found.is_policys):
+                    tensors[entry] = entry.form(entry.key, found)
+                    row.entries[entry] = found.is_policys
+                    self._known.add(entry)
+            except ValueError as error:
+                has = "" if found is None else f"each env has {list(found.tensor.shape[1:])} and "
+                message = f"An overlay cannot show {entry.key!r}: {has}{error}. Instead, "
+                if is_step:  # it has more to choose from than a reset
+                    self._fail(entry, ValueError(message + _choices(values)))
+            awaits_policy |= row.entries.get(entry, True)
+        if is_step:
+            self.awaits_policy = awaits_policy
+            self._newest = None if self._has_checked_keys else values
+        return tensors
+
+    def captions(self, only_entries: bool = False) -> dict[Any, np.ndarray]:
+        captions = dict(self._texts)
+        for text in () if only_entries else self._needs.captions:
+            if text in captions:
+                continue
+            try:
+                captions[text] = text.captions(self._batch.envs, math.prod(self._batch.size))
+            except Exception as error:
+                with_note(error, "Raised for a Text, so frames go without it.")
+                self._fail(text, error)
+        return captions
+
+    def check_keys(self) -> None:
+        """As the first clip ends. Until then, a missing key may only be a random warm-up."""
+        newest, self._newest = self._newest, None
+        self._has_checked_keys |= newest is not None
+        missing = [e.key for e in self._needs.entries if e not in self._known | self._failed]
+        missing += [_key(text) for text in self._texts if text not in self._known]
+        if missing and newest is not None:
+            self._problems.warn_once(
+                f"An overlay shows {', '.join(map(repr, dict.fromkeys(missing)))}, which no step "
+                f"has had so far. Unless the policy writes it later, {_choices(newest)}"
+            )
+        if (unseen := self._data.unseen()) and newest is not None:
+            self._problems.warn_once(
+                f"data= names {', '.join(map(repr, unseen))}, which no step has had so far. Unless "
+                f"it comes later, choose from {newest.numeric_keys()}."
+            )
+
+    def _read_text(self, text: Any, values: Values) -> None:
+        """A caption stays until its entry comes again, which may be only at a reset."""
+        if (column := values.column(text.key)) is not None:
+            self._known.add(text)
+            items = column if isinstance(column, list) else column.tolist()
+            pairs = zip(self._texts[text], items, strict=True)
+            captions = [old if new is None else str(new)[:_MAX_CHARACTERS] for old, new in pairs]
+            self._texts[text] = np.array(captions, object)
+
+    def _fail(self, cause: Any, error: Exception) -> None:
+        if cause not in self._failed:
+            self._failed.add(cause)
+            self._problems.add(error)
+
+
+def _choices(values: Any) -> str:
+    return f"choose from {values.numeric_keys()}, or for a Label also from {list(LABEL_FIELDS)}."
+
+
+def _key(text: Any) -> Any:
+    return getattr(text, "key", None)
