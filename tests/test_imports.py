@@ -10,6 +10,7 @@ TOP_LEVEL = ""
 PLACES = [
     {"threads", "clip", "sidecar", "decode", "_checks"},
     {"compose"},
+    {"replay"},
     {"encode"},
     {"deliver"},
     {"timeline"},

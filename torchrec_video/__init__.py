@@ -26,6 +26,8 @@ if TYPE_CHECKING:
         write_png,
     )
     from torchrec_video.recorder import Recorder
+    from torchrec_video.redrawing import redraw
+    from torchrec_video.replay.replay import Replay
     from torchrec_video.sidecar import read_clips
     from torchrec_video.timeline.events import Event
     from torchrec_video.timeline.triggers import capped_cubic
@@ -45,6 +47,7 @@ __all__ = [
     "Outcome",
     "Plot",
     "Recorder",
+    "Replay",
     "Text",
     "VideoRecorder",
     "Window",
@@ -55,6 +58,7 @@ __all__ = [
     "normalize_frame",
     "normalize_frame_output",
     "read_clips",
+    "redraw",
     "write_png",
 ]
 
@@ -82,6 +86,8 @@ _MODULES = {
         "write_png",
     ],
     "recorder": ["Recorder"],
+    "redrawing": ["redraw"],
+    "replay.replay": ["Replay"],
     "sidecar": ["read_clips"],
     "timeline.events": ["Event"],
     "timeline.triggers": ["capped_cubic"],

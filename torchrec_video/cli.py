@@ -75,6 +75,22 @@ def _strip(options: argparse.Namespace) -> None:
     print(table.printable(options.out))
 
 
+def _draw(options: argparse.Namespace) -> None:
+    from torchrec_video import Replay, redraw
+
+    try:
+        cameras = [int(x) if x.lstrip("-").isdecimal() else x for x in options.camera]
+        is_chosen = cameras or options.size
+        replay = Replay.mujoco(camera=cameras or None, size=options.size) if is_chosen else None
+        result = redraw(options.source, replay, out=options.out)
+    except (ImportError, TypeError, ValueError) as error:
+        raise UsageError(str(error).replace("out=", "--out")) from error
+    for path in [result] if options.out else [clip.path for clip in result]:
+        print(table.printable(str(path)))
+    if not result:
+        _tell(f"{options.source} has no undrawn clips.")
+
+
 def _read(folder: str) -> Catalog:
     catalog = Catalog([folder])
     catalog.refresh()
@@ -118,6 +134,12 @@ def _parser() -> argparse.ArgumentParser:
     add = command("export", _export, "write the gallery as FOLDER/index.html").add_argument
     add("folder", metavar="FOLDER")
 
+    add = command("draw", _draw, "draw the clips that are stored as MuJoCo states").add_argument
+    add("source", metavar="SOURCE", help="a folder, which is drawn in place, or one clip")
+    add("--camera", nargs="+", default=[], metavar="NAME", help="a name or id, or several")
+    add("--size", type=_size, metavar="HEIGHTxWIDTH", help="such as 1080x1920, or 720 for a square")
+    add("--out", metavar="FILE", help="for one clip: an .mp4, .webm or .gif")
+
     add = command("record", _record, "ask the jobs that record there for a clip").add_argument
     add("folder", metavar="FOLDER")
 
@@ -143,6 +165,11 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
     return int(text)
+
+
+def _size(text: str) -> tuple[int, int]:
+    sides = [_count(side.strip()) for side in text.lower().replace(",", "x").split("x", 1)]
+    return sides[0], sides[-1]
 
 
 def _port(text: str) -> int:

@@ -8,18 +8,19 @@ from typing import Any, Literal, NoReturn
 
 from tensordict import TensorDictBase
 
-from torchrec_video._checks import one_of, picklable, plain, positive, switch, whole
+from torchrec_video._checks import one_of, plain, positive, switch, whole
 from torchrec_video.adapters.loops import add
 from torchrec_video.adapters.loops.wrap import wrap
 from torchrec_video.adapters.torchrl.stored import record_stored
 from torchrec_video.clip import Clip
-from torchrec_video.compose.camera import Camera, Key, parse_cameras
+from torchrec_video.compose.camera import Camera, Key
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.filenames import parse_filename
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import USER_FORMATS, Encoding
 from torchrec_video.recording import Recording
+from torchrec_video.replay.replay import Replay
 from torchrec_video.timeline.data import parse_data
 from torchrec_video.timeline.events import Event, parse_events
 from torchrec_video.timeline.info import InfoSpec, parse_info
@@ -28,6 +29,7 @@ from torchrec_video.timeline.settings import (
     parse_envs,
     parse_keep,
     parse_overlays,
+    parse_pictures,
     parse_places,
     parse_step,
     parse_success,
@@ -52,6 +54,7 @@ class Recorder(RecordingTransform):
         in_keys: A key or `Camera`, a list of them, or a mapping from names to them. The default
             is `"pixels"`, or with `render=True` all that is rendered.
         render: Call the env's `render()`, or this function of the base env, on captured steps only.
+            A `Replay` records states instead, and draws only the clips that are kept.
         envs: The sub-envs to record: the first n, or a sequence of indices. The default is all.
         layout: `"grid"`, `"horizontal"`, `"vertical"` or a `Grid`.
         max_size: A canvas with a longer side is scaled down to fit this.
@@ -86,7 +89,7 @@ class Recorder(RecordingTransform):
         tag: str = "video",
         *,
         in_keys: Key | Camera | Sequence[Key | Camera] | Mapping[str, Key | Camera] | None = None,
-        render: bool | Callable[[Any], Any] = False,
+        render: bool | Callable[[Any], Any] | Replay = False,
         envs: int | Sequence[int] | None = None,
         layout: Literal["grid", "horizontal", "vertical"] | Grid = "grid",
         max_size: int = 4096,
@@ -129,8 +132,7 @@ class Recorder(RecordingTransform):
         settings = Settings(
             places=parse_places(to),
             tag=tag,
-            cameras=parse_cameras(in_keys),
-            render=picklable(render) if callable(render) else switch("render", render),
+            **parse_pictures(in_keys, render),
             envs=parse_envs(envs),
             layout=layout,
             max_size=whole("max_size", max_size),

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
+import multiprocessing
 import threading
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 from torchrec_video.adapters.intake import Adapter, Intake
+from torchrec_video.adapters.mujoco import MujocoStates
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.delivery import DISCARD
+from torchrec_video.deliver.delivery import DISCARD, Delivery
+from torchrec_video.drawing import HURRIED_SECONDS, Drawing
 from torchrec_video.encode.encoding import VIDEO_FORMATS
 from torchrec_video.encode.spool import load_spool
 from torchrec_video.threads import shutdown
+from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import current_problems
+from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import Batch
+from torchrec_video.timeline.timeline import Timeline
 from torchrec_video.timeline.triggers import StartRequest
 
 
@@ -44,7 +53,14 @@ class Recording(Intake):
     """Any thread may call it, and so may a signal handler."""
 
     def __init__(self, settings: Settings, enabled: bool = True) -> None:
-        super().__init__(settings, enabled)
+        problems = Problems()
+        self._drawing = Drawing(settings, problems) if settings.replay else None
+        rules = settings.keep, settings.retention
+        delivery = self._drawing or Delivery(settings.destinations(), *rules, problems)
+        super().__init__(settings, enabled, problems, delivery)
+        if self._drawing and settings.render is True:
+            progress = self.progress
+            self.render = MujocoStates(lambda: progress.steps, self._drawing.start)
         self.drops_undumped = False  # at the very end, instead of delivering them
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
@@ -59,6 +75,18 @@ class Recording(Intake):
         if self._exit_hook:
             self._exit_hook.cancel()
         Recording.__init__(self, self.settings, self.progress.enabled)
+
+    def follow(self, batch: Batch) -> Timeline:
+        timeline = super().follow(batch)
+        if self._drawing:
+            self._note_clip_opened()  # so that the process is stopped at exit
+            self._drawing.start()
+            if len(batch.envs) > MAX_GRID_ENVS and timeline.live.is_one_grid:
+                self.problems.warn_once(
+                    f"Each frame of this grid draws {len(batch.envs):,} envs, one after another. "
+                    "Choose fewer with envs=, or use event_trigger= alone."
+                )
+        return timeline
 
     def start(self, suffix: str | None, length: int | None) -> None:
         self.progress.start = StartRequest(suffix, length)
@@ -171,11 +199,18 @@ class Recording(Intake):
 
     def _finish(self) -> None:
         """Close for good: no dump can follow, so the clips that await one are delivered."""
+        self._hurry()
         self.turn(self._end_all, DISCARD if self.drops_undumped else {})
         self.close()
 
+    def _hurry(self) -> None:
+        if self._drawing:
+            self._drawing.deadline = min(self._drawing.deadline, time.monotonic() + HURRIED_SECONDS)
+
     def _close(self) -> None:
         self._closed_at = self.progress.steps
+        if self._crashes.is_crashing() or multiprocessing.parent_process():  # it may soon be killed
+            self._hurry()
         try:
             self.turn(self._end_all, None)
         finally:
@@ -210,7 +245,13 @@ class Recording(Intake):
         self._send(everything=True)
         if stop and sender and sender.is_alive() and sender is not threading.current_thread():
             sender.join()
-        workers = [self._preparer.worker, *self._preparer.pool.workers, self._delivery.worker]
-        workers += [worker for worker, _ in self._delivery.loggers.values() if loggers]
-        for worker in workers:
+        for worker in (self._preparer.worker, *self._preparer.pool.workers, self._delivery.worker):
+            self.turn(worker.mark, stop)()
+        if self._drawing and loggers:
+            self._drawing.wait()
+            self._drawing.stop() if stop else None
+            for worker in (self._drawing.drawer, self._delivery.worker)[not stop :]:
+                self.turn(worker.mark, stop)()
+            self._drawing.deadline = math.inf if stop else self._drawing.deadline
+        for worker, _ in self._delivery.loggers.values() if loggers else ():
             self.turn(worker.mark, stop)()

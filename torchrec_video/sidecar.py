@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from torchrec_video.clip import Clip, data_beside
 from torchrec_video.decode import frame_files
 
 _SIDECAR_FORMAT = "torchrec_video.clip"
+_UNDRAWN_FORMAT = "torchrec_video.states"  # so that older releases pass over it
 _SIDECAR_VERSION = 1
 _OUR_STEM = re.compile(r".+_\d{6,}(_.*)?")
 _HEAD_BYTES = 2**16  # a longer file is parsed only if this much of it names the format
@@ -41,6 +43,7 @@ _ORIGIN_TYPES: dict[str, Any] = {
     **dict.fromkeys(("ended_ns", "rank"), int | None),
     **dict.fromkeys(("worker", "base_tag"), str | None),
     "envs": list | None,
+    "replay": dict | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
 _MARKS = "writing", "requested", "split", "named"
@@ -55,6 +58,7 @@ class Sidecar:
     status: os.stat_result  # likewise
     data: Path | None  # its numbers, if they are there
     envs: list[int] | None  # of a grid with numbers: each cell's env
+    replay: dict[str, Any] | None  # how to draw its states
     created_ns: int
     ended_ns: int | None
     rank: int | None
@@ -72,14 +76,27 @@ class Sidecar:
         return not (any(frame_files(self.path)) if self.is_folder else self.status.st_size)
 
     @property
+    def is_undrawn(self) -> bool:
+        return self.path == self.data
+
+    @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.status.st_mode)
 
 
 def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:
     """The sidecar's JSON. `origin` holds the fields that are not the clip's."""
-    header = {"format": _SIDECAR_FORMAT, "version": _SIDECAR_VERSION}
+    format = (
+        _UNDRAWN_FORMAT if clip.path and clip.path.name == origin.get("data") else _SIDECAR_FORMAT
+    )
+    header = {"format": format, "version": _SIDECAR_VERSION}
     return json.dumps(header | json_fields(clip) | origin, indent=2) + "\n"
+
+
+def drawn_text(clip: Clip, undrawn: dict[str, Any]) -> str:
+    """The sidecar of a clip that was drawn, from the fields that it had before."""
+    own = {*_CLIP_TYPES, "path", "format", "version"}
+    return sidecar_text(clip, {name: x for name, x in undrawn.items() if name not in own})
 
 
 def json_fields(clip: Clip) -> dict[str, Any]:
@@ -151,10 +168,24 @@ def sidecar_names(names: Iterable[str]) -> list[str]:
     return sorted(names, key=len, reverse=True)
 
 
-def read_sidecar(file: str | Path) -> Sidecar | None:
-    """`None` for a file that is not ours. A damaged one raises `ValueError`."""
+def read_undrawn(folder: Path) -> list[tuple[Path, Sidecar]]:
+    """The sidecars of the clips that are still states, oldest first."""
+    found = []
+    for parent, _, names in os.walk(folder):
+        for file in (Path(parent, name) for name in sidecar_names(names)):
+            with contextlib.suppress(OSError, ValueError):  # `read_clips` reports these
+                sidecar = read_sidecar(file, or_undrawn=True)
+                found += [(file, sidecar)] if sidecar and sidecar.is_undrawn else []
+    return sorted(found, key=lambda pair: pair[1].created_ns)
+
+
+def read_sidecar(file: str | Path, or_undrawn: bool = False) -> Sidecar | None:
+    """`None` for a file that is not ours, or is of states. A damaged one raises `ValueError`."""
     fields = _parse(file)
-    if not isinstance(fields, dict) or fields.get("format") != _SIDECAR_FORMAT:
+    is_undrawn = isinstance(fields, dict) and fields.get("format") == _UNDRAWN_FORMAT
+    if is_undrawn and not (or_undrawn and not fields.get("writing")):
+        return None
+    if not (is_undrawn or (isinstance(fields, dict) and fields.get("format") == _SIDECAR_FORMAT)):
         # Without the marker, only our kind of name beside a clip says that it was ours.
         sidecar = Path(file)
         beside = (sidecar.with_suffix(suffix) for suffix in (".mp4", ".webm", ".gif", ""))
@@ -168,7 +199,7 @@ def read_sidecar(file: str | Path) -> Sidecar | None:
             if not (isinstance(value, float) and value.is_integer() and isinstance(0, kind)):
                 raise ValueError(f"its {name!r} is missing or damaged.")
             fields[name] = int(value)  # as after a round through a table
-    sides = fields["height"], fields["width"]
+    sides = (1, 1) if is_undrawn else (fields["height"], fields["width"])
     if not (
         0 < _float("fps", fields["fps"]) < math.inf and 0 < min(sides) <= max(sides) < _MAX_SIDE
     ):
@@ -198,6 +229,6 @@ def _parse(file: str | Path) -> Any:
             head = stream.read(_HEAD_BYTES)
             if len(head) < _HEAD_BYTES:
                 return json.loads(head)
-            return json.loads(head + stream.read()) if _SIDECAR_FORMAT.encode() in head else None
+            return json.loads(head + stream.read()) if b"torchrec_video." in head else None
     except (OSError, ValueError, RecursionError):
         return None

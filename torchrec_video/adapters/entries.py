@@ -12,7 +12,16 @@ from torch import Tensor
 
 from torchrec_video.adapters.images import Images, unpack
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.compose.camera import Camera, Key, NamedCameras, Source, key_parts
+from torchrec_video.adapters.states import as_view, read_states, state_source
+from torchrec_video.compose.camera import (
+    Camera,
+    Key,
+    NamedCameras,
+    Source,
+    StateKey,
+    holds_states,
+    key_parts,
+)
 from torchrec_video.compose.shapes import as_views
 
 # In a nested TensorDict, a matrix this small is a pose or a calibration rather than a gray image.
@@ -45,8 +54,10 @@ def read_entries(sources: list[Source], entries: list[Any], selection: Selection
 
 
 def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
-    _, key, camera, agent_dims = source
+    _, key, camera, agent_dims, _ = source
     batch = _chosen(entry, selection, key)
+    if isinstance(camera, StateKey):
+        return as_view(batch)
     rows = batch.shape[0]
     if agent_dims:
         batch = batch.flatten(0, agent_dims)
@@ -66,6 +77,8 @@ def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
 
 def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
     """Resolve the cameras, with a source for each image in a nested TensorDict."""
+    if holds_states(cameras):
+        return _state_sources(cameras[0][1], data)
     found: list[tuple[str, Key, Camera]] = []
     for given, camera in cameras or ((None, Camera("pixels")),):
         entry = _entry(data, camera.key)
@@ -87,10 +100,23 @@ def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
     return sources
 
 
+def _state_sources(camera: Camera, data: TensorDictBase) -> list[Source]:
+    root = key_parts(camera.key)
+    keys = [key_parts(key) for key in data.keys(True, True) if key_parts(key)[: len(root)] == root]
+    if not keys:
+        raise KeyError(
+            f"There is no state {camera.key!r}. Pass Replay(state=) a function of the env, or one "
+            f"of {list(data.keys(True, True))}."
+        )
+    return [state_source(camera, x, x[len(root) :], data[x].shape[data.ndim :]) for x in keys]
+
+
 def read_images(
     cameras: NamedCameras, images: Images, sources: list[Source]
 ) -> tuple[list[Source], list[Tensor]]:
     """Read what was rendered. The cameras are resolved unless there are `sources` already."""
+    if holds_states(cameras):
+        return read_states(cameras[0][1], images, sources)
     if () in images:
         images = {key_parts(cameras[0][1].key if cameras else "render"): images[()]}
     count = max(map(len, images.values()))

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.compose.camera import NamedCameras
+from torchrec_video.adapters.states import unpack_states
+from torchrec_video.compose.camera import NamedCameras, holds_states
 from torchrec_video.compose.shapes import as_tensor
 
 # Images by their path in a mapping of cameras. A lone image has the empty path.
 Images = dict[tuple[str, ...], Tensor]
+STATES = "states"  # in the place of `channels`
 
 
 def unpack(
@@ -25,6 +27,8 @@ def unpack(
     Each result is `[rows, ...]`, or `[1, ...]` where one image stands for the whole batch.
     `channels` says whether `[3, H, W]` from three envs is one image or a gray one for each.
     """
+    if channels == STATES:
+        return unpack_states(output, batch_size, rows)
     if output is None:
         return {}
     if has_gaps(output) and batch_size:
@@ -89,6 +93,8 @@ def _is_batch(item: Any, batch_size: Sequence[int]) -> bool:
 
 def channels_of(cameras: NamedCameras) -> str | None:
     """What the user's cameras say for `unpack`. Depth and ids are never colour images."""
+    if holds_states(cameras):
+        return STATES
     said = (camera.channels if camera.kind == "rgb" else "last" for _, camera in cameras)
     return next(filter(None, said), None)
 

@@ -13,6 +13,7 @@ import torch
 from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.deliver.requests import Requests
+from torchrec_video.deliver.states import StatesPreparer
 from torchrec_video.threads.calls import Calls
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.backpressure import Backpressure
@@ -36,20 +37,20 @@ class Adapter(Protocol):
 class Intake:
     """The part of a recording that adapters use. Its subclass adds the lifetime."""
 
-    def __init__(self, settings: Settings, enabled: bool) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: Settings, enabled: bool, problems: Problems, delivery: Delivery
+    ) -> None:
+        self.settings, self.problems, self._delivery = settings, problems, delivery
+        self.render = settings.render
         self.progress = Progress(enabled=enabled)
-        self.problems = Problems()
         self.calls = Calls(self.problems)
         self.adapter: Adapter | None = None
         self.timeline: Timeline | None = None
         self.notes: dict[str, Any] = {}  # for the next step
         self._closed_at = -1
         self._sender: threading.Thread | None = None
-        self._delivery = delivery = Delivery(
-            settings.destinations(), settings.keep, settings.retention, self.problems
-        )
-        self._preparer = Preparer(settings.overlays, settings.encodings, delivery, self.problems)
+        kind = StatesPreparer if settings.replay else Preparer
+        self._preparer = kind(settings.overlays, settings.encodings, delivery, problems)
         self._composer = Composer(settings, self._preparer, self.problems, self._note_clip_opened)
         self._outbox = self._composer.outbox
         self._requests = Requests(

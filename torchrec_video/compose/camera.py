@@ -60,6 +60,10 @@ class Camera:
             object.__setattr__(self, name, value)
 
 
+class StateKey(Camera):
+    """Stands for the cameras under a `Replay`, where the timeline holds states."""
+
+
 NamedCameras = tuple[tuple[str | None, Camera], ...]
 
 
@@ -70,6 +74,7 @@ class Source(NamedTuple):
     key: Key
     camera: Camera
     agent_dims: int = 0  # batch dimensions that the entry has beyond the env's
+    shape: tuple[int, ...] = ()  # of one env's state
 
 
 class Shown(NamedTuple):
@@ -111,3 +116,7 @@ def _bounds(pair: Any) -> tuple[float, float]:
     if not -math.inf < low < high < math.inf:
         raise ValueError(f"range must be finite (low, high) with low < high, got {pair!r}.")
     return low, high
+
+
+def holds_states(cameras: NamedCameras) -> bool:
+    return bool(cameras) and isinstance(cameras[0][1], StateKey)

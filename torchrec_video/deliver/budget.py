@@ -40,8 +40,17 @@ class Budget:
 
     def add(self, new: Held) -> list[Held]:
         """Returns the clips that must go, which may include the new one."""
-        keep, everything = self._keep, [*self._held, new]
         self._has_whole |= self._is_whole(new)
+        return self._hold([*self._held, new])
+
+    def resize(self, discard: Callable[[], None], size: int) -> list[Held]:
+        """Likewise, for the clip that `discard` deletes."""
+        for held in self._held:
+            held.size = size if discard in held.discards else held.size
+        return self._hold(self._held)
+
+    def _hold(self, everything: list[Held]) -> list[Held]:
+        keep = self._keep
         extremes, held = self._extremes(everything), everything
         if keep.last or keep.best or keep.worst:
             staying = extremes | self._newest(everything)

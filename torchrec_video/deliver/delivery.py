@@ -119,7 +119,8 @@ class Delivery:
         for files, wait_until_encoded in cameras.items():
             wait_until_encoded()
             del self._open[files]
-            path = next((target.path for target in [*files.in_folders, *files.broken]), None)
+            paths = (x.path for x in [*files.in_folders, *files.broken] if not x.holds_states)
+            path = next(paths, None)
             clip = dataclasses.replace(files.so_far, path=path, **ending.fields)
             has_files = files.targets or files.broken or not self.has_files
             if clip.num_frames and has_files and self._is_wanted(clip):
@@ -139,11 +140,14 @@ class Delivery:
             self._undescribed |= {target: on_disk[target] for target in files.broken}
             if files.targets or not self.has_files:
                 clip = self._to_folders(files, kept[files])
-                self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
+                self._count(clip)
                 (self._hold_for_dump if ending.awaits_dump else self._to_loggers)(files, clip)
         for discard in discards:  # only now, so that a kill in between loses nothing
             discard()
         self._describe_again()
+
+    def _count(self, clip: Clip) -> None:
+        self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
 
     def _describe_again(self) -> None:
         """A disk that was full may have room by now. The failure has been reported."""

@@ -24,7 +24,7 @@ def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:
         for name in sidecar_names(os.listdir(prefix.parent)):
             file = os.path.join(prefix.parent, name)
             with contextlib.suppress(OSError, ValueError):  # what is damaged is left alone
-                sidecar = read_sidecar(file)
+                sidecar = read_sidecar(file, or_undrawn=True)
                 if sidecar and (sidecar.rank, sidecar.worker) == process:
                     is_own = sidecar.created_ns < before_ns and _is_own(folder, file, sidecar)
                     found += [(file, sidecar)] * is_own
@@ -51,7 +51,7 @@ def _is_own(folder: Folder, file: str, sidecar: Sidecar) -> bool:
     is_tag = tag == folder.tag or tag.startswith(f"{folder.tag}_")
     if not is_tag or sidecar.base_tag not in (None, folder.tag):
         return False
-    endings = [""] if sidecar.is_folder else [f".{format}" for format in USER_FORMATS]
+    endings = [""] if sidecar.is_folder else [f".{format}" for format in (*USER_FORMATS, "npz")]
     number = re.match(r"_(\d{6,})", stem.removeprefix(folder.prefix.name))
     given = number and folder.stem(int(number[1]), sidecar.clip, sidecar.rank, sidecar.worker)
     return (

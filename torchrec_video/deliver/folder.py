@@ -27,8 +27,11 @@ _UNFLUSHED_VIDEO_SECONDS = 2.0
 class Folder(Destination):
     """Numbers its clips, and never takes a name that another process has."""
 
-    def __init__(self, root: Path, tag: str, format: str) -> None:
-        self.format = format
+    def __init__(
+        self, root: Path, tag: str, format: str, recipe: dict[str, Any] | None = None
+    ) -> None:
+        """With a `recipe` for drawing them, its clips are states."""
+        self.format, self.recipe = format, recipe
         self.tag = tag
         self.filename: str | None = None
         self.saves_numbers = False
@@ -102,16 +105,14 @@ class FolderTarget(Target):
             "base_tag": folder.tag,
         }
         self._number = folder.take_number()
-        self._name = folder.stem(self._number, clip, *self._process)  # before any was taken
+        self._name = ""  # without the number that a taken one gets
         self._noted_frames = 0
-        self._is_discarded = False
+        self.is_discarded = False
         path = self._claim(dataclasses.replace(clip, complete=False), writing=True)
         super().__init__(folder, path)
-        self._sidecar, self.numbers = self._beside(path)
-        if folder.format == "png":
-            self.path.mkdir()
-        else:
-            self.path.touch()
+        self.sidecar, self.numbers = self._beside(path)
+        if folder.recipe is None:
+            self.path.mkdir() if folder.format == "png" else self.path.touch()
 
     def note_progress(self, clip: Clip) -> None:
         on_disk = int(clip.num_frames - _UNFLUSHED_VIDEO_SECONDS * clip.fps)
@@ -122,7 +123,7 @@ class FolderTarget(Target):
                 self._describe(so_far, writing=True)
 
     def deliver(self, clip: Clip) -> Path | None:
-        if self._is_discarded:  # by `Keep`, while it awaited a dump
+        if self.is_discarded:  # by `Keep`, while it awaited a dump
             return None
         self.path.stat()  # raises if the folder went away
         if self._wanted_name(clip) == self._name:
@@ -133,13 +134,13 @@ class FolderTarget(Target):
                 self.numbers.rename(numbers)
             if self.path != self.numbers:
                 self.path.rename(path)
-            self._sidecar.unlink(missing_ok=True)
-            self.path, self._sidecar, self.numbers = path, sidecar, numbers
+            self.sidecar.unlink(missing_ok=True)
+            self.path, self.sidecar, self.numbers = path, sidecar, numbers
         return self.path
 
     def discard(self) -> None:
-        self._is_discarded = True
-        delete_clip(self._sidecar, self.path, self._origin["created_ns"])
+        self.is_discarded = True
+        delete_clip(self.sidecar, self.path, self._origin["created_ns"])
 
     def mark(self, **marks: Any) -> None:
         marks |= {"ended_ns": time.time_ns(), "named": bool(self._folder.filename)}
@@ -186,19 +187,24 @@ class FolderTarget(Target):
 
     def _describe(self, clip: Clip, writing: bool = False) -> None:
         # Not the claim's draft, which another process may be holding to look at this name.
-        self._publish(self._sidecar, dataclasses.replace(clip, path=self.path), writing, "update")
+        self._publish(self.sidecar, dataclasses.replace(clip, path=self.path), writing, "update")
 
     def _publish(self, sidecar: Path, clip: Clip, writing: bool, purpose: str = "claim") -> None:
-        draft = _draft(sidecar, purpose)
         # `complete` alone does not tell an open clip from one that `dump` has cut short.
         origin = self._origin | ({"writing": True} if writing else {})
         origin |= {"data": f"{sidecar.stem}.npz"} if self._folder.saves_numbers else {}
-        try:
-            draft.write_text(sidecar_text(clip, origin), encoding="utf-8")
-            draft.replace(sidecar)
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
+        origin |= {"replay": self._folder.recipe} if self._folder.recipe else {}
+        write_sidecar(sidecar, sidecar_text(clip, origin), purpose)
+
+
+def write_sidecar(sidecar: Path, text: str, purpose: str = "update") -> None:
+    draft = _draft(sidecar, purpose)
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(sidecar)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:

@@ -45,6 +45,12 @@ class Keeper:
             discards += [discard for held in leaving for discard in held.discards]
         return is_kept, discards
 
+    def resize(self, targets: Sequence[Target]) -> list[Callable[[], None]]:
+        """These have been drawn since. Returns what deletes the files that must go now."""
+        budgets = [(x, self._budgets.get(x.destination)) for x in targets]  # type: ignore[call-overload]
+        leaving = [b.resize(x.discard, x.size()) for x, b in budgets if b]
+        return [discard for clips in leaving for held in clips for discard in held.discards]
+
     def close(self) -> None:
         for budget in self._budgets.values():
             self._problems.warn_once(budget.warning())

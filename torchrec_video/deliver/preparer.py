@@ -33,7 +33,7 @@ Task = Callable[[], None]
 
 
 @dataclass(eq=False)
-class _OpenFile:
+class OpenFile:
     """One camera group of an open clip. It stays on one encoder, so its frames keep their order."""
 
     files: ClipFiles
@@ -65,7 +65,7 @@ class Preparer:
         self.clip_backlog = Backlog(1024, seconds=_BACKLOG_SECONDS, first_items=65)
         self.worker = Worker("prepare", problems)
         self._encodings, self._delivery, self._problems = encodings, delivery, problems
-        self._open_files: dict[Hashable, dict[CanvasGroup, _OpenFile]] = {}
+        self._open_files: dict[Hashable, dict[Any, OpenFile]] = {}
         self._round: set[Hashable] = set()
         self._newest: object = None  # the last tasks with frames that were submitted
         self._is_newest = True
@@ -101,7 +101,7 @@ class Preparer:
             self._delivery.open(files)
             busy = [file.encoder for file in self._every_open_file()]
             encoder = min(self.pool.workers, key=busy.count)
-            opened[group] = _OpenFile(files, encoder, set(range(len(group.shown))))
+            opened[group] = OpenFile(files, encoder, set(range(len(group.shown))))
             for format, fps in (target.kind for target in files.targets):
                 if format == "gif":
                     self._problems.warn_once(gif_rate_warning(fps or first.fps))
@@ -187,7 +187,7 @@ class Preparer:
         self._delivery.note_progress()
 
     def _finish(
-        self, group: CanvasGroup, canvas: Tensor, files: list[_OpenFile], values: FrameValues
+        self, group: CanvasGroup, canvas: Tensor, files: list[OpenFile], values: FrameValues
     ) -> None:
         """Turn the canvas's channels first, paint its overlays and pass its frames on."""
         # With only a window to feed, a backlog is skipped so that the env never waits.
@@ -217,17 +217,17 @@ class Preparer:
                 after_all({file.encoder for file in files}, cleanups)
 
     def _encode(
-        self, files: list[_OpenFile], frames: Sequence[Tensor], yuvs: Sequence[Tensor | None]
+        self, files: list[OpenFile], frames: Sequence[Tensor], yuvs: Sequence[Tensor | None]
     ) -> None:
         for file, frame, yuv in zip(files, frames, yuvs, strict=True):
             file.encoder.submit(file.files.writer.write, frame, yuv)
             self._used.add(file.encoder)
 
-    def _every_open_file(self) -> Iterator[_OpenFile]:
+    def _every_open_file(self) -> Iterator[OpenFile]:
         """Oldest first."""
         return (file for files in self._open_files.values() for file in files.values())
 
 
-def _note_lit(file: _OpenFile, group: CanvasGroup, frame: Tensor, black: int) -> None:
+def _note_lit(file: OpenFile, group: CanvasGroup, frame: Tensor, black: int) -> None:
     layout = group.layout
     file.black -= {i for i in file.black if layout.tiles(frame, layout.places[i]).amax() > black}

@@ -58,6 +58,10 @@ class Target:
         self.destination, self.path = destination, path
         self.kind = destination.format, destination.fps  # targets of one kind share a writer
 
+    @property
+    def holds_states(self) -> bool:
+        return self.path == self.numbers
+
     def size(self) -> int:
         return sum(size_of(path) for path in {self.path, self.numbers} if path)
 
@@ -110,21 +114,23 @@ class ClipFiles:
             except Exception as error:
                 message = f"Cannot start a clip for {destination}: {error}"
                 problems.add_failure(destination, message, error)
-        kinds = {target.path: target.kind for target in self.targets}
+        kinds = {target.path: target.kind for target in self.targets if not target.holds_states}
         self.writer = ClipWriter(kinds, stream, encodings, self._drop)
         folders = [target.numbers.parent for target in self.targets if target.numbers]
         self.numbers = NumbersWriter(folders[0]) if folders else None
 
     def close(self) -> None:
         self.writer.close()
-        self.write_numbers()
-
-    def write_numbers(self, is_compressed: bool = False) -> None:
         if self.numbers and self.numbers.rows:
             targets = {t.numbers: t for t in [*self.targets, *self.broken] if t.numbers}
+            # Most of a MuJoCo state stays the same from row to row.
+            is_compressed = any(target.holds_states for target in self.targets)
             for path, error in self.numbers.write(list(targets), is_compressed).items():
-                message = f"Cannot write {path}: {error}"
-                self._problems.add_failure(targets[path].destination, message, error)
+                if targets[path].holds_states:
+                    self._drop(path, error)
+                else:
+                    message = f"Cannot write {path}: {error}"
+                    self._problems.add_failure(targets[path].destination, message, error)
 
     @property
     def so_far(self) -> Clip:

@@ -72,7 +72,7 @@ class ClipWriter:
     def close(self) -> None:
         for kind in list(self._writers):
             self._close(kind)
-        del self._on_failure  # its owner holds this writer, and the cycle would outlast the clip
+        vars(self).pop("_on_failure", None)  # a cycle with its owner would outlast the clip
 
     def _close(self, kind: Kind, error: Exception | None = None) -> None:
         writer, out = self._writers.pop(kind)

@@ -46,7 +46,7 @@ class Slot:
         stream: torch.cuda.Stream | None,
         free: collections.deque[Slot],
     ) -> None:
-        self.canvas = canvas
+        self.canvas, self.nbytes = canvas, canvas.numel()
         self._host = host
         self._stream = stream
         self._free = weakref.ref(free)  # no cycle, so a closed recorder's memory goes at once

@@ -29,9 +29,10 @@ class Problems:
     def add(self, problem: BaseException) -> None:
         self._waiting.append(problem)
 
-    def warn_once(self, message: str | None) -> None:
-        if message is not None and message not in self._warned:
-            self._warned.add(message)
+    def warn_once(self, message: str | None, key: str | None = None) -> None:
+        """Messages with one `key` count as one."""
+        if message is not None and (key or message) not in self._warned:
+            self._warned.add(key or message)
             self.add(UserWarning(message))
 
     def add_failure(

@@ -17,7 +17,9 @@ from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups, sh
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
-from torchrec_video.encode.frame_pool import FramePool
+from torchrec_video.deliver.states import States
+from torchrec_video.encode.frame_pool import FramePool, Slot
+from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.inputs import Inputs
@@ -71,6 +73,31 @@ class Composer:
         values: Callable[[], FrameValues],
     ) -> None:
         """Compose a grid's frame, or a stack of the clips' envs, after so many `steps`."""
+        key: PlanKey | None = None
+        slots: dict[Any, Any]
+        if self._settings.replay:
+            size = sum(view.nbytes for view in views)
+            slots = {tuple(sources): States(HostCopy(dict(enumerate(views))), size)}
+        else:
+            key, slots = self._compose(clips, sources, views)
+        new = [clip for clip in clips if clip not in self.open_clips]
+        openings = [self.opening(clip, list(slots), steps, key) for clip in new]
+        # An early reset or a later time limit can still put a border on the newest frame.
+        awaits_policy = self.inputs.awaits_policy
+        waits = self.needs.outcome or awaits_policy or self._settings.saves_numbers
+
+        def queue() -> None:
+            shown = values()
+            if self.outbox.waiting:
+                self.outbox.make_way(clips, awaits_policy)
+            frames = [Drawn(clip, slots, cell, shown) for cell, clip in enumerate(clips)]
+            self.outbox.add(openings, frames) if waits else self.outbox.add([*openings, *frames])
+
+        self._rows.then(queue)
+
+    def _compose(
+        self, clips: Sequence[OpenClip], sources: list[Source], views: list[Tensor]
+    ) -> tuple[PlanKey, dict[CanvasGroup, Slot]]:
         is_grid = clips[0].env is None
         cells = len(views[0]) if is_grid else len(self._batch.envs)
         key = is_grid, cells, tuple(map(shown_shape, sources, views))
@@ -91,23 +118,10 @@ class Composer:
             slot.send(
                 preparer.pool.as_yuv(canvas, len(clips)) if is_yuv else canvas, len(clips), is_yuv
             )
-        new = [clip for clip in clips if clip not in self.open_clips]
-        openings = [self.opening(clip, list(slots), steps, key) for clip in new]
-        # An early reset or a later time limit can still put a border on the newest frame.
-        awaits_policy = self.inputs.awaits_policy
-        waits = self.needs.outcome or awaits_policy or self._settings.saves_numbers
-
-        def queue() -> None:
-            shown = values()
-            if self.outbox.waiting:
-                self.outbox.make_way(clips, awaits_policy)
-            frames = [Drawn(clip, slots, cell, shown) for cell, clip in enumerate(clips)]
-            self.outbox.add(openings, frames) if waits else self.outbox.add([*openings, *frames])
-
-        self._rows.then(queue)
+        return key, slots
 
     def opening(
-        self, clip: OpenClip, groups: Sequence[CanvasGroup], steps: int, key: PlanKey | None = None
+        self, clip: OpenClip, groups: Sequence[Any], steps: int, key: PlanKey | None = None
     ) -> Call:
         """What must come before a clip's first frame, which follows this many `steps`."""
         self.expect_clips()
@@ -117,8 +131,10 @@ class Composer:
         files, fields = {}, self._fields(clip)
         fields.update(episode_return=None, episode_length=None, success=None)
         for group in groups:
-            cell = group.layout.cell
-            height, width = group.layout.size if clip.env is None else (cell.height, cell.width)
+            height, width, camera = 0, 0, None  # until states are drawn
+            if isinstance(group, CanvasGroup):
+                cell, camera = group.layout.cell, group.camera
+                height, width = group.layout.size if clip.env is None else (cell.height, cell.width)
             files[group] = Clip(
                 path=None,
                 tag=self._settings.tag_with(clip.suffix),
@@ -126,7 +142,7 @@ class Composer:
                 fps=self.fps,
                 height=height,
                 width=width,
-                camera=group.camera,
+                camera=camera,
                 **fields,
             )
         self.open_clips[clip] = key

@@ -37,6 +37,7 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]  # one env's
     is_interleaved: bool
     blend: bool
+    dtype: torch.dtype = torch.uint8  # states keep their own
 
     def as_views(self, column: Tensor) -> Tensor:
         return column.movedim(-1, -3) if self.is_interleaved else column
@@ -60,13 +61,16 @@ class History:
                 "their own envs. Pass envs=1, or give an image for each env."
             )
         self.late_steps = LATE_STEPS.get(views[0].device.type, 0)
-        self.ring, self._stored = plan_history(
-            settings, sources, views, paint(sources, views), envs
-        )
-        for camera, stored in enumerate(self._stored):
+        self._holds_states = settings.replay is not None
+        self.ring = Ring(_slots(settings, views[0].device))
+        if self._holds_states:
+            self._stored = [Stored(view.shape[1:], False, False, view.dtype) for view in views]
+        else:
+            self._stored = plan_history(settings, sources, views, paint(sources, views), envs)
+        for camera, (stored, view) in enumerate(zip(self._stored, views, strict=True)):
             shape = envs, *stored.shape
-            self.ring.allocate(camera, shape, torch.uint8, views[0].device, stored.as_views)
-        self.frame_bytes = sum(math.prod(stored.shape) for stored in self._stored)
+            self.ring.allocate(camera, shape, stored.dtype, view.device, stored.as_views)
+        self.frame_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self._stored)
         self.rows: collections.deque[Row] = collections.deque()  # those that the host has read
         self.newest_serial = 0  # of the rows so far, whether or not they were stored
         self._start = 0  # the index of the oldest row that leads up to the newest with no gap
@@ -87,7 +91,7 @@ class History:
                     if other[0] == entry and other[1] != tensor.shape:
                         self.ring.free(other)
                 self.ring.allocate(name, *name[1:])
-        if [(view.shape, view.dtype) for view in views] == self._plain:
+        if self._holds_states or [(view.shape, view.dtype) for view in views] == self._plain:
             columns.update(enumerate(views))
         else:
             self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)
@@ -104,7 +108,7 @@ class History:
         }
         if views:
             copies = [
-                view.new_empty(len(view), *stored.shape, dtype=torch.uint8)
+                view.new_empty(len(view), *stored.shape, dtype=stored.dtype)
                 for view, stored in zip(views, self._stored, strict=True)
             ]
             self._paint(list(map(Stored.as_views, self._stored, copies)), views)
@@ -178,7 +182,9 @@ class History:
             for images in stored.as_views(torch.from_numpy(blocks[camera][part])).unbind(1)
         ]
 
-    def groups(self, is_grid: bool) -> list[CanvasGroup]:
+    def groups(self, is_grid: bool) -> list[Any]:
+        if self._holds_states:
+            return [tuple(self._sources)]
         if is_grid not in self._groups:
             views = [self.ring.slot(camera, 0) for camera in range(len(self._stored))]
             cells = len(self.envs_of(None if is_grid else 0))
@@ -222,6 +228,9 @@ class History:
         return row
 
     def _paint(self, outs: list[Tensor], views: list[Tensor]) -> None:
+        if self._holds_states:
+            torch._foreach_copy_(outs, views)
+            return
         if (shapes := [view.shape[1:] for view in views]) != self._shapes:
             raise ValueError(
                 f"The pictures changed from {[list(s[-2:]) for s in self._shapes]} to "
@@ -254,11 +263,9 @@ def plan_history(
     views: Sequence[Tensor],
     pictures: Sequence[Picture],
     envs: int,
-) -> tuple[Ring, list[Stored]]:
-    """An empty ring and each camera's form, if the pictures fit in the memory."""
+) -> list[Stored]:
+    """Each camera's form, if the pictures fit in the memory."""
     device = views[0].device
-    # Beyond `before`: the event's frame, the one that a withheld picture repeats, the next step.
-    ring = Ring(settings.longest_before + 3 + LATE_STEPS.get(device.type, 0))
     groups = plan_groups(settings.arrangement, sources, views, 1, is_grid=False)
     places = [place for group in groups for place in group.layout.places]
     stored, first = [], 0
@@ -268,8 +275,14 @@ def plan_history(
         shape = (*size, channels) if is_last else (channels, *size)
         stored.append(Stored((view.shape[1], *shape), is_last, pictures[first].blend))
         first += view.shape[1]
-    check_memory(ring.slots * envs * sum(math.prod(each.shape) for each in stored), device)
-    return ring, stored
+    row = envs * sum(math.prod(each.shape) for each in stored)
+    check_memory(_slots(settings, device) * row, device)
+    return stored
+
+
+def _slots(settings: Settings, device: torch.device) -> int:
+    # Beyond `before`: the event's frame, the one that a withheld picture repeats, the next step.
+    return settings.longest_before + 3 + LATE_STEPS.get(device.type, 0)
 
 
 def _take(tensor: Tensor, index: Any) -> Tensor:

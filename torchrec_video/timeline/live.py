@@ -83,6 +83,10 @@ class LiveClips:
         return self._progress.enabled and (self._schedule.continuous or bool(self.scheduler.clips))
 
     @property
+    def is_one_grid(self) -> bool:
+        return bool(self._lanes) and not self._schedule.per_episode
+
+    @property
     def may_need_render(self) -> bool:
         return bool(self._last and self._last.pictures.is_rendered and self._skipped_newest())
 

@@ -141,7 +141,7 @@ class Outbox:
             if isinstance(item, Past):
                 size, history = item.history.frame_bytes * len(item.places), history or item.history
             elif isinstance(item, Drawn) and not item.cell:
-                size = sum(slot.canvas.numel() for slot in item.slots.values())
+                size = sum(slot.nbytes for slot in item.slots.values())
             if (
                 total
                 and size

@@ -41,6 +41,11 @@ class Schedule:
     def only_events(self) -> bool:
         return self.has_history and self.episode_trigger is None and self.step_trigger is None
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether only `dump` or `close` ends a clip."""
+        return self.continuous and not (self.per_episode or self.video_length)
+
     @functools.cached_property
     def ends_with_episode(self) -> bool:
         is_open_ended = not self.continuous and self.video_length is None

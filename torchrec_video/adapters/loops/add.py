@@ -48,6 +48,11 @@ class Loop:
     def __init__(self, recording: Intake) -> None:
         self._recording = recording
         self._channels = channels_of(recording.settings.cameras)
+        replay = recording.settings.replay
+        if replay and replay._choices is not None and replay._scene is None:
+            raise ValueError("add() has no env to find a model in. Pass Replay.mujoco(model).")
+        self._batch_size = _states_batch_size if replay else _batch_size
+        self._check_batch = (lambda frames, size: None) if replay else _check_batch
         self._adapter: ArrayAdapter | None = None
         self._size: tuple[int, ...] = ()
         self._opening: tuple[Any, Any] | None = None  # the first call's frames and values
@@ -151,7 +156,7 @@ class Loop:
         if reward is None or flag is None or as_tensor(flag).ndim:
             return flag if reward is None else reward
         count, opening = as_tensor(reward).shape[:1], self._opening and self._opening[0]
-        return reward if count in ((1,), _batch_size(opening)) else flag
+        return reward if count in ((1,), self._batch_size(opening)) else flag
 
     def _bind(self, frames: Any, flags: Any, columns: tuple[Any, ...]) -> None:
         opening, values = self._opening or (None, None)
@@ -160,11 +165,12 @@ class Loop:
             flags = as_tensor(flags)
             size, is_on_device = tuple(flags.shape[:1]), not flags.is_cpu
         elif opening is not None or not callable(frames):
-            size = _batch_size(frames if opening is None else opening)
+            size = self._batch_size(frames if opening is None else opening)
         else:
-            size = _batch_size(frames())
-        has_stack = any(camera.stack for _, camera in self._recording.settings.cameras)
-        if not (size or has_stack) and hasattr(frames, "shape") and _batch_size(frames) > (1,):
+            size = self._batch_size(frames())
+        settings = self._recording.settings
+        has_stack = settings.replay or any(camera.stack for _, camera in settings.cameras)
+        if not (size or has_stack) and hasattr(frames, "shape") and self._batch_size(frames) > (1,):
             raise ValueError(
                 f"The frames have the shape {list(frames.shape)}, but the reward or flag is for "
                 "one env. Give one for each env, or pass one env's views as a mapping of cameras."
@@ -187,7 +193,9 @@ class Loop:
         if flags is not None:
             is_new = math.prod(as_tensor(flags).shape[:1]) != math.prod(self._size)
         else:
-            is_new = self._has_flags or (not callable(frames) and _batch_size(frames) != self._size)
+            is_new = self._has_flags or (
+                not callable(frames) and self._batch_size(frames) != self._size
+            )
         if is_new:
             self._recording.detach()
             self._recording.adapter, self._adapter, self._ended = self, None, None
@@ -198,8 +206,8 @@ class Loop:
             if not self._recording.may_want_first_picture():
                 return None
             frames = frames()
-        settings, size = self._recording.settings, _batch_size(frames)
-        if settings.events and size:
+        settings, size = self._recording.settings, self._batch_size(frames)
+        if settings.events and size and not settings.replay:
             envs = len(Selection(size, settings.envs))
             first = read_images(settings.cameras, unpack(frames, size, [0], self._channels), [])
             check_history_size(settings, *first, envs)
@@ -207,14 +215,14 @@ class Loop:
 
     def _frames(self, frames: Any) -> Frames:
         if not callable(frames):
-            _check_batch(frames, self._size)
+            self._check_batch(frames, self._size)
             return Frames(self._unpack, True, frames)
         rendered: list[Any] = []
 
         def get(_: None, rows: Sequence[int]) -> Images:
             if not rendered:
                 rendered.append(frames())
-                _check_batch(rendered[0], self._size)
+                self._check_batch(rendered[0], self._size)
             return self._unpack(rendered[0], rows)
 
         return Frames(get, False)
@@ -245,6 +253,15 @@ def _batch_size(frames: Any) -> tuple[int, ...]:
     if isinstance(frames, list | tuple):
         return _batch_size(as_cameras(frames)) if has_gaps(frames) else (len(frames),)
     return () if frames is None or len(shape := as_tensor(frames).shape) < 4 else (shape[0],)
+
+
+def _states_batch_size(states: Any) -> tuple[int, ...]:
+    """With no flags to tell, a matrix is a batch of vectors."""
+    if isinstance(states, list | tuple) and states and isinstance(states[0], Mapping):
+        return (len(states),)
+    if isinstance(states, Mapping):
+        return min(map(_states_batch_size, states.values()), default=())
+    return () if states is None or len(shape := as_tensor(states).shape) < 2 else (shape[0],)
 
 
 def _check_batch(frames: Any, size: tuple[int, ...]) -> None:

@@ -108,6 +108,7 @@ class ArrayAdapter:
         self._settings = settings = recording.settings
         selection = Selection(batch_size, settings.envs)
         is_asked = settings.schedule.per_episode or settings.events or settings.overlays
+        sample = None if settings.replay else sample
         if is_viewport := bool(is_asked and sample and _is_viewport(sample, selection)):
             selection = Selection(batch_size, selection.rows[:1])
         self.selection = selection

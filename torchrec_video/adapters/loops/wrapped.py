@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchrec_video.adapters.images import Images, channels_of, unpack
+from torchrec_video.adapters.images import STATES, Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops import infos, rewards
 from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames, look_up
@@ -188,8 +188,10 @@ class WrappedEnv:
         doubts = Contradictions(_GUESSES.get(self._mode, "") + _SAY_HOW, recording.problems)
         self._doubts = None if mode else doubts
         recording.detach()
-        is_known = self._renders and not callable(recording.settings.render)
+        is_known = self._renders and not callable(recording.render)
         sample = None if is_known and simulator.renders_each_env else self._frames(results)
+        if recording.settings.replay:  # a state that cannot be read is an error at once
+            self._images(results, [0])
         adapter = ArrayAdapter(recording, self._size, simulator.fps(), sample)
         recording.adapter = self._adapter = adapter
         adapter.appeared = {}
@@ -201,6 +203,10 @@ class WrappedEnv:
         settings, observation = self._recording.settings, results["observation"]
         entries, self._is_in_info = _entries(observation), False
         keys = list(dict.fromkeys(camera.key for _, camera in settings.cameras))
+        if settings.replay:
+            self._renders, self._entry_keys = bool(settings.render), []
+            self._is_in_info = look_up(entries, keys[0]) is None
+            return
         self._entry_keys = [key for key in keys if look_up(entries, key) is not None]
         if settings.render and len(keys) == 1:  # a lone camera applies to what is rendered
             self._entry_keys = []
@@ -220,9 +226,19 @@ class WrappedEnv:
 
     def _images(self, results: Mapping[str, Any], rows: Sequence[int]) -> Images:
         settings, images = self._recording.settings, {}
+        if settings.replay and not self._renders:
+            key = settings.cameras[0][1].key
+            holder = results if self._is_in_info else _entries(results["observation"])
+            if (state := look_up(holder, key)) is None:
+                raise KeyError(
+                    f"There is no state {key!r}. Pass Replay(state=) a function of the env, or one "
+                    f"of {[*{**_entries(results['observation']), **results}]}."
+                )
+            return unpack(state, self._size, rows, STATES)
         if self._renders and not (images := self._render(rows)):
             raise ValueError(NO_IMAGE)
-        images = name_lone_image(images, settings.cameras, self._entry_keys)
+        if not settings.replay:
+            images = name_lone_image(images, settings.cameras, self._entry_keys)
         for key in self._entry_keys:
             entry = look_up(_entries(results["observation"]), key)
             for path, batch in unpack(entry, self._size, rows).items():
@@ -232,7 +248,7 @@ class WrappedEnv:
     def _render(self, rows: Sequence[int]) -> Images:
         settings, simulator, output = self._recording.settings, self.simulator, self._rendered
         if output is _NOT_RENDERED:
-            function = settings.render
+            function = self._recording.render
             output = function(simulator.base) if callable(function) else simulator.render(rows)
             if isinstance(output, Rendered):
                 return dict(output)

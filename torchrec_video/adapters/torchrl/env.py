@@ -65,7 +65,7 @@ class EnvAdapter:
             self._entries = EntrySource(settings, data, len(selection), is_shared, cameras)
         self._renderer: Renderer | None = None
         if settings.render:
-            render = EnvRender(settings, base, selection, self._entries)
+            render = EnvRender(recording, base, selection, self._entries)
             self._renderer = Renderer(render, len(selection))
         self._mode = facts.autoreset_of(env)
         # Whether, on a terminal step, the env already shows the next episode's first picture.

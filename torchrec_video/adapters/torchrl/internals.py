@@ -72,6 +72,13 @@ def ask_first_worker(env: ParallelEnv, *path: str) -> Any:
     return channel.recv()[1]
 
 
+def call_workers(env: ParallelEnv, method: str, *arguments: Any) -> list[Any]:
+    """Also a method that the env in this process does not know of."""
+    for channel in env.parent_channels:
+        channel.send((method, (arguments, {})))
+    return [channel.recv()[1] for channel in env.parent_channels]
+
+
 def workers_follow_paths(env: ParallelEnv) -> bool:
     """Whether `ask_first_worker` can reach an attribute's own attributes."""
     return _indexes_workers() and bool(env._use_buffers)

@@ -21,12 +21,12 @@ from torchrec_video.adapters.images import (
     concatenate_renders,
     unpack,
 )
+from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl import internals
 from torchrec_video.adapters.torchrl.facts import attribute, base_of, is_dm_control
 from torchrec_video.adapters.torchrl.tensordicts import EntrySource
 from torchrec_video.compose.camera import Key, NamedCameras, Source, key_parts
-from torchrec_video.timeline.settings import Settings
 
 _EXAMPLE = "GymEnv('CartPole-v1', render_mode='rgb_array')"
 NO_IMAGE = (
@@ -42,9 +42,10 @@ class EnvRender:
     """
 
     def __init__(
-        self, settings: Settings, env: Any, selection: Selection, entries: EntrySource | None
+        self, recording: Intake, env: Any, selection: Selection, entries: EntrySource | None
     ) -> None:
-        self._function = settings.render if callable(settings.render) else None
+        settings = recording.settings
+        self._function = recording.render if callable(recording.render) else None
         self._is_dm_control = self._function is None and is_dm_control(env)
         if self._function is None and not self._is_dm_control:
             _check_renders(env)
@@ -54,6 +55,8 @@ class EnvRender:
         self._entries = entries
         self._sources: list[Source] = []
         self._worker_views: dict[Any, Any] = {}
+        if settings.replay:  # so that a state that cannot be read is an error at the first reset
+            self([0])
 
     def __call__(self, rows: list[int]) -> tuple[list[Source], list[Tensor]]:
         env, size = self._env(), self._selection.batch_size

@@ -1,0 +1,68 @@
+"""States in the place of pictures. They go through a timeline as `[envs, 1, 1, 1, numbers]`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from torchrec_video.adapters.mujoco import EachEnv
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import Camera, Key, Source
+from torchrec_video.compose.shapes import as_tensor
+
+States = dict[tuple[str, ...], Tensor]  # by their path in a mapping. A lone array has the empty one
+
+
+def unpack_states(
+    output: Any, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...] = ()
+) -> States:
+    """Take `rows` of an array, a mapping of arrays, or a list with either for each env."""
+    if isinstance(output, EachEnv):
+        batch_size = [math.prod(batch_size)]
+    if isinstance(output, list | tuple) and output and isinstance(output[0], Mapping):
+        output = {name: [state[name] for state in output] for name in output[0]}
+    if isinstance(output, Mapping):
+        parts = (unpack_states(x, batch_size, rows, (*path, str(k))) for k, x in output.items())
+        return {name: tensor for part in parts for name, tensor in part.items()}
+    name = "/".join(("state", *path))
+    try:
+        tensor = as_tensor(output)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(
+            f"{name!r} must be an array or a mapping of arrays, got {output!r:.80}. Check "
+            "Replay(state=)."
+        ) from None
+    for leading in (tuple(batch_size), (math.prod(batch_size),)):
+        if tensor.shape[: len(leading)] == leading:
+            return {path: Selection(leading, rows)(tensor)} if tensor.numel() else {}
+    raise ValueError(
+        f"{name!r} has the shape {list(tensor.shape)}, but the batch is {list(batch_size)}. A "
+        "state has the envs first."
+    )
+
+
+def read_states(
+    camera: Camera, states: States, sources: list[Source]
+) -> tuple[list[Source], list[Tensor]]:
+    if not sources:
+        sources = [state_source(camera, path, path, x.shape[1:]) for path, x in states.items()]
+    if [(source.key, source.shape) for source in sources] != [
+        (path, tensor.shape[1:]) for path, tensor in states.items()
+    ]:
+        was = {source.name: list(source.shape) for source in sources}
+        now = {"/".join(("state", *path)): list(x.shape[1:]) for path, x in states.items()}
+        raise ValueError(
+            f"The state changed from {was} to {now}. Give it one form for a whole run."
+        )
+    return sources, [as_view(tensor) for tensor in states.values()]
+
+
+def state_source(camera: Camera, key: Key, path: Sequence[str], shape: Sequence[int]) -> Source:
+    return Source("/".join(("state", *path)), key, camera, shape=tuple(shape))
+
+
+def as_view(states: Tensor) -> Tensor:
+    return states.reshape(len(states), 1, 1, 1, -1)

@@ -1,0 +1,1 @@
+"""States to pictures. The drawing process imports no torch."""

@@ -1,0 +1,98 @@
+"""The job's end of the drawing process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torchrec_video.threads.processes import command_for
+
+FRAME_SECONDS = 30.0
+START_SECONDS = 120.0  # it may have to import a whole simulator
+
+
+class DrawFailed(Exception):
+    """`draw` raised. The process goes on."""
+
+
+class ProcessLost(DrawFailed):
+    """It crashed or hung, and is gone."""
+
+
+class Stopped(Exception):
+    """The picture is no longer wanted."""
+
+
+class DrawingProcess:
+    """For one thread, which must outlive the process. A plain subprocess, as a daemonic worker
+    can start no other, and `multiprocessing` would import the user's script again."""
+
+    def __init__(self, pickled_draw: bytes, is_unwanted: Callable[[], bool]) -> None:
+        self._pickled, self._is_unwanted = pickled_draw, is_unwanted
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        """Wait until it is ready to draw."""
+        if self._process is None:
+            command = [*command_for(Path(__file__).with_name("worker.py")), str(os.getpid())]
+            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            # In its own session, as Ctrl-C is for the job.
+            self._process = subprocess.Popen(command, start_new_session=True, **pipes)
+            self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            arguments = self._process, self._requests, self._answers
+            self._talker = threading.Thread(target=_talk, args=arguments, daemon=True)
+            self._talker.start()
+            needs_opengl = "mujoco" in sys.modules or b"mujoco" in self._pickled
+            paths = [os.path.abspath(path) for path in sys.path]
+            self._ask((paths, needs_opengl, self._pickled), START_SECONDS)
+
+    def __call__(self, state: Any) -> Any:
+        return self._ask(state, FRAME_SECONDS)
+
+    def close(self) -> None:
+        if (process := self._process) is not None:
+            self._process = None
+            process.kill()
+            process.wait()
+            self._requests.put(None)
+            self._talker.join(1)
+
+    def _ask(self, request: Any, seconds: float) -> Any:
+        self._requests.put([request])
+        deadline, answer = time.monotonic() + seconds, None
+        while answer is None and time.monotonic() < deadline and not self._is_unwanted():
+            with contextlib.suppress(queue.Empty):
+                answer = self._answers.get(timeout=0.05)
+        if answer and answer[0]:
+            return answer[1]
+        if answer:
+            raise DrawFailed(answer[1])
+        process = self._process
+        self.close()
+        if answer is None and self._is_unwanted():
+            raise Stopped
+        if answer is None:
+            raise ProcessLost(f"The drawing process gave no answer for {seconds:g} s.")
+        raise ProcessLost(f"The drawing process ended with code {process and process.returncode}.")
+
+
+def _talk(process: Any, requests: queue.SimpleQueue[Any], answers: queue.SimpleQueue[Any]) -> None:
+    """On a thread of its own, so that neither pipe can block the one that keeps the time."""
+    try:
+        with process.stdin, process.stdout:
+            while (request := requests.get()) is not None:
+                pickle.dump(request[0], process.stdin, pickle.HIGHEST_PROTOCOL)
+                process.stdin.flush()
+                answers.put(pickle.load(process.stdout))
+    except Exception:  # whatever a broken pipe or half an answer raises
+        answers.put(())
