@@ -37,7 +37,22 @@ def soak(title: str, envs: int, steps: int, **options: Any) -> tuple[list[Clip],
     return clips, [row["disk MB"] for row in rows]
 
 
+def one_long_clip(frames: int = 100_000) -> None:
+    process, rows, picture = psutil.Process(), [], np.full((64, 64, 3), 99, np.uint8)
+    with tempfile.TemporaryDirectory() as folder, Recorder(folder, data="x") as recorder:
+        for step in range(1, frames + 1):
+            recorder.add(picture, values={"x": np.full(100, step, np.float32)})
+            if step % (frames // CHECKS) == 0:
+                rows.append({"frames": step, "MB": process.memory_info().rss / 1e6})
+        (clip,) = recorder.dump()
+        rows.append({"frames": "finished", "MB": process.memory_info().rss / 1e6})
+        assert clip.data()["x"][:, 0].tolist() == [*range(1, frames + 1)]
+    print_table("One clip with 100 floats a frame", rows)
+    assert rows[-1]["MB"] < rows[0]["MB"] + 10  # the numbers take 40
+
+
 def main() -> None:
+    one_long_clip()
     clips, _ = soak("Every episode", 1, 100_000, per_episode=True)
     assert [clip.num_frames for clip in clips] == [EPISODE_LENGTH + 1] * (100_000 // EPISODE_LENGTH)
 

@@ -47,9 +47,7 @@ def both_ways(folder, play, replay):
 def test_gymnasium(tmp_path, name, mode):
     def play(recorder):
         options = SMALL | {"render_mode": "rgb_array", "max_episode_steps": 3}
-        workers = (
-            {"context": "spawn"} if mode == "async" and recorder._recording.render is True else {}
-        )
+        workers = {"context": "spawn"} if mode == "async" else {}  # OSMesa does not survive a fork
         env = (
             gymnasium.make_vec(name, 2, mode, workers, **options)
             if mode

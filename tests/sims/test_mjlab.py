@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 import torch
 
-from torchrec_video import Recorder, read_clips
+from torchrec_video import Event, Recorder, Replay, read_clips
 
 TASK = "Mjlab-Velocity-Flat-Unitree-Go1"
 pytestmark = pytest.mark.timeout(900)  # Warp first compiles its kernels
@@ -58,3 +58,23 @@ def test_rsl_rl_trains_on_it(tmp_path, is_outside):
     env.close()
     lengths = [clip.episode_length for clip in read_clips(tmp_path / "videos") if clip.complete]
     assert (lengths[0] <= 5, lengths[1:3]) == (True, [5, 5])
+
+
+def test_robots_with_no_camera_leave_clips_of_their_falls(tmp_path):
+    fell = Event("terminated", before=30, after=0, limit=2, per=2000, name="fell")
+    replay = Replay.mujoco(size=(60, 80))
+    recorder = Recorder(tmp_path, render=replay, event_trigger=fell, data="action", format="png")
+    (env := recorder.wrap(robots(16, render_mode=None, seconds=20))).reset(seed=0)
+    positions = []
+    while recorder.stats.events < 2:
+        assert len(positions) < 400
+        env.step(3 * torch.randn(env.action_space.shape))
+        positions.append(env.sim.data.qpos[:].clone())
+    env.close()
+    for clip in (clips := read_clips(tmp_path)):
+        data, frames = clip.data(), clip.frames().float()
+        assert data["state/qpos"][-2].tolist() == positions[clip.step - 1][clip.env].tolist()
+        assert (data["action"].shape, data["terminated"][-1]) == ((clip.num_frames, 12), True)
+        middle = frames[..., 20:40, 27:53]  # where the camera keeps the robot
+        assert middle.std((1, 2, 3)).min() > 15
+    assert len(clips) == 2

@@ -1,0 +1,28 @@
+"""The examples about states, numbers and evaluation say what they promise."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kit import needs, slow
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("find_nan", "step 31.\nThe action before it was [nan], from a gain of nan."),
+        ("own_draw", "_fell.mp4"),
+        slow("hopper_falls", "_fell.mp4"),
+        slow("evaluate", "swing: 8 of 8 succeed"),
+    ],
+)
+def test_example(name, expected, tmp_path, monkeypatch, capsys):
+    needs("gymnasium", "1.1")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert expected in capsys.readouterr().out
