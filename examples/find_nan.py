@@ -27,6 +27,5 @@ env.close()
 data = clip.data()
 frame = np.isnan(data["observation"]).any(1).argmax()
 print(f"{clip.path} goes NaN at frame {frame}, which is step {data['episode_step'][frame]}.")
-print(
-    f"The action before it was {data['action'][frame - 1]}, from a gain of {data['gain'][frame - 1]}."
-)
+action, gain = data["action"][frame - 1], data["gain"][frame - 1]
+print(f"The action before it was {action}, from a gain of {gain}.")
