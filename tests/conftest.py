@@ -9,7 +9,7 @@ import torch
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.kit import HAS_TORCHCODEC
-from torchrec_video.compose.overlays.label import LabelLines
+from torchrec_video.compose.overlays.label import LabelPanel
 
 os.environ.update(
     WANDB_MODE="offline",
@@ -61,14 +61,15 @@ def backend(request):
 @pytest.fixture
 def written(monkeypatch):
     """The words of each tile of each frame, as they are drawn."""
-    frames, words = [], LabelLines.words
+    frames, words = [], LabelPanel.words
 
-    def spy(*arguments):
-        cells = words(*arguments)
-        frames.append([" ".join(cell) for cell in cells])
-        return cells
+    def spy(labels, values, *arguments):
+        found = words(labels, values, *arguments)
+        cells = range(len(values["env"]))
+        frames.append([" ".join(word.name + word.values[n] for word in found) for n in cells])
+        return found
 
-    monkeypatch.setattr(LabelLines, "words", spy)
+    monkeypatch.setattr(LabelPanel, "words", spy)
     return frames
 
 

@@ -22,6 +22,7 @@ from torchrec_video.compose.overlays import bars, painter, plot
 from torchrec_video.compose.overlays.font import panel_font
 from torchrec_video.compose.overlays.outcome import BLUE, ORANGE
 from torchrec_video.compose.overlays.scale import Scale
+from torchrec_video.compose.overlays.typeface import default_file
 
 GRAY = 100
 
@@ -115,17 +116,17 @@ def test_curves_share_a_scale_and_span_the_whole_episode(steps, device):
     tape = Tape()
     with Recorder(tape, overlays=Plot(), step_trigger=lambda n: n == steps - 1) as recorder:
         recorder(data)
-    band = tape.videos[0][0, 120:, :, 0]
-    heights = 19 - (band > 160).int().argmax(0)
-    assert heights[[3, 70, 135]].tolist() == pytest.approx([1, 9.5, 18], abs=1.5)
-    assert heights[[210, 275]].tolist() == pytest.approx([5, 9.5], abs=1.5)
+    graphs = tape.videos[0][0, -16:, :, 0]
+    heights = 15 - (graphs > 140).int().argmax(0)
+    assert heights[[3, 41, 78]].tolist() == pytest.approx([1, 7.5, 14], abs=1.5)
+    assert heights[[181, 218]].tolist() == pytest.approx([4.5, 7.5], abs=1.5)
 
 
 @pytest.mark.parametrize("side", [64, 512])
 def test_two_plots_leave_most_of_the_scene(side):
     wave = torch.linspace(0, 6, 32).view(1, 32, 1)
     frame = drawn([Plot(), Plot("value")], side, steps=32, reward=wave.sin(), value=wave.cos())[-1]
-    assert 0.01 < (frame != GRAY).any(-1).float().mean() < (0.36 if side == 64 else 0.06)
+    assert 0.01 < (frame != GRAY).any(-1).float().mean() < (0.3 if side == 64 else 0.1)
 
 
 def test_a_plot_is_titled_with_its_name_and_scale(monkeypatch):
@@ -168,10 +169,10 @@ def test_a_long_name_gives_way_to_its_number():
 
 
 def test_a_scale_that_does_not_fit_is_left_out_and_not_cut():
-    scale, font = Scale(), panel_font(64, 64)
+    scale, font = Scale(), panel_font(64, 64, (default_file(),))
     scale.cover(torch.tensor([-0.00015, 0.0004]).numpy())
-    assert scale.title("q", font, 30) == font.padded("q")
-    assert scale.title("q", font, 90) == font.padded("q -0.00015:0.0004")
+    assert scale.title("q", font, 30) == font.set("q").ljust(30 * font.height, font.gap(1)[:1])
+    assert scale.title("q", font, 90).endswith(font.dim("0.0004"))
 
 
 @pytest.mark.parametrize("overlays", [[Text(str(n)) for n in range(7)], [Label(*"abcdefg")]])
@@ -331,12 +332,11 @@ def test_a_function_that_raises_is_reported_once_and_the_clip_is_kept(kind, tmp_
 def test_overlays_do_not_overlap(side, monkeypatch):
     covered, stamp = torch.zeros(side, side), painter.stamp
 
-    def spy(tiles, top, left, layer):
+    def spy(tiles, count, top, left, layer):
         covered[top : top + layer.shape[2], left : left + layer.shape[3]] += 1
-        stamp(tiles, top, left, layer)
+        stamp(tiles, count, top, left, layer)
 
-    for module in (painter, plot, bars):
-        monkeypatch.setattr(module, "stamp", spy)
+    monkeypatch.setattr(painter, "stamp", spy)
     overlays = [Label("env", "step", "q"), Text("a long caption " * 30), Outcome()]
     overlays += [Plot(), Bars("q", labels=["left", "stay", "right"])]
     drawn(overlays, side, reward=torch.ones(1, 1, 1), q=torch.rand(1, 1, 3))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from torchrec_video.compose.canvas import Picture, is_interleaved
 from torchrec_video.compose.colours import Bounds, Palette, make_palette
 from torchrec_video.compose.kinds import kind_of
 from torchrec_video.compose.layout import Grid, GridLayout, as_grid, plan_grid, plan_strip
+from torchrec_video.compose.overlays.captions import band_heights
 from torchrec_video.compose.overlays.heatmap import Heatmap
+from torchrec_video.compose.overlays.text import Text
 
 MAX_OPEN_CLIPS = 64
 MAX_FRAME_BYTES = 512 * 2**20
@@ -45,6 +48,7 @@ class Arrangement:
     layout: str | Grid = "grid"
     per_camera: bool = False
     heatmaps: tuple[Heatmap, ...] = ()  # each must find its camera
+    texts: tuple[Text, ...] = ()  # some need a band
 
     def check_open_clips(self, envs: int, cameras: int) -> None:
         """For this many envs that have clips of their own."""
@@ -121,12 +125,13 @@ def plan_groups(
         heatmap.pictures(shown)
 
     groups = []
+    grid, bands = as_grid(options.layout, envs), functools.partial(band_heights, options.texts)
     parts = [slice(i, i + 1) for i in range(len(shown))] if options.per_camera else [slice(None)]
     for part in parts:
         if not is_grid:
-            layout = plan_strip(sizes[part], envs, options.max_size)
+            layout = plan_strip(sizes[part], envs, options.max_size, bands)
         else:
-            layout = plan_grid(sizes[part], envs, as_grid(options.layout, envs), options.max_size)
+            layout = plan_grid(sizes[part], envs, grid, options.max_size, bands)
         camera = shown[part][0].name if options.per_camera else None
         memory = is_interleaved(samples[part]), samples[part][0].device
         groups.append(CanvasGroup(part, camera, shown, layout, *memory))

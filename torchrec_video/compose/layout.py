@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from torchrec_video._checks import config_friendly, plain, positive, whole
 
 Size = tuple[int, int]
+# From the size of a cell's pictures, the heights of the bands above and below them.
+Bands = Callable[[Size], tuple[int, int]]
 
 # H.264's highest level holds 139,264 blocks of 16x16 pixels, and 16,384 pixels on a side.
 MAX_SIDE = 16_384
@@ -56,11 +58,12 @@ def as_grid(layout: str | Grid, count: int) -> Grid:
 
 @dataclass(frozen=True)
 class Place:
-    """One picture's rectangle in a cell. It starts at the cell's top."""
+    """A rectangle in a cell."""
 
     left: int
     height: int
     width: int
+    top: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class GridLayout:
     columns: int
     gap: int
     places: tuple[Place, ...]
+    scene: Place  # all the pictures, without the bands for captions
     cell: Place
 
     @property
@@ -89,24 +93,32 @@ class GridLayout:
         return canvas.as_strided(
             (rows, self.columns, 3, place.height, place.width),
             (pitch * down, (self.cell.width + self.gap) * across, channel, down, across),
-            int(canvas.storage_offset()) + place.left * across,
+            int(canvas.storage_offset()) + place.top * down + place.left * across,
         )
 
 
-def plan_grid(sizes: Sequence[Size], count: int, grid: Grid, max_size: int | None) -> GridLayout:
+def no_bands(size: Size) -> tuple[int, int]:
+    return 0, 0
+
+
+def plan_grid(
+    sizes: Sequence[Size], count: int, grid: Grid, max_size: int | None, bands: Bands = no_bands
+) -> GridLayout:
     """Lay out `count` cells of pictures of `sizes`, scaled down to fit `max_size`."""
-    height, width = max(size[0] for size in sizes), sum(size[1] for size in sizes)
-    columns = _columns(grid, count, height + grid.padding, width + grid.padding)
-    layout = _layout(sizes, count, columns, grid.padding)
-    longest = max(layout.size)
-    if max_size is not None and longest > max_size:
-        sizes = [(h * max_size // longest, w * max_size // longest) for h, w in sizes]
-        if min(map(min, sizes)) < 1:
+    cell = _layout(sizes, 1, 1, 0, bands).cell
+    columns = _columns(grid, count, cell.height + grid.padding, cell.width + grid.padding)
+    layout = _layout(sizes, count, columns, grid.padding, bands)
+    longest = kept = max(layout.size)
+    # Bands do not shrink as pictures do, so with them this takes several rounds.
+    while max_size is not None and max(layout.size) > max_size:
+        kept = kept * max_size // max(layout.size)
+        scaled = [(h * kept // longest, w * kept // longest) for h, w in sizes]
+        if min(map(min, scaled)) < 1:
             raise ValueError(
-                f"{count} cells of {height}x{width} do not fit in max_size={max_size}. Record "
-                "fewer with envs=, or raise max_size."
+                f"{count} cells of {cell.height}x{cell.width} do not fit in max_size={max_size}. "
+                "Record fewer with envs=, or raise max_size."
             )
-        layout = _layout(sizes, count, columns, grid.padding * max_size // longest)
+        layout = _layout(scaled, count, columns, grid.padding * kept // longest, bands)
     if max_size is not None and math.prod(layout.size) > MAX_AREA:
         raise ValueError(
             f"A canvas of {layout.size[0]}x{layout.size[1]} is past the limit of {MAX_AREA:,} "
@@ -115,18 +127,22 @@ def plan_grid(sizes: Sequence[Size], count: int, grid: Grid, max_size: int | Non
     return layout
 
 
-def plan_strip(sizes: Sequence[Size], count: int, max_size: int) -> GridLayout:
+def plan_strip(
+    sizes: Sequence[Size], count: int, max_size: int, bands: Bands = no_bands
+) -> GridLayout:
     """Stack `count` cells that will each become a frame of a clip of their own."""
-    single = plan_grid(sizes, 1, Grid(), max_size)
-    return GridLayout(count, 1, 0, single.places, single.cell)
+    return replace(plan_grid(sizes, 1, Grid(), max_size, bands), count=count)
 
 
-def _layout(sizes: Sequence[Size], count: int, columns: int, gap: int) -> GridLayout:
+def _layout(sizes: Sequence[Size], count: int, columns: int, gap: int, bands: Bands) -> GridLayout:
+    scene = max(height for height, _ in sizes), sum(width for _, width in sizes)
+    above, below = bands(scene)
     places, left = [], 0
     for height, width in sizes:
-        places.append(Place(left, height, width))
+        places.append(Place(left, height, width, above))
         left += width
-    return GridLayout(count, columns, gap, tuple(places), Place(0, max(h for h, _ in sizes), left))
+    cell = Place(0, above + scene[0] + below, scene[1])
+    return GridLayout(count, columns, gap, tuple(places), Place(0, *scene, above), cell)
 
 
 def _columns(grid: Grid, count: int, height: int, width: int) -> int:

@@ -19,6 +19,7 @@ from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.compose.overlays.text import Text
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.retention import Keep
@@ -87,7 +88,8 @@ class Settings:
     @functools.cached_property
     def arrangement(self) -> Arrangement:
         heatmaps = tuple(overlay for overlay in self.overlays if isinstance(overlay, Heatmap))
-        return Arrangement(self.max_size, self.layout, self.per_camera, heatmaps)
+        texts = tuple(overlay for overlay in self.overlays if isinstance(overlay, Text))
+        return Arrangement(self.max_size, self.layout, self.per_camera, heatmaps, texts)
 
     def destinations(self) -> list[Destination]:
         destinations = [make_destination(place, self.tag, self.format) for place in self.places]

@@ -11,14 +11,14 @@ from torchrec_video._checks import nested_key, plain
 from torchrec_video.compose.camera import Key
 from torchrec_video.compose.overlays.entries import Entry, FrameValues, Numbers, as_vectors
 from torchrec_video.compose.overlays.font import Font
-from torchrec_video.compose.overlays.layers import BACKING, Area, Tiles, stamp
+from torchrec_video.compose.overlays.layers import AXIS, BACKING
 from torchrec_video.compose.overlays.scale import Scale
 
 # From Okabe and Ito's palette for colour-blind readers. They differ in brightness too.
 BAR = (60, 140, 210)
 LARGEST = (240, 228, 66)
-_AXIS_LEVEL = 130
-_EMS_FOR_A_BAR = 1.5
+_EMS_ACROSS = 10
+_EMS_FOR_A_BAR = 0.75
 
 
 class Bars:
@@ -59,33 +59,53 @@ class BarsPanel:
         self.entry = Entry(bars.key, bars.checked)
         self.scale = Scale()
 
-    def draw(self, tiles: Tiles, area: Area, font: Font, values: FrameValues) -> bool:
-        """Returns whether there was room."""
-        count, labels = len(values["env"]), self.overlay.labels or ()
-        vectors = values.get(self.entry, np.full((count, 1, len(labels) or 1), np.nan))
-        _, agents, bars = vectors.shape
-        names = [font.set(label) for label in labels]
+    def wanted_width(self, font: Font, values: FrameValues) -> int:
+        _, agents, bars = self._vectors(values).shape
+        pitch = max(round(_EMS_FOR_A_BAR * font.size), self._name_width(font))
+        title = font.width(font.set(self.entry.name)) + 7 * font.size
+        slots = agents * (bars + 1) - 1
+        return max(_EMS_ACROSS * font.size, title, slots * pitch + 2 * font.margin)
+
+    def layer(self, height: int, width: int, font: Font, values: FrameValues) -> np.ndarray | None:
+        """None if the bars do not fit."""
+        vectors, labels = self._vectors(values), self.overlay.labels or ()
+        count, agents, bars = vectors.shape
         slots = agents * (bars + 1) - 1  # with an empty one between agents
-        pitch = area.width // slots
-        if not pitch:
-            return False
+        margin = font.margin if width - 2 * font.margin >= slots else 0
+        inner = width - 2 * margin
+        if not (pitch := inner // slots):
+            return None
         # Names go under the bars if they fit. Else the title names each tile's largest.
-        needed = max(map(font.width, names), default=0) + font.size // 2
-        is_named = bool(names) and needed <= pitch and area.height >= 3.4 * font.height
-        pitch = min(pitch, max(round(_EMS_FOR_A_BAR * font.size), needed * is_named))
+        is_named = 0 < self._name_width(font) <= pitch and height >= 3.4 * font.height
         self.scale.cover(vectors)
         largest = np.where(np.isnan(vectors), -np.inf, vectors).argmax(2)
 
-        top, height = area.top + font.height, area.height - font.height * (1 + is_named)
-        stamp(tiles, top, area.left, self._graph(vectors, largest, height, pitch))
+        layer = font.panel(count, height, width, 3)
+        top = font.leading + font.height
+        bottom = height - max(1, font.leading) - font.height * is_named
+        titles = self._titles(vectors, largest, () if is_named else labels, font, inner)
+        title = np.ascontiguousarray(font.pixels(titles))
+        layer[:, :, font.leading : top, margin : margin + inner] = title[:, None]
+        left = (width - slots * pitch) // 2
+        graph = layer[..., left : left + slots * pitch]
+        graph[:, :, top:bottom] = self._graph(vectors, largest, bottom - top, pitch)
         if is_named:
+            names = map(font.dim, labels)
             centred = [font.gap((pitch - font.width(name)) // 2) + name for name in names]
             row = b"".join(name + font.gap(pitch - font.width(name)) for name in centred)
-            layer = font.layer([[font.gap(pitch).join([row] * agents)]], area.width)
-            stamp(tiles, top + height, area.left, layer.repeat(count, 0))
-        titles = self._titles(vectors, largest, () if is_named else labels, font, area.width)
-        stamp(tiles, area.top, area.left, font.layer([[title] for title in titles], area.width))
-        return True
+            graph[:, :, bottom : bottom + font.height] = font.pixels(
+                [font.gap(pitch).join([row] * agents)]
+            )
+        return layer
+
+    def _vectors(self, values: FrameValues) -> np.ndarray:
+        if self.entry in values:
+            return values[self.entry]
+        return np.full((len(values["env"]), 1, len(self.overlay.labels or "?")), np.nan)
+
+    def _name_width(self, font: Font) -> int:
+        labels = self.overlay.labels or ()
+        return max((font.width(font.set(label)) + font.size // 2 for label in labels), default=0)
 
     def _graph(
         self, vectors: np.ndarray, largest: np.ndarray, height: int, pitch: int
@@ -101,11 +121,11 @@ class BarsPanel:
         is_largest = (np.arange(bars + 1) == largest[..., None]).reshape(count, 1, 1, -1)
         colours = np.where(is_largest, *np.array([LARGEST, BAR], np.uint8)[..., None, None])
         backing = np.full((height, 1), BACKING, np.uint8)
-        backing[zero] = _AXIS_LEVEL
+        backing[zero] = AXIS
         # A column for each slot and one for the space around bars, then spread over the pixels.
         narrow = np.where(is_bar[:, None], colours, backing)
         slot, within = np.divmod(np.arange((agents * (bars + 1) - 1) * pitch), pitch)
-        space = max(pitch > 2, pitch // 4)
+        space = max(pitch > 2, pitch // 3, pitch - height)
         is_space = (within < space // 2) | (within >= pitch - (space + 1) // 2)
         return narrow.take(np.where(is_space, bars, slot), 3)
 
@@ -117,16 +137,18 @@ class BarsPanel:
         font: Font,
         width: int,
     ) -> list[bytes]:
-        """The name and the scale. Where bars have no names below, the largest's name leads."""
-        plain_title = self.scale.title(self.entry.name, font, width)
+        """One for all, or one for each cell that names its largest bar."""
+        name = self.entry.name
+        plain_title = self.scale.title(name, font, width)
         if not labels:
-            return [plain_title] * len(vectors)
-        titles: dict[tuple[int, ...], bytes] = {}
-        for choice in set(map(tuple, largest.tolist())):
-            chosen = " ".join(labels[index] for index in choice)
-            titles[choice] = font.padded(f"{chosen}  ") + plain_title
-            if font.width(titles[choice]) > width:
-                titles[choice] = self.scale.title(chosen, font, width)
+            return [plain_title]
+        # The longest label decides, so that the name does not come and go.
+        longest = " ".join([max(labels, key=len)] * vectors.shape[1])
+        prefix = f"{name}: " * (font.width(font.set(f"{name}: {longest}")) <= width / 2)
+        titles = {
+            choice: self.scale.title(prefix + " ".join(labels[n] for n in choice), font, width)
+            for choice in set(map(tuple, largest.tolist()))
+        }
         is_absent = np.isnan(vectors).all((1, 2)).tolist()
         pairs = zip(largest.tolist(), is_absent, strict=True)
         return [plain_title if absent else titles[tuple(choice)] for choice, absent in pairs]

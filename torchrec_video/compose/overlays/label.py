@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,14 @@ from torchrec_video.compose.overlays.entries import (
     OneHot,
     as_numbers,
 )
-from torchrec_video.compose.overlays.font import Font, number_text
+from torchrec_video.compose.overlays.font import Font
+from torchrec_video.compose.overlays.readout import Readout
 
 _LONG_NAMES = {"env": "env ", "episode": "episode ", "step": "step ", "return": "return "}
 _SHORT_NAMES = {"env": "#", "episode": "ep ", "step": "t ", "return": "R "}
-_EMS_FOR_LONG_NAMES = 15
+_EMS_FOR_LONG_NAMES = 18
+# Room that is kept from the start, so that the panel seldom has to grow.
+_USUAL_WIDTHS: dict[Any, str] = {"step": "000", "return": "-0.00"}
 
 
 class Label:
@@ -44,54 +48,92 @@ class Label:
         return f"Label({', '.join(map(repr, self.fields))})"
 
 
-class LabelLines:
-    """Sets the fields of all of a recorder's labels."""
+class Word(NamedTuple):
+    """A name and its value in each cell."""
+
+    name: str
+    values: list[str]
+    widest: str  # the value that it keeps room for
+
+
+class LabelPanel:
+    """Sets the fields of all of a recorder's labels, each in a place that holds still."""
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self.fields = list(dict.fromkeys(field for label in labels for field in label.fields))
         self.overlay = Label(*self.fields)
         self.entries = [Entry(key, as_numbers) for key in self.fields if key not in LABEL_FIELDS]
         self._one_hot: dict[Entry, OneHot] = collections.defaultdict(OneHot)
+        self._readouts: dict[Any, Readout] = {
+            field: Readout(_USUAL_WIDTHS.get(field, "0")) for field in self.fields
+        }
 
-    def lines(
-        self, values: FrameValues, camera: str, is_first: bool, font: Font, width: int
-    ) -> list[list[bytes]]:
-        """For each cell. Each picture gets its camera's name, and the first one the rest."""
-        words = self.words(values, camera, is_first, width >= _EMS_FOR_LONG_NAMES * font.size)
-        gap = font.gap(font.size // 2 + font.width(font.margin))
-        most = width * font.height - len(font.margin)
+    def start_clip(self) -> None:
+        for readout in self._readouts.values():
+            readout.start_clip()
 
-        def piece(word: str) -> bytes:
-            if len(whole := font.set(word)) <= most:
-                return whole
-            # A number without its last digits would be another number, so its name gives way.
-            name, _, number = word.rpartition(" ")
-            name = font.shortened(name, width - font.width(font.set(f" {number}")))
-            return font.set(f"{name} {number}".lstrip())
-
-        return [font.wrap(map(piece, cell), width, gap) for cell in words]
-
-    def words(
-        self, values: FrameValues, camera: str, is_first: bool, is_wide: bool
-    ) -> list[list[str]]:
-        cells: list[list[str]] = [[] for _ in values["env"]]
+    def words(self, values: FrameValues, camera: str, is_first: bool, is_wide: bool) -> list[Word]:
+        """Each picture gets its camera's name, and the first one the rest."""
+        words, count = [], len(values["env"])
         names: dict[Any, str] = _LONG_NAMES if is_wide else _SHORT_NAMES
         for field in self.fields:
             if field == "camera":
-                for words in cells:
-                    words.append(camera)
+                words.append(Word("", [camera] * count, camera))
             elif is_first and not (field == "env" and values["env"][0] == NO_ENV):
-                entry = Entry(field, as_numbers)
+                entry, readout = Entry(field, as_numbers), self._readouts[field]
                 name = names.get(field) or f"{entry.name} "
                 numbers = values[field][:, None] if field in names else self._numbers(entry, values)
-                for words, (first, *others) in zip(cells, numbers.tolist(), strict=True):
-                    words += name + number_text(first), *map(number_text, others)
-        return cells
+                for index, column in enumerate(readout.columns(numbers)):
+                    words.append(Word("" if index else name, column, readout.widest))
+        return words
 
-    def _numbers(self, entry: Entry, values: FrameValues) -> Any:
+    def lines(
+        self, values: FrameValues, camera: str, is_first: bool, font: Font, width: int
+    ) -> list[np.ndarray]:
+        """Each is `[cells, h, w]`, and no wider than `width`."""
+        words = self.words(values, camera, is_first, width >= _EMS_FOR_LONG_NAMES * font.size)
+        gap = font.size // 2 + font.leading
+        lines: list[list[list[bytes]]] = []
+        used = width
+        for word in words:
+            name, pieces = _set(word, font, width)
+            needed = font.width(name + pieces[0])
+            space = gap if name else gap // 2 + 1
+            if used + space + needed > width:
+                lines.append([])
+                used = space = 0
+            lines[-1] += [font.gap(space) + name] * len(pieces), pieces
+            used += space + needed
+        return [font.pixels(list(map(b"".join, zip(*line, strict=True)))) for line in lines]
+
+    def _numbers(self, entry: Entry, values: FrameValues) -> np.ndarray:
         numbers = values.get(entry)
         if numbers is None:
             return np.full((len(values["env"]), 1), np.nan)
         if self._one_hot[entry].fits(numbers):
             return numbers @ np.arange(numbers.shape[2])
         return numbers.reshape(len(numbers), -1)
+
+
+def _set(word: Word, font: Font, width: int) -> tuple[bytes, list[bytes]]:
+    """The name, and each cell's value at one width."""
+    # Room for a sign keeps the digits in place when it comes and goes.
+    sign = font.gap(font.width(font["-"])) if word.widest.startswith("-") else b""
+    pieces = [_value(font, value, sign) for value in word.values]
+    size = min(width * font.height, max(len(font.set(word.widest)), *map(len, pieces)))
+    fill = font.gap(1)[:1]
+    name = (
+        font.dim(word.name.rstrip()) + font.gap(font.size // 6)
+        if sign and word.name
+        else font.dim(word.name)
+    )
+    room = width - size // font.height
+    if font.width(name) > room:
+        # A number without its last digits would be another number, so its name gives way.
+        name = font.dim(font.shortened(word.name, room))
+    return name, [piece.ljust(size, fill)[:size] for piece in pieces]
+
+
+@functools.lru_cache(maxsize=4096)
+def _value(font: Font, text: str, sign: bytes) -> bytes:
+    return font.set(text) if text.startswith("-") else sign + font.set(text)

@@ -1,18 +1,19 @@
-"""Putting what an overlay drew onto the tiles.
+"""The panels that overlays draw on, and putting them onto the tiles.
 
-A layer is uint8 `[cells, 1 or 3, h, w]`. Where it is 0 the scene shows. Elsewhere the scene is
-darkened and takes the layer's level, so 1 is a dark backing that makes ink legible on any scene.
+A layer is uint8 `[cells, 1 or 3, h, w]`, and the scene shows where it is 0. Panels are opaque:
+a scene that moved behind small type would make it hard to read, and costly to encode.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-BACKING = 1
-_DARKEST_SCENE = 48  # the most that shows through a backing
+# Gray levels: a panel, the line of zero, and names. Values are white.
+BACKING, AXIS, DIM = 32, 96, 184
 
 Tiles = np.ndarray  # one picture of every cell: a `[rows, columns, 3, h, w]` view of the canvas
 
@@ -26,12 +27,30 @@ class Area(NamedTuple):
     width: int
 
 
-def stamp(tiles: Tiles, top: int, left: int, layer: np.ndarray) -> None:
+def blank_panel(count: int, channels: int, height: int, width: int, radius: int) -> np.ndarray:
+    """A layer with rounded corners."""
+    panel = np.empty((count, channels, height, width), np.uint8)
+    panel[...] = _rounded_backing(height, width, radius)
+    return panel
+
+
+@functools.lru_cache(maxsize=256)
+def _rounded_backing(height: int, width: int, radius: int) -> np.ndarray:
+    y, x = (
+        np.maximum(0, radius - 0.5 - np.minimum(np.arange(side), np.arange(side)[::-1]))
+        for side in (height, width)
+    )
+    return np.where(np.hypot(y[:, None], x) <= radius, BACKING, 0).astype(np.uint8)
+
+
+def stamp(tiles: Tiles, count: int, top: int, left: int, layer: np.ndarray) -> None:
+    """On the first `count` tiles. A layer of one cell goes on them all."""
     region = tiles[..., top : top + layer.shape[2], left : left + layer.shape[3]]
-    ceiling = (layer[:, :1] == 0).view(np.uint8) * np.uint8(255) | np.uint8(_DARKEST_SCENE)
-    for cells, part in _occupied(region, len(layer)):
-        np.minimum(part, ceiling[cells].reshape(*part.shape[:2], *ceiling.shape[1:]), out=part)
-        np.maximum(part, layer[cells].reshape(*part.shape[:2], *layer.shape[1:]), out=part)
+    if not layer.all():
+        scene = read_cells(region, count)
+        scene *= (layer == 0).view(np.uint8)
+        layer = np.maximum(scene, layer, out=scene)
+    write_cells(region, np.broadcast_to(layer, (count, *layer.shape[1:])))
 
 
 def read_cells(tiles: Tiles, count: int) -> np.ndarray:
@@ -44,7 +63,7 @@ def read_cells(tiles: Tiles, count: int) -> np.ndarray:
 
 def write_cells(tiles: Tiles, pictures: np.ndarray) -> None:
     for cells, part in _occupied(tiles, len(pictures)):
-        part[...] = pictures[cells].reshape(part.shape)
+        part[...] = pictures[cells].reshape(*part.shape[:2], *pictures.shape[1:])
 
 
 def _occupied(tiles: Tiles, count: int) -> Iterator[tuple[slice, Tiles]]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from torchrec_video._checks import config_friendly, nested_key
 from torchrec_video.compose.overlays.entries import Entry, FrameValues, OneHot, as_numbers
 from torchrec_video.compose.overlays.font import Font
-from torchrec_video.compose.overlays.layers import BACKING, Area, Tiles, stamp
+from torchrec_video.compose.overlays.layers import AXIS, BACKING
 from torchrec_video.compose.overlays.scale import Scale
 
 _FEWEST_STEPS_ACROSS = 32
-_AXIS_LEVEL = 150
+_EMS_ACROSS = 10
 _SUBPIXELS = 16
 _NOWHERE = 2**13  # in subpixels, further than any row
 # The light ones of Okabe and Ito's palette for colour-blind readers, and white.
@@ -53,28 +53,33 @@ class PlotPanel:
         self.scale = Scale()
         self._one_hot = OneHot()
 
-    def draw(self, tiles: Tiles, area: Area, font: Font, values: FrameValues) -> bool:
-        """Returns whether there was room."""
-        count, height = len(values["env"]), area.height - font.height
-        graph = np.zeros((count, 1, height, area.width), np.uint8)
-        thickness = max(1.2, font.size / 6)
-        margin = min(height / 4, thickness / 2 + 0.4)  # for the line's dark edge
-        bottom, span = height - 1 - margin, height - 1 - 2 * margin
+    def wanted_width(self, font: Font, values: FrameValues) -> int:
+        return max(_EMS_ACROSS * font.size, font.width(font.set(self.entry.name)) + 7 * font.size)
+
+    def layer(self, height: int, width: int, font: Font, values: FrameValues) -> np.ndarray | None:
+        inner, top = width - 2 * font.margin, font.leading + font.height
+        rows = height - top - max(1, font.leading)
+        thickness = max(1.1, font.size / 7)
+        bottom, span = rows - 0.5 - thickness / 2, rows - thickness
+        graph = np.zeros((1, 1, rows, inner), np.uint8)
         if self.entry in values:
-            samples = self._samples(values, area.width)
-            graph = _lines(bottom - span * self.scale.share(samples), height, thickness)
-        axis = graph[:, :, round(bottom - span * float(self.scale.share(0)))]
-        dots = np.resize(np.array([_AXIS_LEVEL, BACKING, 0, 0], np.uint8), area.width)
-        np.maximum(axis, dots, out=axis)
-        stamp(tiles, area.top + font.height, area.left, graph)
-        title = font.layer([[self.scale.title(self.entry.name, font, area.width)]], area.width)
-        stamp(tiles, area.top, area.left, title.repeat(count, 0))
-        return True
+            samples = self._samples(values, inner)
+            shares = self.scale.share(samples).astype(np.float32)
+            graph = _lines(bottom - span * shares, rows, thickness)
+        ground = np.full((rows, inner), BACKING, np.uint8)
+        ground[round(bottom - span * float(self.scale.share(0)))] = AXIS
+        layer = font.panel(len(graph), height, width, graph.shape[1])
+        content = layer[..., font.margin : font.margin + inner]
+        title = self.scale.title(self.entry.name, font, inner)
+        content[:, :, font.leading : top] = np.ascontiguousarray(font.pixels([title]))
+        content[:, :, top : top + rows] = np.maximum(graph, ground, out=graph)
+        return layer
 
     def _samples(self, values: FrameValues, width: int) -> np.ndarray:
         """`[cells, series, width]`: the value under each column of pixels, or NaN."""
-        (sums, counts), newest = np.split(values["sums", self.entry], 2, 1), values[self.entry]
-        means = sums / np.where(counts > 0, counts, np.float32(np.nan))
+        both, newest = values["sums", self.entry], values[self.entry]
+        series = both.shape[1] // 2
+        means = both[:, :series] / both[:, series:]  # NaN in a bin that had no value
         if self._one_hot.fits(newest):
             choices = np.arange(newest.shape[2], dtype=np.float32)
             means = choices @ means.reshape(*newest.shape, -1)
@@ -90,17 +95,24 @@ class PlotPanel:
         samples = np.empty((*means.shape[:2], width), np.float32)
         for length in set(across.tolist()):
             cells = across == length
-            position = np.linspace(0, min(length, last), width, dtype=np.float32)
-            left, chosen = position.astype(int), means[cells]
-            before, after = chosen[..., left], chosen[..., np.minimum(left + 1, last)]
-            nearest = chosen[..., position.round().astype(int)]
-            between = before + (after - before) * (position - left.astype(np.float32))
-            samples[cells] = np.where(np.isnan(between), nearest, between)
+            left, right, nearest, share = _columns(length, last, width)
+            chosen = means[cells]
+            before = chosen.take(left, 2)
+            between = before + (chosen.take(right, 2) - before) * share
+            samples[cells] = np.where(np.isnan(between), chosen.take(nearest, 2), between)
         return samples
 
 
+@functools.lru_cache(maxsize=64)
+def _columns(length: float, last: int, width: int) -> tuple[np.ndarray, ...]:
+    """For each column of pixels: the bins on either side, the nearer one, and how far between."""
+    position = np.linspace(0, min(length, last), width, dtype=np.float32)
+    left = position.astype(int)
+    return left, np.minimum(left + 1, last), position.round().astype(int), position % 1
+
+
 def _lines(y: np.ndarray, height: int, thickness: float) -> np.ndarray:
-    """A layer with a line at the heights `[cells, series, width]`, edged with dark."""
+    """`[cells, 1 or 3, height, width]`, with a line at the heights `[cells, series, width]`."""
     # Each column is inked from its own height to its neighbour's, so steep parts stay joined.
     is_gap = np.isnan(y)
     top, bottom = (
@@ -108,14 +120,14 @@ def _lines(y: np.ndarray, height: int, thickness: float) -> np.ndarray:
     )
     top[..., 1:] = np.where(is_gap[..., 1:], _NOWHERE, np.minimum(top[..., 1:], top[..., :-1]))
     bottom[..., 1:] = np.maximum(bottom[..., 1:], bottom[..., :-1])
-    rows = np.arange(height, dtype=np.int16)[:, None] * np.int16(_SUBPIXELS)
+    # Rows come first, so that NumPy's inner loops are long.
+    rows = np.arange(height, dtype=np.int16).reshape(-1, 1, 1, 1) * np.int16(_SUBPIXELS)
     reach = np.int16(round((thickness + 1) / 2 * _SUBPIXELS))
-    inside = np.minimum(rows - (top - reach)[:, :, None], (bottom + reach)[:, :, None] - rows)
-    near: Any = (inside > -_SUBPIXELS // 2).any(1, keepdims=True)
-    edge = near.copy()
-    edge[..., 1:] |= near[..., :-1]
-    edge[..., :-1] |= near[..., 1:]
-    ink = inside.clip(np.int16(0), np.int16(15)).astype(np.uint8) * np.uint8(17)
+    inside = rows - (top - reach)
+    np.minimum(inside, (bottom + reach) - rows, out=inside)
+    levels = inside.clip(np.int16(0), np.int16(15), out=inside).astype(np.uint8)
+    levels *= np.uint8(17)
+    ink = np.ascontiguousarray(levels.transpose(1, 2, 0, 3))
     if ink.shape[1] > 1:
         colours = np.resize(_AGENT_COLOURS, (ink.shape[1], 3))[..., None, None]
         coloured = np.zeros((len(ink), 3, *ink.shape[2:]), np.uint8)
@@ -123,4 +135,4 @@ def _lines(y: np.ndarray, height: int, thickness: float) -> np.ndarray:
             own = series[:, None]
             np.copyto(coloured, (own * colour >> 8).astype(np.uint8), where=own > 64)
         ink = coloured
-    return np.maximum(ink, edge.view(np.uint8))
+    return ink

@@ -1,4 +1,4 @@
-"""A vertical scale that holds still, and the title that names it."""
+"""A vertical scale that holds still, and the title that gives it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from torchrec_video.compose.overlays.font import Font
 
 _ROUND_NUMBERS = 1, 1.5, 2, 3, 4, 5, 6, 8, 10
+_EMS_FOR_WORDS = 9
 
 
 class Scale:
@@ -34,14 +35,13 @@ class Scale:
         return np.clip((np.float64(values) - self.low) / ((self.high - self.low) or 1), 0, 1)
 
     def title(self, name: str, font: Font, width: int) -> bytes:
-        """The name and the scale. On a small tile it is terse, to hide less of the scene."""
+        """The name at the left, and the scale at the right if both fit whole."""
+        left = font.set(font.shortened(name, width))
+        room = width - font.width(left)
         low, high = (f"{end + 0:g}".replace("e+0", "e").replace("e-0", "e-") for end in self.ends)
-        if font.width(roomy := font.padded(f"{name}  {low} to {high}")) <= 0.75 * width:
-            return roomy
-        scale = f" {low}:{high}"
-        short = font.shortened(name, width - font.width(font.set(scale)))
-        # A scale is never cut, and does not take the whole of the name's place.
-        return font.padded(short + scale if short else font.shortened(name, width))
+        forms = [f" {low} to {high}"] * (width >= _EMS_FOR_WORDS * font.size) + [f" {low}:{high}"]
+        right = next((x for x in map(font.dim, forms) if font.width(x) <= room), b"")
+        return left + font.gap(room - font.width(right)) + right
 
     @property
     def ends(self) -> tuple[float, float]:

@@ -1,38 +1,59 @@
-"""A caption on each tile."""
+"""A caption on each tile, or in a band outside it."""
 
 from __future__ import annotations
 
-import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from torchrec_video._checks import plain, without_arguments
-from torchrec_video.compose.overlays.font import label_font
+from torchrec_video._checks import nested_key, one_of, plain, without_arguments
+from torchrec_video.compose.overlays.typeface import checked_file
 
-_MAX_CHARACTERS = 2000  # more than the largest tile shows
+MAX_CHARACTERS = 2000  # more than the largest tile shows
 
 
 class Text:
-    """Writes a caption on each tile, below any `Label`.
+    """Writes a caption for each env: on its picture below any `Label`, or in a band outside it.
 
     >>> Text("PPO, seed 3")
     Text('PPO, seed 3')
+    >>> Text(key="instruction", where="below")
+    Text(key='instruction', where='below')
     >>> exploring = Text(lambda: f"epsilon {epsilon:.2f}")
 
     Args:
         text: A caption, a list with one for each env of the batch, or a function that gives
             either. It is called on the env's thread, for each frame.
+        key: An entry of the step that holds the caption, in place of `text`.
+        font: A font file, for scripts beyond Latin, Greek and Cyrillic.
+        where: `"inside"` the picture, or in a band `"above"` or `"below"` it.
     """
 
-    def __init__(self, text: str | Sequence[str] | Callable[[], Any]) -> None:
-        self.text: Any = without_arguments("A Text's function", text) if callable(text) else text
-        if not callable(text):
-            self.text = _checked(text)
+    def __init__(
+        self,
+        text: str | Sequence[str] | Callable[[], Any] | None = None,
+        *,
+        key: str | tuple[str, ...] | None = None,
+        font: str | os.PathLike[str] | None = None,
+        where: str = "inside",
+    ) -> None:
+        if text is not None and key is not None:
+            raise ValueError("A Text shows either its text or the entry key=. Give only one.")
+        one_of("A Text's where", where, ("inside", "above", "below"))
+        self.text: Any = (
+            without_arguments("A Text's function", text) if callable(text) else _checked(text)
+        )
+        self.key = None if key is None else nested_key("A Text's key", key)
+        self.font = None if font is None else checked_file("A Text's font", font)
+        self.where = where
 
     def __repr__(self) -> str:
-        return f"Text({self.text!r})"
+        parts = [repr(self.text) if self.key is None else f"key={self.key!r}"]
+        parts += [f"font={self.font!r}"] * (self.font is not None)
+        parts += [f"where={self.where!r}"] * (self.where != "inside")
+        return f"Text({', '.join(parts)})"
 
     def captions(self, envs: Sequence[int], total: int) -> np.ndarray:
         """Those of these envs, of a batch of `total`."""
@@ -53,24 +74,5 @@ def _checked(text: Any) -> str | list[str]:
     items = text if isinstance(text, list | tuple) else [text]
     if not all(isinstance(item, str | int | float | None) for item in items):
         raise TypeError(f"A Text takes a caption, or a list with one for each env: {text!r:.80}.")
-    captions = ["" if item is None else str(item)[:_MAX_CHARACTERS] for item in items]
+    captions = ["" if item is None else str(item)[:MAX_CHARACTERS] for item in items]
     return captions if items is text else captions[0]
-
-
-@functools.lru_cache(maxsize=1024)
-def caption_lines(text: str, tile: tuple[int, int], width: int, most: int) -> list[bytes]:
-    """At `most` so many lines, which end in dots if there was more."""
-    font = label_font(*tile)
-    lines: list[str] = []
-    for rest in text.strip().splitlines():
-        rest = " ".join(rest.split())
-        while rest and len(lines) <= most:
-            end = len(font.shortened(rest[: width // 2], width)) or 1
-            if end < len(rest) and (space := rest.rfind(" ", 0, end + 1)) > 0:
-                end = space
-            lines.append(rest[:end])
-            rest = rest[end:].lstrip()
-    if len(lines) > most > 0:
-        dots = font.width(font.set("..."))
-        lines[most - 1] = font.shortened(lines[most - 1], width - dots) + "..."
-    return [font.padded(line) for line in lines[:most]]
