@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torchrec_video.gallery import UsageError, table
 from torchrec_video.gallery.catalog import Catalog
@@ -58,20 +58,29 @@ def _record(options: argparse.Namespace) -> None:
 
 def _compare(options: argparse.Namespace) -> None:
     from torchrec_video.gallery.compare import write_comparison
-    from torchrec_video.gallery.footage import find_clip
 
-    clips = [find_clip(name) for name in options.clips]
-    layout = {"columns": options.columns, "height": options.height}
-    write_comparison(clips, options.out, labels=options.labels, force=options.force, **layout)
-    print(table.printable(options.out))
+    names = "force", "join", "details", "background"
+    _make_figure(write_comparison, options, names)
 
 
 def _strip(options: argparse.Namespace) -> None:
-    from torchrec_video.gallery.footage import find_clip
     from torchrec_video.gallery.strip import write_strip
 
-    layout = {"frames": options.frames, "columns": options.columns, "height": options.height}
-    write_strip(find_clip(options.clip), options.out, labels=not options.no_labels, **layout)
+    _make_figure(write_strip, options, ("frames", "at", "times"))
+
+
+def _make_figure(
+    write: Callable[..., None], options: argparse.Namespace, names: Sequence[str]
+) -> None:
+    from torchrec_video.gallery.footage import find_clip
+    from torchrec_video.gallery.sheet import Lettering
+
+    clips, lettering = [find_clip(name) for name in options.clips], Lettering(options.font)
+    names = *names, "labels", "columns", "height", "mark_success"
+    write(clips, options.out, lettering, **{name: getattr(options, name) for name in names})
+    if lettering.missing:
+        lost = lettering.missing[:8]
+        _tell(f"The font has no {lost!r}, so boxes are drawn. Pass --font a file that has them.")
     print(table.printable(options.out))
 
 
@@ -121,21 +130,38 @@ def _parser() -> argparse.ArgumentParser:
     add = command("record", _record, "ask the jobs that record there for a clip").add_argument
     add("folder", metavar="FOLDER")
 
-    add = command("compare", _compare, "put clips side by side in one video").add_argument
-    add("clips", nargs="+", metavar="CLIP")
-    add("--out", required=True, metavar="FILE", help="an .mp4, .webm or .gif")
-    add("--labels", nargs="+", metavar="TEXT", help="one for each clip, in place of its name")
+    def figure(name: str, run: object, summary: str, formats: str) -> argparse.ArgumentParser:
+        part = command(name, run, summary)
+        add = part.add_argument
+        add("clips", nargs="+", metavar="CLIP")
+        add("--out", required=True, metavar="FILE", help=formats)
+        add("--labels", nargs="+", metavar="TEXT", help="one for each clip, in place of its name")
+        add("--mark-success", action="store_true", help="put a tick or a cross before each label")
+        add("--font", metavar="FILE", help="for scripts beyond Latin, Greek and Cyrillic")
+        return part
+
+    summary = "put clips side by side in one video"
+    add = figure("compare", _compare, summary, "an .mp4, .webm or .gif").add_argument
     add("--columns", type=_count, metavar="N", help="clips in a row")
     add("--height", type=_count, metavar="PIXELS", help="of each clip")
+    add("--join", action="store_true", help="play them one after another, or --columns at a time")
+    add("--no-details", dest="details", action="store_false", help="leave out step and return")
+    add("--background", default="#14161a", metavar="COLOUR", help="such as white or '#f0f0f0'")
     add("--force", action="store_true", help="replace FILE, unless a sidecar names it")
 
-    add = command("strip", _strip, "put some frames of a clip in one picture").add_argument
-    add("clip", metavar="CLIP")
-    add("--out", required=True, metavar="FILE", help="a .png")
-    add("--frames", type=_count, default=6, metavar="N", help="evenly spaced; 6 by default")
+    strip = figure("strip", _strip, "put some frames of each clip in a row", "a .png or .pdf")
+    add = strip.add_mutually_exclusive_group().add_argument
+    add("--frames", type=_count, metavar="N", help="evenly spaced; 6 by default")
+    add("--at", nargs="+", metavar="FRAME", help="such as 0, 40, -1 for the last, or 1.5s")
+    add = strip.add_argument
     add("--columns", type=_count, metavar="N", help="frames in a row")
     add("--height", type=_count, metavar="PIXELS", help="of each frame")
-    add("--no-labels", action="store_true", help="leave out the times and the event's mark")
+    add(
+        "--no-labels",
+        dest="times",
+        action="store_false",
+        help="leave out the times, the event's mark and the files' names",
+    )
     return parser
 
 

@@ -1,15 +1,18 @@
 """`Clip.frames`, and the commands `compare` and `strip`."""
 
+import re
 import shutil
+import zlib
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from tests.gallery.kit import number_in, numbered, record
+from tests.gallery.kit import copy, number_in, numbered, record
 from tests.kit import LOSSLESS, decode, error, seconds
 from torchrec_video import Recorder, read_clips
+from torchrec_video.compose.overlays.marks import FAILURE, SUCCESS
 
 FORMATS = ["mp4", "webm", "gif", "png"]
 
@@ -89,8 +92,70 @@ def test_each_compared_clip_has_its_own_label(cli, tmp_path, sample):
         cli("compare", sample.path, sample.path, *out, "--labels", *labels)
         return decode(tmp_path / "a.gif")[0, :-264, 4:-4].chunk(2, 1)
 
-    assert torch.equal(*headers("same", "sämé"))
+    assert torch.equal(*headers("same", "same"))
+    assert not torch.equal(*headers("same", "sämé"))
     assert not torch.equal(*headers("before", "after\n" + "very long " * 100))
+
+
+def has(pixels, colour):
+    return bool(((pixels.int() - torch.tensor(colour)).abs().amax(-1) < 25).any())
+
+
+def test_a_strip_has_a_row_of_the_chosen_frames_for_each_clip(cli, tmp_path):
+    clips = record(tmp_path, 30, format="png").path, record(tmp_path, 8, format="png").path
+    cli("strip", *clips, "--out", tmp_path / "a.png", "--at", -1, 0, "0.5s", 20, "--no-labels")
+    rows = picture(tmp_path / "a.png")[4:, 4:].chunk(2)
+    long, short = ([cell[:-4, :-4] for cell in row.chunk(4, 1)] for row in rows)
+    assert list(map(number_in, long)) == [29, 0, 5, 20]
+    assert (list(map(number_in, short[:3])), short[3].min()) == ([7, 0, 5], 255)
+
+
+def test_a_strips_rows_have_their_labels_and_marks(cli, tmp_path, sample):
+    clips = [copy(sample, tmp_path, str(x), success=x) for x in (True, False, None)]
+    out = "--out", tmp_path / "a.png", "--frames", 2
+    cli("strip", *clips, *out, "--labels", "ours", "базовый", "ours", "--mark-success")
+    rows = picture(tmp_path / "a.png")[4:].chunk(3)
+    assert [(has(row, SUCCESS), has(row, FAILURE)) for row in rows] == [(1, 0), (0, 1), (0, 0)]
+    cli("strip", *clips, *out, "--labels", "ours", "базовый", "ours")
+    rows = picture(tmp_path / "a.png")[4:].chunk(3)
+    assert ([rows[0].equal(row) for row in rows], cli.errors) == ([True, False, True], "")
+    cli("strip", *clips, *out, "--labels", "a", "拿起", "碗")
+    assert cli.errors.count("--font") == 1
+
+
+def test_a_pdf_has_each_frame_and_its_text_as_text(cli, tmp_path):
+    clip = record(tmp_path, 9, format="png")
+    cli("strip", clip.path, "--out", tmp_path / "a.pdf", "--frames", 3, "--labels", r"$\oops$")
+    data = (tmp_path / "a.pdf").read_bytes()
+    assert len(re.findall(rb"/Subtype /Image[^>]*?/Width 192", data)) == 3
+    streams = re.findall(rb"stream\n(x.*?)\nendstream", data, re.S)
+    text = b"".join(zlib.decompressobj().decompress(stream) for stream in streams)
+    letters = b"".join(re.findall(rb"\((.*?)\)", text)).replace(b"\0", b"")
+    assert [word in letters for word in (b"oops$", b"0.40 s")] == [True, True]
+
+
+def test_compare_marks_success_on_a_background_of_choice(cli, tmp_path, sample):
+    short = record(tmp_path, 3)
+    clips = copy(short, tmp_path, "a", success=True), copy(sample, tmp_path, "b", success=False)
+    cli("compare", *clips, "--out", tmp_path / "dark.gif")
+    options = "--mark-success", "--no-details", "--background", "white"
+    cli("compare", *clips, "--out", tmp_path / "a.gif", *options)
+    dark, frames = decode(tmp_path / "dark.gif"), decode(tmp_path / "a.gif")
+    assert (frames.shape[1] < dark.shape[1], has(dark, SUCCESS)) == (True, False)
+    assert (frames[:, 0].min() > 250, has(frames[0, :28], (0, 0, 0))) == (True, True)
+    for half, colour, end in zip(frames.chunk(2, 2), (SUCCESS, FAILURE), (2, 9), strict=True):
+        assert has(half[0, :28], colour)
+        assert [has(frame[100], colour) for frame in half] == [n >= end for n in range(10)]
+
+
+def test_joined_clips_play_one_after_another(cli, tmp_path):
+    clips = record(tmp_path, 3, fps=5).path, record(tmp_path, 4, (48, 96)).path
+    cli("compare", *clips, "--out", tmp_path / "a.mp4", "--join", "--height", 200)
+    frames = decode(tmp_path / "a.mp4")[:, -200:-10]
+    numbers = [*map(number_in, frames[:6, :, 108:308]), *map(number_in, frames[6:, :, 8:408])]
+    assert (numbers, frames.shape[2]) == ([0, 0, 1, 1, 2, 2, 0, 1, 2, 3], 416)
+    cli("compare", *clips * 2, "--out", tmp_path / "b.mp4", "--join", "--columns", 2)
+    assert len(decode(tmp_path / "b.mp4")) == 12
 
 
 def test_very_wide_clips_are_scaled_to_a_video_that_plays(cli, tmp_path):
@@ -136,6 +201,12 @@ def test_bad_arguments_name_their_fix_and_replace_nothing(cli, tmp_path):
         ("a folder, not a clip", "strip", tmp_path, "a.png"),
         ("Cannot read", "compare", tmp_path / "notes.mp4", "old.mp4"),
         ("Cannot read", "compare", cut, "old.mp4", "--force"),
+        ("frames up to 9, or 0.90s", "strip", first.path, "a.png", "--at", 0, 10),
+        ("times such as 1.5s", "strip", first.path, "a.png", "--at", "1.5"),
+        ("not allowed with", "strip", first.path, "a.png", "--at", 1, "--frames", 6),
+        ("Recorder(success=)", "compare", first.path, "a.mp4", "--mark-success"),
+        ("such as white", "compare", first.path, "a.mp4", "--background", "whiet"),
+        ("path of a .ttf", "strip", first.path, "a.pdf", "--font", first.path),
         ("2 labels for 1", "compare", first.path, "old.mp4", "--labels", "a", "b"),
     ]:
         assert message in cli(command, clip, "--out", tmp_path / out, *more, fails=True)

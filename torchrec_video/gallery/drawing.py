@@ -1,4 +1,4 @@
-"""What `compare` and `strip` share: scaling, captions and a safe place for the result."""
+"""What `compare` and `strip` share: scaling, names and a safe place for the result."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from torchrec_video.clip import Clip
-from torchrec_video.compose.overlays.font import without_accents
 from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError
+from torchrec_video.gallery.catalog import shortest_names
 from torchrec_video.sidecar import read_sidecar
 
 EVENT_COLOUR = (226, 68, 52)
@@ -20,10 +20,9 @@ MAX_PIXELS = 2**25
 Colour = tuple[int, int, int]
 
 
-def blank(size: tuple[int, int], colour: Colour) -> Image.Image:
+def check_size(size: tuple[int, int]) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise UsageError(f"{size[0]}x{size[1]} pixels is too large. Pass a smaller --height.")
-    return Image.new("RGB", size, colour)
 
 
 def readable_height(height: int, at_least: int) -> int:
@@ -42,21 +41,28 @@ def scaled(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
     return picture.resize(size, Image.Resampling.NEAREST if is_sharp else Image.Resampling.LANCZOS)
 
 
-def write(
-    canvas: Image.Image, text: str, box: tuple[int, int, int], size: int, colour: Colour
-) -> None:
-    """One line, centred in `box` (left, top, width). It shrinks a little, then loses its middle."""
-    left, top, width = box
-    letters = (c if c.isprintable() else " " for c in without_accents(text[:300]))
-    text = " ".join("".join(letters).split())
-    font = ImageFont.load_default(size)
-    if (length := font.getlength(text)) > width:
-        font = ImageFont.load_default(max(0.7 * size, 0.97 * size * width / length))
-    whole, kept = text, len(text) // 2
-    while kept > 1 and font.getlength(text) > width:
-        kept -= 1
-        text = f"{whole[:kept]}...{whole[-kept:]}"
-    ImageDraw.Draw(canvas).text((left + width / 2, top + size), text, colour, font, anchor="ms")
+def titles(clips: Sequence[Clip], labels: Sequence[str] | None) -> Sequence[str]:
+    """The labels, or else file names with as much of the path as tells their folders apart."""
+    if labels and len(labels) != len(clips):
+        raise UsageError(f"Got {len(labels)} labels for {len(clips)} clips. Give one for each.")
+    if labels:
+        return labels
+    paths = [Path(str(clip.path)).absolute() for clip in clips]
+    folders = shortest_names([path.parent for path in paths])
+    stems = [path.name if path.is_dir() else path.stem for path in paths]
+    if len(set(folders)) == 1:
+        return stems
+    return [f"{folder}/{stem}" for folder, stem in zip(folders, stems, strict=True)]
+
+
+def successes(clips: Sequence[Clip], is_marked: bool) -> list[bool | None]:
+    """None for a clip that gets no mark."""
+    if is_marked and all(clip.success is None for clip in clips):
+        raise UsageError(
+            "--mark-success found no clip that knows its success. Record with Recorder(success=), "
+            "and keep each clip's sidecar beside it."
+        )
+    return [clip.success if is_marked else None for clip in clips]
 
 
 @contextlib.contextmanager
