@@ -62,7 +62,7 @@ def last_frame(overlays, size, envs):
 rollout["next", "lives"] = torch.tensor([2, 3, 1, 2, 3, 3, 1]).view(7, 1).expand(7, STEPS + 1)
 PICTURES = {
     "label": Label("env", "step", "return", "action"),
-    "text": Text("PPO, seed 3"),
+    "text": [Text("PPO, seed 3"), Text("Eat the dots", where="below")],
     "outcome": Outcome(),
     "plot": [Plot(), Plot("value")],
     "bars": Bars("q", labels=["stay", "up", "right", "left", "down"]),
@@ -70,7 +70,8 @@ PICTURES = {
     "draw": Draw(lives_bar, "lives"),
 }
 for name, overlays in PICTURES.items():
-    both = [last_frame(overlays, 512, 1), last_frame(overlays, 64, 7)]
+    small_tiles = 6 if name == "text" else 7  # a band makes them taller
+    both = [last_frame(overlays, 512, 1), last_frame(overlays, 64, small_tiles)]
     both[0] = pad(both[0], (0, 10))
     picture = compose_frame_grid(both, "horizontal")[:, : 512 + 10 + 64]
     print(write_png(picture, f"videos/{name}.png"))
