@@ -52,7 +52,7 @@ class Word(NamedTuple):
     """A name and its value in each cell."""
 
     name: str
-    values: list[str]
+    values: tuple[str, ...]
     widest: str  # the value that it keeps room for
 
 
@@ -78,13 +78,13 @@ class LabelPanel:
         names: dict[Any, str] = _LONG_NAMES if is_wide else _SHORT_NAMES
         for field in self.fields:
             if field == "camera":
-                words.append(Word("", [camera] * count, camera))
+                words.append(Word("", (camera,) * count, camera))
             elif is_first and not (field == "env" and values["env"][0] == NO_ENV):
                 entry, readout = Entry(field, as_numbers), self._readouts[field]
                 name = names.get(field) or f"{entry.name} "
                 numbers = values[field][:, None] if field in names else self._numbers(entry, values)
                 for index, column in enumerate(readout.columns(numbers)):
-                    words.append(Word("" if index else name, column, readout.widest))
+                    words.append(Word("" if index else name, tuple(column), readout.widest))
         return words
 
     def lines(
@@ -115,6 +115,7 @@ class LabelPanel:
         return numbers.reshape(len(numbers), -1)
 
 
+@functools.lru_cache(maxsize=16)  # such as the envs' numbers, which never change
 def _set(word: Word, font: Font, width: int) -> tuple[bytes, list[bytes]]:
     """The name, and each cell's value at one width."""
     # Room for a sign keeps the digits in place when it comes and goes.

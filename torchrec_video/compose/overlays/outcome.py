@@ -55,7 +55,9 @@ def draw_outcome(tiles: Tiles, scene: Place, values: FrameValues) -> None:
     colours, width = np.array(palette, np.uint8)[kinds, :, None, None], border_width(scene)
     for edge in slice(width), slice(-width, None):
         tiles[rows, columns, :, edge] = colours
-        tiles[rows, columns, :, :, edge] = colours
+    # Column by column, as NumPy is slow over many short rows.
+    for x in (*range(scene.width)[:width], *range(scene.width)[-width:]):
+        tiles[rows, columns, :, :, x] = colours[..., 0]
 
 
 @functools.lru_cache(maxsize=16)
