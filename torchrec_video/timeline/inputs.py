@@ -17,7 +17,6 @@ from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Values
 
 REWARD = Entry("reward", as_numbers)  # a step's own column, which is summed over agents
-_MAX_CHARACTERS = 2000
 
 
 class Inputs:
@@ -28,7 +27,7 @@ class Inputs:
         # Whether the next step may add to the newest frame.
         self.awaits_policy = bool(needs.entries or settings.data)
         self._saves_data = bool(settings.data)
-        self._texts = {x: np.full(len(batch.envs), "", object) for x in needs.captions if _key(x)}
+        self._texts = {x: np.full(len(batch.envs), "", object) for x in needs.captions if x.key}
         self._needs, self._batch, self._problems = needs, batch, problems
         self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
         self._failed: set[Any] = set()
@@ -80,7 +79,7 @@ class Inputs:
         newest, self._newest = self._newest, None
         self._has_checked_keys |= newest is not None
         missing = [e.key for e in self._needs.entries if e not in self._known | self._failed]
-        missing += [_key(text) for text in self._texts if text not in self._known]
+        missing += [text.key for text in self._texts if text not in self._known]
         if missing and newest is not None:
             self._problems.warn_once(
                 f"An overlay shows {', '.join(map(repr, dict.fromkeys(missing)))}, which no step "
@@ -98,7 +97,7 @@ class Inputs:
             self._known.add(text)
             items = column if isinstance(column, list) else column.tolist()
             pairs = zip(self._texts[text], items, strict=True)
-            captions = [old if new is None else str(new)[:_MAX_CHARACTERS] for old, new in pairs]
+            captions = [old if new is None else new for old, new in pairs]
             self._texts[text] = np.array(captions, object)
 
     def _fail(self, cause: Any, error: Exception) -> None:
@@ -109,7 +108,3 @@ class Inputs:
 
 def _choices(values: Any) -> str:
     return f"choose from {values.numeric_keys()}, or for a Label also from {list(LABEL_FIELDS)}."
-
-
-def _key(text: Any) -> Any:
-    return getattr(text, "key", None)

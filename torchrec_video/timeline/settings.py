@@ -29,6 +29,7 @@ from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.compose.overlays.text import Text
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
@@ -222,7 +223,8 @@ def arrangement_of(
     max_size: int, layout: str | Grid, per_camera: bool, overlays: Sequence[Overlay]
 ) -> Arrangement:
     heatmaps = tuple(overlay for overlay in overlays if isinstance(overlay, Heatmap))
-    return Arrangement(max_size, layout, per_camera, heatmaps)
+    texts = tuple(overlay for overlay in overlays if isinstance(overlay, Text))
+    return Arrangement(max_size, layout, per_camera, heatmaps, texts)
 
 
 def parse_pictures(in_keys: Any, render: Any) -> dict[str, Any]:
