@@ -1,4 +1,4 @@
-"""Go1 robots with no camera flail until they fall. It needs `pip install mjlab`, and runs on a CPU."""
+"""Go1 robots with no camera flail until they fall. It needs mjlab, and runs on a CPU too."""
 
 import mjlab.tasks  # noqa: F401
 import torch

@@ -51,7 +51,7 @@ def ask(env: Any, question: Question, only_first: bool = False) -> list[Any]:
     elif "SerialEnv" in kinds:
         members = _torchrl().serial_workers(env)
     elif kinds & {"SyncVectorEnv", "DummyVecEnv"}:
-        members = env.envs
+        return [question(member.unwrapped) for member in env.envs[: only_first or None]]
     elif kinds & {"ParallelEnv", "AsyncVectorEnv", "SubprocVecEnv"}:
         return [x for answers in _in_workers(env, kinds, question, only_first) for x in answers]
     elif "EnvBase" in kinds and _torchrl().wrapped_env(env) is not None:
@@ -149,6 +149,8 @@ def _mjlab_scene(env: Any) -> Scene:
 
 
 def _model_and_data(env: Any) -> tuple[Any, Any]:
+    if "mujoco_renderer" in (own := vars(env)):
+        return own["model"], own["data"]
     owner = getattr(env, "physics", env)
     model, data = getattr(owner, "model", None), getattr(owner, "data", None)
     if not (hasattr(data, "qpos") and hasattr(model, "geom_rgba")):
@@ -170,13 +172,13 @@ def _state(step: int, env: Any) -> dict[str, Any]:
         return state
     model, data = _model_and_data(env)
     # Copying the model takes a third of a step, so it is done only if a reset may have come.
-    then, time, vector = vars(env).get(_REMEMBERED, (step, data.time, None))
-    if step > then + 1 or not data.time > time:
+    then, time, vector = vars(env).get(_REMEMBERED, (step, now := data.time, None))
+    if step > then + 1 or not now > time:
         parts = [getattr(model, name).ravel() for name in VISUAL_FIELDS]
         vector = np.concatenate([*parts, _free_cameras_target(env, vector)])
-    vars(env)[_REMEMBERED] = step, data.time, vector
-    moving = MOVING_FIELDS if model.nmocap else MOVING_FIELDS[:1]
-    return {name: getattr(data, name) for name in moving} | {"model": vector}
+    vars(env)[_REMEMBERED] = step, now, vector
+    mocap = {name: getattr(data, name) for name in MOVING_FIELDS[1:]} if model.nmocap else {}
+    return {"qpos": data.qpos, "model": vector, **mocap}
 
 
 def _free_cameras_target(env: Any, earlier: np.ndarray | None) -> Any:

@@ -84,6 +84,8 @@ class Selection:
 
     def one_flag_each(self, value: Any, batch_size: Sequence[int]) -> Column:
         """Like `flags`, but it refuses anything other than one bool for each env."""
+        if isinstance(value, np.ndarray) and (value.dtype, value.shape) == (bool, batch_size):
+            return self(value)
         flags = as_tensor(value)
         if flags.dtype != torch.bool or flags.numel() != math.prod(batch_size):
             raise ValueError(

@@ -24,6 +24,8 @@ def as_tensor(image: Any) -> Tensor:
     """Turn any array or a Pillow image into a tensor on its device, sharing memory if torch can."""
     if isinstance(image, Tensor):
         return image.detach() if image.requires_grad else image
+    if type(image) is np.ndarray and image.flags.carray and image.dtype.kind in "biuf":
+        return torch.from_numpy(image)
     if isinstance(image, Image.Image) and image.mode not in ("I", "I;16", "F"):
         image = image.convert("RGB")
     if hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray):  # JAX, CuPy, Warp

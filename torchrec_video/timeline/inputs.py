@@ -79,7 +79,7 @@ class Inputs:
         newest, self._newest = self._newest, None
         self._has_checked_keys |= newest is not None
         missing = [e.key for e in self._needs.entries if e not in self._known | self._failed]
-        missing += [text.key for text in self._texts if text not in self._known]
+        missing += [text.key for text in self._texts if text.key and text not in self._known]
         if missing and newest is not None:
             self._problems.warn_once(
                 f"An overlay shows {', '.join(map(repr, dict.fromkeys(missing)))}, which no step "
