@@ -13,7 +13,7 @@ os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 ROUNDS, ENVS = int(sys.argv[1]) if len(sys.argv) > 1 else 2, 4
 POLICIES = {
     "swing": lambda state: np.where(state[:, 1] < 0, 0, 2),  # push the way that it rolls
-    "timid": lambda state: np.where(state[:, 0] > 0.1, 1, np.where(state[:, 1] < 0, 0, 2)),
+    "timid": lambda state: np.where(state[:, 0] > -0.45, 1, np.where(state[:, 1] < 0, 0, 2)),
 }
 
 clips = {}
@@ -39,7 +39,7 @@ for name, policy in POLICIES.items():
     print(f"{name}: {sum(c.success for c in clips[name].values())} of {len(clips[name])} succeed")
 
 seed = min(clips["timid"], key=lambda seed: clips["timid"][seed].success)
-pair = [*(str(each[seed].path) for each in clips.values()), "--labels", *POLICIES]
+pair = [*(str(each[seed].path) for each in clips.values()), "--mark-success", "--labels", *POLICIES]
 command = [sys.executable, "-m", "torchrec_video"]
 subprocess.run(
     [*command, "strip", *pair, "--height", "200", "--out", "videos/evaluation/strip.png"],
