@@ -30,10 +30,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _list(options: argparse.Namespace) -> None:
     entries = list(_read(options.folder).entries.values())
     chosen = table.select(entries, options.where, options.sort, options.reverse)[: options.limit]
+    rates = table.success_rates(chosen)
     if options.json:
         print(table.as_json(chosen))
+        for rate in rates:
+            _tell(rate)
     elif chosen:
-        print(table.as_table(chosen))
+        print(table.as_table(chosen), *([""] if rates else []), *rates, sep="\n")
     elif entries:
         _tell(f"None of the {len(entries):,} clips meets the conditions.")
     else:
@@ -41,11 +44,11 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _serve(options: argparse.Namespace) -> None:
-    serve(Catalog(options.folders), options.port)
+    serve(Catalog(options.folders), options.port, options.host)
 
 
 def _export(options: argparse.Namespace) -> None:
-    from torchrec_video.gallery.page import export
+    from torchrec_video.gallery.export import export
 
     print(table.printable(str(export(_read(options.folder)))))
 
@@ -111,9 +114,16 @@ def _parser() -> argparse.ArgumentParser:
     add("--limit", type=_count, metavar="N", help="print only the first N")
     add("--json", action="store_true", help="print all fields as JSON")
 
-    add = command("serve", _serve, "show the gallery in a browser, on loopback").add_argument
+    add = command("serve", _serve, "show the gallery in a browser").add_argument
     add("folders", nargs="+", metavar="FOLDER")
     add("--port", type=_port, help=f"by default the first free one from {DEFAULT_PORT}; 0 is any")
+    add(
+        "--host",
+        type=_host,
+        metavar="ADDRESS",
+        help="listen there, such as 0.0.0.0 in a container or 127.0.0.1 behind a proxy. "
+        "Every request then needs the token in the printed link",
+    )
 
     add = command("export", _export, "write the gallery as FOLDER/index.html").add_argument
     add("folder", metavar="FOLDER")
@@ -143,6 +153,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, got {text!r}")
     return int(text)
+
+
+def _host(text: str) -> str:
+    if not (address := text.strip("[] ")):  # to a socket, nothing would mean every address
+        raise argparse.ArgumentTypeError("expected an address, such as 127.0.0.1 or 0.0.0.0")
+    return address
 
 
 def _port(text: str) -> int:

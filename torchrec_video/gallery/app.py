@@ -21,20 +21,26 @@ from starlette.types import Message, Receive, Scope, Send
 
 from torchrec_video.clip import Clip
 from torchrec_video.decode import frame_name
-from torchrec_video.gallery import UsageError, page
+from torchrec_video.gallery import UsageError, arrays, page
 from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry
 from torchrec_video.gallery.changes import Changes
 from torchrec_video.gallery.footage import pictures
-from torchrec_video.gallery.guard import OwnPageOnly
+from torchrec_video.gallery.guard import OwnPageOnly, TokenOnly
+from torchrec_video.gallery.lossless import is_rgb
 
 _POSTER_SIZE = 560, 420
 _SMALL_TILE = 128
 _REMEMBERED_POSTERS = 1000
 _GIF_POSTER_FRAMES = 100  # a GIF cannot seek, so its poster is one of the first
+_FRESH = {"Cache-Control": "no-store"}
 _GONE = "This clip is not here. Keep may have deleted it."
+_LINK = (
+    "The {} file is a link that leads out of the served folder, or to another kind of file. "
+    "The gallery follows no such link: copy the file here, or use export."
+)
 
 
-def make_app(catalog: Catalog) -> Starlette:
+def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
     changes = Changes(catalog)
     changes.since(None)  # so that an address from an earlier start works at once
     decoders = anyio.CapacityLimiter(2)  # the other cores belong to the training
@@ -49,8 +55,7 @@ def make_app(catalog: Catalog) -> Starlette:
         return HTMLResponse(page.render({"folders": catalog.names}))
 
     def clips(request: Request) -> Response:
-        answer = page.to_json(changes.since(request.query_params.get("since")))
-        return Response(answer, 200, {"Cache-Control": "no-store"}, "application/json")
+        return _json(changes.since(request.query_params.get("since")))
 
     def file(request: Request) -> Response:
         entry = find(request)
@@ -80,6 +85,27 @@ def make_app(catalog: Catalog) -> Starlette:
                 raise HTTPException(404, str(error)) from error
         return Response(picture, 200, {"Cache-Control": "private, max-age=86400"}, media_type)
 
+    def numbers(request: Request) -> Response:
+        entry = find(request)
+        if entry.sidecar.data is None:
+            raise HTTPException(404, "This clip has no numbers.")
+        file = _inside(entry, entry.sidecar.data)
+        try:
+            if "number" in request.path_params:
+                values = arrays.read(file, request.path_params["number"])
+                return Response(values, 200, _FRESH, "application/octet-stream")
+            return _json({"arrays": arrays.describe(file), "envs": entry.sidecar.envs})
+        except UsageError as error:
+            raise HTTPException(422, str(error)) from error
+
+    def colours(request: Request) -> Response:
+        entry = find(request)
+        return _json({"isRgb": is_rgb(_inside(entry, entry.sidecar.path))})
+
+    def current_id(request: Request) -> Response:
+        entry = catalog.find_again(request.path_params["id"]) or find(request)
+        return PlainTextResponse(entry.id, 200, _FRESH)
+
     def record(request: Request) -> Response:
         try:
             catalog.request_clips(request.query_params.get("run"))
@@ -93,10 +119,19 @@ def make_app(catalog: Catalog) -> Starlette:
         Route("/clips", clips, middleware=compressed),
         Route("/clips/{id}", file),
         Route("/clips/{id}/poster", poster),
+        Route("/clips/{id}/numbers", numbers, middleware=compressed),
+        Route("/clips/{id}/numbers/{number:int}", numbers),
+        Route("/clips/{id}/colours", colours),
+        Route("/clips/{id}/current", current_id),
         Route("/clips/{id}/{index:int}.png", frame),
         Route("/record", record, methods=["POST"]),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(OwnPageOnly)])
+    guard = Middleware(OwnPageOnly) if token is None else Middleware(TokenOnly, token)
+    return Starlette(routes=routes, middleware=[guard])
+
+
+def _json(value: object) -> Response:
+    return Response(page.to_json(value), 200, _FRESH, "application/json")
 
 
 class _Snapshot(FileResponse):
@@ -112,7 +147,7 @@ class _Snapshot(FileResponse):
         self._left = status[stat.ST_SIZE] = size if limit is None else min(size, limit)
         if entry.sidecar.writing or limit is not None:
             status[stat.ST_MTIME] = 0  # or the ETag would change from one range to the next
-        headers = {"Cache-Control": "no-cache"}
+        headers = {"Cache-Control": "private, no-cache"}
         super().__init__(path, 200, headers, media_type, stat_result=os.stat_result(status))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -134,10 +169,10 @@ class _Snapshot(FileResponse):
 def _inside(entry: Entry, path: Path) -> Path:
     """Checked for each request, since a link can replace a file at any time."""
     real = Path(os.path.realpath(path))
-    if not (
-        real.is_relative_to(entry.root) and real.suffix == path.suffix and os.path.isfile(real)
-    ):
+    if not os.path.isfile(real):
         raise HTTPException(404, _GONE)
+    if not (real.is_relative_to(entry.root) and real.suffix == path.suffix):
+        raise HTTPException(404, _LINK.format(path.suffix))
     return real
 
 

@@ -90,6 +90,15 @@ class Catalog:
             by_id[entry.id] = entry
         self.entries, self.problems, self._known = by_id, problems, known
 
+    def find_again(self, id: str) -> Entry | None:
+        """The clip that has this id when a folder above or below the present one is served."""
+        for entry in self.entries.values():
+            parts = entry.sidecar.path.parts
+            ends = ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
+            if any(_clip_id(end, entry.sidecar) == id for end in ends):
+                return entry
+        return None
+
     def request_clips(self, run: str | None = None) -> list[Path]:
         """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
         entries = [entry for _, entry in self._known.values() if entry]
@@ -147,10 +156,8 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
     if clip.complete and not size:
         raise ValueError(f"its clip {path.name} is empty.")
     relative = "/".join(path.parts[len(root.parts) :])
-    # It outlasts a restart of the server and a dump's suffix, so addresses can be kept.
-    name = f"{label}/{_AFTER_THE_NUMBER.sub(path.suffix, relative)}@{sidecar.created_ns}"
     return Entry(
-        id=_id(name),
+        id=_clip_id(f"{label}/{relative}", sidecar),
         root=root,
         file=relative,
         run="/".join([label, *_recorder_parts(relative, clip.tag)]),
@@ -158,6 +165,11 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         size=size,
         is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
     )
+
+
+def _clip_id(file: str, sidecar: Sidecar) -> str:
+    """It outlasts a restart of the server and a dump's suffix, so addresses can be kept."""
+    return _id(f"{_AFTER_THE_NUMBER.sub(sidecar.path.suffix, file)}@{sidecar.created_ns}")
 
 
 def _id(name: str) -> str:

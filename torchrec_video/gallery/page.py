@@ -5,51 +5,35 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-import os
-from dataclasses import replace
 from importlib import resources
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from torchrec_video.gallery import UsageError
-from torchrec_video.gallery.catalog import Catalog, Entry
+from torchrec_video.gallery.catalog import Entry
 from torchrec_video.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
-_SCRIPTS = "dom fields address library posters cards chart tracks pane player filters main"
-_MARK = '<meta name="generator" content="torchrec_video">'
+_SCRIPTS = (
+    "uplot/uPlot.iife.min dom fields conditions runs address server library posters cards place "
+    "chart lossless tracks pane arrays csv heat plot numbers player filters request main"
+)
+_STYLES = "uplot/uPlot.min gallery numbers"
 _LARGEST_EXACT_NUMBER = 2**53
 
 
 def render(setup: dict[str, Any]) -> str:
     """`setup` reaches the script as data. The page's policy lets no other script run."""
-    script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS.split())
+    licence = f"/* uPlot, which comes first:\n{_static('uplot/LICENSE')}*/"
+    script = "\n".join([licence, *(_static(f"{name}.js") for name in _SCRIPTS.split())])
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    # An exported page's script may add those that hold the clips' numbers.
+    added = " 'strict-dynamic'" if "clips" in setup else ""
     parts = {
-        "digest": digest,
-        "style": _static("gallery.css"),
+        "scripts": f"'sha256-{digest}'{added}",
+        "style": "\n".join(_static(f"{name}.css") for name in _STYLES.split()),
         "script": script,
         "setup": to_json(setup).replace("<", "\\u003c"),
     }
     return _static("index.html").format_map(parts)
-
-
-def export(catalog: Catalog) -> Path:
-    """Write the folder's `index.html`, unless that is a page of the user's own."""
-    file = catalog.roots[0] / "index.html"
-    if file.exists() and _MARK.encode() not in file.read_bytes():
-        raise UsageError(f"{file} is not a gallery, so it was not replaced. Move it away first.")
-    # This page never learns that a clip has grown, so it must not wait for that.
-    entries = [replace(entry, is_recording=False) for entry in catalog.entries.values()]
-    clips = [clip_row(entry) | {"url": f"./{quote(os.fsencode(entry.file))}"} for entry in entries]
-    setup = {"folders": catalog.names, "clips": clips, "problems": catalog.problems}
-    draft = file.with_name(f".index.{os.getpid()}.html")
-    try:
-        draft.write_text(render(setup), encoding="utf-8")
-        return draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def clip_row(entry: Entry) -> dict[str, Any]:
@@ -58,6 +42,7 @@ def clip_row(entry: Entry) -> dict[str, Any]:
     row = fields | {
         "path": None,
         "info": {name: _exact(value) for name, value in fields["info"].items()},
+        "seed": _exact(sidecar.clip.seed),
         "id": entry.id,
         "file": entry.file,
         "run": entry.run,
@@ -67,6 +52,8 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "created": sidecar.created_ns // 1000 / 1000,
         "rank": sidecar.rank,
         "worker": sidecar.worker,
+        "hasNumbers": sidecar.data is not None or None,
+        "requested": sidecar.requested or None,
     }
     return {name: value for name, value in row.items() if value is not None}
 

@@ -6,17 +6,17 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
+from torchrec_video.gallery.conditions import is_number, parse, value_text
 from torchrec_video.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
 _COLUMNS = ("file", "step", "env", "episode", "return", "length", "frames", "outcome", "event")
-_CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|!=|==|=|<|>|~)\s*(.*?)\s*", re.S)
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_INFO_FIRST = ("success", "seed")  # these were `info`'s names before they were fields
 
 Row = dict[str, Any]
 
@@ -25,16 +25,20 @@ def select(
     entries: Sequence[Entry], where: Sequence[str], sort: str | None, reverse: bool
 ) -> list[Entry]:
     """The entries that meet every condition. Those without the `sort` field always come last."""
-    conditions = [_parse(condition) for condition in where]
+    conditions = [condition for text in where for condition in parse(text)]
     if not (entries and (where or sort)):
         return list(entries[:: -1 if reverse else 1])
     rows = [(_row(entry), entry) for entry in entries]
     names = list(dict.fromkeys(name for row, _ in rows for name in row))
-    for name, test in conditions:
-        field = _field(name, names)
-        rows = [(row, entry) for row, entry in rows if test(row.get(field))]
-    field = _field(sort or "created_ns", names)
-    keys = [(_sort_key(row.get(field)), entry) for row, entry in rows]
+    for condition in conditions:
+        condition.check(_values([row for row, _ in rows], condition.name, names))
+    for condition in conditions:
+        values = _values([row for row, _ in rows], condition.name, names)
+        rows = [pair for pair, value in zip(rows, values, strict=True) if condition.holds(value)]
+    if not sort:
+        return [entry for _, entry in rows[:: -1 if reverse else 1]]
+    values = _values([row for row, _ in rows], sort, names)
+    keys = [(_sort_key(value), entry) for value, (_, entry) in zip(values, rows, strict=True)]
     ranked = sorted((pair for pair in keys if pair[0]), key=operator.itemgetter(0), reverse=reverse)
     return [entry for _, entry in ranked] + [entry for key, entry in keys if not key]
 
@@ -51,17 +55,32 @@ def as_table(entries: Sequence[Entry]) -> str:
     """Columns that no clip has a value for are left out."""
     rows = [_row(entry) for entry in entries]
     info = dict.fromkeys(name for entry in entries for name in entry.sidecar.clip.info)
-    titles = [(name, _SHORT_NAMES.get(name, name)) for name in _COLUMNS]
-    titles += [(f"info.{name}" if name in _COLUMNS else name, f"info.{name}") for name in info]
+    own = [*_COLUMNS, *(name for name in _INFO_FIRST if any(row[name] is not None for row in rows))]
+    titles = [(name, _SHORT_NAMES.get(name, name)) for name in own]
+    titles += [(f"info.{name}" if name in own else name, f"info.{name}") for name in info]
     columns = []
     for title, field in titles:
         values = [row.get(field) for row in rows]
         if given := [value for value in values if value is not None]:
-            cells = [printable(title), *(printable(_text(value)) for value in values)]
-            align = str.rjust if all(map(_is_number, given)) else str.ljust
+            cells = [printable(title), *(printable(value_text(value)) for value in values)]
+            align = str.rjust if all(map(is_number, given)) else str.ljust
             width = max(map(len, cells))
             columns.append([align(cell, width) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def success_rates(entries: Sequence[Entry]) -> list[str]:
+    """A line for each run that has results. A clip that was never closed has none yet."""
+    results: dict[str, list[bool]] = {}
+    for entry in entries:
+        if entry.sidecar.clip.success is not None and not entry.sidecar.writing:
+            results.setdefault(entry.run, []).append(entry.sidecar.clip.success)
+    lines = []
+    for run, wins in sorted(results.items()):
+        percent = math.floor(1000 * sum(wins) / len(wins) + 0.5) / 10  # rounded as in the page
+        count = f"{sum(wins)} of {len(wins):,} clip{'s' * (len(wins) != 1)}"
+        lines.append(printable(f"{run}: success {percent:g}% ({count})"))
+    return lines
 
 
 def printable(text: str) -> str:
@@ -82,6 +101,13 @@ def _row(entry: Entry) -> Row:
     return row | info
 
 
+def _values(rows: Sequence[Row], name: str, names: Sequence[str]) -> list[Any]:
+    field = _field(name, names)
+    if field in _INFO_FIRST and name.lower() == field:
+        return [row.get(f"info.{name}", row.get(f"info.{field}", row[field])) for row in rows]
+    return [row.get(field) for row in rows]
+
+
 def _field(name: str, names: Sequence[str]) -> str:
     for field in (_SHORT_NAMES.get(name.lower(), name.lower()), name, f"info.{name}"):
         if field in names:
@@ -91,58 +117,10 @@ def _field(name: str, names: Sequence[str]) -> str:
     raise UsageError(f"No clip has a field {name!r}. Use one of: {known}.")
 
 
-def _parse(condition: str) -> tuple[str, Callable[[Any], bool]]:
-    if not (match := _CONDITION.fullmatch(condition)):
-        raise UsageError(
-            f"{condition!r} is no condition. Write one like 'return<0' or 'event=fell', in quotes "
-            "so that the shell leaves < and > alone."
-        )
-    name, sign, wanted = match.groups()
-    if re.match(r"""[<>=]|[^"']\S*\s.*\S\s*[<>=~]""", wanted):
-        raise UsageError(
-            f"{condition!r} has a second sign. Use one of < <= > >= = != ~, repeat --where for "
-            "each condition, and put double quotes around a value that holds a sign."
-        )
-    wanted = re.sub(r"""^(["'])(.*)\1$""", r"\2", wanted)
-    number = _number(wanted)
-    if sign in _ORDERS:
-        if number is None:
-            raise UsageError(f"{sign} in {condition!r} needs a number, such as 0.5 or 1e6.")
-        return name, lambda value: _is_number(value) and _ORDERS[sign](value, number)
-    if sign == "~":
-        return name, lambda value: value is not None and wanted.lower() in _text(value).lower()
-
-    def equals(value: Any) -> bool:
-        if value is None:
-            return wanted.lower() in ("", "-", "none", "null")
-        shown = _text(value).lower()  # a float also equals the digits that the table shows for it
-        if number is not None and _is_number(value) and number in (value, _number(shown)):
-            return True
-        return shown == wanted.lower()
-
-    return name, lambda value: equals(value) != (sign == "!=")
-
-
-def _number(text: str) -> float | None:
-    try:
-        return int(text) if text.lstrip("-").isdecimal() else float(text)
-    except ValueError:
-        return None
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float)
-
-
 def _sort_key(value: Any) -> tuple[Any, ...]:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ()
-    return (0, value) if _is_number(value) else (1, _text(value))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_text, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if is_number(value):
+        return 0, value
+    # Padded, so that "ep9" comes before "ep10".
+    return 1, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), value_text(value).lower())

@@ -1,6 +1,9 @@
 // The grid of cards. Only the rows near the window exist, so the number of clips hardly matters.
 
-const LINE_HEIGHT = 19;
+const LINE_HEIGHT = 19, LETTER_WIDTH = 8.6;
+
+const lettersOf = (clip) =>
+  (clip.letters ??= `step ${valueText(clip.step)}return ${valueText(clip.episode_return)}${soFar(clip)}`.length);
 
 const cards = {
   node: $("cards"),
@@ -10,20 +13,24 @@ const cards = {
   columns: 1,
   across: 1,
   down: 1,
-  showsFolder: false,
+  runNames: new Map(),
   showsInfo: false,
+  sortedBy: null, // the name and reader of a field that the cards would not show otherwise
+  letters: 0, // in the longest step and return
   onOpen: () => {},
   onChoose: () => {},
 
   // With `keepPlace`, clips that come and go above the window do not move what is in it.
-  set(clips, { keepPlace, showsFolder, showsInfo }) {
+  set(clips, { keepPlace, runNames, showsInfo, sortedBy }) {
     const hidden = -this.node.getBoundingClientRect().top;
     const first = Math.floor(hidden / this.down) * this.columns;
     const inView = keepPlace && hidden > 0 ? this.clips.slice(first, first + 4 * this.columns) : [];
-    if (showsFolder !== this.showsFolder) {
-      for (const card of this.shown.values()) card.clip = null;
+    const look = JSON.stringify([[...runNames], sortedBy?.name]);
+    if (look !== this.look) {
+      for (const card of this.shown.values()) card.isStale = true;
     }
-    Object.assign(this, { clips, showsFolder, showsInfo });
+    Object.assign(this, { clips, runNames, sortedBy, look, showsInfo: showsInfo || Boolean(sortedBy) });
+    this.letters = clips.reduce((most, clip) => Math.max(most, lettersOf(clip)), 0);
     this.measure();
     const anchor = inView.findIndex((clip) => this.indexOf(clip.id) >= 0);
     if (anchor >= 0) {
@@ -47,9 +54,10 @@ const cards = {
     this.columns = Math.max(1, Math.floor((room + gap) / (narrowest + gap)));
     this.across = (room + gap) / this.columns;
     const width = this.across - gap, poster = Math.round(width * 0.7);
-    const isNarrow = width < 230; // then step and return get a line each, so that neither is cut
+    // Then step and return get a line each, so that neither is cut.
+    const isNarrow = width < Math.max(230, 32 + LETTER_WIDTH * this.letters);
     this.node.classList.toggle("narrow", isNarrow);
-    const height = poster + 43 + LINE_HEIGHT * (2 + isNarrow + this.showsFolder + this.showsInfo);
+    const height = poster + 43 + LINE_HEIGHT * (2 + isNarrow + (this.runNames.size > 1) + this.showsInfo);
     this.down = height + gap;
     const sizes = { "--card-width": width, "--card-height": height, "--poster-height": poster };
     sizes.height = Math.ceil(this.clips.length / this.columns) * this.down;
@@ -87,7 +95,7 @@ const cards = {
   place(clip, index, isChosen) {
     if (!this.shown.has(clip.id)) this.shown.set(clip.id, this.make(clip.id));
     const card = this.shown.get(clip.id);
-    if (card.clip !== clip) this.fill(card, clip);
+    if (card.clip !== clip || card.isStale) this.fill(card, clip);
     card.node.style.left = `${(index % this.columns) * this.across}px`;
     card.node.style.top = `${this.rowOf(index) * this.down}px`;
     Object.assign(card.node, { ariaPosInSet: index + 1, ariaSetSize: this.clips.length });
@@ -116,16 +124,20 @@ const cards = {
 
   fill(card, clip) {
     const line = (className, ...parts) => element("div", { className: `one-line ${className}` }, ...parts);
-    const number = (name, value) =>
-      value == null ? null : line("", `${name} `, element("b", {}, valueText(value)));
-    const name = clip.file.split("/").at(-1);
-    const where = [clip.env != null && `env ${clip.env}`, clip.episode != null && `episode ${clip.episode}`];
+    const number = (name, value, note = "") =>
+      value == null ? null : line("", `${name} `, element("b", {}, valueText(value)), element("small", { className: "quiet" }, note));
+    const name = fileName(clip), { sortedBy } = this;
+    const where = ["seed", "env", "episode"].filter((field) => clip[field] != null).map((field) => `${field} ${clip[field]}`);
+    const first = sortedBy ? [element("b", {}, `${sortedBy.name} ${valueText(sortedBy.read(clip))}`)] : [];
+    const others = infoText({ info: [...clip.info].filter(([key]) => key !== sortedBy?.name) });
+    // The badges need their line, so with a result the seed and env go before the info.
+    const [beside, below] = clip.success == null ? [where.join(", "), others] : ["", [where.join(", "), others].filter(Boolean).join(" · ")];
     card.facts.replaceChildren(
-      line("numbers", number("step", clip.step), number("return", clip.episode_return)),
-      line("badges", ...badges(clip), element("span", { className: "quiet" }, where.filter(Boolean).join(", "))),
-      line("info", infoText(clip)),
+      line("numbers", number("step", clip.step), number("return", clip.episode_return, soFar(clip))),
+      line("badges", ...badges(clip), element("span", { className: "quiet" }, beside)),
+      line("info", ...first, sortedBy && below ? " · " : "", below),
       line("quiet name", name),
-      ...(this.showsFolder ? [line("quiet", clip.run)] : []),
+      ...(this.runNames.size > 1 ? [line("quiet", runName(clip.run, this.runNames))] : []),
     );
     card.link.title = [`${clip.run}: ${name}`, infoText(clip)].filter(Boolean).join("\n");
     card.box.ariaLabel = `Choose ${name}`;
@@ -134,7 +146,7 @@ const cards = {
     card.poster.classList.toggle("small", Math.max(clip.width, clip.height) <= 128);
     const isSame = card.clip && isUnfinished(card.clip) === isUnfinished(clip);
     if (!isSame || card.poster.textContent) posters.show(clip, card.poster);
-    card.clip = clip;
+    Object.assign(card, { clip, isStale: false });
   },
 
   focus(index) {

@@ -1,6 +1,5 @@
 // Return against step, with a point for each clip that is shown.
 
-const RUN_COLOURS = ["#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3", "#e25570", "#8a93a3"];
 const REACH_PIXELS = 24;
 
 const chart = {
@@ -11,21 +10,22 @@ const chart = {
   currentId: null,
   onOpen: () => {},
 
-  set(clips, runs) {
+  set(clips, names) {
+    const runs = [...names.keys()];
     this.clips = clips.filter((clip) => Number.isFinite(clip.episode_return));
     this.clips.sort((a, b) => a.step - b.step || a.created - b.created);
     this.runs = runs;
     $("chart").hidden = !this.clips.length;
     const present = new Set(this.clips.map((clip) => clip.run));
     const keys = runs.filter((run) => present.has(run)).map((run) =>
-      element("span", {}, element("i", { className: "dot", style: `background: ${this.colour(run)}` }), run));
-    const hasLegend = runs.length > 1 && runs.length <= RUN_COLOURS.length;
-    $("legend").replaceChildren(...(hasLegend ? keys : ["Each point opens its clip"]));
+      element("span", {}, colourDot(this.colour(run)), runName(run, names)));
+    $("legend").replaceChildren(...(runs.length > 1 ? keys : []));
+    setText($("chart-hint"), `Each point opens its clip${this.clips.every(hasEnded) ? "" : ". A hollow one is the return so far"}`);
     this.draw();
   },
 
   colour(run) {
-    return RUN_COLOURS[this.runs.indexOf(run) % RUN_COLOURS.length];
+    return runColour(this.runs.indexOf(run));
   },
 
   draw() {
@@ -51,17 +51,18 @@ const chart = {
     this.points = this.clips.map((clip) => ({ clip, x: x.place(clip.step), y: y.place(clip.episode_return) }));
     const radius = clamp(50 / Math.sqrt(this.points.length), 1.5, 4.5);
     const colours = new Map(this.runs.map((run) => [run, this.colour(run)]));
-    Object.assign(context, { globalAlpha: 0.8, lineWidth: 1.5 });
+    Object.assign(context, { globalAlpha: 0.8, lineWidth: radius < 2 ? 1 : 1.5 });
     for (const { clip, x, y } of this.points) {
       context.fillStyle = context.strokeStyle = colours.get(clip.run);
-      if (radius < 2) {
-        context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius); // far quicker than a circle
+      if (radius < 2) { // squares are far quicker than circles
+        if (hasEnded(clip)) context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
+        else context.strokeRect(Math.round(x) - 2.5, Math.round(y) - 2.5, 5, 5);
         continue;
       }
       context.beginPath();
       context.arc(x, y, radius, 0, 2 * Math.PI);
       // A hollow point is the return so far, of an episode that had not ended.
-      if (clip.terminated || clip.truncated) context.fill();
+      if (hasEnded(clip)) context.fill();
       else context.stroke();
     }
     this.point(this.points.find((point) => point.clip.id === this.currentId));
@@ -84,7 +85,7 @@ const chart = {
     const { clip } = point, x = this.canvas.offsetLeft + point.x, y = this.canvas.offsetTop + point.y;
     $("tip").replaceChildren(
       element("b", {}, `return ${valueText(clip.episode_return)}`),
-      `${clip.terminated || clip.truncated ? "" : " so far,"} at step ${valueText(clip.step)} `,
+      `${hasEnded(clip) ? "" : " so far,"} at step ${valueText(clip.step)} `,
       element("div", { className: "quiet one-line" }, clip.file),
     );
     const left = clamp(x - $("tip").offsetWidth / 2, 0, $("chart").clientWidth - $("tip").offsetWidth);

@@ -1,4 +1,4 @@
-// A clip's fields by name: as text, in a filter and as a sort key. The names are those of `list`.
+// A clip's fields by name: as text and as a sort key. The names are those of `list`.
 
 const SHORT_NAMES = new Map([
   ["return", "episode_return"], ["length", "episode_length"], ["frames", "num_frames"],
@@ -9,9 +9,7 @@ const FIELDS = new Set([
   "env", "episode", "outcome", "terminated", "truncated", "complete", "event", "event_frame",
   "rank", "worker",
 ]);
-const ORDERS = {
-  "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b,
-};
+const INFO_FIRST = ["success", "seed"]; // these were `info`'s names before they were fields
 const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -31,6 +29,9 @@ function prepared(clip) {
 // A function that reads the named field of a clip, or undefined if no clip has one.
 function reader(name, infoNames) {
   const field = SHORT_NAMES.get(name.toLowerCase()) ?? name.toLowerCase();
+  if (INFO_FIRST.includes(field)) {
+    return (clip) => (clip.info.has(name) ? clip.info.get(name) : clip.info.has(field) ? clip.info.get(field) : clip[field]);
+  }
   const isUsers = infoNames.has(name) && ["run", "created"].includes(field); // `list` has neither
   if (FIELDS.has(field) && !isUsers) return (clip) => clip[field];
   const key = [name, name.replace(/^info\./, "")].find((key) => infoNames.has(key));
@@ -46,68 +47,45 @@ function valueText(value) {
   return rounded && Math.abs(rounded) < 1e-3 ? rounded.toExponential() : String(rounded);
 }
 
+// As `list` prints it, which is what conditions compare.
+function plainText(value) {
+  if (Array.isArray(value)) return `[${value.map(plainText).join(", ")}]`;
+  if (!Number.isFinite(value)) return valueText(value);
+  if (Number.isInteger(value) && Math.abs(value) < 1e16) return String(value);
+  const rounded = Number(value.toPrecision(6)), size = Math.abs(rounded);
+  return size < 1e-4 || size >= 1e6 ? rounded.toExponential().replace(/e([+-])(\d)$/, (_, sign, digit) => `e${sign}0${digit}`) : String(rounded);
+}
+
 const infoText = (clip) => [...clip.info].map(([name, v]) => `${name} ${valueText(v)}`).join(" · ");
+const fileName = (clip) => clip.file.split("/").at(-1);
+const hasEnded = (clip) => clip.terminated || clip.truncated;
+const soFar = (clip) => (clip.episode_return == null || hasEnded(clip) ? "" : " so far");
 
 function badges(clip) {
   const badge = (kind, text) => text && element("span", { className: `badge ${kind}` }, text);
-  return [badge(clip.outcome, clip.outcome), badge("event", clip.event)].filter(Boolean);
-}
-
-function searchText(clip) {
-  clip.words ??= [clip.run, clip.file, clip.tag, clip.camera, clip.outcome, clip.event]
-    .concat(infoText(clip)).join(" ").toLowerCase();
-  return clip.words;
-}
-
-// Turns 'return < 0 tag="my run" fell' into tests of a clip. A bad part is named and left out.
-function parseFilter(text, infoNames) {
-  const tests = [], problems = [];
-  const parts = /(?:("[^"]*"|[^\s<>=!~"]+)\s*(<=|>=|!=|==|=|<|>|~)\s*)?("[^"]*"?|'[^']*'?|\S+|$)/g;
-  const unquoted = (part) => part.replace(/^["']|["']$/g, "");
-  for (const [, name, sign, rest] of text.replace(/[“”]/g, '"').replace(/[‘’]/g, "'").matchAll(parts)) {
-    const wanted = unquoted(rest).toLowerCase();
-    if (!wanted) continue; // still being typed
-    if (!sign) {
-      tests.push((clip) => searchText(clip).includes(wanted));
-      continue;
-    }
-    const read = reader(unquoted(name), infoNames);
-    const number = fromText(wanted.replace("−", "-").replace(/(?<=[1-9]\d*)[,_](?=\d{3}\b)/g, ""));
-    if (!read) {
-      const known = ["step", "return", "length", "env", "episode", "tag", "event", ...infoNames];
-      problems.push(`No clip has a field ${name}. Try ${known.join(", ")}.`);
-    } else if (sign in ORDERS && Number.isNaN(number)) {
-      problems.push(`${name}${sign} needs a number, such as 0.5 or 1e6.`);
-    } else {
-      tests.push((clip) => meets(read(clip), sign, wanted, number));
-    }
-  }
-  return { tests, problems };
+  const result = clip.success ? badge("success", "✓ success")
+    : clip.success === false && (hasEnded(clip) ? badge("failure", "✕ failure") : badge("", "no success yet"));
+  return [result, badge(clip.outcome, clip.outcome), badge("event", clip.event)].filter(Boolean);
 }
 
 // An integer that JavaScript would round arrives as its digits.
-const isNumeric = (value) => ["number", "boolean"].includes(typeof value) || (typeof value === "string" && /^-?\d{16,}$/.test(value));
-
-function meets(value, sign, wanted, number) {
-  if (typeof value === "boolean" && !Number.isNaN(number)) value = Number(value);
-  if (sign in ORDERS) return isNumeric(value) && ORDERS[sign](Number(value), number);
-  if (value == null) return sign !== "~" && ["-", "none", "null"].includes(wanted) !== (sign === "!=");
-  if (sign === "~") return valueText(value).toLowerCase().includes(wanted);
-  // A number also equals the digits that a card shows for it.
-  const shown = typeof value === "number" && Math.abs(value) < 1000 && Number(value.toPrecision(4));
-  const isEqual = value === number || shown === number || valueText(value).toLowerCase() === wanted;
-  return isEqual !== (sign === "!=");
+function asNumber(value) {
+  if (["number", "boolean"].includes(typeof value)) return Number(value);
+  return typeof value === "string" && /^-?\d{16,}$/.test(value) ? BigInt(value) : null;
 }
 
-// Clips without the field come last in either direction.
+// As in `list`: clips without the field come last in either direction, and ties are oldest first.
+// With no `read`, the order is by time.
 function sorted(clips, read, direction) {
+  const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
+  const byAge = (a, b) => a.created - b.created || compare(a.file, b.file);
+  if (!read) return [...clips].sort((a, b) => direction * byAge(a, b));
   const rows = clips.map((clip) => {
-    const value = read(clip), isNumber = isNumeric(value);
-    const rank = value == null || Number.isNaN(value) ? 2 : isNumber ? 0 : 1;
-    return { clip, rank, value: rank === 1 ? valueText(value) : Number(value) };
+    const value = read(clip), number = asNumber(value);
+    if (value == null || Number.isNaN(value)) return { clip, isMissing: true, isText: false, key: 0 };
+    const key = number ?? plainText(value).toLowerCase().replace(/[0-9]+/g, (digits) => digits.padStart(20, "0"));
+    return { clip, isMissing: false, isText: number === null, key };
   });
-  const byValue = (a, b) => (a.rank === 1 ? collator.compare(a.value, b.value) : a.value - b.value);
-  const byAge = (a, b) => a.clip.created - b.clip.created || (a.clip.file < b.clip.file ? -1 : 1);
-  rows.sort((a, b) => a.rank - b.rank || direction * (byValue(a, b) || byAge(a, b)));
+  rows.sort((a, b) => a.isMissing - b.isMissing || direction * (a.isText - b.isText || compare(a.key, b.key)) || byAge(a.clip, b.clip));
   return rows.map((row) => row.clip);
 }

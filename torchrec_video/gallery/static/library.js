@@ -7,13 +7,18 @@ const library = {
   problems: [],
   isLoaded: false,
 
-  async follow(onChange, onConnection) {
+  async follow(onChange) {
     if (!isServed) return this.apply({ ...setup, whole: true }, onChange);
     // Polling holds no connection open, which would be one less for the videos.
     for (let version = ""; ; await sleep(POLL_MILLISECONDS)) {
       if (document.hidden && this.isLoaded) continue;
-      const answer = await fetch(`clips?since=${version}`).then((r) => r.json()).catch(() => null);
-      onConnection(Boolean(answer));
+      // A suspended server takes the request and says nothing.
+      const late = setTimeout(() => server.setTrouble(server.trouble || NO_CONNECTION), PATIENCE_MILLISECONDS);
+      const response = await server.ask(server.url("clips", { since: version }));
+      if (response && !this.isLoaded) clearTimeout(late); // a long list may take its time
+      const answer = await response?.json().catch(() => null);
+      clearTimeout(late);
+      if (response) server.setTrouble(answer ? "" : NO_CONNECTION);
       if (!answer || (answer.version === version && `${answer.problems}` === `${this.problems}`)) continue;
       version = answer.version;
       this.apply(answer, onChange);
@@ -32,6 +37,8 @@ const library = {
 const isGrowing = (clip) => clip.outcome === "recording";
 const isUnfinished = (clip) => isGrowing(clip) || clip.outcome === "unfinished";
 // The size pins what the server sends, while the file grows.
-const fileUrl = (clip) => clip.url ?? `clips/${clip.id}?size=${clip.size}`;
-const frameUrl = (clip, index) =>
-  `${clip.url ?? `clips/${clip.id}`}/${String(index).padStart(8, "0")}.png`;
+const fileUrl = (clip) => clip.url ?? server.url(`clips/${clip.id}`, { size: clip.size });
+function frameUrl(clip, index) {
+  const name = `${String(index).padStart(8, "0")}.png`;
+  return clip.url ? `${clip.url}/${name}` : server.url(`clips/${clip.id}/${name}`);
+}

@@ -1,16 +1,19 @@
 // Joins the parts: the address and the library say what the cards, the chart and the player show.
 
-const ANSWER_MILLISECONDS = 15000;
+let putInOrder;
 
 function showClips(keepPlace) {
-  const { clips, runs, hasInfo } = applyFilters(), total = library.clips.size;
+  const { clips, order, runNames, showsInfo, sortedBy } = applyFilters(), total = library.clips.size;
+  putInOrder = order;
   const part = clips.length < total ? `${clips.length.toLocaleString("en")} of ` : "";
   setText($("count"), part + counted(total, "clip"));
   $("empty").hidden = total > 0;
   $("filters").hidden = !total;
   $("no-match").hidden = !total || clips.length > 0;
-  chart.set(clips, runs);
-  cards.set(clips, { keepPlace, showsFolder: runs.length > 1, showsInfo: hasInfo });
+  showRates(clips, runNames);
+  chart.set(clips, runNames);
+  cards.set(clips, { keepPlace, runNames, showsInfo, sortedBy });
+  request.update();
 }
 
 function showProblems() {
@@ -29,9 +32,29 @@ function showChosen() {
   setText($("chosen-count"), count === 1 ? "Choose another" : `${count} chosen`);
 }
 
+// A link made while another folder was served has other names for the same clips and run.
+async function translateLink() {
+  const changes = {}, run = address.get("run"), hash = location.hash;
+  for (const name of ["open", "chosen"]) {
+    const ids = address.ids(name);
+    if (!isServed || present(ids).length === ids.length) continue;
+    const found = await Promise.all(ids.map((id) => (library.clips.has(id) ? id
+      : server.read(server.url(`clips/${encodeURIComponent(id)}/current`), "text").catch(() => id))));
+    if (`${found}` !== `${ids}`) changes[name] = found.join(" ");
+  }
+  const runs = [...cards.runNames.keys()], same = runs.filter((other) => other.endsWith(`/${run}`) || run.endsWith(`/${other}`));
+  if (run && !runs.includes(run) && same.length === 1) changes.run = same[0];
+  if (location.hash === hash && Object.keys(changes).length) address.set(changes);
+  return location.hash !== hash && "open" in changes;
+}
+
+async function followLink() {
+  if (!(await translateLink())) showPlayer();
+}
+
 function showPlayer() {
   const ids = address.ids("open"), clips = present(ids).map((id) => library.clips.get(id));
-  if (clips.length < ids.length) toast("That clip is no longer in its folder. Keep may have deleted it.");
+  if (clips.length < ids.length) toast("That clip is not in these folders. The link may be for another, or Keep may have deleted it.");
   if (clips.length) {
     player.open(clips);
     return showNeighbours();
@@ -44,9 +67,12 @@ function showPlayer() {
 }
 
 function showNeighbours() {
-  const index = cards.indexOf(address.get("open"));
+  // A clip that was deleted, or that the filter hides, still has a place in the order.
+  const clip = player.tracks[0]?.clip;
+  const clips = !clip || cards.indexOf(clip.id) >= 0 ? cards.clips : putInOrder([...cards.clips, clip]);
+  const index = clips.findIndex(({ id }) => id === clip?.id);
   for (const [id, offset] of [["previous", -1], ["next", 1]]) {
-    const neighbour = index < 0 ? undefined : cards.clips[index + offset];
+    const neighbour = index < 0 ? undefined : clips[index + offset];
     Object.assign($(id), { hidden: player.panes.length > 1, disabled: !neighbour });
     $(id).onclick = () => address.set({ open: neighbour.id });
   }
@@ -55,18 +81,6 @@ function showNeighbours() {
 function closePlayer() {
   if (history.state?.isOwnPage) history.back();
   else address.set({ open: "" });
-}
-
-async function requestClip() {
-  const run = address.get("run"), before = new Set(library.clips.keys());
-  const query = run ? `?${new URLSearchParams({ run })}` : "";
-  const answer = await fetch(`record${query}`, { method: "POST" }).catch(() => null);
-  if (!answer?.ok) return toast(answer ? await answer.text() : "The server does not answer. Is it still running?");
-  toast("Asked for a clip. It appears here once it has frames.");
-  await sleep(ANSWER_MILLISECONDS);
-  if ([...library.clips.keys()].every((id) => before.has(id)) && !document.hidden) {
-    toast("No clip so far. A job answers only while its env is stepping, and only for its own folder.");
-  }
 }
 
 cards.onOpen = chart.onOpen = (id) => address.set({ open: id }, true);
@@ -82,17 +96,19 @@ address.onChange = (names) => {
   if ([...FILTER_NAMES, "sort", "order"].some((name) => names.has(name))) showClips(false);
   cards.draw();
   showChosen();
-  if (names.has("open")) showPlayer();
+  if (!names.has("open")) return;
+  if (present(address.ids("open")).length < address.ids("open").length) followLink();
+  else showPlayer();
 };
 
 $("compare").onclick = () => address.set({ open: present(address.ids("chosen")).join(" ") }, true);
 $("clear-chosen").onclick = () => address.set({ chosen: "" });
-$("record").onclick = requestClip;
+$("record").onclick = () => request.send();
 $("help").onclick = () => $("keys").showModal();
 $("close").onclick = () => player.node.close();
 player.node.onclose = () => !player.node.open && address.get("open") && closePlayer();
 for (const dialog of [player.node, $("keys")]) {
-  dialog.addEventListener("pointerdown", ({ clientX: x, clientY: y, target }) => {
+  dialog.addEventListener("mousedown", ({ clientX: x, clientY: y, target }) => {
     const box = dialog.getBoundingClientRect();
     if (target === dialog && (x < box.left || x > box.right || y < box.top || y > box.bottom)) dialog.close();
   });
@@ -100,7 +116,7 @@ for (const dialog of [player.node, $("keys")]) {
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const page = document.documentElement;
-prefersDark.onchange = () => chart.draw();
+prefersDark.onchange = () => (chart.draw(), numbers.rebuild());
 $("theme").onclick = () => {
   const isDark = page.dataset.theme ? page.dataset.theme === "dark" : prefersDark.matches;
   page.dataset.theme = isDark ? "light" : "dark";
@@ -116,7 +132,7 @@ addEventListener("keydown", (event) => {
   if (event.target === $("search")) return onKey(event, { Enter: toCards, ArrowDown: toCards });
   if (event.target.matches("select")) return;
   onKey(event, {
-    "/": () => $("search").select(), c: () => $("compare").click(), r: isServed && requestClip,
+    "/": () => $("search").select(), c: () => $("compare").click(), r: isServed && (() => request.send()),
     ArrowRight: toCards, ArrowLeft: toCards, ArrowDown: toCards,
   });
 });
@@ -125,21 +141,21 @@ page.dataset.mode = isServed ? "served" : "exported";
 $("title").textContent = setup.folders.join(", ");
 document.title = `${$("title").textContent} · clips`;
 $("record").hidden = !isServed;
-library.follow(
-  () => {
-    const isFirst = !$("count").textContent;
-    showProblems();
-    showClips(true);
-    showChosen();
-    if (isFirst) showPlayer();
-    player.update();
-    showNeighbours();
-  },
-  (isConnected) => {
-    setText($("connection"), isConnected ? "live" : "no connection: is the server running, and the tunnel?");
-    $("connection").classList.toggle("lost", !isConnected);
-  },
-);
+server.onChange = (isBack) => {
+  setText($("connection"), server.trouble || "live");
+  setText($("player-connection"), server.trouble);
+  $("connection").classList.toggle("lost", Boolean(server.trouble));
+  if (isBack) player.reconnect();
+};
+library.follow(() => {
+  const isFirst = !$("count").textContent;
+  showProblems();
+  showClips(true);
+  showChosen();
+  if (isFirst) place.restore(), followLink();
+  player.update();
+  showNeighbours();
+});
 // Last, because a browser that blocks storage throws here.
 const theme = localStorage.getItem("torchrec_video.theme");
 if (theme) (page.dataset.theme = theme), chart.draw();

@@ -2,6 +2,8 @@
 
 const WHAT_TO_DO = {
   gone: () => ["This clip is no longer in its folder. Keep may have deleted it, or a dump renamed it."],
+  offline: () => ["There is no connection to the server. The clip plays on when it is back."],
+  refused: (_, track) => [track.refusal],
   unplayable: (clip) => [
     element("b", {}, "This clip cannot be played here."),
     isServed ? "" : " Its file may be gone: export the folder again. Or else:",
@@ -12,15 +14,13 @@ const WHAT_TO_DO = {
   ],
 };
 
-const fileName = (clip) => clip.file.split("/").at(-1);
-
 class Pane {
   flag = element("div", { className: "flag one-line" });
   message = element("div", { className: "message", role: "alert", hidden: true });
   caption = element("figcaption");
 
-  constructor(clip, isAlone) {
-    this.isAlone = isAlone;
+  constructor(clip, isAlone, colour) {
+    Object.assign(this, { isAlone, colour });
     this.track = makeTrack(clip);
     this.track.screen.append(this.flag, this.message);
     this.node = element("figure", { className: "pane" }, this.track.screen, this.caption);
@@ -32,21 +32,24 @@ class Pane {
     this.isGone = !clip;
     if (!clip) return;
     // A dump has renamed it, so what failed meanwhile is tried again.
-    if (clip.file !== this.track.clip.file) Object.assign(this.track, { problem: null, size: null });
+    if (clip.file !== this.track.clip.file) this.track.tryAgain();
     this.track.clip = clip;
     const facts = [
-      ["step", clip.step], ["return", clip.episode_return], ["length", clip.episode_length],
-      ["env", clip.env], ["episode", clip.episode], ["camera", clip.camera], ["rank", clip.rank], ...clip.info,
+      ["step", clip.step], [`return${soFar(clip)}`, clip.episode_return], ["length", clip.episode_length],
+      ["env", clip.env], ["episode", clip.episode], ["camera", clip.camera], ["rank", clip.rank], ["seed", clip.seed],
     ].filter(([, value]) => value != null);
-    const signature = `${facts} ${clip.outcome}`;
+    const signature = `${facts} ${infoText(clip)} ${clip.outcome} ${clip.success}`;
+    const fact = ([name, value]) =>
+      element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value));
+    const info = [...clip.info].filter(([, value]) => value != null);
     if (signature !== this.signature) {
       const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : `${clip.run}: ${fileName(clip)}`;
       this.link = element(clip.kind === "png" ? "span" : "a", { download: fileName(clip) }, name);
       this.caption.replaceChildren(
-        this.isAlone ? "" : element("div", { className: "one-line", title: name }, this.link),
+        this.isAlone ? "" : element("div", { className: "one-line", title: name }, colourDot(this.colour), this.link),
         ...badges(clip),
-        ...facts.map(([name, value]) =>
-          element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value))),
+        ...facts.map(fact),
+        info.length ? element("span", { className: "last-info" }, element("i", { className: "quiet" }, "At the clip's last step: "), ...info.map(fact)) : "",
         this.isAlone && clip.kind !== "png" ? this.link : "",
       );
       this.signature = signature;
@@ -62,10 +65,10 @@ class Pane {
 
   describe(time, isPlaying) {
     const { track } = this, { clip } = track;
-    const problem = track.problem && (this.isGone ? "gone" : track.problem);
+    const problem = track.problem === "asking" ? this.problem : track.problem && (this.isGone ? "gone" : track.problem);
     if (problem !== this.problem) {
       this.message.hidden = !problem;
-      this.message.replaceChildren(element("p", {}, ...(problem ? WHAT_TO_DO[problem](clip) : [])));
+      this.message.replaceChildren(element("p", {}, ...(problem ? WHAT_TO_DO[problem](clip, track) : [])));
       this.problem = problem;
     }
     const sinceEvent = track.frames ? track.frameAt(time) - clip.event_frame : NaN;

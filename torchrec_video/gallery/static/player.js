@@ -24,11 +24,12 @@ const player = {
 
   open(clips) {
     this.stop();
-    this.panes = clips.map((clip) => new Pane(clip, clips.length === 1));
+    this.panes = clips.map((clip, index) => new Pane(clip, clips.length === 1, COLOURS[index]));
     $("panes").replaceChildren(...this.panes.map((pane) => pane.node));
     setText($("playing"), clips.length > 1 ? `${clips.length} clips in step` : `${clips[0].run}: ${fileName(clips[0])}`);
     Object.assign(this, { time: 0, isPlaying: true, marked: null, lastTick: performance.now() });
-    if (!this.node.open) this.node.showModal(), this.node.focus();
+    if (!this.node.open) this.node.showModal(), this.node.focus(), (this.wasClicked = false);
+    numbers.show(clips);
     this.arrange();
     this.tick(this.lastTick);
   },
@@ -37,11 +38,18 @@ const player = {
     cancelAnimationFrame(this.timer);
     for (const track of this.tracks) track.close();
     this.panes = [];
+    numbers.close();
     $("panes").replaceChildren();
   },
 
   update() {
     for (const pane of this.panes) pane.update(library.clips.get(pane.track.clip.id));
+    if (this.panes.length) numbers.show(this.tracks.map((track) => track.clip));
+  },
+
+  // A video may have stalled without an error.
+  reconnect() {
+    for (const track of this.tracks) if (track.isWaiting && !track.problem) track.tryAgain();
   },
 
   // The number of columns that makes the pictures largest.
@@ -88,6 +96,7 @@ const player = {
     setText($("clock"), hasFrames ? `frame ${frame} / ${lastFrame} · ${(frame / fps).toFixed(2)} s` : "");
     $("play").ariaLabel = this.isPlaying && hasFrames ? "Pause" : "Play";
     for (const pane of this.panes) pane.describe(this.time, this.isPlaying);
+    numbers.follow(frame, this.isPlaying);
     if (this.marked === this.duration) return;
     this.marked = this.duration;
     $("marks").replaceChildren(...this.events().map(({ name, frame }) => element("button", {
@@ -130,9 +139,11 @@ $("back").onclick = () => player.pauseAt(player.frame - 1);
 $("forward").onclick = () => player.pauseAt(player.frame + 1);
 $("position").oninput = () => player.pauseAt(Number($("position").value));
 $("panes").onclick = (event) => event.target.matches("canvas") && player.toggle();
-addEventListener("resize", () => player.node.open && player.arrange());
+new ResizeObserver(() => player.panes.length && player.arrange()).observe($("panes"));
+numbers.view.onSeek = (frame) => player.pauseAt(frame);
 
 function onPlayerKey(event) {
+  if (event.target.matches("[type=text]")) return onKey(event, { Enter: () => player.node.focus() });
   const step = (direction) => () => player.pauseAt(player.frame + direction * (event.shiftKey ? 10 : 1));
   const faster = (offset) => () => {
     $("speed").selectedIndex = clamp($("speed").selectedIndex + offset, 0, $("speed").length - 1);
@@ -140,12 +151,23 @@ function onPlayerKey(event) {
   const click = (id) => () => $(id).hidden || $(id).click();
   onKey(event, {
     ArrowLeft: step(-1), ArrowRight: step(1), Home: () => player.pauseAt(0), End: () => player.pauseAt(Infinity),
-    " ": event.target.matches("button, select, [type=checkbox]") ? null : click("play"), k: click("play"),
+    " ": event.target.matches("button, [type=checkbox]") ? null : click("play"), k: click("play"),
     "-": faster(-1), "+": faster(1), "=": faster(1), e: () => player.nextEvent(),
-    l: click("loop"), s: click("sharp"), p: click("previous"), n: click("next"),
+    d: click("fold"), l: click("loop"), s: click("sharp"), p: click("previous"), n: click("next"),
   });
 }
 // A button that the mouse has pressed gives the focus back, so that Space still plays and pauses.
 player.node.addEventListener("click", (event) => {
   if (event.detail && event.target.closest("button, label")) setTimeout(() => player.node.focus());
 });
+// So does a menu, once the mouse has chosen from it.
+player.node.addEventListener("pointerdown", ({ target }) => {
+  if (target.matches("select")) target.addEventListener("change", () => player.node.focus(), { once: true });
+});
+// The second half of a double click on a card lands on the player that the first half opened.
+for (const name of ["mousedown", "click"]) {
+  player.node.addEventListener(name, (event) => {
+    if (event.detail === 1) player.wasClicked = true;
+    if (event.detail > 1 && !player.wasClicked) event.preventDefault(), event.stopImmediatePropagation();
+  }, true);
+}

@@ -28,7 +28,9 @@ const posters = {
       holder.replaceChildren(this.made.get(key));
       if (this.made.size > REMEMBERED_POSTERS) this.made.delete(this.made.keys().next().value);
     } catch {
-      holder.replaceChildren("No preview");
+      const isReached = !isServed || (await server.ask(fileUrl(clip), { method: "HEAD" }));
+      holder.replaceChildren(isReached ? "No preview" : "No connection");
+      if (!isReached) server.nextAnswer().then(() => this.show(clip, holder));
     }
     this.loading--;
     this.loadNext();
@@ -42,7 +44,8 @@ async function loadImage(src) {
 }
 
 async function makePoster(clip) {
-  if (isServed) return loadImage(`clips/${clip.id}/poster?frames=${isUnfinished(clip) ? 0 : clip.num_frames}`);
+  if (isServed) return loadImage(server.url(`clips/${clip.id}/poster`, { frames: isUnfinished(clip) ? 0 : clip.num_frames }));
+  if (clip.isRgb) throw new Error("Its colours may be wrong.");
   const index = isUnfinished(clip) ? 0 : (clip.event_frame ?? clip.num_frames >> 1);
   if (clip.kind === "png") return stillOf(clip, await loadImage(frameUrl(clip, index)));
   if (clip.kind === "gif") return stillOf(clip, await loadImage(fileUrl(clip)));

@@ -1,12 +1,13 @@
 // One clip in the player. Each kind draws on a canvas of the clip's own size, which cuts off a
 // video's padding and scales sharply in every browser.
 
-const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3;
+const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3, SECOND_TRY_MILLISECONDS = 30000;
 
 class Track {
   frames = 0; // that can be shown, once known
   isWaiting = true; // for data, so the clock stands still
   problem = null;
+  triedAgainAt = -Infinity;
 
   constructor(clip) {
     this.clip = clip;
@@ -26,8 +27,28 @@ class Track {
     this.canvas.getContext("2d").drawImage(source, 0, 0);
   }
 
-  fail(problem) {
-    Object.assign(this, { problem, isWaiting: false, frames: 0 });
+  // A browser reports a lost connection as it does a bad file, so the server is asked which it was.
+  async fail() {
+    if (this.problem) return;
+    Object.assign(this, { problem: "asking", isWaiting: true });
+    const url = this.clip.kind === "png" ? frameUrl(this.clip, 0) : fileUrl(this.clip);
+    const answer = isServed && (await server.ask(url, { headers: { Range: "bytes=0-0" }, cache: "no-store" }));
+    if (answer === null) {
+      this.problem = "offline";
+      await server.nextAnswer();
+      return this.tryAgain();
+    }
+    // The connection may have come back just now.
+    if (answer.ok && performance.now() - this.triedAgainAt > SECOND_TRY_MILLISECONDS) {
+      this.triedAgainAt = performance.now();
+      return this.tryAgain();
+    }
+    this.refusal = answer.status === 404 && (await answer.text().catch(() => ""));
+    Object.assign(this, { problem: this.refusal ? "refused" : "unplayable", isWaiting: false, frames: 0 });
+  }
+
+  tryAgain() {
+    Object.assign(this, { problem: null, size: null });
   }
 
   // The time, if this track is playing by a clock of its own.
@@ -41,13 +62,14 @@ class VideoTrack extends Track {
   loading = null; // a longer copy of a growing clip, which takes over once it is ready
   loadedAt = -Infinity;
   refusals = 0;
+  note = this.clip.isRgb ? WRONG_COLOURS : null;
 
   async load() {
     const clip = this.clip;
     const video = element("video", { muted: true, playsInline: true, preload: "auto", src: fileUrl(clip) });
     Object.assign(this, { loading: video, size: clip.size, loadedAt: performance.now() });
     try {
-      await nextEvent(video, "loadeddata");
+      [this.isRgb] = await Promise.all([this.isRgb || holdsRgb(clip), nextEvent(video, "loadeddata")]);
       if (!Number.isFinite(video.duration)) { // an unfinished WebM learns its length at its end
         video.currentTime = 1e7;
         await nextEvent(video, "seeked");
@@ -61,7 +83,7 @@ class VideoTrack extends Track {
       const frames = isUnfinished(clip) ? Math.round(length * clip.fps) : clip.num_frames;
       Object.assign(this, { video, frames: Math.max(1, frames), problem: null, sought: null, refusals: 0 });
     } catch {
-      if (!this.video || !isGrowing(clip)) this.refuse();
+      if (!this.video || this.video.error || !isGrowing(clip)) this.refuse();
       release(video);
     }
     this.loading = null;
@@ -70,12 +92,12 @@ class VideoTrack extends Track {
   refuse() {
     // A growing clip's last bytes may be half written.
     if (isGrowing(this.clip) && ++this.refusals < TRIES_WHILE_GROWING) this.isWaiting = true;
-    else this.fail("unplayable");
+    else this.fail();
   }
 
   follow(time, isPlaying, speed, isLeader) {
     const isDue = performance.now() - this.loadedAt > RELOAD_MILLISECONDS;
-    if (this.size !== this.clip.size && !this.loading && isDue) this.load();
+    if (this.size !== this.clip.size && !this.loading && isDue && this.problem !== "offline") this.load();
     const video = this.video;
     if (!video || video.error || this.problem) return;
     const frame = this.frameAt(time), lead = video.currentTime - time;
@@ -101,6 +123,16 @@ class VideoTrack extends Track {
     // A picture can arrive a moment after `seeked`.
     const isFresh = !video.paused || performance.now() < this.repaintUntil;
     if (isFresh && !video.seeking && video.readyState >= 2) this.paint(video);
+  }
+
+  async paint(video) {
+    if (!this.isRgb) return super.paint(video);
+    if (this.isPainting) return;
+    this.isPainting = true;
+    const picture = await truePicture(video).catch(() => undefined);
+    if (picture) this.canvas.getContext("2d").putImageData(picture, 0, 0);
+    else if (picture === null || !window.VideoFrame) super.paint(video);
+    this.isPainting = false;
   }
 
   // Drops the video's own time, after the player has jumped.
@@ -132,7 +164,7 @@ class PictureTrack extends Track {
       await this.show(frame);
       this.shown = frame;
     } catch {
-      if (!isGrowing(this.clip)) this.fail("unplayable");
+      if (!isGrowing(this.clip)) this.fail();
       else await sleep(500); // the newest frame may be half written
     }
     clearTimeout(late);
@@ -161,17 +193,21 @@ class FolderTrack extends PictureTrack {
   }
 }
 
+async function gifDecoder(data) {
+  const decoder = new ImageDecoder({ data, type: "image/gif" });
+  await Promise.all([decoder.tracks.ready, decoder.completed]);
+  return decoder;
+}
+
 class GifTrack extends PictureTrack {
   async load() {
     const clip = this.clip;
     Object.assign(this, { size: clip.size, isLoading: true });
     try {
-      const data = await (await fetch(fileUrl(clip))).arrayBuffer();
-      const decoder = new ImageDecoder({ data, type: "image/gif" });
-      await Promise.all([decoder.tracks.ready, decoder.completed]);
-      Object.assign(this, { decoder, frames: decoder.tracks.selectedTrack.frameCount, problem: null });
+      const data = await server.read(fileUrl(clip), "arrayBuffer"), decoder = await gifDecoder(data);
+      Object.assign(this, { data, decoder, frames: decoder.tracks.selectedTrack.frameCount, problem: null });
     } catch {
-      if (!isGrowing(clip)) this.fail("unplayable");
+      if (!isGrowing(clip)) this.fail();
     }
     await sleep(RELOAD_MILLISECONDS);
     this.isLoading = false;
@@ -183,7 +219,11 @@ class GifTrack extends PictureTrack {
   }
 
   async show(frameIndex) {
-    const { image } = await this.decoder.decode({ frameIndex });
+    const { image } = await this.decoder.decode({ frameIndex }).catch(async () => {
+      this.decoder.close(); // Firefox drops the early frames of a large GIF, and cannot go back to them
+      this.decoder = await gifDecoder(this.data);
+      return this.decoder.decode({ frameIndex });
+    });
     this.paint(image);
     image.close();
   }
@@ -192,11 +232,17 @@ class GifTrack extends PictureTrack {
 // A GIF where the page cannot decode one: on file://, or without ImageDecoder.
 class PlainGifTrack extends Track {
   isWaiting = false;
-  note = isServed ? "This browser cannot step through a GIF" : "To step through a GIF, use torchrec-video serve";
+  note = isServed ? "To step through a GIF, use Chromium or Firefox, on localhost or HTTPS" : "To step through a GIF, use torchrec-video serve";
 
   constructor(clip) {
     super(clip);
-    this.canvas.replaceWith(element("img", { src: fileUrl(clip), alt: "", onerror: () => this.fail("unplayable") }));
+    this.image = element("img", { src: fileUrl(clip), alt: "", onerror: () => this.fail() });
+    this.canvas.replaceWith(this.image);
+  }
+
+  tryAgain() {
+    Object.assign(this, { problem: null, isWaiting: false });
+    this.image.src = fileUrl(this.clip);
   }
 
   follow() {}

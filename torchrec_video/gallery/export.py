@@ -1,0 +1,85 @@
+"""`export`: the gallery as files that a browser opens with no server."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from torchrec_video.gallery import UsageError, arrays, page
+from torchrec_video.gallery.catalog import Catalog, Entry
+from torchrec_video.gallery.lossless import is_rgb
+
+_MARK = '<meta name="generator" content="torchrec_video">'
+_NUMBERS_FOLDER = "index_numbers"
+_OUR_SCRIPT = re.compile(r"[0-9a-f]{12}(-\d+)?\.js")
+
+
+def export(catalog: Catalog) -> Path:
+    """Write the folder's `index.html`, unless that is a page of the user's own."""
+    file = catalog.roots[0] / "index.html"
+    if file.exists() and _MARK.encode() not in file.read_bytes():
+        raise UsageError(f"{file} is not a gallery, so it was not replaced. Move it away first.")
+    # This page never learns that a clip has grown, so it must not wait for that.
+    entries = [replace(entry, is_recording=False) for entry in catalog.entries.values()]
+    _write_numbers(file.with_name(_NUMBERS_FOLDER), entries)
+    clips = [_row(entry) for entry in entries]
+    _write(
+        file, page.render({"folders": catalog.names, "clips": clips, "problems": catalog.problems})
+    )
+    return file
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    row = page.clip_row(entry) | {"url": f"./{quote(os.fsencode(entry.file))}"}
+    return row | {"isRgb": True} if is_rgb(entry.sidecar.path) else row
+
+
+def _write_numbers(folder: Path, entries: list[Entry]) -> None:
+    """A page on file:// may run scripts from the disk, but may not read a `.npz`."""
+    if folder.is_symlink() or folder.is_file():
+        raise UsageError(f"{folder} is where the clips' numbers go. Move it away first.")
+    written = set()
+    for entry in entries:
+        for stem, value in _numbers(entry):
+            folder.mkdir(exist_ok=True)
+            _write(folder / f"{stem}.js", f"document.currentScript.answer = {page.to_json(value)};")
+            written.add(f"{stem}.js")
+    for old in folder.glob("*.js"):
+        if old.name not in written and _OUR_SCRIPT.fullmatch(old.name):
+            old.unlink()
+    with contextlib.suppress(OSError):  # unless it is empty
+        folder.rmdir()
+
+
+def _numbers(entry: Entry) -> Iterator[tuple[str, dict[str, Any]]]:
+    if (file := entry.sidecar.data) is None:
+        return
+    try:
+        described = arrays.describe(file)
+    except UsageError as error:
+        yield entry.id, {"problem": str(error)}
+        return
+    for array in described:
+        if "bytes" not in array and "problem" not in array:
+            try:
+                values = base64.b64encode(arrays.read(file, array["number"])).decode()
+                yield f"{entry.id}-{array['number']}", {"bytes": values}
+            except UsageError as error:
+                array["problem"] = str(error)
+    yield entry.id, {"arrays": described, "envs": entry.sidecar.envs}
+
+
+def _write(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.stem}.{os.getpid()}{file.suffix}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

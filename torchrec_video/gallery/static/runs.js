@@ -1,0 +1,34 @@
+// Runs: their colours, their short names and their success rates.
+
+const COLOURS = ["#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3", "#e25570", "#8a93a3"];
+const LONG_NAME = 28;
+
+// Past the list, each hue is the golden angle from the last.
+const runColour = (index) => COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 60% ${index % 2 ? 38 : 66}%)`;
+const colourDot = (colour) => element("i", { className: "dot", style: `background: ${colour}` });
+
+// Long names lose the words that all of them share, wherever those are.
+function shortNames(runs) {
+  if (runs.length < 2 || runs.every((run) => run.length <= LONG_NAME)) return new Map(runs.map((run) => [run, run]));
+  const words = runs.map((run) => run.split(/(?<=[/_,\s-])/));
+  const isShared = (word) => words.every((others) => others.includes(word));
+  const names = words.map((own) => own.map((word) => (isShared(word) ? "…" : word)).join("").replace(/[/_,\s-]?…+/g, "…"));
+  return new Map(runs.map((run, index) => [run, new Set(names).size === runs.length ? names[index] : run]));
+}
+
+// What is still too long is cut at its start, because runs mostly differ at their ends.
+const runName = (run, names) => element("span", { className: "run one-line", title: run }, element("bdi", {}, names.get(run)));
+
+// A clip that was never closed has no result yet.
+function showRates(clips, names) {
+  const counts = new Map([...names.keys()].map((run) => [run, { won: 0, all: 0 }]));
+  for (const clip of clips.filter((clip) => clip.success != null && !isUnfinished(clip))) {
+    counts.get(clip.run).won += clip.success;
+    counts.get(clip.run).all++;
+  }
+  const rates = [...counts].flatMap(([run, { won, all }], index) => (all ? [element("span", { className: "rate" },
+    ...(names.size > 1 ? [colourDot(runColour(index)), runName(run, names), " "] : []),
+    element("b", {}, `${Math.round((1000 * won) / all) / 10}%`), ` (${won} of ${counted(all, "clip")})`)] : []));
+  $("rates").hidden = !rates.length;
+  $("rates").replaceChildren(element("span", { className: "quiet" }, "Success "), ...rates);
+}
