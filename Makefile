@@ -80,8 +80,13 @@ screens:
 	@! command -v apt-get >/dev/null || dpkg -s xvfb libosmesa6 libglu1-mesa >/dev/null 2>&1 \
 		|| sh tools/install-system.sh xvfb libosmesa6 libglu1-mesa
 
-# The gallery is tested in Chromium. Those tests are skipped where it is missing, as on Ubuntu,
-# whose apt has only a snap.
+# The gallery is tested in Chromium and Firefox, and behind nginx. Those tests are skipped where
+# they are missing, as on Ubuntu, whose apt has only snaps of the browsers. nginx is installed only
+# in a container, because elsewhere its package would start a web server.
 browser:
 	@command -v chromium >/dev/null || ! grep -qs '^ID=debian' /etc/os-release \
 		|| sh tools/install-system.sh chromium
+	@command -v firefox-esr >/dev/null || command -v firefox >/dev/null \
+		|| ! grep -qs '^ID=debian' /etc/os-release || sh tools/install-system.sh firefox-esr
+	@test -x /usr/sbin/nginx || ! grep -qs '^exit 101' /usr/sbin/policy-rc.d \
+		|| sh tools/install-system.sh nginx-light

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks.measure import Row, interleave
@@ -33,6 +34,21 @@ SCROLL = """async (frames) => {
     scrollBy(0, times.length % 240 < 120 ? 40 : -40);
   }
   return times.slice(1).map((time, index) => time - times[index]);
+}"""
+
+PLAY = """async (frames) => {
+  const times = [];
+  while (times.length <= frames) times.push(await new Promise(requestAnimationFrame));
+  return times.slice(1).map((time, index) => time - times[index]);
+}"""
+# Each of the four plots has its values, and the browser has painted them.
+PLOTTED = """async () => {
+  const began = performance.now(), frame = () => new Promise(requestAnimationFrame);
+  document.querySelector(".card a").click();
+  const isReady = () => document.querySelectorAll(".plot:has(.value:not(:empty))").length === 4;
+  while (!isReady() || !document.querySelector("#clock").textContent) await frame();
+  await frame();
+  return (performance.now() - began) / 1000;
 }"""
 
 
@@ -102,6 +118,59 @@ def look(folder: Path, browser: Any, frames: int) -> Row:
     return row | {"scroll frames/s": 1000 / statistics.mean(gaps), "late %": 100 * late / frames}
 
 
+def fill_with_numbers(folder: Path, frames: int) -> None:
+    """One long clip with 350 numbers a frame: 6 as lines, 339 as a heat strip, and the usual 5."""
+    picture = torch.rand(3, 8, 8).repeat_interleave(16, 1).repeat_interleave(16, 2)
+    with Recorder(folder) as recorder:
+        for step in range(frames):
+            recorder.add(picture.roll(step, 2))
+        (clip,) = recorder.dump()
+    noise = np.random.default_rng(0).standard_normal((frames, 346), np.float32)
+    arrays = {"action": noise[:, :6], "observation": noise[:, 6:345].cumsum(0)}
+    arrays |= {"reward": noise[:, 345], "return": noise[:, 345].cumsum()}
+    arrays |= dict.fromkeys(("terminated", "truncated"), np.zeros(frames, bool))
+    np.savez(file := clip.path.with_suffix(".npz"), episode_step=np.arange(frames), **arrays)
+    sidecar = clip.path.with_suffix(".json")
+    sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"data": file.name}))
+
+
+def plot(address: str, browser: Any, frames: int) -> Row:
+    with browser.new_page(viewport={"width": 1360, "height": 900}) as page:
+        page.goto(address)
+        page.wait_for_function("() => document.querySelector('.poster > *')")
+        row = {"opens s": page.evaluate(PLOTTED)}
+        row["frames/s"] = 1000 / statistics.mean(page.evaluate(PLAY, frames))
+        page.keyboard.press("d")
+        return row | {"folded frames/s": 1000 / statistics.mean(page.evaluate(PLAY, frames))}
+
+
+def plots(browser: Any, quick: bool) -> list[Row]:
+    length, rounds, frames = (50, 1, 5) if quick else (10_000, 5, 180)
+    with tempfile.TemporaryDirectory() as name:
+        fill_with_numbers(Path(name), length)
+        exported = subprocess.check_output([*COMMAND, "export", name], text=True).strip()
+        with subprocess.Popen(
+            [*COMMAND, "serve", name, "--port=0"], stdout=subprocess.PIPE
+        ) as server:
+            try:
+                assert server.stdout is not None
+                served = re.findall(r"http://\S+", server.stdout.readline().decode())[0]
+                pages = {"served": served, "exported": Path(exported).as_uri()}
+                runs = {
+                    n: lambda a=address: plot(a, browser, frames) for n, address in pages.items()
+                }
+                return medians("page", interleave(runs, rounds))
+            finally:
+                server.terminate()
+
+
+def medians(title: str, samples: dict[str, list[Row]]) -> list[Row]:
+    return [
+        {title: name} | {key: statistics.median(row[key] for row in rows) for key in rows[0]}
+        for name, rows in samples.items()
+    ]
+
+
 def run(quick: bool) -> dict[str, list[Row]]:
     if CHROMIUM is None:
         print("\nThe gallery's benchmark needs Chromium on the PATH.")
@@ -115,10 +184,11 @@ def run(quick: bool) -> dict[str, list[Row]]:
         for count, folder in folders.items():
             fill(folder, int(count))
         runs = {n: lambda f=folder: look(f, browser, frames) for n, folder in folders.items()}
-        samples = interleave(runs, rounds)
+        tables = {
+            "The gallery, while a job adds and deletes clips": medians(
+                "clips", interleave(runs, rounds)
+            ),
+            "The player, with 350 numbers for each frame of a long clip": plots(browser, quick),
+        }
         browser.close()
-    rows = [
-        {"clips": count} | {key: statistics.median(row[key] for row in rows) for key in rows[0]}
-        for count, rows in samples.items()
-    ]
-    return {"The gallery, while a job adds and deletes clips": rows}
+    return tables

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.gallery.kit import copy, record
+from tests.kit import CHROMIUM, CHROMIUM_FLAGS
 from torchrec_video.cli import main
 
 
@@ -47,3 +48,23 @@ def run_folder(tmp_path, sample):
     for age, (name, fields) in enumerate(rows.items()):
         copy(sample, tmp_path / "run", name, created_ns=age * 10**6, **fields)
     return tmp_path / "run"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("needs Chromium on the PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A page in Chromium. Any error in its script fails the test."""
+    page, errors = browser.new_page(viewport={"width": 1100, "height": 800}), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert errors == []

@@ -1,14 +1,17 @@
 """Clips whose pixels count their frames, and the command that looks at them."""
 
 import contextlib
+import http.client
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
+import types
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from torchrec_video import Event, Recorder
@@ -61,18 +64,51 @@ def copy(clip, folder, name, **fields):
     return path
 
 
+def add_numbers(path, arrays, *, lead=None, save=np.savez, **fields):
+    """Give a clip an `.npz` with these arrays and the usual ones. `lead` is `[T]` or `[T, N]`."""
+    sidecar, file = path.with_suffix(".json"), path.with_suffix(".npz")
+    fields = json.loads(sidecar.read_text()) | {"data": file.name} | fields
+    ones = np.ones(lead or fields["num_frames"], np.float32)
+    usual = {
+        "episode_step": ones.cumsum(0).astype(int) - 1,
+        "reward": ones,
+        "return": ones.cumsum(0),
+    }
+    save(file, **usual | {"terminated": ones < 0, "truncated": ones < 0} | arrays)
+    sidecar.write_text(json.dumps(fields))
+    return file
+
+
 @contextlib.contextmanager
-def served(*folders, port=0):
-    """The address of a real server, which must stop on Ctrl+C without a word."""
+def server(*folders, port=0):
+    """A real server's process, address and greeting. It must stop on Ctrl+C without a word."""
     command = [*COMMAND, "serve", *folders, "--port", str(port)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as server:
+    with subprocess.Popen(command, **pipes) as process:
         try:
-            lines = [server.stdout.readline() for _ in range(4)]
-            address, port = re.search(r"(http://127\.0\.0\.1:(\d+))/", lines[0]).group(1, 2)
-            assert f"-L {port}:127.0.0.1:{port} " in lines[2]
-            yield address
-            server.send_signal(signal.SIGINT)
-            assert (server.communicate(timeout=20)[1], server.returncode) == ("", 0)
+            greeting = ""
+            while (line := process.stdout.readline()) not in ("", "Ctrl+C stops it.\n"):
+                greeting += line
+            address, port = re.search(r"(http://127\.0\.0\.1:(\d+))/", greeting).group(1, 2)
+            assert f"-L {port}:127.0.0.1:{port} " in greeting
+            yield process, address, greeting
+            process.send_signal(signal.SIGINT)
+            assert (process.communicate(timeout=20)[1], process.returncode) == ("", 0)
         finally:
-            server.kill()
+            process.kill()
+
+
+@contextlib.contextmanager
+def served(*folders, port=0):
+    with server(*folders, port=port) as (_, address, _):
+        yield address
+
+
+def ask(address, path, method="GET", **headers):
+    connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=30)
+    connection.request(method, path, headers={k.replace("_", "-"): v for k, v in headers.items()})
+    response = connection.getresponse()
+    answer = types.SimpleNamespace(status=response.status, headers=response.headers)
+    answer.body = response.read()
+    connection.close()
+    return answer

@@ -5,56 +5,10 @@ import shutil
 
 import pytest
 
-from tests.gallery.kit import BANDS, copy, number_from, numbered, record, served
-from tests.kit import CHROMIUM, CHROMIUM_FLAGS, slow
+from tests.gallery.browser import expect, expect_cards, press, shown, until
+from tests.gallery.kit import copy, numbered, record, served
+from tests.kit import slow
 from torchrec_video import Keep, Recorder
-
-pytest.importorskip("uvicorn")
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=20_000)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
-
-LEVELS = f"""() => [...document.querySelectorAll(".screen canvas")].map(canvas => {list(BANDS)}.map(
-  band => canvas.getContext("2d").getImageData(band * canvas.width, 5, 1, 1).data[1]))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    page, errors = browser.new_page(viewport={"width": 1100, "height": 800}), []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    page.close()
-    assert errors == []
-
-
-def shown(page):
-    return [number_from(levels) for levels in page.evaluate(LEVELS)]
-
-
-def until(page, condition):
-    for _ in range(600):
-        if condition():
-            return
-        page.wait_for_timeout(30)
-    pytest.fail(f"The player shows {shown(page)} at {page.inner_text('#clock')!r}.")
-
-
-def press(page, keys):
-    for key in keys.split():
-        page.keyboard.press(key)
-
-
-def expect_cards(page, letters):
-    expect(page.locator(".card .name")).to_have_text([f"{letter}.mp4" for letter in letters])
 
 
 def test_cards_are_sorted_and_filtered_and_the_address_keeps_the_choice(page, run_folder):

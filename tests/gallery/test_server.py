@@ -1,31 +1,19 @@
 """What `serve` gives out, and to whom."""
 
-import http.client
 import io
 import json
 import socket
 import sys
 import time
-import types
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.gallery.kit import copy, number_in, record, served
+from tests.gallery.kit import ask, copy, number_in, record, served
 from torchrec_video.gallery import catalog
 
 pytest.importorskip("uvicorn")
-
-
-def ask(address, path, method="GET", **headers):
-    connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=30)
-    connection.request(method, path, headers={k.replace("_", "-"): v for k, v in headers.items()})
-    response = connection.getresponse()
-    answer = types.SimpleNamespace(status=response.status, headers=response.headers)
-    answer.body = response.read()
-    connection.close()
-    return answer
 
 
 def clips_of(address):

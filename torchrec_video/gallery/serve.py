@@ -51,16 +51,16 @@ def greeting(count: int, address: str, port: int, token: str | None) -> str:
     link = f"http://{own}:{port}/{query}"
     near = f"http://127.0.0.1:{port}/{query}"
     if (login := _login_node(node)) is None:
-        ssh = f"-L {port}:{own}:{port} {_account(node)}"
+        ssh = ["-L", f"{port}:{own}:{port}", _account(node)]
     elif listening.is_loopback:
-        ssh = f"-J {_account(login)} -L {port}:{own}:{port} {_account(node)}"
+        ssh = ["-J", _account(login), "-L", f"{port}:{own}:{port}", _account(node)]
     else:  # many clusters allow no ssh to a compute node
-        ssh = f"-L {port}:{node if listening.is_unspecified else own}:{port} {_account(login)}"
+        ssh = ["-L", f"{port}:{node if listening.is_unspecified else own}:{port}", _account(login)]
     lines = [
         f"Serving {count:,} clip{'s' * (count != 1)} at {link}",
         "From another machine, run this there and open "
         + ("the same address:" if near == link else f"{near} :"),
-        f"  ssh -N {ssh}",
+        f"  ssh -N {shlex.join(ssh)}",
     ]
     if token:
         lines.append(f"Through a proxy or by another name, end the address with {query}")
@@ -95,6 +95,6 @@ def _login_node(node: str) -> str | None:
 
 def _account(machine: str) -> str:
     try:
-        return shlex.quote(f"{getpass.getuser()}@{machine}")
+        return f"{getpass.getuser()}@{machine}"
     except (KeyError, OSError):  # a container's user may have no name
-        return shlex.quote(machine)
+        return machine

@@ -39,9 +39,9 @@ class Plot {
     this.isHeat = this.columns.length > (view.isShared ? DASHES.length : MAX_LINES);
     this.node.classList.toggle("heat", this.isHeat);
     this.ranges = this.isHeat && heatRanges(parts, this.columns);
-    this.lines = parts.flatMap((part) => this.columns.slice(0, MAX_LISTED).filter((column) => column < part.entry.width)
-      .map((column, order) => ({
-        ...part, column, dash: view.isShared ? DASHES[order] : [],
+    this.lines = this.columns.slice(0, MAX_LISTED).flatMap((column, order) =>
+      parts.filter(({ entry }) => column < entry.width).map((part) => ({
+        ...part, column, dash: view.isShared && !this.isHeat ? DASHES[order] : [],
         colour: view.isShared ? part.source.colour : this.isHeat ? null : COLOURS[order],
       })));
     const drawn = this.isHeat ? [] : this.lines, xs = upTo(view.frames);

@@ -7,12 +7,13 @@ const LONG_NAME = 28;
 const runColour = (index) => COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 60% ${index % 2 ? 38 : 66}%)`;
 const colourDot = (colour) => element("i", { className: "dot", style: `background: ${colour}` });
 
-// Long names lose the words that all of them share, wherever those are.
+// Long names keep the words in which they differ, each with the one before it, as in "seed_3".
 function shortNames(runs) {
   if (runs.length < 2 || runs.every((run) => run.length <= LONG_NAME)) return new Map(runs.map((run) => [run, run]));
   const words = runs.map((run) => run.split(/(?<=[/_,\s-])/));
-  const isShared = (word) => words.every((others) => others.includes(word));
-  const names = words.map((own) => own.map((word) => (isShared(word) ? "…" : word)).join("").replace(/[/_,\s-]?…+/g, "…"));
+  const isShared = (own, at) => [at, at - own.length].some((from) => words.every((other) => other.at(from) === own[at]));
+  const isKept = (own, at) => !isShared(own, at) || (at + 1 < own.length && !isShared(own, at + 1));
+  const names = words.map((own) => own.map((word, at) => (isKept(own, at) ? word : "…")).join("").replace(/[/_,\s-]?…+/g, "…"));
   return new Map(runs.map((run, index) => [run, new Set(names).size === runs.length ? names[index] : run]));
 }
 

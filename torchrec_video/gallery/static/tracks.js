@@ -1,6 +1,7 @@
 // One clip in the player. Each kind draws on a canvas of the clip's own size, which cuts off a
 // video's padding and scales sharply in every browser.
 
+const REPAINTS_AFTER_SEEK = 20; // counted in ticks, which a busy machine may have few of
 const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3, SECOND_TRY_MILLISECONDS = 30000;
 
 class Track {
@@ -76,7 +77,7 @@ class VideoTrack extends Track {
       }
       if (!video.videoWidth) throw new Error("no picture");
       if (this.video) release(this.video), this.video.remove();
-      video.onseeked = () => (this.repaintUntil = performance.now() + 250);
+      video.onseeked = () => (this.repaints = REPAINTS_AFTER_SEEK);
       video.onerror = () => this.refuse();
       this.screen.prepend(video);
       const length = Number.isFinite(video.duration) ? video.duration : video.currentTime;
@@ -121,8 +122,7 @@ class VideoTrack extends Track {
     }
     this.isWaiting = video.seeking || video.readyState < (video.paused || video.ended ? 2 : 3);
     // A picture can arrive a moment after `seeked`.
-    const isFresh = !video.paused || performance.now() < this.repaintUntil;
-    if (isFresh && !video.seeking && video.readyState >= 2) this.paint(video);
+    if (!video.seeking && video.readyState >= 2 && (!video.paused || this.repaints-- > 0)) this.paint(video);
   }
 
   async paint(video) {

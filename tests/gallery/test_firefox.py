@@ -1,0 +1,71 @@
+"""The main things that the gallery does, in Firefox."""
+
+import numpy as np
+import pytest
+
+from tests.gallery.browser import press, shown, texts, until
+from tests.gallery.firefox import FIREFOX, firefox
+from tests.gallery.kit import add_numbers, numbered, record, served
+from tests.kit import slow
+from torchrec_video import Recorder
+
+pytest.importorskip("websockets", "15")
+pytestmark = pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on the PATH")
+
+
+@pytest.fixture(scope="module")
+def page():
+    with firefox() as page:
+        yield page
+        assert page.errors == []
+
+
+def open_first(page, address):
+    page.goto(address)
+    until(page, lambda: texts(page, ".poster > *"))
+    press(page, "ArrowDown Enter")
+
+
+@pytest.mark.parametrize("format", ["mp4", *map(slow, ["webm", "gif", "png"])])
+def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
+    clip = record(tmp_path, 30, (33, 47), event_at=21, fps=29.97, format=format)
+    add_numbers(clip.path, {"speed": np.arange(30) / 4})
+    with served(tmp_path) as address:
+        open_first(page, address)
+        until(page, lambda: shown(page) >= [15])
+        for key, frame in {"Home": 0, "Shift+ArrowRight": 10, "End": 29, "e": 21}.items():
+            press(page, key)
+            until(page, lambda frame=frame: shown(page) == [frame])
+        assert texts(page, ".value") == ["5.25", "1", "22"]
+        box = page.evaluate("() => document.querySelector('.u-over').getBoundingClientRect()")
+        page.mouse.click(box["x"] + box["width"] * 7.5 / 30, box["y"] + 20)
+        until(page, lambda: shown(page) == [7])
+    if format == "mp4":
+        open_first(page, f"file://{cli('export', tmp_path).strip()}")
+        until(page, lambda: texts(page, ".value")[:1] > ["1"])
+
+
+def test_clips_are_filtered_and_play_in_step(page, tmp_path):
+    record(tmp_path, 61, fps=20), record(tmp_path, 31, fps=10), record(tmp_path, 5, reward=-1)
+    with served(tmp_path) as address:
+        page.goto(f"{address}/#order=up&filter=return>0")
+        until(page, lambda: texts(page, "#count") == ["2 of 3 clips"])
+        press(page, "ArrowDown x ArrowRight x c")
+        until(page, lambda: min(shown(page), default=0) > 2)
+        press(page, "Home Shift+ArrowRight")
+        until(page, lambda: shown(page) == [10, 5])
+        assert texts(page, "#playing") == ["2 clips in step"]
+
+
+@pytest.mark.slow
+def test_a_large_gif_seeks_far_back(page, tmp_path):
+    with Recorder(tmp_path, format="gif", fps=25) as recorder:
+        for index in range(200):
+            recorder.add(numbered(index, 480, 480))
+    with served(tmp_path) as address:
+        open_first(page, address)
+        until(page, lambda: shown(page) > [0])
+        for key, frame in [("End", 199), ("Shift+ArrowLeft", 189), ("Home", 0), ("End", 199)]:
+            press(page, key)
+            until(page, lambda frame=frame: shown(page) == [frame])
+        assert texts(page, ".message") == [""]
