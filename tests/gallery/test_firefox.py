@@ -37,6 +37,7 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
             press(page, key)
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".value") == ["5.25", "1", "22"]
+        assert ("frames behind" in texts(page, "figcaption")[0]) == (format == "mp4")
         box = page.evaluate("() => document.querySelector('.u-over').getBoundingClientRect()")
         page.mouse.click(box["x"] + box["width"] * 7.5 / 30, box["y"] + 20)
         until(page, lambda: shown(page) == [7])
@@ -46,7 +47,8 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
 
 
 def test_clips_are_filtered_and_play_in_step(page, tmp_path):
-    record(tmp_path, 61, fps=20), record(tmp_path, 31, fps=10), record(tmp_path, 5, reward=-1)
+    for frames, fps, reward in [(61, 20, 1), (31, 10, 1), (5, 10, -1)]:
+        record(tmp_path, frames, fps=fps, reward=reward, format="webm")  # whose times are exact
     with served(tmp_path) as address:
         page.goto(f"{address}/#order=up&filter=return>0")
         until(page, lambda: texts(page, "#count") == ["2 of 3 clips"])

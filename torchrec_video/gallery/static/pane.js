@@ -14,6 +14,9 @@ const WHAT_TO_DO = {
   ],
 };
 
+// Firefox gives wrong times to the B-frames around the end of an MP4's fragment.
+const mayLag = (clip) => clip.kind === "mp4" && navigator.userAgent.includes("Firefox/");
+
 class Pane {
   flag = element("div", { className: "flag one-line" });
   message = element("div", { className: "message", role: "alert", hidden: true });
@@ -51,6 +54,7 @@ class Pane {
         ...facts.map(fact),
         info.length ? element("span", { className: "last-info" }, element("i", { className: "quiet" }, "At the clip's last step: "), ...info.map(fact)) : "",
         this.isAlone && clip.kind !== "png" ? this.link : "",
+        mayLag(clip) ? element("span", { className: "fact quiet" }, "In Firefox an MP4's picture may be up to three frames behind.") : "",
       );
       this.signature = signature;
     }
