@@ -46,6 +46,7 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
         until(page, lambda: texts(page, ".value")[:1] > ["1"])
 
 
+@pytest.mark.slow
 def test_clips_are_filtered_and_play_in_step(page, tmp_path):
     for frames, fps, reward in [(61, 20, 1), (31, 10, 1), (5, 10, -1)]:
         record(tmp_path, frames, fps=fps, reward=reward, format="webm")  # whose times are exact

@@ -9,6 +9,7 @@ import pytest
 
 from tests.gallery.browser import expect, press, shown, until
 from tests.gallery.kit import add_numbers, ask, copy, record, served
+from tests.kit import slow
 
 FRAMES = np.arange(10)
 OPAQUE_COLOURS = """canvas => {
@@ -41,7 +42,7 @@ def download(page):
         return list(csv.reader(file))
 
 
-@pytest.mark.parametrize("mode", ["served", "exported"])
+@pytest.mark.parametrize("mode", ["served", slow("exported")])
 def test_plots_follow_the_player_with_exact_values_and_marks(page, cli, tmp_path, sample, mode):
     action = (FRAMES[:, None] / 7 + [0, 1]).astype(np.float32)
     action[2], action[7, 1] = np.nan, -np.inf
