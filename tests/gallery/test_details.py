@@ -14,6 +14,7 @@ def exported(cli, folder):
     return f"file://{cli('export', folder).strip()}"
 
 
+@pytest.mark.slow
 def test_a_lossless_mp4_has_true_colours_or_says_that_it_may_not(page, cli, tmp_path):
     with Recorder(tmp_path, encoding=Encoding(lossless=True)) as recorder:
         for _ in range(5):
@@ -47,6 +48,7 @@ def test_cards_show_long_numbers_their_run_and_the_sorted_value(page, cli, tmp_p
     page.click(".card a")
     expect(page.locator(".last-info")).to_contain_text("At the clip's last step: a_long_name_0 0")
     press(page, "Escape")
+    page.wait_for_url(lambda url: "open=" not in url)
     page.select_option("#tag", "plain")
     page.select_option("#sort", "return")
     expect(page.locator("#search-problem")).to_contain_text("None of these clips has a value")
@@ -79,6 +81,7 @@ def test_many_clips_mark_a_return_so_far_and_keep_their_place(page, cli, tmp_pat
     until(page, is_in_place)
 
 
+@pytest.mark.slow
 def test_a_link_opens_when_the_parent_is_served_and_a_link_out_is_named(page, tmp_path, sample):
     copy(sample, tmp_path / "all" / "run", "a")
     outside = copy(sample, tmp_path / "all" / "run", "b", created_ns=0)
@@ -96,6 +99,7 @@ def test_a_link_opens_when_the_parent_is_served_and_a_link_out_is_named(page, tm
         expect(page.locator(".message")).to_contain_text("a link that leads out")
 
 
+@pytest.mark.slow
 def test_double_clicks_space_and_the_neighbours_of_a_deleted_clip(page, run_folder):
     with served(run_folder) as address:
         page.goto(address)
@@ -104,7 +108,7 @@ def test_double_clicks_space_and_the_neighbours_of_a_deleted_clip(page, run_fold
             expect(page.locator("#play")).to_have_attribute("aria-label", "Pause")
             expect(page.locator("#player")).to_be_visible()
             press(page, "Escape")
-            page.wait_for_url(lambda url: "open" not in url)
+            page.wait_for_url(lambda url: "open=" not in url)
         page.locator(".card a").nth(1).click()
         expect(page.locator("#play")).to_have_attribute("aria-label", "Pause")
         page.focus("#speed")

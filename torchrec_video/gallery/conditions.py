@@ -30,7 +30,7 @@ class Condition:
     number: float | None
 
     def holds(self, value: Any) -> bool:
-        if self.sign in _ORDERS:
+        if self.sign in _ORDERS and self.number is not None:
             return is_number(value) and _ORDERS[self.sign](value, self.number)
         if self.sign == "~":
             return value is not None and self.wanted in value_text(value).lower()
