@@ -5,9 +5,8 @@ import pytest
 
 from tests.gallery.browser import press, shown, texts, until
 from tests.gallery.firefox import FIREFOX, firefox
-from tests.gallery.kit import add_numbers, numbered, record, served
+from tests.gallery.kit import add_numbers, record, served
 from tests.kit import slow
-from torchrec_video import Recorder
 
 pytest.importorskip("websockets", "15")
 pytestmark = pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on the PATH")
@@ -62,13 +61,11 @@ def test_clips_are_filtered_and_play_in_step(page, tmp_path):
 
 @pytest.mark.slow
 def test_a_large_gif_seeks_far_back(page, tmp_path):
-    with Recorder(tmp_path, format="gif", fps=25) as recorder:
-        for index in range(200):
-            recorder.add(numbered(index, 480, 480))
+    record(tmp_path, 1000, (240, 240), format="gif", fps=25)
     with served(tmp_path) as address:
         open_first(page, address)
         until(page, lambda: shown(page) > [0])
-        for key, frame in [("End", 199), ("Shift+ArrowLeft", 189), ("Home", 0), ("End", 199)]:
-            press(page, key)
+        for frame in (999, 300, 5, 700, 0):
+            page.evaluate(f"() => {{ position.value = {frame}; position.oninput(); }}")
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".message") == [""]
