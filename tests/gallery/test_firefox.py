@@ -65,7 +65,9 @@ def test_a_large_gif_seeks_far_back(page, tmp_path):
     with served(tmp_path) as address:
         open_first(page, address)
         until(page, lambda: shown(page) > [0])
+        until(page, lambda: shown(page) > [40])  # frame 5 has been played, and can be dropped
         for frame in (999, 300, 5, 700, 0):
+            page.wait_for_timeout(1500)  # Firefox drops frames while it is idle
             page.evaluate(f"() => {{ position.value = {frame}; position.oninput(); }}")
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".message") == [""]
