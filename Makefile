@@ -4,13 +4,18 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist worksteal -m "not slow" --hypothesis-profile quick
 
-.PHONY: demo test test-all test-oldest test-sims lint examples bench bench-quick soak ffmpeg screens browser
+.PHONY: demo test test-slower test-all test-oldest test-sims lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest $(QUICK)
+
+# The slower tests of states, the examples about them, and the gallery in Firefox.
+test-slower: $(VENV)/.has-dev ffmpeg screens browser
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow \
+		tests/test_replay.py tests/test_replay_mujoco.py tests/test_examples.py tests/gallery
 
 test-all: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
@@ -39,7 +44,7 @@ test-oldest: ffmpeg screens
 	PYENV_VERSION=3.10 $(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q --upgrade pip
 	PYTHONWARNINGS=ignore .venv-oldest/bin/pip install -q --only-binary av -e ".[demo,test]" $(OLDEST)
-	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery/test_page.py
+	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery
 
 # mjlab pins its own MuJoCo. ManiSkill's cameras need a newer Mesa than Debian 12 has.
 VULKAN = $(CURDIR)/.venv-vulkan
@@ -80,8 +85,13 @@ screens:
 	@! command -v apt-get >/dev/null || dpkg -s xvfb libosmesa6 libglu1-mesa >/dev/null 2>&1 \
 		|| sh tools/install-system.sh xvfb libosmesa6 libglu1-mesa
 
-# The gallery is tested in Chromium. Those tests are skipped where it is missing, as on Ubuntu,
-# whose apt has only a snap.
+# The gallery is tested in Chromium and Firefox, and behind nginx. Those tests are skipped where
+# they are missing, as on Ubuntu, whose apt has only snaps of the browsers. nginx is installed only
+# in a container, because elsewhere its package would start a web server.
 browser:
 	@command -v chromium >/dev/null || ! grep -qs '^ID=debian' /etc/os-release \
 		|| sh tools/install-system.sh chromium
+	@command -v firefox-esr >/dev/null || command -v firefox >/dev/null \
+		|| ! grep -qs '^ID=debian' /etc/os-release || sh tools/install-system.sh firefox-esr
+	@test -x /usr/sbin/nginx || ! grep -qs '^exit 101' /usr/sbin/policy-rc.d \
+		|| sh tools/install-system.sh nginx-light

@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
     ("name", "expected"),
     [
         ("find_nan", "step 31.\nThe action before it was [nan], from a gain of nan."),
-        ("own_draw", "_fell.mp4"),
+        slow("own_draw", "_fell.mp4"),
         slow("hopper_falls", "_fell.mp4"),
         slow("evaluate", "swing: 8 of 8 succeed"),
     ],

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import torch
 
-from tests.kit import Clock, Tape, decode, gym_vector, moments, run, slow, warnings_as
+from tests.kit import Clock, Tape, decode, gym_vector, moments, run, warnings_as
 from torchrec_video import (
     Camera,
     Event,
@@ -193,7 +193,8 @@ print("drawing", flush=True)
 """
 
 
-@pytest.mark.parametrize("end", ["kill", slow("crash")])
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["kill", "crash"])
 def test_the_drawing_process_never_outlives_the_job_whose_states_stay(tmp_path, end):
     (script := tmp_path / "no_main_guard.py").write_text(SCRIPT)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

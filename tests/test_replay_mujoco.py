@@ -39,7 +39,7 @@ def both_ways(folder, play, replay):
     ("name", "mode"),
     [
         ("Hopper-v5", "sync"),
-        ("Ant-v5", "async"),
+        slow("Ant-v5", "async"),
         slow("Reacher-v5", "sync"),
         slow("Humanoid-v5", None),
     ],
@@ -92,6 +92,7 @@ def test_an_env_without_a_model_is_told_how_at_the_first_reset(tmp_path):
         Replay.mujoco(mujoco.MjModel.from_xml_string(BALL), camera="tpo")
 
 
+@pytest.mark.slow
 def test_a_machine_that_cannot_draw_says_so_once_and_the_command_draws_later(tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "disabled")
     replay = Replay.mujoco(mujoco.MjModel.from_xml_string(BALL), camera=["top", 1], size=32)

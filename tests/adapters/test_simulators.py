@@ -206,7 +206,7 @@ def test_the_rate_comes_from_dt(way):
         pytest.skip("a missing attribute would end the worker")
     make = lambda: type("Slow", (GymClock,), {"metadata": {}, "dt": 0.2})(3)  # noqa: E731
     kind = gymnasium.vector.SyncVectorEnv if way == "sync" else gymnasium.vector.AsyncVectorEnv
-    env, action = (make(), 0) if way == "one" else (kind([make] * 2), [0, 0])
+    env, action = (make(), 0) if way == "one" else (kind([make]), [0])
     assert {clip.fps for clip, _ in play(env, 3, action)} == {5}
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
 import os
 import re
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -82,6 +84,14 @@ class Catalog:
                 known[file] = stamp, entry
                 if entry and entry.size:
                     entries[parent, entry.sidecar.path.name] = entry
+        undrawn = collections.Counter(
+            x.root for _, x in known.values() if x and x.sidecar.is_undrawn
+        )
+        problems[:0] = [
+            f"{count:,} {'clip is' if count == 1 else 'clips are'} not drawn yet. Run "
+            f"`torchrec-video draw {shlex.quote(str(root))}`, or redraw in Python."
+            for root, count in undrawn.items()
+        ]
         ordered = sorted(entries.values(), key=lambda entry: (entry.sidecar.created_ns, entry.file))
         by_id: dict[str, Entry] = {}
         for entry in ordered:
@@ -89,6 +99,15 @@ class Catalog:
                 entry = replace(entry, id=_id(entry.id + entry.file))
             by_id[entry.id] = entry
         self.entries, self.problems, self._known = by_id, problems, known
+
+    def find_again(self, id: str) -> Entry | None:
+        """The clip that has this id when a folder above or below the present one is served."""
+        for entry in self.entries.values():
+            parts = entry.sidecar.path.parts
+            ends = ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
+            if any(_clip_id(end, entry.sidecar) == id for end in ends):
+                return entry
+        return None
 
     def request_clips(self, run: str | None = None) -> list[Path]:
         """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
@@ -130,27 +149,28 @@ def _holds_frames(parent: str, folder: str, names: set[str]) -> bool:
 
 
 def _is_settled(entry: Entry, names: set[str]) -> bool:
-    return bool(entry.size) and not entry.sidecar.writing and entry.sidecar.path.name in names
+    is_there = bool(entry.size) or entry.sidecar.is_undrawn
+    return is_there and not entry.sidecar.writing and entry.sidecar.path.name in names
 
 
 def _read_entry(root: Path, label: str, file: str) -> Entry | None:
-    sidecar = read_sidecar(file)
+    sidecar = read_sidecar(file, or_undrawn=True)
     if sidecar is None:
         return None
     clip, path, status = sidecar.clip, sidecar.path, sidecar.status
-    if sidecar.is_folder:
+    if sidecar.is_undrawn:
+        size = 0
+    elif sidecar.is_folder:
         size = frame_count(path) if sidecar.writing else clip.num_frames
     elif path.suffix in MEDIA_TYPES:
         size = status.st_size
     else:
         raise ValueError(f"{path.name} is not a clip.")
-    if clip.complete and not size:
+    if clip.complete and not (size or sidecar.is_undrawn):
         raise ValueError(f"its clip {path.name} is empty.")
     relative = "/".join(path.parts[len(root.parts) :])
-    # It outlasts a restart of the server and a dump's suffix, so addresses can be kept.
-    name = f"{label}/{_AFTER_THE_NUMBER.sub(path.suffix, relative)}@{sidecar.created_ns}"
     return Entry(
-        id=_id(name),
+        id=_clip_id(f"{label}/{relative}", sidecar),
         root=root,
         file=relative,
         run="/".join([label, *_recorder_parts(relative, clip.tag)]),
@@ -158,6 +178,11 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         size=size,
         is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
     )
+
+
+def _clip_id(file: str, sidecar: Sidecar) -> str:
+    """It outlasts a restart of the server and a dump's suffix, so addresses can be kept."""
+    return _id(f"{_AFTER_THE_NUMBER.sub(sidecar.path.suffix, file)}@{sidecar.created_ns}")
 
 
 def _id(name: str) -> str:
