@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import Clock
+from tests.kit import Clock, needs
 from torchrec_video import read_clips
 
 ROOT = Path(__file__).parents[1]
-# Blocks that are marked `py` need a simulator, and `tests/sims` has their like.
+# Blocks that are marked `py` are fragments, or need a simulator that only `tests/sims` has.
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {
     f"{page.name}-{index}": code
@@ -18,6 +18,8 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_code_block_runs_and_what_it_records_is_finished(name, tmp_path, monkeypatch):
+    if "make_vec" in BLOCKS[name] and "recipes" in name:
+        needs("gymnasium", "1.1"), pytest.importorskip("mujoco")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)  # leave pytest's alone
     exec(BLOCKS[name], {"env": Clock([7, 9, 11], side=64)})
