@@ -7,7 +7,7 @@ import sys
 import gymnasium
 import numpy as np
 
-from torchrec_video import Label, Outcome, Recorder, Text
+from torchrec_video import Recorder
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 ROUNDS, ENVS = int(sys.argv[1]) if len(sys.argv) > 1 else 2, 4
@@ -24,7 +24,6 @@ for name, policy in POLICIES.items():
         episode_trigger="reset",  # envs that finish early start further episodes, which get no clip
         success="terminated",
         filename="seed{seed}_{success}",
-        overlays=[Label("step"), Outcome(), Text("Reach the flag", where="below")],
     )
     envs = gymnasium.make_vec("MountainCar-v0", ENVS, "sync", render_mode="rgb_array")
     envs = recorder.wrap(envs)

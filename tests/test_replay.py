@@ -276,3 +276,22 @@ def test_an_endless_clip_and_a_large_grid_get_a_warning_each(tmp_path):
         with Recorder(tmp_path, render=Replay()) as recorder:
             [recorder.add(np.zeros((65, 2))) for _ in range(3)]
     assert len(caught) == 2
+
+
+def test_a_cameras_name_replaces_no_file(tmp_path):
+    (tmp_path / "ep0_a.gif").write_text("mine")
+    replay = Replay(lambda state, f=flat(): {"a": f(state), "b": f(state)})  # noqa: B008
+    record(tmp_path, replay, per_camera=True, filename="ep{episode}_{camera}", format="gif").close()
+    assert [clip.path.name for clip in read_clips(tmp_path)] == ["ep0_a_2.gif", "ep0_b.gif"]
+    assert (tmp_path / "ep0_a.gif").read_text() == "mine"
+
+
+def test_redraw_passes_a_bad_clip_and_keep_deletes_what_it_drew(tmp_path):
+    (recorder := record(tmp_path, Replay(), 2, keep=Keep(last=2))).flush()
+    with pytest.raises(ZeroDivisionError):
+        redraw(tmp_path, Replay(lambda state: flat()(state + 0 * (1 // int(state[1])))))
+    assert [clip.episode for clip in read_clips(tmp_path)] == [1]
+    for _ in range(2):
+        recorder.add(np.ones(3)), recorder.add(np.ones(3), reward=0, terminated=True)
+    recorder.close()
+    assert sorted(file.suffix for file in tmp_path.iterdir()) == [".json", ".json", ".npz", ".npz"]

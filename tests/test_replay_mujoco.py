@@ -120,3 +120,10 @@ def test_a_machine_that_cannot_draw_says_so_once_and_the_command_draws_later(tmp
     red = decode(tmp_path / "large.gif")[..., 0].float().sum(1)
     centres = (red * torch.arange(80)).sum(1) / red.sum(1)
     assert 40 < centres[0] < centres[1] < centres[2]
+
+
+def test_another_model_needs_another_recorder(tmp_path):
+    recorder = Recorder(tmp_path, render=Replay.mujoco(), episode_trigger=False)
+    (env := recorder.wrap(gymnasium.make("HalfCheetah-v5"))).reset(), env.close()
+    with pytest.raises(ValueError, match="Recorder of its own"), recorder:
+        recorder.wrap(gymnasium.make("Walker2d-v5")).reset()

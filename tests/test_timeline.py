@@ -253,3 +253,11 @@ def test_a_step_whose_picture_fails_still_ends_its_episode():
     recorder.add(pictures(10, 1)), add(recorder, 11, True, envs=1)
     (clip,) = recorder.dump()
     assert (clip.episode, moments(tape.videos[0])) == (1, [(0, 10), (0, 11)])
+
+
+def test_a_render_that_raises_at_an_event_costs_neither_its_clip_nor_the_crash_clip():
+    recorder = Recorder(tape := Tape(), event_trigger=Event("fell", after=0))
+    recorder.add(pictures(0, 1)), add(recorder, 1, envs=1)
+    with pytest.raises(ZeroDivisionError), recorder:
+        recorder.add(lambda: 1 / 0, reward=[1], values={"fell": [True]})
+    assert [moments(video) for video in tape.videos] == [[(0, 0), (0, 1), (0, 1)]] * 2

@@ -157,6 +157,7 @@ def test_a_csv_logger_gets_the_same_file_at_the_same_rate(tmp_path, options, fps
 
 @pytest.mark.parametrize("format", [None, "pt", "mp4"])
 def test_to_animation_shows_the_frames_since_the_last_dump(tmp_path, format):
+    needs("torchrl", "0.15")
     pytest.importorskip("matplotlib").use("Agg")
     recorder = VideoRecorder(format and CSVLogger("run", tmp_path, format), "video")
     with pytest.raises(RuntimeError, match="at least one"):

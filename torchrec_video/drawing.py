@@ -91,6 +91,8 @@ class Drawing(Delivery):
         """At the first reset, so that a machine that cannot draw says so early."""
         replay = self._replay
         scene = replay._scene or (scene and scene.chosen(replay._choices))
+        if scene and self._scene and len(scene.model) != len(self._scene.model):
+            raise ValueError("This env has another MuJoCo model. Give it a Recorder of its own.")
         if self._process is None and (scene or replay.draw):
             pickled = cloudpickle.dumps(MujocoDraw(scene) if scene else replay.draw)
             self._scene = scene
@@ -99,7 +101,7 @@ class Drawing(Delivery):
 
     def wait(self) -> None:
         """For the clips that are waiting now, with a progress bar on a terminal."""
-        jobs = [*filter(None, [self._current]), *self._waiting.copy()]
+        jobs = {*self._waiting.copy(), *filter(None, [self._current])}
         total, began = sum(job.frames_left for job in jobs), time.monotonic()
         has_bar = False
         while left := sum(job.frames_left for job in jobs):
@@ -191,6 +193,8 @@ class Drawing(Delivery):
     def _draw(self, job: _Job, drawn: list[ClipFiles]) -> None:
         assert self._process is not None
         targets, clip, overlays = job.targets, job.clip, job.files.overlays
+        if not targets:
+            raise Stopped
         loggers = [place for place in self.destinations if place.is_logger]
         pictures = drawn_pictures(load_numbers(targets[0].path, only_states=True), self._process)
         values = overlays and overlays.read(clip.num_frames)
@@ -239,8 +243,10 @@ class Drawing(Delivery):
 
     def _warn(self, message: str, cause: Exception | None = None) -> None:
         folder = self._folders[0].prefix.parent
-        how = f"`torchrec-video draw {shlex.quote(str(folder))}`"
+        how = f"run `torchrec-video draw {shlex.quote(str(folder))}`"
         if not self._scene:
-            how = f"redraw({str(folder)!r}, replay), which `torchrec-video draw` is for MuJoCo"
-        text = f"{message} To draw them later, run {how}."
+            how = (
+                f"call redraw({str(folder)!r}, replay). For MuJoCo, `torchrec-video draw` does that"
+            )
+        text = f"{message} To draw them later, {how}."
         self._problems.warn_once(f"{text}\n{cause}" if cause else text, key=message)

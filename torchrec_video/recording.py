@@ -76,6 +76,11 @@ class Recording(Intake):
             self._exit_hook.cancel()
         Recording.__init__(self, self.settings, self.progress.enabled)
 
+    def detach(self) -> None:
+        super().detach()
+        if isinstance(self.render, MujocoStates):  # the next env may have another model
+            self.render.has_scene = False
+
     def follow(self, batch: Batch) -> Timeline:
         timeline = super().follow(batch)
         if self._drawing:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import sys
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,13 +24,13 @@ from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import USER_FORMATS, VIDEO_FORMATS, Encoding, Stream
 from torchrec_video.replay.mujoco_draw import MujocoDraw
-from torchrec_video.replay.opengl import choose_opengl
+from torchrec_video.replay.process import DrawFailed, DrawingProcess
 from torchrec_video.replay.replay import Replay
 from torchrec_video.replay.scene import Scene
 from torchrec_video.replayed import Frame, FrameMaker, drawn_pictures, is_state, load_numbers
 from torchrec_video.sidecar import Sidecar, read_sidecar, read_undrawn
 from torchrec_video.stored_values import stored_values
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.settings import arrangement_of, parse_overlays
 
 
@@ -46,7 +46,7 @@ def redraw(
     >>> redraw("videos")  # doctest: +SKIP
     >>> redraw(clip, Replay.mujoco(camera="side", size=1080), out="fall.mp4")  # doctest: +SKIP
 
-    It draws on the calling thread.
+    A `draw` of your own runs on the calling thread.
 
     Args:
         source: A folder, or a `Clip` or its file.
@@ -64,11 +64,7 @@ def redraw(
         raise ValueError("A folder is drawn in place, and one clip needs out= for its new video.")
     with contextlib.closing(_Painting(replay, parse_overlays(overlays))) as painting:
         if out is None:
-            return [
-                clip
-                for file, found in read_undrawn(path)
-                for clip in painting.in_place(file, found)
-            ]
+            return painting.folder(path)
         if (sidecar := read_sidecar(sidecar_of(path), or_undrawn=True)) is None:
             raise ValueError(f"{path} has no sidecar beside it. Pass a clip as it was recorded.")
         return painting.to_file(sidecar, Path(out).expanduser())
@@ -79,15 +75,32 @@ class _Painting:
 
     def __init__(self, replay: Replay | None, overlays: Sequence[Overlay]) -> None:
         self._replay, self._overlays, self._problems = replay, overlays, Problems()
-        self._mujoco: tuple[Any, MujocoDraw] | None = None
+        self._mujoco: tuple[Any, DrawingProcess] | None = None
 
     def close(self) -> None:
         if self._mujoco:
             self._mujoco[1].close()
 
-    def in_place(self, file: Path, sidecar: Sidecar) -> list[Clip]:
+    def folder(self, folder: Path) -> list[Clip]:
+        """One clip that cannot be drawn holds up no other."""
+        clips, failures = [], {}
+        for file, sidecar in read_undrawn(folder):
+            try:
+                clips += self._in_place(file, sidecar)
+            except Exception as error:
+                failures[sidecar.path.name] = error
+        for first in failures.values():
+            with_note(
+                first, f"{len(failures)} clip(s) stay undrawn, the first {next(iter(failures))}."
+            )
+            raise first
+        return clips
+
+    def _in_place(self, file: Path, sidecar: Sidecar) -> list[Clip]:
         format = (sidecar.replay or {}).get("format", "mp4")
-        drafts = self._write(sidecar, format, lambda index: draft_of(file, index, format), False)
+        drafts = self._write(
+            sidecar, format, lambda index: draft_of(file, f"redraw{index}", format), False
+        )
         return publish_drawn(file, drafts)
 
     def to_file(self, sidecar: Sidecar, out: Path) -> Path:
@@ -171,8 +184,6 @@ class _Painting:
             return None
         if not has_states:
             raise ValueError(f"{sidecar.path} has no states to draw. Leave replay out.")
-        if "mujoco" not in sys.modules and (described or (replay and replay._scene)):
-            choose_opengl()
         if replay and replay.draw:
             return replay.draw
         scene = replay and replay._scene
@@ -186,7 +197,15 @@ class _Painting:
             self.close()
             choices = (replay and replay._choices) or {}
             scene = scene or Scene.load(sidecar.path.parent, described or {}).chosen(choices)
-            self._mujoco = key, MujocoDraw(scene)
+            # This process may have imported MuJoCo already, with an OpenGL that needs a screen.
+            self._mujoco = key, DrawingProcess(pickle.dumps(MujocoDraw(scene)), lambda: False)
+        try:
+            self._mujoco[1].start()
+        except DrawFailed as error:
+            self.close()
+            raise ValueError(
+                f"MuJoCo cannot draw here. Try MUJOCO_GL=egl or osmesa.\n{error}"
+            ) from None
         return self._mujoco[1]
 
 

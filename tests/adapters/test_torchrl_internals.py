@@ -106,6 +106,7 @@ def test_the_private_hooks_are_called_in_this_order():
 
 
 def test_all_done_and_animate_need_only_the_flags_and_the_frames():
+    needs("torchrl", "0.15")
     pytest.importorskip("matplotlib").use("Agg")
     recorder = VideoRecorder(None, "video")
     results = Clock([1, 2]).rollout(2, break_when_any_done=False)["next"]

@@ -29,12 +29,12 @@ class MujocoStates:
 
     def __init__(self, steps: Callable[[], int], on_scene: Callable[[Scene], None]) -> None:
         self._steps, self._on_scene = steps, on_scene
-        self._has_scene = False
+        self.has_scene = False
 
     def __call__(self, env: Any) -> EachEnv:
-        if not self._has_scene:
+        if not self.has_scene:
             self._on_scene(ask(env, _scene, only_first=True)[0])
-            self._has_scene = True
+            self.has_scene = True
         states = ask(env, functools.partial(_state, self._steps()))
         if isinstance(states[0], EachEnv):
             return states[0]

@@ -43,6 +43,9 @@ def filled(template: str, clip: Clip) -> str:
         name += text
         if field is not None:
             value = values.get(field)
+            if field == "camera" and not clip.width:  # states, whose cameras are added once drawn
+                name = name.rstrip("_-")
+                continue
             name += safe_name(_formatted(value, form or "") or str(value))
     return safe_name(name, _MAX_BYTES)
 

@@ -215,6 +215,8 @@ def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:
             return
         os.unlink(sidecar)
         numbers = data_beside(sidecar, fields.get("data"))
+        if numbers == path and (drawn := Path(fields["path"]).name).startswith(path.stem):
+            path = path.with_name(drawn)  # `redraw` may have drawn it since
         if numbers and numbers != path and path.name.startswith(numbers.stem):
             numbers.unlink(missing_ok=True)
         if not path.is_dir():

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
+import os
 import pickle
 import shutil
 import tempfile
@@ -64,7 +66,7 @@ class UndrawnTarget(FolderTarget):
         super().discard()
 
 
-def draft_of(sidecar: Path, index: int, format: str) -> Path:
+def draft_of(sidecar: Path, index: int | str, format: str) -> Path:
     """A hidden place for a camera's pictures, so that a kill leaves the clip as it was."""
     draft = sidecar.with_name(f".{sidecar.stem}.{index}.{format}")
     remove_draft(draft)
@@ -83,6 +85,7 @@ def publish_drawn(sidecar: Path, drafts: Mapping[Path, Clip]) -> list[Clip]:
     try:
         for draft, clip in drafts.items():
             stem = "_".join([sidecar.stem, *map(names.safe_name, filter(None, [clip.camera]))])
+            stem = _free_name(draft, stem) if clip.camera else stem
             path = draft.with_name(stem if draft.is_dir() else stem + draft.suffix)
             clips.append(dataclasses.replace(clip, path=path))
             written.append(draft.replace(path))
@@ -95,6 +98,15 @@ def publish_drawn(sidecar: Path, drafts: Mapping[Path, Clip]) -> list[Clip]:
     if clips[0].camera:
         sidecar.unlink()
     return clips
+
+
+def _free_name(draft: Path, stem: str) -> str:
+    """Only the name without a camera was claimed."""
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    endings = "" if draft.is_dir() else draft.suffix, ".json"
+    return next(
+        x for x in names if not any(os.path.lexists(draft.with_name(x + y)) for y in endings)
+    )
 
 
 class OverlayValues:

@@ -52,14 +52,7 @@ class MujocoDraw:
             setattr(self._free, name, value)
         self._renderer = mujoco.Renderer(model, height, width, max(10_000, 2 * model.ngeom))
 
-    def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
-
     def __call__(self, state: Any) -> Any:
-        if self._renderer is None:
-            self.start()
         self._pose(state if isinstance(state, Mapping) else {"qpos": state})
         pictures = {}
         for camera in self._scene.view.get("cameras") or [-1]:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -62,6 +63,8 @@ class DrawingProcess:
     def close(self) -> None:
         if (process := self._process) is not None:
             self._process = None
+            with contextlib.suppress(AttributeError, OSError):  # Windows has no groups
+                os.killpg(process.pid, signal.SIGKILL)  # with whatever `draw` has started
             process.kill()
             process.wait()
             self._requests.put(None)

@@ -81,17 +81,20 @@ class History:
         self._groups: dict[bool, list[CanvasGroup]] = {}
 
     def store(self, row: Row, views: list[Tensor], entries: dict[Entry, Tensor]) -> None:
-        """Write a step or a full reset."""
+        """Write a step or a full reset. With no `views`, it repeats the pictures before it."""
         columns: dict[Any, Tensor] = {}
         for entry, tensor in entries.items():
             columns[name := (entry, tensor.shape, tensor.dtype, tensor.device)] = tensor
             row.names[entry] = name
             if name not in self.ring.columns:
-                for other in [*self.ring.columns][len(views) :]:
+                for other in [*self.ring.columns][len(self._stored) :]:
                     if other[0] == entry and other[1] != tensor.shape:
                         self.ring.free(other)
                 self.ring.allocate(name, *name[1:])
-        if self._holds_states or [(view.shape, view.dtype) for view in views] == self._plain:
+        if not views:
+            cameras = range(len(self._stored))
+            columns |= {n: self.ring.slot(n, row.serial - 1) for n in cameras}
+        elif self._holds_states or [(view.shape, view.dtype) for view in views] == self._plain:
             columns.update(enumerate(views))
         else:
             self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)

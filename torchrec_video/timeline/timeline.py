@@ -48,7 +48,9 @@ class Timeline:
         linger *= composer.needs.outcome and not settings.schedule.per_episode
         self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
         self._watcher = (
-            Watcher(settings, batch, progress, composer, linger) if settings.events else None
+            Watcher(settings, batch, progress, composer, linger, problems)
+            if settings.events
+            else None
         )
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
+from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.events import period_of
 from torchrec_video.timeline.history import History
@@ -32,12 +33,13 @@ class Watcher:
         progress: Progress,
         composer: Composer,
         linger_steps: int,
+        problems: Problems,
     ) -> None:
         self.history: History | None = None
         self.has_gap = True  # the history lacks the picture before the next one
         self.scheduler = Scheduler(settings.schedule.skip, self._write, self._close)
         self._settings, self._batch, self._progress = settings, batch, progress
-        self._composer, self._linger_steps = composer, linger_steps
+        self._composer, self._linger_steps, self._problems = composer, linger_steps, problems
         self._stored_step = -1  # the number of the newest step in the history
         self._slot_shows_resets = False  # envs that reset themselves have their next episode there
         self._was_true: list[Mask | None] = [None] * len(settings.events)
@@ -55,7 +57,14 @@ class Watcher:
     def store_step(self, row: Row, step: Step, is_raw: bool, entries: dict[Entry, Tensor]) -> None:
         """With `is_raw`, the pictures are taken as the env gave them, withheld ones too."""
         pictures, start = step.pictures, self._progress.start
-        self.store(row, pictures, pictures.fetch_new() if is_raw else pictures.fetch(), entries)
+        try:
+            views = pictures.fetch_new() if is_raw else pictures.fetch()
+        except Exception as error:  # as at a NaN, which is just when the history is wanted
+            if self.has_gap or self._stored_step != row.step - 1:
+                raise
+            self._problems.add(error)
+            views, is_raw = [], False
+        self.store(row, pictures, views, entries)
         self._slot_shows_resets, self._stored_step = is_raw and step.hides_ends, row.step
         row.request, start.served = None if start.served else start, True
 

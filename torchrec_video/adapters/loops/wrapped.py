@@ -141,9 +141,10 @@ class WrappedEnv:
         """The step's own results by name, its info and its flags."""
         size = self._size
         if hasattr(result, "step_type"):  # dm_env
-            last, discount = np.asarray(result.step_type) == 2, np.asarray(result.discount or 0)
+            last, discount = np.asarray(result.step_type) == 2, np.asarray(result.discount)
             reasons = last & (discount == 0), last & (discount != 0)
-            result = result.observation, result.reward or 0.0, *reasons, {}
+            paid = np.zeros(size) if result.reward is None else result.reward
+            result = result.observation, paid, *reasons, {}
         if not (isinstance(result, tuple | list) and len(result) in (4, 5)):
             raise TypeError(
                 f"wrap cannot read this env's step, which gave {type(result).__name__} where "

@@ -108,12 +108,18 @@ def some_workers(env: ParallelEnv, workers: list[int], views: dict[Any, Any]) ->
 
 def all_done(recorder: VideoRecorder, result: Any) -> bool:
     """The condition of TorchRL's `dump_on_done`."""
-    return recorder._all_done(result)
+    return _of_the_original("_all_done", "dump_on_done")(recorder, result)
 
 
 def animate(frames: Sequence[Tensor], **options: Any) -> Any:
     """TorchRL's own `to_animation`, which reads only `obs`."""
-    return VideoRecorder.to_animation(SimpleNamespace(obs=frames), **options)
+    return _of_the_original("to_animation", "to_animation")(SimpleNamespace(obs=frames), **options)
+
+
+def _of_the_original(name: str, feature: str) -> Any:
+    if not hasattr(VideoRecorder, name):
+        raise RuntimeError(f"TorchRL {torchrl.__version__} has no {feature}. Upgrade it to 0.15.")
+    return getattr(VideoRecorder, name)
 
 
 def hidden_step_mask() -> Tensor | None:
