@@ -119,6 +119,19 @@ def test_only_clips_that_are_kept_when_their_turn_comes_are_drawn(tmp_path, monk
     assert not any("worker.py" in str(x.cmdline()) for x in psutil.Process().children())
 
 
+def test_an_episode_that_is_neither_best_nor_worst_never_reaches_the_disk(tmp_path, monkeypatch):
+    renamed, replace = set(), Path.replace
+    monkeypatch.setattr(Path, "replace", lambda a, b: renamed.add(Path(b).stem) or replace(a, b))
+    options = {"render": Replay(), "per_episode": True, "keep": Keep(best=1, worst=1)}
+    with Recorder(tmp_path, **options) as recorder:
+        for reward in 9, 1, 5, 7, 0:
+            recorder.add(np.ones(3))
+            recorder.add(np.ones(3), reward=reward, terminated=True)
+    assert {name[-3:] for name in renamed if name.startswith("video")} == {"ep0", "ep1", "ep4"}
+    kept = [np.load(file)["return"][-1] for file in sorted(tmp_path.glob("*.npz"))]
+    assert kept == [9, 0]
+
+
 def test_max_bytes_is_applied_again_after_drawing(tmp_path):
     noise = Replay(lambda state: np.random.randint(256, size=(64, 64, 3), dtype=np.uint8))
     record(tmp_path, noise, 4, keep=Keep(max_bytes=110_000)).close()

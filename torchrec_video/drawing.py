@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.delivery import Cameras, Delivery, Ending
+from torchrec_video.deliver.delivery import Delivery, Ending
 from torchrec_video.deliver.protocol import ClipFiles, Destination, Target
 from torchrec_video.deliver.states import (
     StatesFolder,
@@ -116,7 +116,16 @@ class Drawing(Delivery):
         if self._process:
             self.drawer.submit(self._process.close)
 
-    def _finish(self, cameras: Cameras, ending: Ending) -> None:
+    def _admits(self, files: Any, clip: Clip, ending: Ending) -> bool:
+        """Most episodes are neither best nor worst, and those never touch the disk."""
+        marks = ending.is_requested, ending.is_split
+        if not self._is_wanted(clip) or (self._keeper and self._keeper.turns_down(clip, *marks)):
+            return False
+        self._save_model()
+        files.save()
+        return bool(files.targets or files.broken)
+
+    def _save_model(self) -> None:
         for folder in self._folders if self._scene else ():
             assert self._scene is not None
             assert folder.recipe is not None
@@ -129,7 +138,6 @@ class Drawing(Delivery):
                 self._problems.add_failure(
                     folder, f"Cannot save the model in {folder}: {error}", error
                 )
-        super()._finish(cameras, ending)
 
     def _count(self, clip: Clip) -> None:
         """Only drawn clips count."""

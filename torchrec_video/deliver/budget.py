@@ -49,20 +49,26 @@ class Budget:
             held.size = size if discard in held.discards else held.size
         return self._hold(self._held)
 
+    def turns_down(self, new: Held) -> bool:
+        """Whether the counts leave no place for it. The first whole episode always has one."""
+        is_first_whole = not self._has_whole and self._is_whole(new)
+        return not is_first_whole and new not in self._counted([*self._held, new])[0]
+
     def _hold(self, everything: list[Held]) -> list[Held]:
-        keep = self._keep
-        extremes, held = self._extremes(everything), everything
-        if keep.last or keep.best or keep.worst:
-            staying = extremes | self._newest(everything)
-            held = [
-                x
-                for x in everything
-                if x in staying or is_crash(x.clip) or (x.is_requested and not keep.last)
-            ]
-        if isinstance(keep.max_bytes, int):
-            held = _within(keep.max_bytes, held, extremes)
+        held, extremes = self._counted(everything)
+        if isinstance(self._keep.max_bytes, int):
+            held = _within(self._keep.max_bytes, held, extremes)
         self._held, staying = held, set(held)
         return [x for x in everything if x not in staying]
+
+    def _counted(self, clips: list[Held]) -> tuple[list[Held], set[Held]]:
+        """Those that `last`, `best` and `worst` hold, and the best and worst among them."""
+        keep, extremes = self._keep, self._extremes(clips)
+        if not (keep.last or keep.best or keep.worst):
+            return clips, extremes
+        staying = extremes | self._newest(clips)
+        staying |= {x for x in clips if is_crash(x.clip) or (x.is_requested and not keep.last)}
+        return [x for x in clips if x in staying], extremes
 
     def warning(self) -> str | None:
         """For the end of a run in which nothing could be ranked."""

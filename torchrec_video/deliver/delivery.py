@@ -122,8 +122,7 @@ class Delivery:
             paths = (x.path for x in [*files.in_folders, *files.broken] if not x.holds_states)
             path = next(paths, None)
             clip = dataclasses.replace(files.so_far, path=path, **ending.fields)
-            has_files = files.targets or files.broken or not self.has_files
-            if clip.num_frames and has_files and self._is_wanted(clip):
+            if clip.num_frames and self._admits(files, clip, ending):
                 kept[files] = clip
                 on_disk |= dict.fromkeys(files.in_folders, clip)
                 on_disk |= {target: _as_far_as_it_plays(target, clip) for target in files.broken}
@@ -145,6 +144,10 @@ class Delivery:
         for discard in discards:  # only now, so that a kill in between loses nothing
             discard()
         self._describe_again()
+
+    def _admits(self, files: ClipFiles, clip: Clip, ending: Ending) -> bool:
+        has_files = files.targets or files.broken or not self.has_files
+        return bool(has_files) and self._is_wanted(clip)
 
     def _count(self, clip: Clip) -> None:
         self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames

@@ -71,12 +71,12 @@ class Folder(Destination):
         return [self._root, self.prefix.parent]
 
     def open(self, clip: Clip) -> FolderTarget:
-        self.prefix.parent.mkdir(parents=True, exist_ok=True)
-        return FolderTarget(self, clip)
+        return FolderTarget(self, clip, self.take_number(), time.time_ns())
 
     def take_number(self) -> int:
         """The next clip's number. A restarted run goes on after the clips that are there."""
         if self._numbers is None:
+            self.prefix.parent.mkdir(parents=True, exist_ok=True)
             pattern = re.compile(re.escape(self.prefix.name) + r"_(\d{6,})([_.].*)?")
             found = filter(None, map(pattern.fullmatch, os.listdir(self.prefix.parent)))
             self._numbers = itertools.count(max((int(m[1]) for m in found), default=-1) + 1)
@@ -96,15 +96,16 @@ class Folder(Destination):
 class FolderTarget(Target):
     """The sidecar is there from the first frame, marked incomplete until the clip is delivered."""
 
-    def __init__(self, folder: Folder, clip: Clip) -> None:
+    def __init__(self, folder: Folder, clip: Clip, number: int, created_ns: int) -> None:
+        folder.prefix.parent.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._origin: dict[str, Any] = {
-            "created_ns": time.time_ns(),
+            "created_ns": created_ns,
             "rank": names.rank(),
             "worker": names.worker(),
             "base_tag": folder.tag,
         }
-        self._number = folder.take_number()
+        self._number = number
         self._name = ""  # without the number that a taken one gets
         self._noted_frames = 0
         self.is_discarded = False

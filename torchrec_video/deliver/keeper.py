@@ -38,12 +38,15 @@ class Keeper:
             shown = min((targets[t] for t in own), key=lambda clip: clip.complete, default=clip)
             size = sum(target.size() for target in own)
             new = Held(shown, size, [target.discard for target in own], is_requested, is_split)
-            if folder not in self._budgets:
-                self._budgets[folder] = Budget(keep, self._earlier(folder))
-            leaving = self._budgets[folder].add(new)
+            leaving = self._budget(folder).add(new)
             is_kept |= new not in leaving
             discards += [discard for held in leaving for discard in held.discards]
         return is_kept, discards
+
+    def turns_down(self, clip: Clip, is_requested: bool, is_split: bool) -> bool:
+        """Whether `add` would drop the clip from every folder, whatever its size."""
+        new = Held(clip, 0, [], is_requested, is_split)
+        return all(self._budget(folder).turns_down(new) for folder in self._folders)
 
     def resize(self, targets: Sequence[Target]) -> list[Callable[[], None]]:
         """These have been drawn since. Returns what deletes the files that must go now."""
@@ -54,6 +57,11 @@ class Keeper:
     def close(self) -> None:
         for budget in self._budgets.values():
             self._problems.warn_once(budget.warning())
+
+    def _budget(self, folder: Folder | None) -> Budget:
+        if folder not in self._budgets:
+            self._budgets[folder] = Budget(self._keep, self._earlier(folder))
+        return self._budgets[folder]
 
     def _earlier(self, folder: Folder | None) -> list[Held]:
         keep = self._keep

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -109,11 +110,8 @@ class ClipFiles:
         self.broken: list[Target] = []  # in folders, with the frames from before a failure
         self._problems = problems
         for destination in destinations:
-            try:
+            with self._starting(destination):
                 self.targets += filter(None, [destination.open(clip)])
-            except Exception as error:
-                message = f"Cannot start a clip for {destination}: {error}"
-                problems.add_failure(destination, message, error)
         kinds = {target.path: target.kind for target in self.targets if not target.holds_states}
         self.writer = ClipWriter(kinds, stream, encodings, self._drop)
         folders = [target.numbers.parent for target in self.targets if target.numbers]
@@ -143,6 +141,14 @@ class ClipFiles:
     def discard(self) -> None:
         for target in [*self.targets, *self.broken]:
             target.discard()
+
+    @contextlib.contextmanager
+    def _starting(self, destination: Destination) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            message = f"Cannot start a clip for {destination}: {error}"
+            self._problems.add_failure(destination, message, error)
 
     def _drop(self, path: Path, cause: Exception) -> None:
         """Give up a file that cannot be written."""

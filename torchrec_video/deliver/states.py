@@ -10,6 +10,7 @@ import os
 import pickle
 import shutil
 import tempfile
+import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,13 +22,16 @@ from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.deliver import names
+from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.folder import Folder, FolderTarget, delete_clip, write_sidecar
 from torchrec_video.deliver.preparer import OpenFile, Preparer
 from torchrec_video.deliver.protocol import ClipFiles, size_of
+from torchrec_video.encode.encoder_pool import Done
 from torchrec_video.encode.encoding import Stream
-from torchrec_video.encode.numbers import Saved
+from torchrec_video.encode.numbers import NumbersWriter, Saved
 from torchrec_video.sidecar import drawn_text
 from torchrec_video.threads.host_copy import HostCopy, as_column
+from torchrec_video.threads.problems import Problems
 
 _SPOOL_BYTES = 2**18
 
@@ -41,10 +45,6 @@ class States(NamedTuple):
 
 class StatesFolder(Folder):
     """Its clips are `.npz` files, which `read_clips` passes over."""
-
-    def open(self, clip: Clip) -> UndrawnTarget:
-        self.prefix.parent.mkdir(parents=True, exist_ok=True)
-        return UndrawnTarget(self, clip)
 
     @property
     def extension(self) -> str:
@@ -128,7 +128,26 @@ class OverlayValues:
 
 
 class StatesFiles(ClipFiles):
-    overlays: OverlayValues | None = None
+    """A clip gets its place in each folder's order as it opens, and files only if it is wanted."""
+
+    def __init__(
+        self, clip: Clip, folders: Sequence[Folder], has_overlays: bool, problems: Problems
+    ) -> None:
+        super().__init__(clip, [], Stream(0, 0, clip.fps), {}, problems)
+        self._numbers: dict[Folder, int] = {}
+        self._created_ns = time.time_ns()
+        for folder in folders:
+            with self._starting(folder):
+                self._numbers[folder] = folder.take_number()
+        spools = next(iter(self._numbers), folders[0]).prefix.parent
+        self.numbers: NumbersWriter = NumbersWriter(spools)
+        self.overlays = OverlayValues(spools) if has_overlays else None
+
+    def save(self) -> None:
+        for folder, number in self._numbers.items():
+            with self._starting(folder):
+                self.targets.append(UndrawnTarget(folder, self.clip, number, self._created_ns))
+        self.close()
 
 
 class StatesPreparer(Preparer):
@@ -137,11 +156,14 @@ class StatesPreparer(Preparer):
     def open(self, clip: Hashable, described: dict[Any, Clip]) -> None:
         ((sources, first),) = described.items()
         folders = [place for place in self._delivery.destinations if isinstance(place, Folder)]
-        files = StatesFiles(first, folders, Stream(0, 0, first.fps), {}, self._problems)
-        if self.has_overlays and files.targets:
-            files.overlays = OverlayValues(files.targets[0].path.parent)
+        files = StatesFiles(first, folders, self.has_overlays, self._problems)
         self._delivery.open(files)
         self._open_files[clip] = {sources: OpenFile(files, self.pool.workers[0], set())}
+
+    def close(self, clip: Hashable, ending: Ending, done: Done) -> None:
+        opened = self._open_files.pop(clip, {}).values()
+        self._delivery.finish({file.files: lambda: None for file in opened}, ending)
+        self._delivery.worker.submit(done)
 
     def write(
         self,
@@ -169,8 +191,7 @@ class StatesPreparer(Preparer):
             files, pairs = file.files, zip(sources, arrays, strict=True)
             states = {Saved(s.name): array.reshape(len(array), *s.shape) for s, array in pairs}
             files.writer.frames += 1
-            if files.numbers:
-                files.numbers.add(values | states, None)
+            files.numbers.add(values | states, None)
             try:
                 if files.overlays:
                     files.overlays.add({k: x for k, x in values.items() if type(k) is not Saved})

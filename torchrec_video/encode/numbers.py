@@ -94,7 +94,9 @@ class NumbersWriter:
                 present = np.array([row.get(marks, all_ if key in row else no_one) for row in rows])
             stored: Any = array
             if spools:
-                self._spool = self._spool or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                if self._spool is None:
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    self._spool = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
                 stored = self._spool.seek(0, os.SEEK_END)
                 self._spool.write(array.tobytes())
             present = None if present is None or present.all() else present
