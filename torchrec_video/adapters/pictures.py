@@ -167,13 +167,13 @@ def _where(rendered: Rendered, mask: Column, value: bool) -> Rendered:
 def _rows_of(views: list[Tensor], rows: Sequence[int] | None) -> list[Tensor]:
     if rows is None:
         return views
-    if any(len(view) <= max(rows) for view in views):
+    if min(view.shape[0] for view in views) <= max(rows):
         raise ValueError(
             "The env gives one image for the whole batch, so its sub-envs cannot have clips of "
             "their own. Pass envs=1, or leave per_episode out."
         )
-    if rows[-1] - rows[0] + 1 == len(rows):
-        return [view.narrow(0, rows[0], len(rows)) for view in views]
+    if rows[-1] - rows[0] + 1 == (count := len(rows)):
+        return [x if x.shape[0] == count else x.narrow(0, rows[0], count) for x in views]
     return [view.index_select(0, to_device(rows, view.device)) for view in views]
 
 

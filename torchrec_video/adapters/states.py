@@ -67,4 +67,4 @@ def state_source(camera: Camera, key: Key, path: Sequence[str], shape: Sequence[
 
 
 def as_view(states: Tensor) -> Tensor:
-    return states.reshape(len(states), 1, 1, 1, -1)
+    return states.reshape(states.shape[0], 1, 1, 1, -1)

@@ -17,7 +17,7 @@ _COLOUR_CHANNELS = (1, 3, 4)
 def to_device(rows: Sequence[int], device: torch.device) -> Tensor:
     """Indices on a device, without waiting for the work that is queued there."""
     # Only CUDA has read a temporary by the time that this returns.
-    return torch.tensor(rows, device="cpu").to(device, non_blocking=device.type == "cuda")
+    return torch.from_numpy(np.array(rows, np.int64)).to(device, non_blocking=device.type == "cuda")
 
 
 def as_tensor(image: Any) -> Tensor:

@@ -158,15 +158,18 @@ class History:
     def envs_of(self, place: int | None) -> range:
         return range(min(self._envs, MAX_GRID_ENVS)) if place is None else range(place, place + 1)
 
-    def places(self, row: Row, envs: range) -> list[Place]:
-        """Where the pictures of this frame lie."""
-        if row.kind != "step" or row.withheld is None:
-            return [(row, env) for env in envs]
-        return [(self._earlier(row, env) if row.withheld[env] else row, env) for env in envs]
+    def places(self, rows: Sequence[Row], envs: range) -> list[Place]:
+        """Where the pictures of these frames lie."""
+        return [
+            (row if row.withheld is None or not row.withheld[env] else self._earlier(row, env), env)
+            for row in rows
+            for env in envs
+        ]
 
     def gather(self, places: Sequence[Place]) -> HostCopy:
         """Take these pictures out of the ring, in one op for each camera."""
-        index = [row.serial % self.ring.slots * self._envs + env for row, env in places]
+        slots, envs = self.ring.slots, self._envs
+        index = [row.serial % slots * envs + env for row, env in places]
         blocks = [
             _take(self.ring.columns[n].flatten(0, 1), index) for n in range(len(self._stored))
         ]

@@ -32,12 +32,12 @@ class Drawn(NamedTuple):
 
 
 class Past(NamedTuple):
-    """A frame whose pictures are still in the history."""
+    """Some frames whose pictures are still in the history."""
 
     clip: OpenClip
     history: History
-    row: Row
-    places: list[Place]
+    rows: list[Row]
+    places: list[Place]  # frame by frame
     values: PastValues | None
     until: int = 0  # the newest row whose news its values take in
 
@@ -166,8 +166,8 @@ class Outbox:
                     for pair in first.slots.items()
                 ]
             elif isinstance(first, Past):
-                part = slice(taken, taken := taken + len(first.places))
-                tasks.append(functools.partial(self._draw, first, gathered, part))
+                tasks.append(functools.partial(self._draw, first, gathered, taken))
+                taken += len(first.places)
             elif isinstance(first, Close):
                 tasks.append(
                     functools.partial(preparer.close, *first, preparer.clip_backlog.ticket())
@@ -176,10 +176,13 @@ class Outbox:
                 tasks.append(first.task)
         return tasks
 
-    def _draw(self, frame: Past, gathered: HostCopy, part: slice) -> None:
+    def _draw(self, past: Past, gathered: HostCopy, start: int) -> None:
         """On the preparing thread."""
-        values = frame.values.of_frame(frame.row, frame.until) if frame.values else {}
-        self._preparer.draw(frame.clip, frame.history.pictures(gathered, part), values)
+        envs = len(past.places) // len(past.rows)
+        for index, row in enumerate(past.rows):
+            part = slice(start + index * envs, start + (index + 1) * envs)
+            values = past.values.of_frame(row, past.until) if past.values else {}
+            self._preparer.draw(past.clip, past.history.pictures(gathered, part), values)
 
 
 def _canvas_of(item: Item) -> Any:

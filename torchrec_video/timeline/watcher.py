@@ -20,6 +20,7 @@ from torchrec_video.timeline.step import Batch, Pictures, Step
 from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 
+_RUN_BYTES = 2**20  # frames leave the ring in runs of about this size
 _GRID = None  # its key among the open clips. An event's is the event's number and the env's place.
 
 
@@ -216,9 +217,10 @@ class Watcher:
             )
             self._values[clip] = PastValues(self._settings, *parts)
             self._values[clip].last = None if clip.env is None else (-1, 0)
-        items: list[Item] = [composer.opening(clip, groups, row.step), *self._past(clip, frames)]
+        items: list[Item] = [composer.opening(clip, groups, row.step)]
+        items += self._past(clip, frames[:-1]) + self._past(clip, [row])
         # A clip's files are numbered as it opens, which is not before it has a settled frame.
-        ready = len(frames) if len(frames) > 1 else 0
+        ready = len(items) - 1 if len(frames) > 1 else 0
         composer.outbox.add(items[:ready], items[ready:])
         clip.newest_row = row.index
 
@@ -229,7 +231,9 @@ class Watcher:
     def _past(self, clip: OpenClip, rows: list[Row]) -> list[Past]:
         history, values = self._past_rows, self._values.get(clip)
         envs = history.envs_of(None if clip.env is None else clip.place)
-        return [Past(clip, history, row, history.places(row, envs), values) for row in rows]
+        count = max(1, _RUN_BYTES // (history.frame_bytes * len(envs)))
+        runs = (rows[start : start + count] for start in range(0, len(rows), count))
+        return [Past(clip, history, run, history.places(run, envs), values) for run in runs]
 
     def _close(self, clips: list[OpenClip]) -> None:
         for clip in clips:
