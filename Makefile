@@ -2,20 +2,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-QUICK = -q -n 2 --dist worksteal -m "not slow" --hypothesis-profile quick
+QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
 
 .PHONY: demo test test-slower test-all test-oldest test-sims lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-dev ffmpeg screens browser
+test: $(VENV)/.has-dev ffmpeg screens
 	$(BIN)/python -m pytest $(QUICK)
 
-# The slower tests of states, the examples about them, and the gallery in Firefox.
+# The tests in a browser, the slower tests of states, and the examples about them.
 test-slower: $(VENV)/.has-dev ffmpeg screens browser
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow \
-		tests/test_replay.py tests/test_replay_mujoco.py tests/test_examples.py tests/gallery
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "slow or browser" tests/gallery \
+		tests/encode/test_browser.py tests/test_replay.py tests/test_replay_mujoco.py tests/test_examples.py
 
 test-all: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal

@@ -42,6 +42,13 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 collect_ignore = ["sims"]  # `make test-sims` names these, each in its own venv
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in getattr(item, "fixturenames", ()):
+            item.add_marker("browser")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that torch has imported
 

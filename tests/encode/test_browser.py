@@ -67,6 +67,7 @@ def results_of(page, profile):
                 server.shutdown()
 
 
+@pytest.mark.browser
 @pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
 def test_mp4_and_webm_play_and_seek_with_the_right_duration_and_colours(tmp_path):
     frames = torch.tensor(COLOURS, dtype=torch.uint8).repeat_interleave(10, 0).view(20, 1, 1, 3)

@@ -11,6 +11,8 @@ from tests.kit import slow
 pytest.importorskip("websockets", "15")
 pytestmark = pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on the PATH")
 
+pytestmark = pytest.mark.browser
+
 
 @pytest.fixture(scope="module")
 def page():

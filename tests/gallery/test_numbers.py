@@ -10,6 +10,7 @@ import pytest
 from tests.gallery.browser import expect, press, shown, until
 from tests.gallery.kit import add_numbers, ask, copy, record, served
 from tests.kit import slow
+from torchrec_video import Event, Recorder
 
 FRAMES = np.arange(10)
 OPAQUE_COLOURS = """canvas => {
@@ -166,3 +167,21 @@ def test_export_keeps_only_the_numbers_of_clips_that_are_there(cli, tmp_path, sa
     (tmp_path / "a.json").unlink()
     cli("export", tmp_path)
     assert [file.name for file in folder.iterdir()] == ["mine.js"]
+
+
+def test_a_recorders_own_numbers_are_plotted_on_their_frames(page, tmp_path):
+    pixels, event = np.full((2, 32, 32, 3), 99, np.uint8), Event("fell", before=5, after=2)
+    with Recorder(tmp_path, event_trigger=event, data=["action", "height"]) as recorder:
+        recorder.add(pixels)
+        for step in range(1, 12):
+            results = {"fell": np.array([False, step == 8]), "height": np.array([0, step / 4])}
+            action = {"action": np.full((2, 2), np.nan if step == 7 else step, np.float32)}
+            recorder.add(pixels, reward=np.ones(2), values=results, policy_values=action)
+    with served(tmp_path) as address:
+        page.goto(address)
+        page.click(".card a")
+        expect(page.locator("#clock")).to_contain_text("/ 7")
+        page.get_by_text("First nan: action[0], frame 3").click()
+        expect(page.locator("#clock")).to_contain_text("frame 3 /")  # step 6, which step 7 saw
+        expect(values(page, "height")).to_have_text(["1.5"])
+        expect(values(page, "action")).to_have_text(["nan", "nan"])
