@@ -17,12 +17,12 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
         ("find_nan", "step 31.\nThe action before it was [nan], from a gain of nan."),
         slow("own_draw", "_fell.mp4"),
         slow("hopper_falls", "_fell.mp4"),
-        slow("evaluate", "swing: 8 of 8 succeed"),
+        slow("evaluate 1", "early: 0 of 2 succeed\ntrained: 2 of 2 succeed"),
     ],
 )
 def test_example(name, expected, tmp_path, monkeypatch, capsys):
     needs("gymnasium", "1.1")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [name])
-    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    monkeypatch.setattr(sys, "argv", name.split())
+    runpy.run_path(str(EXAMPLES / f"{sys.argv[0]}.py"), run_name="__main__")
     assert expected in capsys.readouterr().out

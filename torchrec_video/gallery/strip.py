@@ -43,7 +43,8 @@ def write_strip(
     across, down = width + gap, height + gap + times * round(1.5 * size)
     title_size = round(1.15 * size)
     header = round(1.6 * title_size) if any(titles) or mark_success else 0
-    heights = [header + math.ceil(len(row) / columns) * down for row in rows]
+    between = header // 2  # so that a title is nearer to its own row
+    heights = [header + math.ceil(len(row) / columns) * down + between for row in rows]
     sheet = Sheet((columns * across + gap, sum(heights) + gap), _PAPER, lettering)
     with drawing.replacing(out, [".png", ".pdf"], clips, force=True) as draft:
         for number, (clip, row) in enumerate(zip(clips, rows, strict=True)):

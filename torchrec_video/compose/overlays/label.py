@@ -124,7 +124,7 @@ def _set(word: Word, font: Font, width: int) -> tuple[bytes, list[bytes]]:
     size = min(width * font.height, max(len(font.set(word.widest)), *map(len, pieces)))
     fill = font.gap(1)[:1]
     name = (
-        font.dim(word.name.rstrip()) + font.gap(font.size // 6)
+        font.dim(word.name.rstrip()) + font.gap(font.size // 4)
         if sign and word.name
         else font.dim(word.name)
     )
