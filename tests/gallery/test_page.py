@@ -201,7 +201,9 @@ def test_clips_come_and_go_under_keep_and_the_page_keeps_its_place(page, tmp_pat
         press(page, "ArrowDown End PageUp PageUp")
         card = page.locator(".card:focus-within")
         name, top = card.locator(".name").inner_text(), card.bounding_box()["y"]
-        episodes(8)
+        episodes(3)  # less than a row
+        expect(page.locator("#count")).to_have_text("1,003 clips")
+        episodes(5)
         expect(page.locator("#count")).to_have_text("1,008 clips")
         assert (card.locator(".name").inner_text(), card.bounding_box()["y"]) == (name, top)
         assert page.locator(".card").count() < 40

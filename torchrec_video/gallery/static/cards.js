@@ -10,6 +10,7 @@ const cards = {
   clips: [],
   shown: new Map(), // id -> { clip, node }
   currentId: null, // the one card that Tab reaches
+  anchorId: null, // the card whose row stays in place when clips come and go
   columns: 1,
   across: 1,
   down: 1,
@@ -32,9 +33,12 @@ const cards = {
     Object.assign(this, { clips, runNames, sortedBy, look, showsInfo: showsInfo || Boolean(sortedBy) });
     this.letters = clips.reduce((most, clip) => Math.max(most, lettersOf(clip)), 0);
     this.measure();
-    const anchor = inView.findIndex((clip) => this.indexOf(clip.id) >= 0);
-    if (anchor >= 0) {
-      const rows = this.rowOf(this.indexOf(inView[anchor].id)) - this.rowOf(first + anchor);
+    const remaining = inView.filter((clip) => this.indexOf(clip.id) >= 0);
+    // The same clip as last time, or clips that come one by one would never add up to a row.
+    const anchor = remaining.find((clip) => clip.id === this.anchorId) ?? remaining[0];
+    this.anchorId = anchor?.id;
+    if (anchor) {
+      const rows = this.rowOf(this.indexOf(anchor.id)) - this.rowOf(first + inView.indexOf(anchor));
       scrollBy(0, rows * this.down);
     }
     this.draw();
