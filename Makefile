@@ -57,11 +57,15 @@ test-sims: .venv-mjlab/.has .venv-sims/.has ffmpeg screens
 
 .venv-mjlab/.has: PACKAGES = "mjlab==1.6.*"
 .venv-sims/.has: PACKAGES = envpool mani_skill mo-gymnasium pettingzoo pymunk "ray[rllib]" supersuit
-# These see the main venv's packages after their own, so torch is installed once.
+SITE = -c "import site; print(site.getsitepackages()[0])"
+# These see the main venv's packages after their own, so torch is installed once. They do not see its
+# MuJoCo, because two versions on one path mix their modules.
 .venv-%/.has: $(VENV)/.has-dev
-	$(PYTHON) -m venv .venv-$*
-	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" \
-		> $$(.venv-$*/bin/python -c "import site; print(site.getsitepackages()[0])")/main.pth
+	$(PYTHON) -m venv --clear .venv-$*
+	mkdir .venv-$*/main
+	ln -s "$$($(BIN)/python $(SITE))"/* .venv-$*/main
+	rm -f .venv-$*/main/mujoco* .venv-$*/main/dm_control*
+	echo "$(CURDIR)/.venv-$*/main" > "$$(.venv-$*/bin/python $(SITE))/main.pth"
 	.venv-$*/bin/python -m pip install -q $(PACKAGES)
 	touch $@
 
