@@ -2,7 +2,6 @@ import gc
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -10,20 +9,6 @@ from hypothesis import HealthCheck, Phase, settings
 
 from tests.kit import HAS_TORCHCODEC
 from torchrec_video.compose.overlays.label import LabelPanel
-
-os.environ.update(
-    WANDB_MODE="offline",
-    WANDB_ERROR_REPORTING="false",
-    WANDB_SILENT="true",
-    MLFLOW_DISABLE_TELEMETRY="true",
-    MLFLOW_ALLOW_FILE_STORE="true",
-    HF_HUB_OFFLINE="1",
-    GRADIO_ANALYTICS_ENABLED="False",
-    SDL_VIDEODRIVER="dummy",
-    SDL_AUDIODRIVER="dummy",
-)
-if sys.platform == "linux":
-    os.environ.setdefault("MUJOCO_GL", "osmesa")
 
 settings.register_profile(
     "seeded",
