@@ -93,7 +93,8 @@ def server(*folders, port=0):
             assert f"-L {port}:127.0.0.1:{port} " in greeting
             yield process, address, greeting
             process.send_signal(signal.SIGINT)
-            assert (process.communicate(timeout=20)[1], process.returncode) == ("", 0)
+            errors = process.communicate(timeout=20)[1]
+            assert (errors, process.returncode) == ("", 0), errors
         finally:
             process.kill()
 

@@ -1,5 +1,6 @@
 """What `serve` gives out, and to whom."""
 
+import asyncio
 import io
 import json
 import socket
@@ -33,6 +34,34 @@ def test_a_clip_comes_whole_in_ranges_and_at_the_size_that_the_page_saw(run_fold
         assert (tail.body, tail.headers["Content-Range"]) == (data[90:100], "bytes 90-99/100")
     with served(run_folder) as address:  # an address outlives the server
         assert ask(address, path).body == data
+
+
+@pytest.mark.parametrize("headers", [[], [(b"range", b"bytes=10-19")]])
+def test_a_file_that_goes_just_before_it_is_opened_is_not_found(run_folder, monkeypatch, headers):
+    """As when a dump renames a clip that is being watched."""
+    from torchrec_video.gallery import app
+
+    folders, sent, respond = catalog.Catalog([run_folder]), [], app.FileResponse.__call__
+    answer = app.make_app(folders)
+
+    async def rename_then_respond(response, *arguments):
+        response.path.rename(run_folder / "renamed.mp4")
+        await respond(response, *arguments)
+
+    async def send(message):
+        sent.append(message)
+
+    monkeypatch.setattr(app.FileResponse, "__call__", rename_then_respond)
+    scope = {
+        "type": "http",
+        "method": "GET",
+        "path": f"/clips/{next(iter(folders.entries))}",
+        "query_string": b"",
+        "headers": [(b"host", b"localhost"), *headers],
+    }
+    asyncio.run(answer(scope, asyncio.Future, send))
+    assert [message.get("status") for message in sent] == [404, None]
+    assert b"This clip is not here" in sent[1]["body"]
 
 
 def test_a_poster_shows_the_event_or_else_the_middle(tmp_path):

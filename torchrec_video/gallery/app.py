@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
 import os
@@ -151,19 +150,29 @@ class _Snapshot(FileResponse):
         super().__init__(path, 200, headers, media_type, stat_result=os.stat_result(status))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start: Message | None = None
         is_whole = False
 
         async def send_within_limit(message: Message) -> None:
-            nonlocal is_whole
+            nonlocal start, is_whole
             if message["type"] == "http.response.start":
-                is_whole = message["status"] == 200
-            elif is_whole:  # Starlette reads to the end of the file, unless a range was asked for
+                # It waits for the body, because an older Starlette has yet to open the file.
+                start, is_whole = message, message["status"] == 200
+                return
+            if start:
+                await send(start)
+                start = None
+            if is_whole:  # Starlette reads to the end of the file, unless a range was asked for
                 message["body"] = message["body"][: self._left]
                 self._left -= len(message["body"])
             await send(message)
 
-        with contextlib.suppress(FileNotFoundError):  # deleted since, which drops the connection
+        try:
             await super().__call__(scope, receive, send_within_limit)
+        except (FileNotFoundError, RuntimeError) as error:  # by Starlette's version
+            if os.path.isfile(self.path):
+                raise
+            raise HTTPException(404, _GONE) from error  # deleted or renamed since it was found
 
 
 def _inside(entry: Entry, path: Path) -> Path:
