@@ -61,8 +61,10 @@ class Run:
 
         def add(odd=False, **flags):
             picture = noise.integers(1, 256, (side, side, 3), np.uint8)
-            recorder.add(picture, values={"odd": odd}, **flags)
-            self.steps += bool(flags)
+            try:
+                recorder.add(picture, values={"odd": odd}, **flags)
+            finally:  # which call reports a failed write differs between a run and its twin
+                self.steps += bool(flags)
 
         recorder.start("asked") if move == "start" else None
         add(), add(reward=reward), add(move == "event", reward=reward), recorder.flush()
