@@ -159,6 +159,27 @@ def test_a_clip_whose_env_was_collected_waits_for_the_next_dump(tmp_path, then):
     assert (tape.calls, len(list(tmp_path.iterdir()))) == ([(tag, step, 30)], 2)
 
 
+def test_a_worker_that_collects_the_env_as_it_starts_holds_nobody_up(monkeypatch):
+    """The thread that starts it is one that finishing the env's clips would wait for."""
+    recorder, gave_up = Recorder(tape := Tape()), []
+    envs = [single().append_transform(recorder)]
+    run(envs[0], 2), recorder.flush()
+    begin, join = threading.Thread._bootstrap_inner, threading.Thread.join
+
+    def collect_then_begin(thread):
+        envs.clear(), gc.collect()
+        begin(thread)
+
+    def spy(thread, timeout=None):
+        join(thread, timeout)
+        gave_up.append(thread.is_alive())
+
+    monkeypatch.setattr(threading.Thread, "_bootstrap_inner", collect_then_begin)
+    monkeypatch.setattr(threading.Thread, "join", spy)
+    recorder.dump("eval"), recorder.close()
+    assert (envs, any(gave_up), [call[0] for call in tape.calls]) == ([], False, ["video_eval"])
+
+
 def test_only_the_last_of_several_collected_envs_takes_the_dumps_name():
     recorder = Recorder(tape := Tape())
     for _ in range(3):

@@ -14,8 +14,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from torchrec_video.threads.worker import current_problems
-
 _COLLECTION_PATIENCE_SECONDS = 10
 _forkables: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # oldest first
 
@@ -60,7 +58,8 @@ def close_from_finalizer(close: Callable[[], None], may_wait: bool) -> None:
     helper = threading.Thread(target=_print_errors, args=(close,))
     with contextlib.suppress(RuntimeError):  # Python is shutting down, so the exit hook has run
         helper.start()
-        if may_wait and current_problems() is None:
+        # `close` may need this very thread if it is a daemon: a worker, or one that is starting.
+        if may_wait and not threading.current_thread().daemon:
             helper.join(_COLLECTION_PATIENCE_SECONDS)
 
 
