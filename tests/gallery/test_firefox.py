@@ -9,9 +9,10 @@ from tests.gallery.kit import add_numbers, record, served
 from tests.kit import slow
 
 pytest.importorskip("websockets", "15")
-pytestmark = pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on the PATH")
-
-pytestmark = pytest.mark.browser
+pytestmark = [
+    pytest.mark.browser,
+    pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on the PATH"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -62,14 +63,12 @@ def test_clips_are_filtered_and_play_in_step(page, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_large_gif_seeks_far_back(page, tmp_path):
+def test_a_large_gif_seeks_back_to_frames_that_it_has_shown(page, tmp_path):
     record(tmp_path, 1000, (240, 240), format="gif", fps=25)
     with served(tmp_path) as address:
         open_first(page, address)
         until(page, lambda: shown(page) > [0])
-        until(page, lambda: shown(page) > [40])  # frame 5 has been played, and can be dropped
-        for frame in (999, 300, 5, 700, 0):
-            page.wait_for_timeout(1500)  # Firefox drops frames while it is idle
+        for frame in (999, 5, 999, 5, 6, 5, 999, 0):
             page.evaluate(f"() => {{ position.value = {frame}; position.oninput(); }}")
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".message") == [""]

@@ -219,13 +219,17 @@ class GifTrack extends PictureTrack {
   }
 
   async show(frameIndex) {
-    const { image } = await this.decoder.decode({ frameIndex }).catch(async () => {
-      this.decoder.close(); // Firefox drops the early frames of a large GIF, and cannot go back to them
+    const paint = async () => {
+      const { image } = await this.decoder.decode({ frameIndex });
+      this.paint(image);
+      image.close();
+    };
+    // For a frame that was shown before, Firefox's decoder gives the image that was closed then.
+    await paint().catch(async () => {
+      this.decoder.close();
       this.decoder = await gifDecoder(this.data);
-      return this.decoder.decode({ frameIndex });
+      await paint();
     });
-    this.paint(image);
-    image.close();
   }
 }
 
