@@ -141,6 +141,25 @@ def test_open_clips_cost_a_slow_file_system_few_renames(tmp_path, monkeypatch):
     assert 128 <= len(renames) <= 128 + 2 * (time.monotonic() - began)
 
 
+@pytest.mark.timeout(20)
+def test_a_wait_for_room_ends_after_a_slow_signal_handler_took_its_wake_up():
+    work, queued = backlog.Backlog(2), []
+    work.add(queued.append), work.add(queued.append)
+
+    def handler(*_):  # as one that calls flush, and waits for room itself
+        threading.Timer(0.2, queued.pop()).start()
+        work.wait()
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        arguments = threading.get_ident(), signal.SIGUSR1
+        threading.Timer(0.05, signal.pthread_kill, arguments).start()
+        work.wait()
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert (work.is_full, len(queued)) == (False, 1)
+
+
 @pytest.mark.parametrize("then", ["dump", "close", "collection"])
 def test_a_clip_whose_env_was_collected_waits_for_the_next_dump(tmp_path, then):
     recorder = Recorder([tmp_path, tape := Tape()])

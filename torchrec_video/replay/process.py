@@ -49,7 +49,7 @@ class DrawingProcess:
             # In its own session, as Ctrl-C is for the job.
             self._process = subprocess.Popen(command, start_new_session=True, **pipes)
             self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-            self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            self._answers: queue.Queue[Any] = queue.Queue()  # a SimpleQueue can miss its timeout
             arguments = self._process, self._requests, self._answers
             self._talker = threading.Thread(target=_talk, args=arguments, daemon=True)
             self._talker.start()
@@ -89,7 +89,7 @@ class DrawingProcess:
         raise ProcessLost(f"The drawing process ended with code {process and process.returncode}.")
 
 
-def _talk(process: Any, requests: queue.SimpleQueue[Any], answers: queue.SimpleQueue[Any]) -> None:
+def _talk(process: Any, requests: queue.SimpleQueue[Any], answers: queue.Queue[Any]) -> None:
     """On a thread of its own, so that neither pipe can block the one that keeps the time."""
     try:
         with process.stdin, process.stdout:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import math
-import queue
 import threading
 import time
 from collections.abc import Callable
@@ -37,8 +35,9 @@ class Backlog:
         self._done_lock = threading.Lock()
         self._durations: collections.deque[float] = collections.deque(maxlen=_TIMED_ITEMS)
         self._last_done_at = 0.0
-        # Unlike an Event, this cannot deadlock with a signal handler that interrupts the wait.
-        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        # A signal handler that interrupts the wait can deadlock an Event, and make a SimpleQueue
+        # miss its timeout for ever. A bare lock has neither fault.
+        self._wake_up = threading.Lock()
 
     def add(self, submit: Callable[[Callable[[], None]], None], size: int = 0) -> None:
         """Call `submit` with the function that the work must call when it is done."""
@@ -73,8 +72,7 @@ class Backlog:
             return 0.0
         began = time.monotonic()
         while self.is_full:
-            with contextlib.suppress(queue.Empty):  # another waiter may take the wake-up
-                self._wake_ups.get(timeout=0.1)
+            self._wake_up.acquire(timeout=0.1)  # another waiter may take the wake-up
         return time.monotonic() - began
 
     def _finish(self, size: int, queued_at: float) -> None:
@@ -87,5 +85,5 @@ class Backlog:
                 self._limit = min(fitting, self._first_items + self._done // 2, self._max_items)
             self._done += 1
             self._done_bytes += size
-        if self._wake_ups.empty():
-            self._wake_ups.put(None)
+            if self._wake_up.locked():
+                self._wake_up.release()
