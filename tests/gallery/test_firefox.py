@@ -68,7 +68,7 @@ def test_a_large_gif_seeks_back_to_frames_that_it_has_shown(page, tmp_path):
     with served(tmp_path) as address:
         open_first(page, address)
         until(page, lambda: shown(page) > [0])
-        for frame in (999, 5, 999, 5, 6, 5, 999, 0):
+        for frame in (999, 300, 5, 700, 999, 5, 6, 5, 999, 0):
             page.evaluate(f"() => {{ position.value = {frame}; position.oninput(); }}")
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".message") == [""]
