@@ -18,6 +18,7 @@ PARTS = {
     "cores": "benchmarks.end_to_end:run_cores",
     "steps": "benchmarks.steps:run",
     "events": "benchmarks.events:run_cpu",
+    "watched": "benchmarks.watched:run",
     "states": "benchmarks.states:run",
     "training": "benchmarks.training:run",
     "gallery": "benchmarks.gallery:run",

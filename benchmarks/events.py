@@ -4,11 +4,9 @@ import gc
 import itertools
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import psutil
 import torch
 from tensordict import TensorDict
@@ -16,17 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchrl.data import Unbounded
 from torchrl.envs import EnvBase, Transform
 
-from benchmarks.measure import Row, interleave, summary
+from benchmarks.measure import Row, interleave, seconds, summary
 from torchrec_video import Event, Label, Outcome, Plot, Recorder
 
 BEFORE = 60
-
-
-def seconds(step: Callable[[], Any], calls: int = BEFORE) -> float:
-    began = time.perf_counter()
-    for _ in range(calls):
-        step()
-    return (time.perf_counter() - began) / calls
 
 
 class Still(EnvBase):
@@ -52,44 +43,6 @@ def torchrl_step(pixels: torch.Tensor, transform: Transform) -> Callable[[], Any
     env = Still(pixels).append_transform(transform)
     data = env.rand_action(env.reset())
     return lambda: env.step(data)
-
-
-def ring_by_hand(*columns: torch.Tensor) -> Callable[[], None]:
-    """One copy of pictures, rewards and flags a step, and the returns counted every eighth."""
-    rings = [column.new_zeros(BEFORE + 4, *column.shape) for column in columns]
-    slots = itertools.cycle(enumerate(zip(*rings, strict=True)))
-    rewards, ends, totals = rings[1].numpy(), rings[2].numpy(), np.zeros(len(columns[0]))
-
-    def step() -> None:
-        index, views = next(slots)
-        torch._foreach_copy_(views, columns)
-        if index % 8 == 7:
-            totals[:] += rewards[index - 7 : index + 1].sum(0)
-            totals[ends[index - 7 : index + 1].any(0)] = 0
-
-    return step
-
-
-def small_envs(envs: int, rounds: int) -> list[Row]:
-    pixels = torch.randint(256, (envs, 5, 5, 3), dtype=torch.uint8)
-    reward, done = torch.ones(envs), torch.zeros(envs, dtype=torch.bool)
-    with tempfile.TemporaryDirectory() as name:
-        added, appended = (Recorder(name, event_trigger=Event("terminated")) for _ in range(2))
-        added.add(pixels)
-        steps = {
-            "a ring by hand": ring_by_hand(pixels, reward, done),
-            "add": lambda: added.add(pixels, reward=reward, terminated=done),
-            "the transform": torchrl_step(pixels, appended),
-            "an empty transform": torchrl_step(pixels, Transform()),
-        }
-        samples = interleave({n: lambda s=s: seconds(s, 200) for n, s in steps.items()}, rounds)
-        added.start(length=1), appended.start(length=1), steps["add"](), steps["the transform"]()
-        assert [clip.num_frames for r in (added, appended) for clip in r.dump()] == [BEFORE + 1] * 2
-        added.close(), appended.close()
-    pairs = zip(samples.pop("the transform"), samples.pop("an empty transform"), strict=True)
-    samples["the transform, less an empty one"] = [ours - empty for ours, empty in pairs]
-    rows = [{"who": who} | summary("µs", times, 1e6) for who, times in samples.items()]
-    return [row | {"/ ring": row["µs"] / rows[0]["µs"]} for row in rows]
 
 
 def four_events(envs: int, rounds: int) -> list[Row]:
@@ -178,10 +131,8 @@ def steady_step(envs: int, form: str, rounds: int) -> list[Row]:
 def run_cpu(quick: bool) -> dict[str, list[Row]]:
     envs, rounds = (4, 1) if quick else (1024, 11)
     rows = [row for form in ("uint8 HWC", "float CHW") for row in steady_step(envs, form, rounds)]
-    many = 4 * envs
     return {
         f"A steady step with events, {envs} of 64x64, CPU": rows,
-        f"A watched step, {many} of 5x5, CPU": small_envs(many, 3 * rounds),
         "The env's thread, four events of 61 frames of 64x64, CPU": four_events(16, 3 * rounds),
         "An idle step with an episode trigger and three overlays, CPU": idle_ops(),
     }

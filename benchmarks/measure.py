@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,14 @@ from typing import Any
 import torch
 
 Row = dict[str, Any]
+
+
+def seconds(step: Callable[[], Any], calls: int = 60) -> float:
+    """The mean time of one call."""
+    began = time.perf_counter()
+    for _ in range(calls):
+        step()
+    return (time.perf_counter() - began) / calls
 
 
 def interleave(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[Any]]:

@@ -12,8 +12,9 @@ import gymnasium
 import numpy as np
 import torch
 
-from benchmarks.events import Ops, ring_by_hand, seconds
-from benchmarks.measure import Row, interleave, summary
+from benchmarks.events import Ops
+from benchmarks.measure import Row, interleave, seconds, summary
+from benchmarks.watched import ONE_END_IN, watching
 from torchrec_video import Event, Keep, Recorder, Replay
 
 
@@ -57,31 +58,15 @@ def saved_numbers(steps: int, rounds: int) -> list[Row]:
     return [row | {"ops of a watched step": n} for row, n in zip(rows, counts, strict=True)]
 
 
-def many_states(envs: int, rounds: int) -> list[Row]:
-    states, reward, done = (
-        torch.rand(envs, 19),
-        torch.ones(envs),
-        torch.zeros(envs, dtype=torch.bool),
-    )
-    with tempfile.TemporaryDirectory() as folder:  # noqa: SIM117
-        with Recorder(folder, render=Replay(), event_trigger=Event("terminated")) as recorder:
-            recorder.add(states)
-            steps = {
-                "a ring by hand": ring_by_hand(states, reward, done),
-                "add": lambda: recorder.add(states, reward=reward, terminated=done),
-            }
-            return table(
-                interleave({n: lambda s=s: seconds(s, 200) for n, s in steps.items()}, rounds)
-            )
-
-
 def hoppers(steps: int, rounds: int) -> list[Row]:
     """The env's thread, in turns of 100 steps. `Replay.mujoco` draws beside it."""
     actions = np.random.default_rng(0).uniform(-1, 1, (100, 8, 3))
     fell = Event("terminated", before=250, after=0, limit=1, per=steps)
-    never = Event(lambda step: step["reward"] > 1e9, before=250)
+    never = Event(lambda step: np.isnan(step["reward"]), before=250, name="nan")
     extremes = {"episode_trigger": 1, "per_episode": True, "keep": Keep(best=1, worst=1, per=steps)}
-    recorders = {"watched": {"event_trigger": never}, "a fall": {"event_trigger": fell}}
+    used_up = Event("terminated", before=250, after=0, limit=1, per=10**9)
+    recorders = {"watched": {"event_trigger": [used_up, never], "data": "action"}}
+    recorders["a fall"] = {"event_trigger": fell}
     recorders["a fall, the best and the worst"] = {"event_trigger": fell} | extremes
     rows = []
     for who, options in recorders.items():
@@ -130,27 +115,26 @@ def frames_drawn(episodes: int) -> list[Row]:
 def on_a_gpu(quick: bool) -> list[Row]:
     """A step of about 10 ms in torch ops. Without a GPU it is only checked."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    envs, side, steps = (4, 19, 2) if quick or device == "cpu" else (4096, 4096, 200)
-    weights, done = (
-        torch.rand(side, side, device=device) / side,
-        torch.zeros(envs, device=device) > 0,
-    )
+    envs, side, steps = (ONE_END_IN, 19, 4) if quick or device == "cpu" else (4096, 4096, 200)
+    weights = torch.rand(side, side, device=device) / side
     hidden = torch.rand(envs, side, device=device)
+    last_step = torch.arange(envs, device=device) % ONE_END_IN
 
     def run(recorder: Recorder | None) -> float:
         began, state = time.perf_counter(), hidden
-        for _ in range(steps):
+        for step in range(steps):
             for _ in range(3):
                 state = (state @ weights).tanh()
+            done = last_step == step
             if recorder:
-                recorder.add(state[:, :19], reward=state[:, 0], terminated=done, first=done)
+                results = {"reward": state[:, 0], "terminated": done, "first": done}
+                recorder.add(state[:, :19], policy_values={"action": state[:, :12]}, **results)
         state.sum().item()  # waits for the device
         return (time.perf_counter() - began) / steps
 
-    with tempfile.TemporaryDirectory() as folder:  # noqa: SIM117
-        with Recorder(folder, render=Replay(), event_trigger=Event("terminated")) as recorder:
-            contenders = {"no recorder": lambda: run(None), "watched": lambda: run(recorder)}
-            rows = table(interleave(contenders, 1 if quick else 7), "ms", 1e3)
+    with watching(hidden) as recorder:
+        contenders = {"no recorder": lambda: run(None), "watched": lambda: run(recorder)}
+        rows = table(interleave(contenders, 1 if quick else 7), "ms", 1e3)
     return rows if device == "cuda" else [{"result": "not measured: no GPU"}]
 
 
@@ -158,7 +142,6 @@ def run(quick: bool) -> dict[str, list[Row]]:
     os.environ.setdefault("MUJOCO_GL", "osmesa")
     return {
         "A recorded step with 100 floats an env": saved_numbers(*((3, 1) if quick else (300, 11))),
-        "A watched add of states": many_states(*((4, 1) if quick else (4096, 31))),
         "Eight Hoppers": hoppers(*((20, 1) if quick else (5000, 50))),
         "Frames drawn": frames_drawn(5 if quick else 100),
         "4,096 states, watched, GPU": on_a_gpu(quick),

@@ -156,11 +156,14 @@ class Recording(Intake):
             shutdown.close_from_finalizer(close, may_wait=not self.calls.must_defer)
 
     def stats(self) -> Stats:
+        self.catch_up()
         events = self.progress.events, self.progress.events_missed
         return Stats(*self._delivery.totals, self._pressure.seconds_waited, *events)
 
     def restore(self, steps: int, episodes: list[int]) -> None:
         def restore() -> None:
+            if self.timeline:
+                self.timeline.rows.catch_up()
             self.progress.steps, self.progress.episodes = steps, episodes
             if self.timeline:
                 self.timeline.resume()
@@ -237,6 +240,8 @@ class Recording(Intake):
             if self._exit_hook and self._is_idle and not self._delivery.awaits_dump:
                 self._exit_hook.cancel()
                 self._exit_hook = None
+            if self._is_idle:
+                self._streams.newest.clear()
 
         self.turn(free)
         self._wait(stop=True)

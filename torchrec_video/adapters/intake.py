@@ -15,6 +15,7 @@ from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.deliver.requests import Requests
 from torchrec_video.deliver.states import StatesPreparer
 from torchrec_video.threads.calls import Calls
+from torchrec_video.threads.native import allow_beside_graph_capture
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.backpressure import Backpressure
 from torchrec_video.timeline.composer import Composer
@@ -52,7 +53,7 @@ class Intake:
         kind = StatesPreparer if settings.replay else Preparer
         self._preparer = kind(settings.overlays, settings.encodings, delivery, problems)
         self._composer = Composer(settings, self._preparer, self.problems, self._note_clip_opened)
-        self._outbox = self._composer.outbox
+        self._outbox, self._streams = self._composer.outbox, self._composer.streams
         self._requests = Requests(
             [folder for to in delivery.destinations for folder in to.folders()]
         )
@@ -75,6 +76,10 @@ class Intake:
 
     def turn(self, function: Callable[..., T], *args: Any) -> T:
         """Call `function` while no other thread uses the recording. It must not wait."""
+        return self.calls.run(self._on_envs_stream, function, args)
+
+    def prepare(self, function: Callable[..., T], *args: Any) -> T:
+        """Likewise for an adapter's work around a step or a reset, on the env's thread."""
         return self.calls.run(self._in_turn, function, args)
 
     def record(self, function: Callable[..., Any], *args: Any, is_live: bool = True) -> None:
@@ -121,9 +126,14 @@ class Intake:
         timeline = self.timeline
         if timeline is None or not self.settings.counts_episodes:
             return self.progress.steps, self.progress.episodes
-        if timeline.rows.unread and not self.calls.must_defer:
-            self.turn(timeline.rows.catch_up)
+        self.catch_up()
         return self.progress.steps, timeline.rows.episodes.next_numbers()
+
+    def catch_up(self) -> None:
+        """Read the steps so far, unless this call has interrupted one. It waits for the device."""
+        timeline = self.timeline
+        if timeline and timeline.rows.unread and not self.calls.must_defer:
+            self.turn(timeline.rows.catch_up)
 
     def close_when_collected(self, env: Any, adapter: Adapter) -> weakref.ref[Any]:
         """A reference that finishes the adapter's clips when `env` is garbage-collected."""
@@ -144,6 +154,10 @@ class Intake:
     def _end_clips(self, changes: dict[str, Any] | None) -> None:
         raise NotImplementedError
 
+    def _on_envs_stream(self, function: Callable[..., T], args: tuple[Any, ...]) -> T:
+        with self._streams.of_env():
+            return self._in_turn(function, args)
+
     def _in_turn(
         self, function: Callable[..., T], args: tuple[Any, ...], is_step: bool = False
     ) -> T:
@@ -152,6 +166,8 @@ class Intake:
                 "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
                 "and would record nothing. Capture only the policy, or use torch.compile(env.step)."
             )
+        if self._streams.newest:
+            self._streams.follow_env()
         if self.calls.was_interrupted:
             if self.timeline:
                 self.timeline.recover()
@@ -170,6 +186,8 @@ class Intake:
         """On a thread of its own, as the loop may not call again for minutes."""
 
         def send() -> bool:
+            if self._streams.newest:
+                allow_beside_graph_capture()
             self._outbox.send()
             self._sender = self._sender if self._outbox.ready else None
             return self._sender is not None

@@ -74,7 +74,7 @@ class Renderer:
     """Calls `render(rows)`, which gives the sources and their views, and keeps the newest."""
 
     def __init__(
-        self, render: Callable[[list[int]], tuple[list[Source], list[Tensor]]], count: int
+        self, render: Callable[[Sequence[int]], tuple[list[Source], list[Tensor]]], count: int
     ) -> None:
         self.count = count
         self.sources: list[Source] = []
@@ -96,7 +96,7 @@ class Renderer:
         )
         return RenderedPictures(self, self._current)
 
-    def render_once(self, rows: list[int]) -> list[Tensor]:
+    def render_once(self, rows: Sequence[int]) -> list[Tensor]:
         """For use at once, so nothing is copied or kept."""
         self.sources, views = self._render(rows)
         return views
@@ -145,7 +145,7 @@ class RenderedPictures:
         return [join([v[n].narrow(0, at, 1) for v, at in found]) for n in range(len(views))]
 
     def fetch_new(self, rows: Sequence[int] | None = None) -> list[Tensor]:
-        return self._renderer.render_once(list(rows or range(self._renderer.count)))
+        return self._renderer.render_once(rows or range(self._renderer.count))
 
     def hold(self, rows: Sequence[int] | None = None) -> None:
         rows = range(self._renderer.count) if rows is None else rows

@@ -12,9 +12,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor, to_device
-from torchrec_video.threads.host_copy import Column, as_column
-
-BOOLS = np.dtype(bool), torch.bool
+from torchrec_video.threads.host_copy import Column, as_bools, as_column
 
 
 class Selection:
@@ -63,7 +61,7 @@ class Selection:
     def of_column(self, column: Column) -> Column:
         """The chosen rows of `[count, ...]`, which has that dimension even with no batch."""
         if self._is_prefix:
-            return column if len(column) == len(self.rows) else column[: len(self.rows)]
+            return column if column.shape[0] == len(self.rows) else column[: len(self.rows)]
         if isinstance(column, Tensor) and column.device not in self._indices:
             self._indices[column.device] = to_device(self.rows, column.device)
         return self._take(
@@ -72,9 +70,13 @@ class Selection:
 
     def flags(self, flags: Tensor) -> Column:
         """One bool for each row: whether any of its flags, such as its agents', is set."""
-        column = self(as_column(flags)).reshape(len(self.rows), -1)
-        column = column[:, 0] if column.shape[1] == 1 else column.any(1)
-        return column if column.dtype in BOOLS else column != 0
+        return as_bools(self.raw_flags(flags))
+
+    def raw_flags(self, flags: Tensor) -> Column:
+        """Likewise, but a row's only flag keeps its dtype."""
+        if self._positions is None and flags.numel() == self._total:
+            return self.of_column(as_column(flags).reshape(-1))
+        return self(as_column(flags)).reshape(len(self.rows), -1).any(1)
 
     def sums(self, values: Tensor) -> Column:
         """One number for each row: the sum of its values, such as its agents'."""
@@ -83,17 +85,18 @@ class Selection:
         return as_column(self(values).reshape(len(self.rows), -1).sum(1))
 
     def one_flag_each(self, value: Any, batch_size: Sequence[int]) -> Column:
-        """Like `flags`, but it refuses anything other than one bool for each env."""
-        if isinstance(value, np.ndarray) and (value.dtype, value.shape) == (bool, batch_size):
-            return self(value)
-        flags = as_tensor(value)
-        if flags.dtype != torch.bool or flags.numel() != math.prod(batch_size):
-            raise ValueError(
-                f"it must give one bool for each env of the batch {list(batch_size)}, and gave "
-                f"{flags.dtype} of shape {list(flags.shape)}. For a condition of the whole run, "
-                "such as a NaN loss, expand it to the batch or call recorder.start()"
-            )
-        return self(as_column(flags).reshape(tuple(batch_size)))
+        """Like `raw_flags`, but it refuses anything other than one number for each env."""
+        is_plain = type(value) is np.ndarray and value.dtype.kind == "b"
+        flags = value if is_plain else as_column(as_tensor(value))
+        if flags.shape != batch_size:
+            if math.prod(flags.shape) != math.prod(batch_size):
+                raise ValueError(
+                    f"it must give one bool for each env of the batch {list(batch_size)}, and gave "
+                    f"the shape {list(flags.shape)}. For a condition of the whole run, such as a "
+                    "NaN loss, expand it to the batch or call recorder.start()"
+                )
+            flags = flags.reshape(tuple(batch_size))
+        return self(flags)
 
     @staticmethod
     def _take(values: Column, rows: Any) -> Column:

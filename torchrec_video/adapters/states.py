@@ -22,8 +22,6 @@ def unpack_states(
     """Take `rows` of an array, a mapping of arrays, or a list with either for each env."""
     if isinstance(output, EachEnv):
         batch_size = [math.prod(batch_size)]
-        if list(rows) == [*range(batch_size[0])] and len(output["qpos"]) == len(rows):
-            return {(name,): as_tensor(array) for name, array in output.items()}
     if isinstance(output, list | tuple) and output and isinstance(output[0], Mapping):
         output = {name: [state[name] for state in output] for name in output[0]}
     if isinstance(output, Mapping):

@@ -13,6 +13,7 @@ from torchrec_video.threads.native import allow_beside_graph_capture
 
 # Values with the envs first. On the host they are NumPy's, as its small ops are much faster.
 Column = Any
+BOOLS = np.dtype(bool), torch.bool
 
 
 def as_column(tensor: Tensor) -> Column:
@@ -22,6 +23,11 @@ def as_column(tensor: Tensor) -> Column:
     if not tensor.is_cpu:
         return tensor
     return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy()
+
+
+def as_bools(flags: Column | None) -> Column | None:
+    """A flag of any dtype counts where it is not zero."""
+    return flags if flags is None or flags.dtype in BOOLS else flags != 0
 
 
 class HostCopy:
@@ -51,10 +57,26 @@ class HostCopy:
 
     def get(self, in_background: bool = False) -> dict[Any, np.ndarray]:
         """This waits if the copy has not arrived. Columns that were `None` are left out."""
-        if not self._tensors:
+        if not (tensors := self._tensors):
             return self._arrays
         if in_background:
             allow_beside_graph_capture()
         for arrival in self._arrivals.values():
             arrival.synchronize()
-        return self._arrays | {name: as_column(tensor) for name, tensor in self._tensors.items()}
+        arrays = self._arrays | {name: as_column(x) for name, x in tensors.items()}
+        self._arrays, self._tensors = arrays, {}
+        return arrays
+
+
+class Copies:
+    """Copies between tensors of the same device, which are gathered to run as one op."""
+
+    __slots__ = "sources", "targets"
+
+    def __init__(self) -> None:
+        self.targets: list[Tensor] = []
+        self.sources: list[Tensor] = []
+
+    def run(self) -> None:
+        if self.targets:
+            torch._foreach_copy_(self.targets, self.sources)

@@ -21,6 +21,7 @@ from torchrec_video.deliver.states import States
 from torchrec_video.encode.frame_pool import FramePool, Slot
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
+from torchrec_video.threads.streams import Streams
 from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.inputs import Inputs
 from torchrec_video.timeline.outbox import Call, Close, Drawn, Outbox
@@ -49,6 +50,7 @@ class Composer:
         self.awaits_dump = False  # the clips that close now wait for the next dump's changes
         self.open_clips: dict[OpenClip, PlanKey | None] = {}
         self.outbox = Outbox(preparer)
+        self.streams = Streams()
         self.needs = preparer.painter.needs
         self._palettes = Palettes(problems.warn_once)
         self.expect_clips = on_open  # has them finished at exit

@@ -18,7 +18,7 @@ from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.encode.numbers import ALWAYS_THERE, Saved
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.rows import Mask, Row
+from torchrec_video.timeline.row import Mask, Row
 from torchrec_video.timeline.step import Found, Values
 
 MAX_NUMBERS = 65_536
@@ -56,6 +56,7 @@ class DataInputs:
         }
         self._reserved = {*ALWAYS_THERE, *(["state"] if has_states else [])}
         self._problems = problems
+        self.has_observations = False
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._failed: set[str] = set()
         self._unseen = set(patterns) - self._reserved
@@ -113,6 +114,7 @@ class DataInputs:
                     f"{MAX_NUMBERS:,} real numbers. Name smaller entries."
                 )
             self._shapes[name] = shape
+        self.has_observations |= found.is_observation
         signed = _SIGNED.get(column.dtype)
         datum = Datum(Saved(name), found.is_observation, signed is not None)
         return columns | {datum: column if signed is None else column.view(signed)}

@@ -15,7 +15,6 @@ from torchrec_video._checks import (
     whole,
 )
 from torchrec_video.compose.camera import Key
-from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.step import Values
 
@@ -31,7 +30,7 @@ class Event:
     The newest pictures stay on their device as uint8, and only an event's clip is encoded.
 
     Args:
-        when: The key of a bool entry, or a function from the step's results to a bool for each env.
+        when: The key of a flag, or a function from the step's results to a flag for each env.
             Those are TorchRL's `next` TensorDict, or `values` with the reward and flags. With
             `None` only the history is kept, for `start`, a request or a crash.
         before: The steps before the event that its clip shows, within the episode.
@@ -88,12 +87,12 @@ def evaluate(event: Event, values: Values) -> Column:
 
 
 def succeeded(success: Key | Callable[[Any], Any], values: Values) -> Column:
-    """Like `evaluate`, but many envs report a success as the number 1."""
+    """Like `evaluate`, but an item of a list may be anything."""
     try:
         value = _value_of(success, values)
         if isinstance(value, list):
             return values.flags([bool(item) for item in value])
-        return values.flags(as_tensor(value) != 0)
+        return values.flags(value)
     except Exception as error:
         raise _failure("success=", error) from error
 

@@ -1,10 +1,8 @@
-"""The rows that an event can still reach back to, and where their pictures and entries lie."""
+"""Where the pictures and entries of the rows lie, for as long as an event can reach them."""
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,14 +17,17 @@ from torchrec_video.compose.colours import Palette
 from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.shapes import to_device
-from torchrec_video.threads.host_copy import HostCopy
+from torchrec_video.threads.host_copy import Copies, HostCopy
+from torchrec_video.threads.streams import Streams
+from torchrec_video.timeline import block
+from torchrec_video.timeline.past_rows import PastRows
 from torchrec_video.timeline.ring import Ring, check_memory
-from torchrec_video.timeline.rows import Row
+from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.step import OfReset
 
 LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
 MAX_GRID_ENVS = 64
-_ROWS_BETWEEN_TOTALS = 16
 Paint = Callable[[list[Source], list[Tensor]], list[Picture]]
 Place = tuple[Row, int]  # the row that stored a picture, and the env
 
@@ -54,6 +55,7 @@ class History:
         envs: int,
         paint: Paint,
         linger_steps: int,
+        streams: Streams,
     ) -> None:
         if len(views[0]) != envs:
             raise ValueError(
@@ -62,7 +64,8 @@ class History:
             )
         self.late_steps = LATE_STEPS.get(views[0].device.type, 0)
         self._holds_states = settings.replay is not None
-        self.ring = Ring(_slots(settings, views[0].device))
+        spare = block.BLOCK_STEPS - 1 if self.late_steps else 0
+        self.ring = Ring(_slots(settings, views[0].device), spare, streams)
         if self._holds_states:
             self._stored = [Stored(view.shape[1:], False, False, view.dtype) for view in views]
         else:
@@ -71,35 +74,41 @@ class History:
             shape = envs, *stored.shape
             self.ring.allocate(camera, shape, stored.dtype, view.device, stored.as_views)
         self.frame_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self._stored)
-        self.rows: collections.deque[Row] = collections.deque()  # those that the host has read
+        self.past = PastRows(settings.longest_before, linger_steps)
         self.newest_serial = 0  # of the rows so far, whether or not they were stored
-        self._start = 0  # the index of the oldest row that leads up to the newest with no gap
         self._settings, self._sources, self._envs = settings, sources, envs
-        self._pictures_of, self._reach = paint, settings.longest_before + linger_steps + 1
+        self._pictures_of = paint
         self._shapes = [view.shape[1:] for view in views]
         self._plain: list[tuple[Any, ...]] = []  # the layouts of views that need no painting
         self._groups: dict[bool, list[CanvasGroup]] = {}
 
-    def store(self, row: Row, views: list[Tensor], entries: dict[Entry, Tensor]) -> None:
-        """Write a step or a full reset. With no `views`, it repeats the pictures before it."""
+    def store(self, row: Row, views: list[Tensor], copies: Copies) -> None:
+        """Write a step's or a full reset's pictures. With no `views`, it repeats those before."""
+        if not views:
+            views = [self.ring.slot(n, row.serial - 1) for n in range(len(self._stored))]
+        elif not self.takes_as_they_are(views):
+            self._widen_states(views)
+            self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)
+            views = []
+        self.ring.write(row.serial, dict(enumerate(views)), copies)
+        row.has_slot_pictures = True
+
+    def takes_as_they_are(self, views: list[Tensor]) -> bool:
+        return [(view.shape, view.dtype) for view in views] == self._plain
+
+    def store_entries(self, row: Row, entries: dict[Entry, Tensor], copies: Copies) -> None:
+        """An automatic reset shares its step's slot, so its entries have columns of their own."""
         columns: dict[Any, Tensor] = {}
         for entry, tensor in entries.items():
-            columns[name := (entry, tensor.shape, tensor.dtype, tensor.device)] = tensor
+            key = OfReset(entry) if row.kind == "automatic reset" else entry
+            columns[name := (key, tensor.shape, tensor.dtype, tensor.device)] = tensor
             row.names[entry] = name
             if name not in self.ring.columns:
                 for other in [*self.ring.columns][len(self._stored) :]:
-                    if other[0] == entry and other[1] != tensor.shape:
+                    if other[0] == key and other[1] != tensor.shape:
                         self.ring.free(other)
                 self.ring.allocate(name, *name[1:])
-        if not views:
-            cameras = range(len(self._stored))
-            columns |= {n: self.ring.slot(n, row.serial - 1) for n in cameras}
-        elif self._holds_states or [(view.shape, view.dtype) for view in views] == self._plain:
-            columns.update(enumerate(views))
-        else:
-            self._paint([self.ring.slot(n, row.serial) for n in range(len(views))], views)
-        self.ring.write(row.serial, columns)
-        row.has_slot_pictures = True
+        self.ring.write(row.serial, columns, copies)
 
     def store_some(
         self, row: Row, envs: np.ndarray | None, views: list[Tensor], entries: dict[Entry, Tensor]
@@ -110,6 +119,7 @@ class History:
             for entry, tensor in entries.items()
         }
         if views:
+            self._widen_states(views)
             copies = [
                 view.new_empty(len(view), *stored.shape, dtype=stored.dtype)
                 for view, stored in zip(views, self._stored, strict=True)
@@ -120,72 +130,38 @@ class History:
 
     def add(self, row: Row) -> None:
         """The host has read this row."""
-        rows = self.rows
-        if rows and rows[-1] is row:  # a second try after an interrupt
-            return
-        if row.follows_gap:
-            self._start = row.index
         if row.own and row.own[0] is None:
             envs = row.restarted_envs()
             row.own = envs, {name: _take(column, envs) for name, column in row.own[1].items()}
-        if rows and row.index % _ROWS_BETWEEN_TOTALS:
-            row.before = None
-        elif rows:  # the oldest row that stays has totals, from which the others can be counted
-            old = itertools.takewhile(lambda other: other.serial < row.serial - self._reach, rows)
-            kept = max((n for n, other in enumerate(old) if other.before), default=0)
-            self.rows = rows = collections.deque(itertools.islice(rows, kept, None))
-        rows.append(row)
-
-    def frames(self, env: int | None, count: int) -> list[Row]:
-        """The newest frames of an env's episode or of a grid, oldest first."""
-        found: list[Row] = []
-        oldest = self.rows[-1].serial - self._settings.longest_before if self.rows else 0
-        for row in reversed(self.rows):
-            if len(found) == count or row.serial < oldest or row.index < self._start:
-                break
-            if env is None:
-                if row.kind == "step" or (
-                    row.kind == "reset" and found and found[-1].kind == "step"
-                ):
-                    found += [row] * row.has_slot_pictures
-            elif row.restarted is not None and row.restarted[env]:
-                found += [row] * self._has_picture(row, env)
-                break
-            elif row.kind == "step" and (row.moved is None or row.moved[env]):
-                found += [row] * (not row.follows_gap or self._has_picture(row, env))
-        return found[::-1]
+        self.past.add(row)
 
     def envs_of(self, place: int | None) -> range:
         return range(min(self._envs, MAX_GRID_ENVS)) if place is None else range(place, place + 1)
 
     def places(self, rows: Sequence[Row], envs: range) -> list[Place]:
         """Where the pictures of these frames lie."""
-        return [
-            (row if row.withheld is None or not row.withheld[env] else self._earlier(row, env), env)
-            for row in rows
-            for env in envs
-        ]
+        return [(self.past.showing(row, env), env) for row in rows for env in envs]
 
     def gather(self, places: Sequence[Place]) -> HostCopy:
         """Take these pictures out of the ring, in one op for each camera."""
-        slots, envs = self.ring.slots, self._envs
-        index = [row.serial % slots * envs + env for row, env in places]
-        blocks = [
-            _take(self.ring.columns[n].flatten(0, 1), index) for n in range(len(self._stored))
-        ]
+        taken = []
+        for camera in range(len(self._stored)):
+            column = self.ring.columns[camera]
+            index = [row.serial % len(column) * self._envs + env for row, env in places]
+            taken.append(_take(column.flatten(0, 1), index))
         for at, (row, env) in enumerate(places):
             if not row.has_slot_pictures and row.own:
-                for camera, block in enumerate(blocks):
-                    block[at] = row.own[1][camera][np.searchsorted(row.own[0], env)]  # type: ignore[arg-type]
-        return HostCopy(dict(enumerate(blocks)), is_private=True)
+                for camera, pictures in enumerate(taken):
+                    pictures[at] = row.own[1][camera][np.searchsorted(row.own[0], env)]  # type: ignore[arg-type]
+        return HostCopy(dict(enumerate(taken)), is_private=True)
 
     def pictures(self, gathered: HostCopy, part: slice) -> list[Picture]:
         """One frame's part of a gather, on a background thread."""
-        blocks = gathered.get(in_background=True)
+        taken = gathered.get(in_background=True)
         return [
             Picture(images, Palette(), stored.blend)
             for camera, stored in enumerate(self._stored)
-            for images in stored.as_views(torch.from_numpy(blocks[camera][part])).unbind(1)
+            for images in stored.as_views(torch.from_numpy(taken[camera][part])).unbind(1)
         ]
 
     def groups(self, is_grid: bool) -> list[Any]:
@@ -201,41 +177,33 @@ class History:
             self._groups[is_grid] = plan_groups(options, sources, views, cells, is_grid)
         return self._groups[is_grid]
 
-    def rows_from(self, index: int) -> list[Row]:
-        count = self.rows[-1].index + 1 - index if self.rows else 0
-        return list(itertools.islice(reversed(self.rows), max(0, count)))[::-1]
-
     def entries(self, rows: Sequence[Row], envs: range) -> Iterator[dict[Entry, np.ndarray]]:
         """Take these rows' entries out at once. Iterating, on any thread, gives each row's."""
-        slots = [row.serial % self.ring.slots for row in rows]
         names = {name for row in rows for name in row.names.values()} & self.ring.columns.keys()
-        taken = {
-            name: _take(self.ring.columns[name][:, envs.start : envs.stop], slots) for name in names
-        }
+        taken = {}
+        for name in names:
+            column = self.ring.columns[name][:, envs.start : envs.stop]
+            taken[name] = _take(column, [row.serial % len(column) for row in rows])
         for row in rows:
             if row.own and row.own[0] is not None and len(row.own[0]):
                 at = np.searchsorted(row.own[0], envs).clip(max=len(row.own[0]) - 1)
                 taken |= {(row, entry): _take(row.own[1][entry], at) for entry in row.entries}
         return _each_rows_entries(rows, HostCopy(taken, is_private=True))
 
-    def _has_picture(self, row: Row, env: int) -> bool:
-        """Whether the row itself shows this env."""
-        if row.kind == "step":
-            return row.has_slot_pictures and (row.withheld is None or not row.withheld[env])
-        has_any = row.has_slot_pictures or (row.own is not None and 0 in row.own[1])
-        return has_any and row.restarted is not None and bool(row.restarted[env])
-
-    def _earlier(self, row: Row, env: int) -> Row:
-        """The row whose picture a withheld one repeats."""
-        for index in range(row.index - 1, max(self._start, self.rows[0].index) - 1, -1):
-            earlier = self.rows[index - self.rows[0].index]
-            if earlier.serial >= row.serial - 1 and self._has_picture(earlier, env):
-                return earlier
-        return row
+    def _widen_states(self, views: list[Tensor]) -> None:
+        """An env may begin with integers, and go on with floats."""
+        for camera, view in enumerate(views if self._holds_states else ()):
+            stored = self._stored[camera]
+            if view.dtype != stored.dtype:
+                dtype = torch.promote_types(stored.dtype, view.dtype)
+                self.ring.convert(camera, dtype)
+                self._stored[camera] = stored._replace(dtype=dtype)
 
     def _paint(self, outs: list[Tensor], views: list[Tensor]) -> None:
         if self._holds_states:
             torch._foreach_copy_(outs, views)
+            if len(views[0]) == self._envs:
+                self._plain = [(view.shape, view.dtype) for view in views]
             return
         if (shapes := [view.shape[1:] for view in views]) != self._shapes:
             raise ValueError(

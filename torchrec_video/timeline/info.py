@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrec_video._checks import nested_key, plain, without_arguments
 from torchrec_video.compose.camera import Key
 from torchrec_video.threads.problems import Problems, with_note
+from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.step import Values
 
 MAX_LIST_LENGTH = 256
@@ -39,14 +40,18 @@ class StepInfo:
         self._columns: dict[Key, Any] = {}
         self._available: list[Key] = []
 
-    def hold(self) -> None:
-        """Copy the entries, as the env may reuse their memory."""
+    def hold(self, late: LateColumns | None = None) -> None:
+        """Copy the entries, as the env may reuse their memory. A device's may join `late`."""
         if self._values is None:
             return
         for key in self._spec.values():
             if not callable(key):
                 column = self._values.column(key)
-                self._columns[key] = column.clone() if isinstance(column, Tensor) else column
+                self._columns[key] = column
+                if isinstance(column, Tensor):
+                    self._columns[key] = (
+                        late.add(column) if late and not column.is_cpu else column.clone()
+                    )
                 if column is None:
                     self._available = self._available or self._values.numeric_keys()
         self._values = None

@@ -1,8 +1,9 @@
-"""Finding what a step or a reset has for the overlays and for `data=`."""
+"""Finding what a step or a reset has for the overlays, `data=`, the events and `success=`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, as_numbers
 from torchrec_video.compose.overlays.painter import Needs
+from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
-from torchrec_video.timeline.rows import Row
+from torchrec_video.timeline.events import evaluate, succeeded
+from torchrec_video.timeline.late_columns import LateColumns
+from torchrec_video.timeline.row import Captions, Row
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Values
 
@@ -27,12 +31,34 @@ class Inputs:
         # Whether the next step may add to the newest frame.
         self.awaits_policy = bool(needs.entries or settings.data)
         self._saves_data = bool(settings.data)
-        self._texts = {x: np.full(len(batch.envs), "", object) for x in needs.captions if x.key}
+        self.has_captions, self.late = bool(needs.captions), LateColumns()
+        self._events, self._success = settings.events, settings.success
+        blank = np.full(len(batch.envs), "", object)
+        self._texts: Captions = {text: blank for text in needs.captions if text.key}
         self._needs, self._batch, self._problems = needs, batch, problems
         self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
         self._failed: set[Any] = set()
         self._newest: Values | None = None  # for the warning, until the first clip ends
         self._has_checked_keys = False
+
+    @property
+    def reads_resets(self) -> bool:
+        """Whether anything shows the values of an env that has reset itself."""
+        return bool(self._needs.entries or self._texts or self._data.has_observations)
+
+    def add_flags(self, row: Row, values: Values, columns: dict[Hashable, Column]) -> None:
+        """Each event's under its number, and those of `success`. They have any dtype."""
+        for index, event in enumerate(self._events if row.is_watched else ()):
+            try:
+                if event.when is not None:
+                    columns[index] = evaluate(event, values)
+            except ValueError as error:  # raised once the step is recorded
+                self._problems.add(error)
+        if self._success and row.kind == "step":
+            try:
+                columns["success"] = succeeded(self._success, values)
+            except ValueError as error:
+                self._problems.add(error)
 
     def entries(self, row: Row, values: Values, has_reward: bool) -> dict[Any, Tensor]:
         """In their overlays' forms. One in another form is reported, and shows as absent."""
@@ -62,7 +88,7 @@ class Inputs:
             self._newest = None if self._has_checked_keys else values
         return tensors
 
-    def captions(self, only_entries: bool = False) -> dict[Any, np.ndarray]:
+    def captions(self, only_entries: bool = False) -> Captions:
         captions = dict(self._texts)
         for text in () if only_entries else self._needs.captions:
             if text in captions:
@@ -93,12 +119,18 @@ class Inputs:
 
     def _read_text(self, text: Any, values: Values) -> None:
         """A caption stays until its entry comes again, which may be only at a reset."""
-        if (column := values.column(text.key)) is not None:
-            self._known.add(text)
-            items = column if isinstance(column, list) else column.tolist()
-            pairs = zip(self._texts[text], items, strict=True)
-            captions = [old if new is None else new for old, new in pairs]
-            self._texts[text] = np.array(captions, object)
+        if (column := values.column(text.key)) is None:
+            return
+        self._known.add(text)
+        if isinstance(column, list):
+            pairs = zip(self._texts[text][:], column, strict=True)
+            self._texts[text] = np.array(
+                [old if new is None else new for old, new in pairs], object
+            )
+        elif column.is_cpu:
+            self._texts[text] = as_column(column).copy()
+        else:
+            self._texts[text] = self.late.add(column)
 
     def _fail(self, cause: Any, error: Exception) -> None:
         if cause not in self._failed:

@@ -13,7 +13,8 @@ from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.info import StepInfo
-from torchrec_video.timeline.rows import Episode, Row, Rows
+from torchrec_video.timeline.row import Episode, Row
+from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Pictures, Reset, Step
@@ -76,6 +77,10 @@ class LiveClips:
         self._last: Shot | None = None  # the newest step's, which an early end may still need
         self._step_has_captions = False
         self._step_values: FrameValues = {}
+        self._answer: tuple[int, bool] | None = None  # the step trigger's, if it was asked early
+        self._served: StartRequest | None = (
+            None  # a request that every lane is known to have served
+        )
         self._follow()
 
     @property
@@ -89,6 +94,35 @@ class LiveClips:
     @property
     def may_need_render(self) -> bool:
         return bool(self._last and self._last.pictures.is_rendered and self._skipped_newest())
+
+    @property
+    def has_request(self) -> bool:
+        """Whether a call of `start` has yet to open one of these clips."""
+        start = self._progress.start
+        if start is self._served or self._schedule.has_history:
+            return False
+        if any(lane.start is not start for lane in self._lanes):
+            return True
+        self._served = start
+        return False
+
+    def can_skip(self, step: int) -> bool:
+        """Whether this step will be in no clip. This asks the step trigger."""
+        if not self._lanes:
+            return True
+        if self.scheduler.clips or self.wanting_reset_frame or self._is_triggered(step):
+            return False
+        return not self.has_request
+
+    def skipped(self, newest: Row) -> None:
+        """Catch up with steps that went into blocks, of which this is the `newest`."""
+        self._follow()
+        for lane in self._lanes:
+            lane.has_reset_picture = lane.reset_adds_frame = False
+            lane.info = newest.info
+        self._step_has_captions, self._last = bool(newest.captions), None
+        if self._schedule.follows_episodes:
+            self._restart(is_pictured=True, adds_frame=False)
 
     def before_step(self, may_keep_pictures: bool) -> None:
         self.wanting_reset_frame = wanting = self._wanting_reset_frame()
@@ -122,7 +156,8 @@ class LiveClips:
         if not self._lanes:
             return
         schedule, scheduler, enabled = self._schedule, self.scheduler, self._progress.enabled
-        triggered = enabled and self._ask(schedule.step_trigger, row.step)
+        triggered = enabled and self._is_triggered(row.step)
+        self._answer = None
         clips = []
         for lane, before in zip(self._lanes, self._follow(), strict=True):
             if schedule.per_episode and lane.episode.length <= before.length:
@@ -279,6 +314,11 @@ class LiveClips:
             )
         except Exception as error:  # raised once the rest of the step is recorded
             self._problems.add(error)
+
+    def _is_triggered(self, step: int) -> bool:
+        if self._answer is None or self._answer[0] != step:
+            self._answer = step, self._ask(self._schedule.step_trigger, step)
+        return self._answer[1]
 
     def _ask(self, trigger: Trigger | None, number: int) -> bool:
         try:

@@ -15,7 +15,7 @@ from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer, Task
 from torchrec_video.encode.frame_pool import Slot
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.history import History, Place
-from torchrec_video.timeline.rows import Row
+from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.scheduler import OpenClip
 from torchrec_video.timeline.values import PastValues
 

@@ -13,14 +13,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchrec_video.threads.host_copy import Copies
+from torchrec_video.threads.streams import Streams
+
+_MAX_SPARE_BYTES = 256 * 2**20  # for each column
+
 
 class Ring:
-    """Each column is `[slots, envs, ...]`. Serial number `n` has the slot `n % slots`."""
+    """Each column is `[slots, envs, ...]`. Serial number `n` has the slot `n % slots`.
 
-    def __init__(self, slots: int) -> None:
-        self.slots = slots
+    Beyond the slots that are needed, a column has as many `spare` ones as fit. Those let the steps
+    of a block go by before the host reads the first.
+    """
+
+    def __init__(self, needed: int, spare: int, streams: Streams) -> None:
+        self.needed, self.spare = needed, spare
         self.columns: dict[Any, Tensor] = {}
         self._views: dict[Any, Sequence[Tensor]] = {}
+        self._streams = streams
+
+    @property
+    def slots(self) -> int:
+        """Every column has at least so many."""
+        return self.needed + self.spare
 
     def allocate(
         self,
@@ -31,32 +46,47 @@ class Ring:
         as_written: Callable[[Tensor], Tensor] = lambda column: column,
     ) -> None:
         """`as_written` gives a view of the column in the order that `slot` and `write` use."""
-        held = sum(column.nbytes for column in self.columns.values() if column.device == device)
-        check_memory(held + self.slots * math.prod(shape) * dtype.itemsize, device)
+        slot_bytes = max(1, math.prod(shape) * dtype.itemsize)
+        held = [column for column in self.columns.values() if column.device == device]
+        needed = sum(column.nbytes // len(column) for column in held) * self.needed
+        spare = sum(column.nbytes for column in held) - needed
+        room = check_memory(needed + self.needed * slot_bytes, device, spare)
+        self.spare = min(self.spare, int(min(room / 2, _MAX_SPARE_BYTES)) // slot_bytes)
+        self._streams.add(device)
         with torch.inference_mode(False):  # it must still be writable during training
             column = torch.empty(self.slots, *shape, dtype=dtype, device=device)
             self._views[name], self.columns[name] = as_written(column).unbind(), column
+
+    def convert(self, name: Any, dtype: torch.dtype) -> None:
+        """For a column that is written in its own order."""
+        with torch.inference_mode(False):
+            column = self.columns[name].to(dtype)
+            self._views[name], self.columns[name] = column.unbind(), column
 
     def free(self, name: Any) -> None:
         del self.columns[name], self._views[name]
 
     def slot(self, name: Any, serial: int) -> Tensor:
-        return self._views[name][serial % self.slots]
+        views = self._views[name]
+        return views[serial % len(views)]
 
-    def write(self, serial: int, columns: Mapping[Any, Tensor]) -> None:
-        """In one op."""
-        if columns:
-            slots = [self._views[name][serial % self.slots] for name in columns]
-            torch._foreach_copy_(slots, list(columns.values()))
+    def write(self, serial: int, columns: Mapping[Any, Tensor], copies: Copies) -> None:
+        for name, column in columns.items():
+            views = self._views[name]
+            copies.targets.append(views[serial % len(views)])
+            copies.sources.append(column)
 
 
-def check_memory(size: int, device: torch.device) -> None:
-    if size > (free := free_memory(device)) / 2:
+def check_memory(size: int, device: torch.device, spare: int = 0) -> float:
+    """Returns what is left of the history's share. The bytes of `spare` slots count as free."""
+    free = free_memory(device) + spare
+    if size > free / 2:
         raise ValueError(
             f"The history for events would take {size / 1e9:.3g} GB, and {device} has "
             f"{free / 1e9:.3g} GB free, of which it may take half. Lower Event(before=), watch "
             "fewer with envs= or in_keys=, or shrink the pictures with Camera(size=) or max_size=."
         )
+    return max(0, free / 2 - size - spare)
 
 
 def free_memory(device: torch.device) -> float:

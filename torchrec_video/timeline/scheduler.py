@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
 from torchrec_video.timeline.info import StepInfo
-from torchrec_video.timeline.rows import Episode
+from torchrec_video.timeline.row import Episode
 
 Frame = TypeVar("Frame")
 EpisodeOf = Callable[[int], Episode]

@@ -5,7 +5,7 @@ They may be the env's own memory, so they hold only during the call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -67,7 +67,7 @@ class Values(Protocol):
         """An entry of `results`, or `None`."""
 
     def flags(self, value: Any) -> Column:
-        """The chosen envs' part of a bool for each env of `results`. Anything else raises."""
+        """The chosen envs' part of a flag of any dtype for each env. Anything else raises."""
 
 
 class Batch(NamedTuple):
@@ -104,6 +104,45 @@ class Step(NamedTuple):
     hides: str | None = None
 
 
+class Restarts(NamedTuple):
+    """How a loop goes on to an env's next episode, when it does so without a call of `reset`."""
+
+    within_step: bool = False  # an env that ends shows its next episode: with `first`, only those
+    next_step: bool = False  # `first` is the envs that ended on the step before
+    guess: str | None = None  # if this is only assumed: the warning for steps that contradict it
+
+
+_RAW_COLUMNS = "reward", "total", "first", *Ends._fields
+
+
+class RawStep(NamedTuple):
+    """A step as the env gave it, while no triggered clip is open. The host works out its masks.
+
+    Flags have any dtype, and every env took the step.
+    """
+
+    pictures: Pictures
+    values: Values
+    restarts: Restarts
+    reward: Column | None = None
+    ends: Ends = Ends()
+    first: Column | None = None
+    total: Column | None = None
+    hides: str | None = None
+    next_values: Values | None = None  # for the envs that show their next episode
+    next_values_differ: bool = False  # from the entries of the same name in `values`
+
+    def columns(self) -> dict[Hashable, Column]:
+        given = self.reward, self.total, self.first, *self.ends
+        return {name: x for name, x in zip(_RAW_COLUMNS, given, strict=True) if x is not None}
+
+
+class OfReset(NamedTuple):
+    """The key of an automatic reset's column among those of its step."""
+
+    name: Any
+
+
 class Reset(NamedTuple):
     """Some envs start a new episode."""
 
@@ -120,6 +159,15 @@ class Listener(Protocol):
 
     @property
     def is_recording(self) -> bool: ...
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the last step was a raw one, and the next needs no `before_step`."""
+
+    def takes_raw_step(self) -> bool:
+        """Whether this step may go to `raw_step`. It asks the step trigger."""
+
+    def raw_step(self, step: RawStep) -> None: ...
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None: ...
 

@@ -10,18 +10,22 @@ from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
-from torchrec_video.threads.host_copy import Column, HostCopy
+from torchrec_video.threads.host_copy import Column, HostCopy, as_bools
 from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.block_writer import BlockWriter
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.events import evaluate, succeeded
 from torchrec_video.timeline.history import LATE_STEPS
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
-from torchrec_video.timeline.rows import Row, Rows
+from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Ends, Reset, Step, Values
+from torchrec_video.timeline.step import Batch, Ends, RawStep, Reset, Step, Values
+from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.triggers import Progress
 from torchrec_video.timeline.watcher import Watcher
+
+USES_BLOCKS = True  # tests compare the two ways
 
 
 class Timeline:
@@ -29,6 +33,7 @@ class Timeline:
 
     A triggered clip takes its pictures as they go by. All that follows from a row's numbers,
     such as an event or an overlay's values, happens in the order that the rows are read.
+    While no triggered clip is open, steps that follow each other go into blocks.
     """
 
     def __init__(
@@ -42,7 +47,7 @@ class Timeline:
         settings.check_batch(len(batch.envs))
         self._settings, self._progress, self._composer = settings, progress, composer
         self._problems, self._count = problems, len(batch.envs)
-        self.rows = Rows(self._saved_numbers(), self._on_read, problems)
+        self.rows = Rows(self._saved_numbers(), self, problems)
         composer.follow(batch, self.rows)
         linger = math.ceil(LINGER_SECONDS * composer.fps) * settings.schedule.skip
         linger *= composer.needs.outcome and not settings.schedule.per_episode
@@ -52,19 +57,54 @@ class Timeline:
             if settings.events
             else None
         )
+        parts = self.rows, composer, self._watcher, self.live.reader is not None
+        self._blocks = BlockWriter(settings, *parts, problems)
+        schedule = settings.schedule
+        self._uses_blocks = (
+            USES_BLOCKS
+            and settings.counts_episodes
+            and not schedule.continuous
+            and schedule.episode_trigger is None
+        )
+        self._follows_step = False  # nothing has come since a step, except its automatic reset
+        self._raw_step: Row | None = None  # the newest step, if that is all that has come
 
     @property
     def is_recording(self) -> bool:
         return self.live.is_recording
 
+    @property
+    def is_quiet(self) -> bool:
+        return self._raw_step is not None and not self.live.has_request
+
+    def takes_raw_step(self) -> bool:
+        progress, watcher = self._progress, self._watcher
+        if not (self._uses_blocks and self._follows_step and progress.enabled):
+            return False
+        if watcher and not (progress.start.served and watcher.is_unbroken(progress.steps)):
+            return False
+        if not self.rows.unread and self._has_news():
+            return False
+        return self.live.can_skip(progress.steps) and progress.enabled
+
+    def raw_step(self, step: RawStep) -> None:
+        self.live.pictures = step.pictures
+        self._raw_step = self._blocks.write(step, self._progress.steps)
+        self._after_row(self._raw_step)
+        self._progress.steps += 1
+
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         """Hold what a frame could still need. In either case, an env may keep its picture."""
+        if self.is_quiet and not is_partial:
+            return
+        self._leave_blocks()
         self.live.before_step(is_partial or may_withhold)
         if is_partial and self._watcher and self.live.pictures:
             self.live.pictures.hold(())
 
     def step(self, step: Step) -> None:
         settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
+        self._leave_blocks()
         row = self.rows.new("step", progress.steps)
         row.is_watched, row.hides = watcher is not None and progress.enabled, step.hides
         if settings.info and step.values is not None:
@@ -97,10 +137,13 @@ class Timeline:
                 row.is_watched = False
         self._append(row)
         live.step(row, step)
+        self._follows_step = True
         progress.steps += 1
 
     def end(self, ends: Ends, moved: Column | None) -> None:
         """End episodes between steps, as a reset or a time limit outside the recorder does."""
+        self._leave_blocks()
+        self._follows_step = False
         if self._settings.counts_episodes:
             row = self.rows.new("end", self._progress.steps)
             row.copy, self.live.has_unread_ends = HostCopy(ends._asdict() | {"moved": moved}), True
@@ -116,6 +159,8 @@ class Timeline:
         self.live.before_reset(mask, can_render)
 
     def reset(self, reset: Reset) -> None:
+        self._leave_blocks()
+        self._follows_step &= reset.automatic and reset.pictures is not None
         is_full = reset.mask is None and not reset.automatic
         if is_full:  # the policy will not see the last pictures
             self.rows.then(self._composer.outbox.settle_closed)
@@ -159,6 +204,7 @@ class Timeline:
             clip.complete = False
         self.cut()
         self.rows.doubt()
+        self._follows_step = False
         if self._watcher:
             self._watcher.has_gap = True
 
@@ -170,7 +216,7 @@ class Timeline:
 
     def resume(self) -> None:
         """Take the episodes' numbers from a checkpoint that was just loaded."""
-        self.rows.catch_up()
+        self._leave_blocks()
         old = self.rows.episodes.number
         self.rows.renumber(self._saved_numbers())
         for clip in self._composer.open_clips:
@@ -179,35 +225,15 @@ class Timeline:
                     number=self.rows.episodes.of(clip.place).number
                 )
         self.live.resume()
+        if self._watcher:
+            self._watcher.resume()
 
-    def _start_copy(
-        self, row: Row, columns: dict[Any, Column], values: Values | None
-    ) -> dict[Entry, Tensor]:
-        """Returns the overlays' entries."""
-        entries = {}
-        if values is not None and self._settings.has_values:
-            entries = self._composer.inputs.entries(row, values, columns.get("reward") is not None)
-        for index, event in enumerate(self._settings.events if row.is_watched else ()):
-            try:
-                if event.when is not None and values is not None:
-                    columns[index] = evaluate(event, values)
-            except ValueError as error:  # raised once the step is recorded
-                self._problems.add(error)
-        if self._settings.success and values is not None and row.kind == "step":
-            try:
-                columns["success"] = succeeded(self._settings.success, values)
-            except ValueError as error:
-                self._problems.add(error)
-        row.copy = HostCopy(columns | entries if self.live.reader else columns)
-        return entries
+    @property
+    def needs_every_row(self) -> bool:
+        watcher = self._watcher
+        return bool(self._composer.outbox.waiting or (watcher and watcher.scheduler.clips))
 
-    def _append(self, row: Row) -> None:
-        history = self._watcher and self._watcher.history
-        if history:  # in a pause too, or the next picture could overwrite one that has yet to leave
-            history.newest_serial = row.serial
-        self.rows.append(row, history.late_steps if history else LATE_STEPS["cuda"])
-
-    def _on_read(self, row: Row) -> None:
+    def read(self, row: Row) -> None:
         outbox, watcher = self._composer.outbox, self._watcher
         if self.live.reader:
             self.live.read(row)
@@ -217,6 +243,61 @@ class Timeline:
             outbox.settle()
         if watcher:
             watcher.read(row, self.rows.episodes)
+
+    def look_ahead(self, steps: Steps, count: int) -> Quiet:
+        return self._watcher.look_ahead(steps, count) if self._watcher else Quiet(count)
+
+    def skip(self, stretch: Stretch) -> None:
+        if self.live.reader:
+            self.live.reader.skip(stretch)
+        if self._watcher:
+            self._watcher.skip(stretch)
+
+    def _has_news(self) -> bool:
+        """Whether the next row may change a clip, so that on a CPU it should be read at once."""
+        watcher, outbox = self._watcher, self._composer.outbox
+        return bool(outbox.waiting or (watcher and watcher.is_busy(self._progress.steps)))
+
+    def _leave_blocks(self) -> None:
+        """Before any row that is not a raw step's."""
+        if self._raw_step:
+            self.rows.close_block()
+            self.rows.read_arrived(self._late_steps())
+            self.live.skipped(self._raw_step)
+            self._raw_step = None
+
+    def _start_copy(
+        self, row: Row, columns: dict[Any, Column], values: Values | None
+    ) -> dict[Entry, Tensor]:
+        """Returns the overlays' entries."""
+        inputs, entries = self._composer.inputs, {}
+        if values is not None:
+            if self._settings.has_values:
+                entries = inputs.entries(row, values, columns.get("reward") is not None)
+            flags: dict[Any, Column] = {}
+            inputs.add_flags(row, values, flags)
+            for name, column in flags.items():
+                columns[name] = as_bools(column)
+        late = inputs.late.take(columns)
+        row.copy = copy = HostCopy(columns | entries if self.live.reader else columns)
+        if late:
+            late.get = lambda name: copy.get()[name]
+        return entries
+
+    def _append(self, row: Row) -> None:
+        self.rows.append(row)
+        self._after_row(row)
+
+    def _after_row(self, row: Row) -> None:
+        history = self._watcher and self._watcher.history
+        if history:  # in a pause too, or the next picture could overwrite one that has yet to leave
+            history.newest_serial = row.serial
+        if self.rows.unread and self.rows.unread[0] is not self.rows.open_block:
+            self.rows.read_arrived(self._late_steps())
+
+    def _late_steps(self) -> int:
+        history = self._watcher and self._watcher.history
+        return history.late_steps if history else LATE_STEPS["cuda"]
 
     def _saved_numbers(self) -> list[int]:
         """Envs that the checkpoint did not have go on from the first one's number."""

@@ -21,9 +21,10 @@ from torchrec_video.encode.numbers import Saved
 from torchrec_video.timeline.data import DataReader
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.inputs import REWARD
-from torchrec_video.timeline.rows import Episodes, Row
+from torchrec_video.timeline.row import Captions, Episodes, Row
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch
+from torchrec_video.timeline.stretch import Stretch
 
 _MAX_OPEN_FRAMES = 64  # only resets with no step between them add more than two
 
@@ -84,10 +85,25 @@ class ValueReader:
             if self._data:
                 self._data.restart(row, row.restarted[envs], columns)
 
-    def frame(self, captions: FrameValues | None = None) -> FrameValues:
+    def skip(self, stretch: Stretch) -> None:
+        """Take in steps that no clip shows. The row after them replaces all but the outcomes."""
+        if self._needs.curves or not stretch.is_followed_by_everyone():
+            self._episodes = stretch.steps.before
+            for row, columns in stretch.unpacked_copies():
+                self.take(row, columns)
+            return
+        if self._linger_steps:
+            envs, steps, outcome, success = stretch.last_ends()
+            self._last_outcome = _with(self._last_outcome, envs, outcome)
+            self._last_success = _with(self._last_success, envs, success)
+            self._ended_at = _with(self._ended_at, envs, self._steps + steps + 1)
+        self._steps += stretch.count
+        self._open.clear()
+
+    def frame(self, captions: Captions | None = None) -> FrameValues:
         """For the pictures that the envs show now. Later rows add their late news to it."""
         number, length, total, *_ = self._episodes
-        self._shown |= captions or {}
+        self._shown |= self._own(captions or {})
         values: FrameValues = {"env": self._labels, "episode": number, "step": length}
         values |= {"return": total} | self._shown | self._outcomes()
         if self._data:
@@ -99,15 +115,19 @@ class ValueReader:
         self._open.append(values)
         return values
 
-    def captioned(self, frame: FrameValues, captions: FrameValues) -> FrameValues:
+    def captioned(self, frame: FrameValues, captions: Captions) -> FrameValues:
         """For the first frame of a clip, whose row had no need of captions."""
-        self._shown |= captions
-        self._next_captions |= captions
-        frame |= captions
+        own = self._own(captions)
+        self._shown |= own
+        self._next_captions |= own
+        frame |= own
         return frame
 
     def clear_outcomes(self) -> None:
         self._last_outcome = np.zeros_like(self._last_outcome)
+
+    def _own(self, captions: Captions) -> FrameValues:
+        return {text: each[self._envs] for text, each in captions.items()}
 
     def _step(self, row: Row, entries: dict[Entry, np.ndarray], was: Episodes) -> None:
         moved = np.ones(len(self._labels), bool) if row.moved is None else row.moved[self._envs]
@@ -125,13 +145,13 @@ class ValueReader:
             self._shown[entry] = _where(
                 moved, entries[entry] if is_result else math.nan, self._shown[entry]
             )
-        self._next_captions = {text: each[self._envs] for text, each in row.captions.items()}
+        self._next_captions = self._own(row.captions)
         for text in self._needs.captions:
             old = self._shown.pop(text, None)
             if text in self._next_captions:
                 new = self._shown[text] = self._next_captions[text]
                 if row.withheld is not None and old is not None:  # it repeats the picture too
-                    self._shown[text] = np.where(row.withheld[self._envs], old, new)
+                    self._shown[text] = _captions_where(row.withheld[self._envs], old, new)
 
     def _restart(self, row: Row, mask: np.ndarray, entries: dict[Entry, np.ndarray]) -> None:
         self._episodes = self._episodes.restarted(mask)
@@ -143,7 +163,7 @@ class ValueReader:
                 new = entries[entry] if is_result else math.nan
                 self._shown[entry] = _where(mask, new, self._shown[entry])
         self._curves = {entry: curve.restarted(mask) for entry, curve in self._curves.items()}
-        self._shown |= self._next_captions | {t: x[self._envs] for t, x in row.captions.items()}
+        self._shown |= self._next_captions | self._own(row.captions)
 
     def _learn(self, entry: Entry, new: np.ndarray, steps: np.ndarray) -> None:
         if entry not in self._shown or self._shown[entry].shape != new.shape:
@@ -196,7 +216,7 @@ class PastValues(ValueReader):
 
     def feed(self) -> int:
         """Take the new rows' entries out of the ring. Returns the newest row's index."""
-        if rows := self._history.rows_from(self._fed + 1):
+        if rows := self._history.past.rows_from(self._fed + 1):
             shown = [row for row in rows if row.index >= self._first]
             entries = self._history.entries(shown, self._range)
             self._unread += [(row, entries if row.index >= self._first else None) for row in rows]
@@ -226,3 +246,17 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
 
 def _where(mask: np.ndarray, new: np.ndarray | float, old: np.ndarray) -> np.ndarray:
     return np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+
+def _captions_where(mask: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A caption may be text, a number or a vector, and keeps its type."""
+    if first.dtype == second.dtype and first.shape == second.shape:
+        return _where(mask, first, second)
+    first, second = (np.fromiter(x.tolist(), object) for x in (first, second))
+    return np.where(mask, first, second)
+
+
+def _with(column: np.ndarray, envs: np.ndarray, new: np.ndarray) -> np.ndarray:
+    column = column.copy()
+    column[envs] = new
+    return column

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
+from torchrec_video.threads.host_copy import Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.events import period_of
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.outbox import Item, Past
-from torchrec_video.timeline.rows import Episodes, Mask, Row, if_any
+from torchrec_video.timeline.row import Episodes, Mask, Row, if_any
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Pictures, Step
+from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 
@@ -45,46 +48,86 @@ class Watcher:
         self._slot_shows_resets = False  # envs that reset themselves have their next episode there
         self._was_true: list[Mask | None] = [None] * len(settings.events)
         self._saved_at = [collections.deque[int]() for _ in settings.events]
+        self._room_from = [0] * len(settings.events)  # the first step on which each has room
         self._values: dict[OpenClip, PastValues] = {}
         self._newest_step: Row | None = None
         self._newest_reset: Row | None = None  # a grid shows it once a step follows
 
     @property
-    def _past_rows(self) -> History:
+    def _history(self) -> History:
         """Once a watched row has been stored."""
         assert self.history is not None
         return self.history
 
+    def is_unbroken(self, step: int) -> bool:
+        """Whether the history has the step before this one."""
+        return not self.has_gap and self._stored_step == step - 1
+
     def store_step(self, row: Row, step: Step, is_raw: bool, entries: dict[Entry, Tensor]) -> None:
         """With `is_raw`, the pictures are taken as the env gave them, withheld ones too."""
         pictures, start = step.pictures, self._progress.start
+        views = self._views_of(row, pictures.fetch_new if is_raw else pictures.fetch)
+        self.store(row, pictures, views, entries)
+        self._slot_shows_resets = bool(views) and is_raw and step.hides_ends
+        row.request, start.served = None if start.served else start, True
+
+    def store_raw(
+        self,
+        rows: list[Row],
+        pictures: Pictures,
+        entries: dict[Entry, Tensor],
+        own_entries: dict[Entry, Tensor],
+        copies: Copies,
+    ) -> None:
+        """A step and any automatic reset, which has the step's entries or its `own_entries`."""
+        history, row = self._history, rows[0]
+        views = self._views_of(row, pictures.fetch_new)
+        self.free_slots(1)
+        history.store_entries(row, entries, copies)
+        history.store(row, views, copies)
+        for reset in rows[1:]:
+            reset.has_slot_pictures = bool(views)
+            if reset.entries:
+                reset.names = {x: row.names[x] for x in reset.entries if x not in own_entries}
+                history.store_entries(reset, own_entries, copies)
+        self.note_stored(row)
+
+    def _views_of(self, step: Row, fetch: Callable[[], list[Tensor]]) -> list[Tensor]:
+        """None, if they cannot be had and the pictures before can stand in."""
         try:
-            views = pictures.fetch_new() if is_raw else pictures.fetch()
+            return fetch()
         except Exception as error:  # as at a NaN, which is just when the history is wanted
-            if self.has_gap or self._stored_step != row.step - 1:
+            if not self.is_unbroken(step.step):
                 raise
             self._problems.add(error)
-            views, is_raw = [], False
-        self.store(row, pictures, views, entries)
-        self._slot_shows_resets, self._stored_step = is_raw and step.hides_ends, row.step
-        row.request, start.served = None if start.served else start, True
+            return []
 
     def store(
         self, row: Row, pictures: Pictures, views: list[Tensor], entries: dict[Entry, Tensor]
     ) -> None:
         """Write a step or a full reset into the ring."""
-        history = self.history or self._start_history(pictures, views)
-        outbox = self._composer.outbox
-        while outbox.ready and outbox.is_urgent(slots_ahead=1):  # the env has usually waited for it
-            outbox.send(regardless_of_room=True)
-        history.store(row, views, entries)
+        history, copies = self.history or self._start_history(pictures, views), Copies()
+        self.free_slots(1)
+        history.store_entries(row, entries, copies)
+        history.store(row, views, copies)
+        copies.run()
         is_after_pause = row.step > self._stored_step + 1
         row.follows_gap, self.has_gap = self.has_gap or is_after_pause, False
-        self._slot_shows_resets, self._stored_step = False, row.step - 1
+        self._slot_shows_resets = False
         self._composer.expect_clips()  # a crash can make one at any time
         if row.info:
             row.info.hold()
-        if history.late_steps and row.is_watched:  # by then `step=` could give a later step
+        self.note_stored(row)
+
+    def free_slots(self, count: int) -> None:
+        """Send the frames that so many more rows would overwrite. Most have gone by now."""
+        outbox = self._composer.outbox
+        while outbox.ready and outbox.is_urgent(slots_ahead=count):
+            outbox.send(regardless_of_room=True)
+
+    def note_stored(self, row: Row) -> None:
+        self._stored_step = row.step if row.kind == "step" else row.step - 1
+        if self._history.late_steps and row.is_watched:  # by then `step=` could give a later step
             row.label = self._composer.step_of(row.step)
 
     def store_masked_reset(
@@ -96,7 +139,9 @@ class Watcher:
         envs = row.restarted_envs() if row.is_counted else None
         if (pictures or entries) and (envs is None or len(envs)):
             if pictures and not self.history:
-                self._start_history(pictures, pictures.fetch_new()).rows += [row] * row.is_counted
+                history = self._start_history(pictures, pictures.fetch_new())
+                if row.is_counted:
+                    history.add(row)
             views = pictures.fetch_new(None if envs is None else envs.tolist()) if pictures else []
             if self.history:
                 self.history.store_some(row, envs, views, entries)
@@ -106,7 +151,7 @@ class Watcher:
         scheduler = self.scheduler
         if row.kind == "step" and not row.is_watched and self.history:  # a pause
             scheduler.cut()
-            self.history.rows.clear()
+            self.history.past.clear()
             self._newest_reset, self._was_true = None, [None] * len(self._was_true)
         if scheduler.clips:
             scheduler.close_left_behind(episodes.of, self._newest_step)
@@ -126,17 +171,67 @@ class Watcher:
         if scheduler.clips:
             scheduler.close_finished(episodes.of, self._newest_step)
 
+    def with_room(self, step: int) -> list[int]:
+        """The numbers of the events whose limit allows a clip on this step."""
+        return [index for index, first in enumerate(self._room_from) if first <= step]
+
+    def is_busy(self, step: int) -> bool:
+        """Whether a clip is open, or an event with room is true already."""
+        if self.scheduler.clips:
+            return True
+        pairs = zip(self._room_from, self._was_true, strict=True)
+        return any(first <= step and was is not None for first, was in pairs)
+
+    def look_ahead(self, steps: Steps, count: int) -> Quiet:
+        """What `_fire` would find in the first `count` steps, up to one that opens a clip."""
+        edges: dict[int, tuple[Mask, Mask]] = {}
+        for index, was in enumerate(self._was_true):
+            if index not in steps.columns or not (flags := steps.columns[index][:count]).any():
+                continue
+            rising = flags & steps.moved[:count]
+            stays = rising > steps.restarted[:count]
+            rising[1:] = rising[1:] > stays[:-1]
+            if was is not None:
+                rising[0] &= ~was
+            edges[index] = rising, stays
+            first = max(0, self._room_from[index] - steps.rows[0].step)
+            if len(opening := np.flatnonzero(rising[first:].any(1))):
+                count = first + int(opening[0])
+        if not count:
+            return Quiet(0)
+        was_true = [None if n in steps.columns else was for n, was in enumerate(self._was_true)]
+        missed = self._progress.events_missed
+        for index, (rising, stays) in edges.items():
+            was_true[index] = if_any(stays[count - 1].copy())
+            missed += int(np.count_nonzero(rising[:count]))
+        return Quiet(count, tuple(was_true), missed)
+
+    def skip(self, stretch: Stretch) -> None:
+        self._history.past.add_stretch(stretch)
+        self._was_true = list(stretch.quiet.was_true)
+        self._progress.events_missed = stretch.quiet.events_missed
+
+    def resume(self) -> None:
+        """A checkpoint has set the steps back, so the clips since then use up no limit."""
+        for index, saved_at in enumerate(self._saved_at):
+            while saved_at and saved_at[-1] >= self._progress.steps:
+                saved_at.pop()
+            self._note_room(index)
+        self._stored_step = min(self._stored_step, self._progress.steps - 1)
+
     def close(self, has_crashed: bool) -> None:
         """Free the history. After a crash, it is saved as a grid."""
         count = self._settings.longest_before + 1
-        if has_crashed and self.history and (frames := self.history.frames(None, count)):
+        if has_crashed and self.history and (frames := self.history.past.frames(None, count)):
             self._open(_GRID, OpenClip(0, None, None, False, event="crash"), frames)
             self.scheduler.close([_GRID])
         self.history, self.has_gap, self._newest_reset = None, True, None
 
     def _start_history(self, pictures: Pictures, views: list[Tensor]) -> History:
         sizes = len(self._batch.envs), self._composer.pictures, self._linger_steps
-        self.history = History(self._settings, pictures.sources, views, *sizes)
+        self.history = History(
+            self._settings, pictures.sources, views, *sizes, self._composer.streams
+        )
         return self.history
 
     def _offer(self, row: Row) -> None:
@@ -179,12 +274,18 @@ class Watcher:
                 clip = OpenClip(
                     env, self._batch.envs[env], episode, True, event.after + 1, event=event.name
                 )
-                self._open((index, env), clip, self._past_rows.frames(env, event.before + 1))
+                self._open((index, env), clip, self._history.past.frames(env, event.before + 1))
                 saved_at.append(row.step)
+                self._note_room(index)
                 progress.events += 1
             progress.events_missed += len(envs[room:])
             was = now if was is None or stepped is None else now | (was & ~stepped)
         self._was_true[index] = if_any(was)
+
+    def _note_room(self, index: int) -> None:
+        event, saved_at = self._settings.events[index], self._saved_at[index]
+        is_full = len(saved_at) >= event.limit
+        self._room_from[index] = saved_at[-event.limit] + period_of(event) if is_full else 0
 
     def _open_requested(self, row: Row, request: StartRequest, episodes: Episodes) -> None:
         if old := self.scheduler.clips.get(_GRID):
@@ -195,7 +296,7 @@ class Watcher:
         clip = OpenClip(
             0, None, episode, not length, span, suffix=request.suffix, is_requested=True
         )
-        self._open(_GRID, clip, self._past_rows.frames(None, self._settings.longest_before + 1))
+        self._open(_GRID, clip, self._history.past.frames(None, self._settings.longest_before + 1))
         row.request = None
 
     def _open(self, key: tuple[int, int] | None, clip: OpenClip, frames: list[Row]) -> None:
@@ -203,14 +304,14 @@ class Watcher:
         frames = frames[:: -self._settings.schedule.skip][::-1]  # so that the newest is kept
         clip.seen, clip.step, clip.info, clip.is_from_history = 1, row.label, row.info, True
         clip.event_frame = len(frames) - 1 if clip.event else None
-        groups = self._past_rows.groups(is_grid=clip.env is None)
+        groups = self._history.groups(is_grid=clip.env is None)
         self.scheduler.open(key, clip)
         if self._settings.has_values:
-            envs = self._past_rows.envs_of(None if clip.env is None else clip.place)
+            envs = self._history.envs_of(None if clip.env is None else clip.place)
             parts = (
                 composer.needs,
                 self._batch,
-                self._past_rows,
+                self._history,
                 envs,
                 frames[0],
                 self._linger_steps,
@@ -229,7 +330,7 @@ class Watcher:
         self._composer.outbox.add(*((frames,) if row.kind == "reset" else ((), frames)))
 
     def _past(self, clip: OpenClip, rows: list[Row]) -> list[Past]:
-        history, values = self._past_rows, self._values.get(clip)
+        history, values = self._history, self._values.get(clip)
         envs = history.envs_of(None if clip.env is None else clip.place)
         count = max(1, _RUN_BYTES // (history.frame_bytes * len(envs)))
         runs = (rows[start : start + count] for start in range(0, len(rows), count))

@@ -16,6 +16,7 @@ from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
 from torchrec_video.adapters.loops.results import (
     Contradictions,
     any_end,
+    bool_ends,
     both,
     ends_of,
     per_env,
@@ -25,14 +26,16 @@ from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.history import check_history_size
-from torchrec_video.timeline.rows import if_any
-from torchrec_video.timeline.step import Ends
+from torchrec_video.timeline.row import if_any
+from torchrec_video.timeline.step import Ends, Restarts
 
 _LATE_RESET = (
     "A row that ended on the last call has a reward or an end flag on this one, so it did not just "
     "start an episode, as add() assumes. If the env resets within the step that ends it, pass "
     "first=terminated | truncated. After a reset, call add(frames) with no reward or flag."
 )
+_AS_TOLD = Restarts(within_step=True)
+_AFTER_AN_END = Restarts(within_step=True, next_step=True, guess=_LATE_RESET)
 
 
 def add(recording: Intake, frames: Any, *rest: Any) -> None:
@@ -59,6 +62,7 @@ class Loop:
         self._has_flags = False
         self._is_new = True  # the adapter has had no reset
         self._ended: Column | None = None  # on the call before
+        self._is_ended_known = True  # after a raw step, only the timeline knows
         self._doubts = Contradictions(_LATE_RESET, recording.problems)
 
     def add(
@@ -89,10 +93,7 @@ class Loop:
             results = dict(zip(results, (reward, *ends), strict=False))
         if values is not None:
             results |= dict(values.items())
-        if (ended := any_end(ends)) is None:
-            ends = Ends()
-        if first is not None:
-            first = per_env("first", first, size) != 0  # a copy, as it is read later
+        first = per_env("first", first, size)
         pictures, policys = self._frames(frames), self._recording.take_notes()
         if policy_values is not None:
             policys |= dict(policy_values.items())
@@ -101,24 +102,12 @@ class Loop:
             self._reset(pictures, first, values)
         elif self._is_new and first is None:
             adapter.reset(pictures, None, values if given is None else results, given is not None)
+        elif adapter.timeline.takes_raw_step():
+            restarts = _AFTER_AN_END if first is None else _AS_TOLD
+            self._is_ended_known = False
+            adapter.raw_step(pictures, (results, policys), restarts, reward, ends, first)
         else:
-            if self._is_new:
-                adapter.reset(None, None, None)
-            if first is None and self._ended is not None:
-                self._doubts.expect_none(first := self._ended, reward, ended)
-            first, restarted = if_any(first), None
-            if first is not None and ended is not None:
-                restarted, ended = if_any(both(first, ended)), if_any(both(ended, ~first))
-            adapter.step(
-                pictures,
-                (results, policys),
-                reward,
-                None,
-                ends,
-                first,
-                restarted,
-            )
-            self._ended = ended
+            self._step(pictures, (results, policys), reward, bool_ends(ends), first)
         self._is_new = False
         self._has_flags |= given is not None
         adapter.before_step()
@@ -137,16 +126,44 @@ class Loop:
             assert self._adapter is not None
             self._adapter.timeline.live.add_reset_frame(None)
 
-    def _reset(self, pictures: Frames, mask: Column | None, values: Any) -> None:
+    def _step(
+        self,
+        pictures: Frames,
+        values: tuple[Mapping[str, Any], ...],
+        reward: Column | None,
+        ends: Ends,
+        first: Column | None,
+    ) -> None:
+        adapter = self._adapter
+        assert adapter is not None
+        if self._is_new:
+            adapter.reset(None, None, None)
+        if (ended := any_end(ends)) is None:
+            ends = Ends()
+        if first is not None:
+            first = first != 0  # a copy, as it is read later
+        else:
+            first = self._ended if self._is_ended_known else adapter.awaiting_reset()
+            if first is not None:
+                self._doubts.expect_none(first, reward, ended)
+        first, restarted = if_any(first), None
+        if first is not None and ended is not None:
+            restarted, ended = if_any(both(first, ended)), if_any(both(ended, ~first))
+        adapter.step(pictures, values, reward, None, ends, first, restarted)
+        self._ended, self._is_ended_known = ended, True
+
+    def _reset(self, pictures: Frames, first: Column | None, values: Any) -> None:
         assert self._adapter is not None
+        mask = None if first is None else first != 0  # a copy, as it is read later
         if mask is not None and if_any(mask) is None:
             return
         mask = mask if self._size else None
         self._adapter.before_reset(mask, can_render=False)
         self._adapter.reset(pictures, mask, values)
-        self._ended = (
-            None if mask is None or self._ended is None else if_any(both(self._ended, ~mask))
-        )
+        if mask is None:
+            self._ended, self._is_ended_known = None, True
+        elif self._ended is not None:
+            self._ended = if_any(both(self._ended, ~mask))
 
     def _telling(self, reward: Any, flag: Any) -> Any:
         """Which of them says the batch size. Beside one env's flag, a vector holds objectives."""
@@ -198,7 +215,8 @@ class Loop:
             )
         if is_new:
             self._recording.detach()
-            self._recording.adapter, self._adapter, self._ended = self, None, None
+            self._recording.adapter, self._adapter = self, None
+            self._ended, self._is_ended_known = None, True
 
     def _copy_of(self, frames: Any) -> Any:
         """The first call's frames, or `None` if they would have to be rendered for nothing."""

@@ -20,7 +20,18 @@ from torchrec_video.compose.camera import Key, Source, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import as_tensor, stack_numbers
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.step import Batch, Ends, Found, IsWanted, Pictures, Reset, Step
+from torchrec_video.timeline.row import if_any
+from torchrec_video.timeline.step import (
+    Batch,
+    Ends,
+    Found,
+    IsWanted,
+    Pictures,
+    RawStep,
+    Reset,
+    Restarts,
+    Step,
+)
 
 
 class Frames(NamedTuple):
@@ -153,6 +164,8 @@ class ArrayAdapter:
 
     def before_step(self) -> None:
         """Call this while the last pictures can still be had."""
+        if self.timeline.is_quiet:
+            return
         if self.renderer.newest and not self.timeline.is_recording:
             self.renderer.newest.clear()
         self.timeline.before_step(False, False)
@@ -187,6 +200,39 @@ class ArrayAdapter:
                 )
             new = None if next_values is None else ArrayValues(self.selection, (next_values,))
             self.timeline.reset(Reset(pictures, new, automatic=True))
+
+    def raw_step(
+        self,
+        frames: Frames,
+        values: tuple[Mapping[str, Any], ...],
+        restarts: Restarts,
+        reward: Column | None,
+        ends: Ends,
+        first: Column | None = None,
+        total: Column | None = None,
+        hides: str | None = None,
+        next_values: Mapping[str, Any] | None = None,
+        next_values_differ: bool = False,
+    ) -> None:
+        """Once the timeline `takes_raw_step`."""
+        selection = self.selection
+        if not selection.is_everyone:
+            reward, first, total = map(self._chosen, (reward, first, total))
+            ends = Ends(*map(self._chosen, ends))
+        pictures, self._unheld = self._pictures(frames, None, None), []
+        found = ArrayValues(selection, values, self.appeared)
+        new = None if next_values is None else ArrayValues(selection, (next_values,))
+        columns = reward, ends, first, total
+        self.timeline.raw_step(
+            RawStep(pictures, found, restarts, *columns, hides, new, next_values_differ)
+        )
+
+    def awaiting_reset(self) -> Column | None:
+        """The envs that the last raw step ended, as far as they are chosen. This may wait."""
+        self.timeline.rows.catch_up()
+        mask = np.zeros(math.prod(self.selection.batch_size), bool)
+        mask[self.selection.rows] = self.timeline.rows.awaiting_reset()
+        return if_any(mask)
 
     def hold_pictures(self) -> None:
         """Copy this call's pictures, in case that an episode ends without another."""
@@ -224,11 +270,13 @@ class ArrayAdapter:
         return self._views(given, lambda: self._read(frames._replace(given=given), None)[1])
 
     def _read(
-        self, frames: Frames | None, rows: list[int] | None
+        self, frames: Frames | None, rows: Sequence[int] | None
     ) -> tuple[list[Source], list[Tensor]]:
         assert frames is not None
         envs = self.selection.rows
-        images = frames.get(frames.given, envs if rows is None else [envs[row] for row in rows])
+        if rows is not None and len(rows) < len(envs):
+            envs = [envs[row] for row in rows]
+        images = frames.get(frames.given, envs)
         self._sources, views = read_images(self._settings.cameras, images, self._sources)
         return self._sources, views
 

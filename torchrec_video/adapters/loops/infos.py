@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from torchrec_video.adapters.loops.results import any_end, bool_ends
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.step import Ends
 
 FINAL_OBSERVATIONS = "final_obs", "final_observation", "terminal_observation"
 _FINAL_INFO = "final_info"
@@ -100,14 +103,49 @@ class _Overlaid(_Keyed):
         return [was if now is None else now for was, now in zip(old, new, strict=True)]
 
 
+def has_final_observation(info: Mapping[Any, Any]) -> bool:
+    return _final_entry(info) is not None
+
+
 def final_observation(info: Mapping[Any, Any], observation: Any, ended: Column) -> Any:
     """The batch, with the terminal observations of the envs that were reset. `None` if unknown."""
-    final = next((x for key in FINAL_OBSERVATIONS if (x := info.get(key)) is not None), None)
-    is_per_env = isinstance(final, list | tuple) or str(getattr(final, "dtype", "")) == "object"
-    if final is not None and is_per_env and len(final) == len(ended):
-        rows = {row: x for row, x in enumerate(final) if x is not None}
-        return _with_rows(observation, rows) if rows else None
-    return None if final is None else _where(ended, final, observation)
+    if (final := _final_entry(info)) is None:
+        return None
+    if _is_per_env(final) and len(final) == len(ended):
+        return _with_rows(observation, {row: x for row, x in enumerate(final) if x is not None})
+    return _where(ended, final, observation)
+
+
+class TerminalObservation(_Keyed):
+    """The entry "observation" as `final_observation` gives it, which few steps are asked for."""
+
+    def __init__(self, info: Mapping[Any, Any], observation: Any, ends: Ends) -> None:
+        self._info, self._observation, self._ends = info, observation, ends
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["observation"])
+
+    def __getitem__(self, key: Any) -> Any:
+        if key != "observation":
+            raise KeyError(key)
+        return self._terminal
+
+    @functools.cached_property
+    def _terminal(self) -> Any:
+        if (ended := any_end(bool_ends(self._ends))) is None:
+            return self._observation
+        return final_observation(self._info, self._observation, ended)
+
+
+def _final_entry(info: Mapping[Any, Any]) -> Any:
+    for key in FINAL_OBSERVATIONS:
+        if (final := info.get(key)) is not None:
+            return None if _is_per_env(final) and all(x is None for x in final) else final
+    return None
+
+
+def _is_per_env(final: Any) -> bool:
+    return isinstance(final, list | tuple) or str(getattr(final, "dtype", "")) == "object"
 
 
 def spread(batch: Any, mask: Column) -> Any:
@@ -139,9 +177,11 @@ def _where(ended: Column, final: Any, batch: Any) -> Any:
     """Isaac Lab leaves an old `final_obs` in its info, so only the ended rows can be trusted."""
     if isinstance(batch, Mapping):
         return {name: _where(ended, final.get(name, x), x) for name, x in batch.items()}
-    if len(ended) == 1 or getattr(final, "shape", None) != getattr(batch, "shape", ()):
+    is_known_to_end = len(ended) == 1 and isinstance(ended, np.ndarray)
+    if is_known_to_end or getattr(final, "shape", None) != getattr(batch, "shape", ()):
         return final
     if isinstance(batch, torch.Tensor):
         mask = torch.as_tensor(ended).to(batch.device, non_blocking=batch.is_cuda)
         return torch.where(mask.view(-1, *[1] * (batch.ndim - 1)), final, batch)
+    ended = ended.cpu().numpy() if isinstance(ended, torch.Tensor) else ended
     return np.where(np.reshape(ended, (-1, *[1] * (batch.ndim - 1))), final, batch)

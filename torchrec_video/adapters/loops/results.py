@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrec_video.adapters.selection import BOOLS
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, HostCopy, as_column
+from torchrec_video.threads.host_copy import Column, HostCopy, as_bools, as_column
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.rows import if_any
+from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Ends
 
 _ON_HOST = np.ndarray, int, float, np.generic
+ROLLOUT_HINT = "For several steps at once, with time first, call add_rollout."
 _ALL = "__all__"  # RLlib's flag for the whole episode
 
 
@@ -32,12 +32,12 @@ def reward_of(reward: Any, size: tuple[int, ...]) -> Column | None:
 
 
 def ends_of(terminated: Any, truncated: Any, size: tuple[int, ...]) -> Ends:
-    """Dicts by agent end an episode once all agents are done."""
+    """Flags keep their dtype. Dicts by agent end an episode once all agents are done."""
     if not (isinstance(terminated, dict) or isinstance(truncated, dict)):
         return Ends(per_env("terminated", terminated, size), per_env("truncated", truncated, size))
     no_one = np.zeros(size or 1, bool)
     ended, cut = (
-        {agent: per_env(name, flag, size) for agent, flag in _by_agent(flags).items()}
+        {agent: as_bools(per_env(name, flag, size)) for agent, flag in _by_agent(flags).items()}
         for name, flags in (("terminated", terminated), ("truncated", truncated))
     )
     if _ALL in ended or _ALL in cut:
@@ -54,7 +54,7 @@ def _by_agent(flags: Any) -> Mapping[Any, Any]:
 
 
 def per_env(name: str, value: Any, size: tuple[int, ...], is_flag: bool = True) -> Column | None:
-    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add.
+    """`[count]` flags, or rewards. Further dimensions are agents: any ends it, and rewards add.
 
     It may be the caller's own array, so it holds only during the call.
     """
@@ -70,15 +70,20 @@ def per_env(name: str, value: Any, size: tuple[int, ...], is_flag: bool = True) 
         if (len(value) if value.ndim else 1) != count and (size or is_flag):
             raise ValueError(
                 f"{name} has the shape {list(value.shape)}, but the batch has {count} env(s). Give "
-                "one value for each env. For a batch of another size, close() this Recorder first."
+                "one value for each env. For a batch of another size, close() this Recorder first. "
+                + ROLLOUT_HINT
             )
         value = value.reshape(count, -1)
         value = value.any(1) if is_flag else value.sum(1)
-    return value != 0 if is_flag and value.dtype not in BOOLS else value
+    return value
+
+
+def bool_ends(ends: Ends) -> Ends:
+    return Ends(*map(as_bools, ends))
 
 
 def any_end(ends: Ends) -> Column | None:
-    """A new mask, or `None` if it is known that no row has ended."""
+    """From bools, a new mask, or `None` if it is known that no row has ended."""
     terminated, truncated = if_any(ends.terminated), if_any(ends.truncated)
     if terminated is None or truncated is None:
         ended = truncated if terminated is None else terminated
@@ -109,7 +114,7 @@ class Contradictions:
     """Warns once if the steps contradict a guess at how an env resets. It waits for no device."""
 
     def __init__(self, warning: str, problems: Problems) -> None:
-        self._warning, self._problems = warning, problems
+        self.warning, self._problems = warning, problems
         self._unread: collections.deque[HostCopy] = collections.deque()
 
     def expect_none(self, envs: Column, *columns: Column | None) -> None:
@@ -118,4 +123,4 @@ class Contradictions:
         while self._unread and self._unread[0].has_arrived():
             found = self._unread.popleft().get()
             if any(found[index][found[0]].any() for index in found if index):
-                self._problems.warn_once(self._warning)
+                self._problems.warn_once(self.warning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -17,18 +18,18 @@ from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames, look_up
 from torchrec_video.adapters.loops.results import (
     Contradictions,
     any_end,
+    bool_ends,
     both,
     ends_of,
     per_env,
     reward_of,
 )
 from torchrec_video.adapters.loops.simulator import ADD_CALL, Rendered, ResetMode, Simulator
-from torchrec_video.adapters.selection import BOOLS
 from torchrec_video.adapters.torchrl.rendering import NO_IMAGE, name_lone_image
 from torchrec_video.compose.camera import key_parts
-from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.rows import if_any
-from torchrec_video.timeline.step import Ends
+from torchrec_video.threads.host_copy import BOOLS, Column, as_bools
+from torchrec_video.timeline.row import if_any
+from torchrec_video.timeline.step import Ends, Restarts
 
 _GUESSES: dict[ResetMode, str] = {
     "next step": "wrap assumes that this vector env resets on the step after an end, but an env "
@@ -45,10 +46,11 @@ class WrappedEnv:
 
     def __init__(self, env: Any, recorder: Any, wrapper: Callable[[], Any]) -> None:
         self.recorder, self.simulator, self._wrapper = recorder, Simulator(env), wrapper
-        self._size = self.simulator.size
+        self._size, self._count = self.simulator.size, math.prod(self.simulator.size)
         self._adapter: ArrayAdapter | None = None
         self._seeds: list[int | None] | None = None  # of the reset that is under way
         self._ended: Column | None = None  # on the last step, and not reset since
+        self._is_ended_known = True  # after a raw step, only the timeline knows
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
         self._rendered: Any = _NOT_RENDERED  # all envs, since they last moved
@@ -62,7 +64,7 @@ class WrappedEnv:
         given = self.simulator.reset_arguments(args, options)
         mask, self._seeds = self.simulator.reset_mask(given), self.simulator.seeds(given)
         if adapter := self._current():
-            self._recording.turn(adapter.before_reset, mask, True)
+            self._recording.prepare(adapter.before_reset, mask, True)
         return mask
 
     def reset(self, result: Any, mask: Column | None) -> None:
@@ -83,6 +85,7 @@ class WrappedEnv:
             self._ended = if_any(both(ended, ~mask))
 
         if mask is None:
+            self._is_ended_known = True
             self._recording.take_notes()  # they were for a picture that no step follows
 
         def reset() -> None:
@@ -93,7 +96,8 @@ class WrappedEnv:
 
     def before_step(self) -> None:
         if adapter := self._current():
-            self._recording.turn(adapter.before_step)
+            if not adapter.timeline.is_quiet:
+                self._recording.prepare(adapter.before_step)
         elif self._adapter is not None and self._recording.adapter is not None:
             raise RuntimeError(
                 "A Recorder follows one env at a time, and another env was reset since this one. "
@@ -107,13 +111,73 @@ class WrappedEnv:
 
     def _step(self, result: Any, action: Any) -> None:
         own, info, ends = self._read(result)
-        observation, ended, results = own["observation"], any_end(ends), _joined(own, info)
         if (adapter := self._current()) is None:  # rsl_rl's runner never calls reset
-            (adapter := self._follow(results)).reset(None, None, None)
+            (adapter := self._follow(_joined(own, info))).reset(None, None, None)
         given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
-        reward, total, final = reward_of(given, self._size), None, None
+        reward = reward_of(given, self._size)
+        policys = {"action": action, **self._recording.take_notes()}
+        may_have_final = self._mode == "same step" or self._doubts is not None
+        has_final = may_have_final and infos.has_final_observation(info)
+        # A terminal picture is a second one for its env, and a block has room for one.
+        is_plain = not has_final or (self._mode == "same step" and self._shows_only_reset(info))
+        if is_plain and adapter.timeline.takes_raw_step():
+            self._raw_step(adapter, own, info, policys, reward, ends, has_final)
+        else:
+            self._full_step(adapter, own, info, policys, reward, bool_ends(ends))
+
+    def _raw_step(
+        self,
+        adapter: ArrayAdapter,
+        own: dict[str, Any],
+        info: Mapping[Any, Any],
+        policys: dict[str, Any],
+        reward: Column | None,
+        ends: Ends,
+        has_final: bool,
+    ) -> None:
+        observation, results, self._is_ended_known = own["observation"], _joined(own, info), False
+        total = rewards.true_returns(info, self._count) if self._has_true_returns else None
+        if self._mode != "same step":
+            guess = self._doubts.warning if self._doubts else None
+            restarts = Restarts(next_step=self._mode == "next step", guess=guess)
+            frames = self._frames(results)
+            adapter.raw_step(frames, (results, policys), restarts, reward, ends, total=total)
+            return
+        new = _joined({"observation": observation}, infos.after_reset(info))
+        if has_final:
+            results.maps.insert(0, infos.TerminalObservation(info, observation, ends))
+        adapter.raw_step(
+            self._frames(new),
+            (results, policys),
+            Restarts(within_step=True),
+            reward,
+            ends,
+            total=total,
+            hides=None if has_final else "all",
+            next_values=new,
+            next_values_differ=has_final or new.maps[1] is not info,
+        )
+
+    def _shows_only_reset(self, info: Mapping[Any, Any]) -> bool:
+        """Whether an env that has reset itself has no terminal picture, whatever the info has."""
+        return self._renders or (self._is_in_info and infos.after_reset(info) is info)
+
+    def _full_step(
+        self,
+        adapter: ArrayAdapter,
+        own: dict[str, Any],
+        info: Mapping[Any, Any],
+        policys: dict[str, Any],
+        reward: Column | None,
+        ends: Ends,
+    ) -> None:
+        observation, ended, results = own["observation"], any_end(ends), _joined(own, info)
+        total, final = None, None
         if ended is not None and self._has_true_returns:
-            total = rewards.true_returns(info, len(ended))
+            total = rewards.true_returns(info, self._count)
+        if not self._is_ended_known:
+            self._ended = adapter.awaiting_reset() if self._mode == "next step" else None
+            self._is_ended_known = True
         if ended is not None and (self._mode == "same step" or self._doubts):
             final = infos.final_observation(info, observation, ended)
             if final is not None:
@@ -123,13 +187,18 @@ class WrappedEnv:
             self._doubts.expect_none(earlier, reward, ended)
         elif earlier is not None and self._doubts:
             self._doubts.expect_none(earlier, earlier if ended is None else ~ended)
-        values = results, {"action": action, **self._recording.take_notes()}
-        step = values, reward, total, ends, earlier if self._mode == "next step" else None
+        step = (
+            (results, policys),
+            reward,
+            total,
+            ends,
+            earlier if self._mode == "next step" else None,
+        )
         if ended is None or self._mode != "same step":
             adapter.step(self._frames(results), *step)
         else:
             new = _joined({"observation": observation}, infos.after_reset(info))
-            if self._renders or final is None or (self._is_in_info and new.maps[1] is info):
+            if final is None or self._shows_only_reset(info):
                 hides = "all" if final is None else None
                 adapter.step(self._frames(new), *step, ended, new, hides)
             else:
@@ -158,12 +227,12 @@ class WrappedEnv:
         info = infos.by_key(info, bool(size))
         if len(flags) == 2:
             ends = ends_of(flags[0], flags[1], size)
-        elif (done := any_end(ends_of(flags[0], None, size))) is None:
+        elif (done := any_end(bool_ends(ends_of(flags[0], None, size)))) is None:
             flags, ends = [np.zeros(size, bool)] * 2, Ends()
         else:
             cut = info.get("time_outs", info.get("TimeLimit.truncated", np.zeros(size, bool)))
             cut = [bool(flag) for flag in cut] if isinstance(cut, list) else cut
-            cut = both(done, per_env("time_outs", cut, size))
+            cut = both(done, as_bools(per_env("time_outs", cut, size)))
             flags, ends = [None, None], Ends(both(done, ~cut), cut)
         own = {"observation": observation}
         own["reward"] = (
@@ -171,7 +240,7 @@ class WrappedEnv:
         )
         for name, flag, column in zip(Ends._fields, flags, ends, strict=False):
             is_plain = isinstance(flag, bool) or getattr(flag, "dtype", None) in BOOLS
-            own[name] = flag if is_plain else _shaped(column, size)
+            own[name] = flag if is_plain else _shaped(as_bools(column), size)
         return own, info, ends
 
     def _current(self) -> ArrayAdapter | None:

@@ -24,9 +24,18 @@ from torchrec_video.adapters.torchrl.tensordicts import (
 )
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.rows import if_any
+from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Ends, Listener, Pictures, Reset, Step
+from torchrec_video.timeline.step import (
+    Batch,
+    Ends,
+    Listener,
+    Pictures,
+    RawStep,
+    Reset,
+    Restarts,
+    Step,
+)
 
 _HIDES = {Autoreset.NATIVE: "all", Autoreset.SAME_STEP: "blank", Autoreset.NEXT_STEP: "blank"}
 
@@ -151,6 +160,10 @@ class EnvAdapter:
                 "note() is for wrap and add. In TorchRL, have the policy write into the TensorDict."
             )
         selection, moved = self._stepped_rows(after)
+        is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
+        if is_plain and self.timeline.takes_raw_step():
+            self._raw_step(before, after)
+            return
         reward, ends = None, Ends()
         if self._counts_episodes or self._mode is not Autoreset.NONE:
             ends = flags.ends(found := flags.done_flags(after), selection)
@@ -190,6 +203,26 @@ class EnvAdapter:
                 EntryValues(selection, (after,), before) if self._mode is Autoreset.NATIVE else None
             )
             self.timeline.reset(Reset(shown, own, automatic=True))
+
+    def _raw_step(self, before: TensorDictBase, after: TensorDictBase) -> None:
+        selection, found = self._selection, flags.done_flags(after)
+        self._last = _LastStep(after, found, flags.fingerprint(found), selection, None)
+        pictures: Pictures
+        if self._entries:
+            pictures = self._entries.pictures(after, selection, None, is_step=True)
+        if self._renderer:
+            pictures = self._renderer.pictures(None)
+        is_native = self._mode is Autoreset.NATIVE
+        step = RawStep(
+            pictures,
+            EntryValues(selection, (after, before)),
+            Restarts(within_step=is_native),
+            self._specs.reward(after, selection),
+            flags.raw_ends(found, selection),
+            hides=_HIDES.get(self._mode),
+            next_values=EntryValues(selection, (after,), before) if is_native else None,
+        )
+        self.timeline.raw_step(step)
 
     def after_step(self, final: TensorDictBase) -> None:
         """`final` is the step's result after all transforms, those of outer envs too."""

@@ -63,6 +63,16 @@ def ends(flags: Flags, selection: Selection) -> Ends:
     return Ends(*[_any_of(entries, selection) for entries in flags])
 
 
+def raw_ends(flags: Flags, selection: Selection) -> Ends:
+    """As they are, wherever an env has one flag of a kind."""
+    return Ends(
+        *[
+            selection.raw_flags(entries[0]) if len(entries) == 1 else _any_of(entries, selection)
+            for entries in flags
+        ]
+    )
+
+
 def any_end(ends: Ends) -> Column | None:
     """A new mask, or `None` if it is known that no row has ended."""
     masks = [mask for mask in ends if mask is not None]

@@ -28,7 +28,7 @@ class Hooks:
         if hook in ("step", "reset"):
             self._recording.record(getattr(self, hook), env, *data)
         else:
-            self._recording.turn(getattr(self, hook), env, *data)
+            self._recording.prepare(getattr(self, hook), env, *data)
         if hook == "step":
             self._recording.after_step()
 

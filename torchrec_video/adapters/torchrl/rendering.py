@@ -58,9 +58,11 @@ class EnvRender:
         if settings.replay:  # so that a state that cannot be read is an error at the first reset
             self([0])
 
-    def __call__(self, rows: list[int]) -> tuple[list[Source], list[Tensor]]:
+    def __call__(self, rows: Sequence[int]) -> tuple[list[Source], list[Tensor]]:
         env, size = self._env(), self._selection.batch_size
-        chosen = [self._selection.rows[row] for row in rows]
+        chosen = self._selection.rows
+        if len(rows) < len(chosen):
+            chosen = [chosen[row] for row in rows]
         if self._function is not None:
             images = unpack(self._function(env), size, chosen, channels_of(self._cameras))
         else:

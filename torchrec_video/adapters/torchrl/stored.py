@@ -22,7 +22,7 @@ from torchrec_video.adapters.torchrl.tensordicts import (
     changed_rows,
 )
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.rows import if_any
+from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Batch, Reset, Step
 
 _CHUNK_STEPS = 64
@@ -53,12 +53,12 @@ def record_stored(recording: Intake, data: TensorDictBase, specs: Specs) -> None
             raise RuntimeError("This Recorder was given an env while it recorded stored data.")
         adapter.play(*step)
 
-    adapter = recording.turn(follow)
+    adapter = recording.prepare(follow)
     with adapter.playing:  # a replay buffer's prefetching threads would mix their samples
         for step in adapter.steps(data):
             recording.record(play, *step, is_live=False)
             recording.after_step()
-        recording.turn(adapter.keep_pictures)
+        recording.prepare(adapter.keep_pictures)
 
 
 def time_last(data: TensorDictBase) -> TensorDictBase:

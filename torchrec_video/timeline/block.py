@@ -1,0 +1,127 @@
+"""Consecutive steps whose small columns lie side by side, and go to the host together."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrec_video.threads.host_copy import Column, Copies, HostCopy
+from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.step import Restarts
+
+BLOCK_STEPS = 32
+_MAX_BLOCK_BYTES = 64 * 2**20
+_FLAGS = frozenset(("terminated", "truncated", "done", "first", "success"))
+_CPU = torch.device("cpu")
+Layout = tuple[tuple[Any, ...], ...]
+
+
+def layout_of(columns: Mapping[Hashable, Column]) -> Layout:
+    """Columns of one layout fit one plan."""
+    return tuple(
+        [
+            (name, x.shape, x.dtype, None if type(x) is np.ndarray else x.device)
+            for name, x in columns.items()
+        ]
+    )
+
+
+class Kind(NamedTuple):
+    """The columns of one kind share a buffer of `[steps, columns, *shape]`."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+
+class Plan:
+    """Where each column of a step goes. Its buffers serve one block after another.
+
+    A flag of any dtype becomes a bool as it is copied, which costs the device no op of its own.
+    """
+
+    def __init__(self, columns: Mapping[Hashable, Column]) -> None:
+        self.layout = layout_of(columns)
+        names: dict[Kind, list[Hashable]] = collections.defaultdict(list)
+        for name, column in columns.items():
+            names[_kind_of(name, column)].append(name)
+        size = sum(math.prod(x.shape) * x.dtype.itemsize * len(names[x]) for x in names)
+        self.steps = max(1, min(BLOCK_STEPS, _MAX_BLOCK_BYTES // max(1, size)))
+        self.is_on_host = all(kind.device == _CPU for kind in names)
+        self.places = {name: (kind, at) for kind in names for at, name in enumerate(names[kind])}
+        self.buffers: dict[Kind, Tensor] = {}
+        self.columns: dict[Hashable, Tensor] = {}  # each `[steps, ...]`
+        self.arrays: dict[Hashable, np.ndarray] = {}  # the same memory, for those on the host
+        with torch.inference_mode(False):  # it must still be writable during training
+            for kind, own in names.items():
+                shape = self.steps, len(own), *kind.shape
+                self.buffers[kind] = torch.empty(shape, dtype=kind.dtype, device=kind.device)
+                self.columns.update(zip(own, self.buffers[kind].unbind(1), strict=True))
+            if self.is_on_host:
+                self.arrays = {name: column.numpy() for name, column in self.columns.items()}
+            targets = [
+                self.columns[name].numpy() if type(x) is np.ndarray else self.columns[name].unbind()
+                for name, x in columns.items()
+            ]
+        self._slots = [[target[step] for target in targets] for step in range(self.steps)]
+
+    def write(self, step: int, columns: Mapping[Hashable, Column], copies: Copies) -> None:
+        """Arrays are copied at once, and tensors join `copies`."""
+        for slot, column in zip(self._slots[step], columns.values(), strict=True):
+            if type(column) is np.ndarray:
+                slot[...] = column
+            else:
+                copies.targets.append(slot)
+                copies.sources.append(column)
+
+
+def _kind_of(name: Hashable, column: Column) -> Kind:
+    if isinstance(column, np.ndarray):
+        column = torch.from_numpy(np.empty(column.shape, column.dtype.newbyteorder("=")))
+    dtype = torch.float32 if column.dtype is torch.bfloat16 else column.dtype  # NumPy lacks it
+    is_flag = name in _FLAGS or isinstance(name, int)  # an event's `when` is under its number
+    return Kind(tuple(column.shape), torch.bool if is_flag else dtype, column.device)
+
+
+class Block:
+    """Its rows have no columns until it is read. A step's automatic reset is the row after it."""
+
+    def __init__(self, plan: Plan, restarts: Restarts) -> None:
+        self.plan, self.restarts = plan, restarts
+        self.rows: list[Row] = []
+        self.rows_a_step = 1 + restarts.within_step
+        self.steps_read = 0
+        self.copy: HostCopy | None = None  # once it takes no further step
+        self._columns: dict[Hashable, np.ndarray] | None = None
+
+    @property
+    def steps(self) -> int:
+        return len(self.rows) // self.rows_a_step
+
+    @property
+    def steps_left(self) -> int:
+        return self.steps - self.steps_read
+
+    @property
+    def serial(self) -> int:
+        """Its newest step's."""
+        return self.rows[-1].serial if self.rows else 0
+
+    def start_copy(self) -> None:
+        if self.copy is None:
+            steps = self.steps
+            self.copy = HostCopy({kind: x[:steps] for kind, x in self.plan.buffers.items()})
+
+    def get(self) -> dict[Hashable, np.ndarray]:
+        """Each column as `[steps, ...]`. This waits if the copy has not arrived."""
+        if self._columns is None:
+            assert self.copy is not None
+            buffers, places = self.copy.get(), self.plan.places
+            self._columns = {name: buffers[kind][:, at] for name, (kind, at) in places.items()}
+        return self._columns

@@ -1,0 +1,121 @@
+"""The rows that the host has read, as far back as a clip from the history can reach."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+
+import numpy as np
+
+from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.stretch import Stretch
+
+_ROWS_BETWEEN_TOTALS = 16
+
+
+class PastRows:
+    """The oldest row has the totals before it, from which those of the others can be counted."""
+
+    def __init__(self, longest_before: int, linger_steps: int) -> None:
+        self.rows: collections.deque[Row] = collections.deque()
+        self._longest_before, self._reach = longest_before, longest_before + linger_steps + 1
+        self._start = 0  # the index of the oldest row that leads up to the newest with no gap
+        self._totals_at = 0  # the index of the newest row that has kept its totals
+        self._packed: list[Stretch] = []  # their rows have no masks until a clip opens
+
+    def add(self, row: Row) -> None:
+        if self.rows and self.rows[-1].index >= row.index:  # a second try after an interrupt
+            return
+        if row.follows_gap:
+            self._start = row.index
+        if self.rows and row.index < self._totals_at + _ROWS_BETWEEN_TOTALS:
+            row.before = None
+        else:
+            self._drop_old(row)
+        self.rows.append(row)
+
+    def add_stretch(self, stretch: Stretch) -> None:
+        first = stretch.rows[0]
+        if not self.rows or self.rows[-1].index < first.index:
+            first.before = stretch.steps.before
+            self._drop_old(first)
+            self._packed.append(stretch)
+            self.rows += stretch.rows
+
+    def clear(self) -> None:
+        self.rows, self._packed = collections.deque(), []
+
+    def frames(self, env: int | None, count: int) -> list[Row]:
+        """The newest frames of an env's episode or of a grid, oldest first."""
+        while self._packed:
+            self._packed[-1].unpack_rows()
+            del self._packed[-1]
+        found: list[Row] = []
+        oldest = self.rows[-1].serial - self._longest_before if self.rows else 0
+        for row in reversed(self.rows):
+            if len(found) == count or row.serial < oldest or row.index < self._start:
+                break
+            if env is None:
+                if row.kind == "step" or (
+                    row.kind == "reset" and found and found[-1].kind == "step"
+                ):
+                    found += [row] * row.has_slot_pictures
+            elif row.restarted is not None and row.restarted[env]:
+                found += [row] * _has_picture(row, env)
+                break
+            elif row.kind == "step" and (row.moved is None or row.moved[env]):
+                found += [row] * (not row.follows_gap or _has_picture(row, env))
+        return found[::-1]
+
+    def rows_from(self, index: int) -> list[Row]:
+        return list(itertools.takewhile(lambda row: row.index >= index, reversed(self.rows)))[::-1]
+
+    def showing(self, row: Row, env: int) -> Row:
+        """The row that has this frame's picture: an earlier one, if the env withheld it."""
+        if row.withheld is None or not row.withheld[env]:
+            return row
+        for earlier in reversed(self.rows):
+            if earlier.index < self._start or earlier.serial < row.serial - 1:
+                break
+            if earlier.index < row.index and _has_picture(earlier, env):
+                return earlier
+        return row
+
+    def _drop_old(self, new: Row) -> None:
+        old = itertools.takewhile(lambda row: row.serial < new.serial - self._reach, self.rows)
+        kept = max((n for n, row in enumerate(old) if row.before), default=0)
+        rows = _without_repeated_resets(list(itertools.islice(self.rows, kept, None)))
+        self.rows, self._totals_at = collections.deque(rows), new.index
+        oldest = self.rows[0].index if self.rows else new.index
+        self._packed = [stretch for stretch in self._packed if stretch.rows[-1].index >= oldest]
+
+
+def _without_repeated_resets(rows: list[Row]) -> list[Row]:
+    """Since the last step, only each env's end and its newest reset matter."""
+    start = len(rows)
+    while start > 1 and rows[start - 1].kind in ("end", "masked reset", "reset"):
+        start -= 1
+    if len(rows) - start < _ROWS_BETWEEN_TOTALS:
+        return rows
+    needed: list[Row] = []
+    reset_later, has_full_reset = np.False_, False
+    for row in reversed(rows[start:]):
+        if row.kind == "end":
+            is_needed = row.outcome is not None
+        elif row.kind == "reset":
+            is_needed, has_full_reset = not has_full_reset, True
+        else:
+            is_needed = row.restarted is not None and bool((row.restarted > reset_later).any())
+        if row.restarted is not None:
+            reset_later = reset_later | row.restarted
+        if is_needed:
+            needed.append(row)
+    return rows[:start] + needed[::-1]
+
+
+def _has_picture(row: Row, env: int) -> bool:
+    """Whether the row itself shows this env."""
+    if row.kind == "step":
+        return row.has_slot_pictures and (row.withheld is None or not row.withheld[env])
+    has_any = row.has_slot_pictures or (row.own is not None and 0 in row.own[1])
+    return has_any and row.restarted is not None and bool(row.restarted[env])

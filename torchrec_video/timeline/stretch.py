@@ -1,0 +1,211 @@
+"""Counting a block's steps with NumPy, up to the first that needs the rules for a single row."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrec_video.threads.host_copy import HostCopy
+from torchrec_video.timeline.block import Block
+from torchrec_video.timeline.row import Episodes, Mask, Row, if_any, outcomes
+from torchrec_video.timeline.step import Ends, OfReset
+
+
+class Steps:
+    """The next unread steps of a block. Columns and masks are `[steps, envs, ...]`.
+
+    Attributes:
+        ended: A flag says that the env's episode is over.
+        first: The picture opens an episode, or `None` if the loop never says so.
+        moved: The step counts for the env, which had not ended and does not just start anew.
+        restarted: The env begins an episode, in place of the step or right after it.
+    """
+
+    def __init__(self, block: Block, count: int, before: Episodes, awaiting_reset: Mask) -> None:
+        start, each = block.steps_read, block.rows_a_step
+        self.count, self.before, self.restarts = count, before, block.restarts
+        self.columns = {name: x[start : start + count] for name, x in block.get().items()}
+        self.rows, self._rows_a_step = block.rows[start * each : (start + count) * each], each
+        self._awaiting_reset = awaiting_reset
+        flags = [self.columns[name] for name in Ends._fields if name in self.columns]
+        no_one = np.zeros((count, len(before.number)), bool)
+        self.ended: Mask = functools.reduce(operator.or_, flags) if flags else no_one
+        self.first: Mask | None = self.columns.get("first")
+        self.moved: Mask = ~no_one
+        self.restarted: Mask = self.ended
+        if not self._restart_as_they_end():
+            self._follow_restarts()
+
+    def contradict_the_guess(self) -> bool:
+        if self.restarts.guess is None:
+            return False
+        if self.restarts.next_step:  # a step that only resets has no reward and no flag
+            return any(
+                column[self.first].any()
+                for column in (self.ended, self.columns.get("reward"))
+                if column is not None
+            )
+        return bool((np.vstack([self._awaiting_reset, self.ended[:-1]]) & ~self.ended).any())
+
+    def rows_of(self, step: int) -> list[Row]:
+        """A step's row and any reset's, with the columns that an adapter would have given them."""
+        row, *resets = self.rows[step * self._rows_a_step : (step + 1) * self._rows_a_step]
+        columns = {name: column[step] for name, column in self.columns.items()}
+        withheld = self.ended[step]
+        if self.first is not None:
+            columns["first"], withheld = self.first[step], withheld & self.first[step]
+        for reset in resets:
+            columns["withheld"] = withheld
+            entries = {x: columns.get(OfReset(x), columns.get(x)) for x in reset.entries}
+            reset.copy = HostCopy(entries, is_private=True)
+        row.copy = HostCopy(columns, is_private=True)
+        return [row, *resets]
+
+    def outcomes_at(self, steps: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """For pairs of a step and an env that has `ended` on it."""
+        flags = [self.columns.get(name) for name in Ends._fields]
+        found = outcomes(*(None if x is None else x[steps, envs] for x in flags))
+        return np.zeros(0, np.int8) if found is None else found
+
+    def _restart_as_they_end(self) -> bool:
+        return (
+            self.restarts.within_step
+            and not self.restarts.next_step
+            and not self.before.outcome.any()
+            and (self.first is None or np.array_equal(self.first, self.ended))
+        )
+
+    def _follow_restarts(self) -> None:
+        """An env that has ended stands still until it is restarted, so this goes step by step."""
+        within_step, next_step, _ = self.restarts
+        self.restarted = np.zeros_like(self.ended)
+        if next_step:
+            self.first = np.zeros_like(self.ended)
+        is_over, earlier = self.before.outcome != 0, self._awaiting_reset
+        if not (is_over.any() or self.ended.any() or (self.first is not None and self.first.any())):
+            return
+        for step, ended in enumerate(self.ended):
+            if self.first is None:
+                self.moved[step] = ~is_over
+                self.restarted[step] = is_over | ended if within_step else False
+            else:
+                if next_step:
+                    self.first[step] = earlier & is_over
+                first = self.first[step]
+                opens = first & ~ended
+                self.moved[step] = ~(is_over | opens)
+                self.restarted[step] = first if within_step else opens
+            is_over, earlier = (is_over | ended) & ~self.restarted[step], ended
+
+
+class Quiet(NamedTuple):
+    """So many steps open no clip, and this is what the events remember after them."""
+
+    steps: int
+    was_true: tuple[Mask | None, ...] = ()
+    events_missed: int = 0
+
+
+class Stretch:
+    """Steps on which no clip opens or ends. All is worked out first, so it can be taken in twice."""
+
+    copy = None  # it is on the host already
+    serial = 0
+
+    def __init__(self, steps: Steps, quiet: Quiet) -> None:
+        self.steps, self.quiet, self.count = steps, quiet, quiet.steps
+        self.rows = steps.rows[: len(steps.rows) // steps.count * self.count]
+        self.after = _counted(steps, self.count)
+
+    def is_followed_by_everyone(self) -> bool:
+        """Whether no env stands still on the next step."""
+        return bool((self.steps.moved[self.count] | self.steps.restarted[self.count]).all())
+
+    def last_ends(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, Mask]:
+        """The envs that ended, and for each one's last end its step, outcome and success."""
+        steps, count = self.steps, self.count
+        ended = steps.ended[:count] & steps.moved[:count]
+        envs = np.flatnonzero(ended.any(0))
+        at = count - 1 - ended[::-1, envs].argmax(0)
+        success = steps.before.success[envs]
+        if "success" in steps.columns:
+            so_far = success
+            for step in range(count):
+                so_far = so_far | (steps.columns["success"][step, envs] & steps.moved[step, envs])
+                success = np.where(at == step, so_far, success)
+                so_far = so_far & ~steps.restarted[step, envs]
+        return envs, at, steps.outcomes_at(at, envs), success
+
+    def unpack_rows(self) -> None:
+        """Give the rows what reading them one by one would have. Only a clip needs that."""
+        for step in range(self.count):
+            self._unpack(step, self.steps.rows_of(step))
+
+    def unpacked_copies(self) -> Iterator[tuple[Row, dict[Any, np.ndarray]]]:
+        """Such rows with their entries, which leaves those in the history as they are."""
+        for step in range(self.count):
+            rows = [dataclasses.replace(row) for row in self.steps.rows_of(step)]
+            yield from zip(rows, self._unpack(step, rows), strict=True)
+
+    def _unpack(self, step: int, rows: list[Row]) -> list[dict[Any, np.ndarray]]:
+        """Returns each row's entries."""
+        entries = []
+        for row in rows:
+            row.unpack()
+            entries.append(row.columns)
+            row.columns, row.copy, row.is_counted = {}, None, True
+        row, moved, restarted = rows[0], self.steps.moved[step], self.steps.restarted[step]
+        row.moved = None if moved.all() else moved
+        for reset in rows[1:]:
+            reset.restarted = if_any(
+                restarted if row.restarted is None else restarted > row.restarted
+            )
+        return entries
+
+
+def _counted(steps: Steps, count: int) -> Episodes:
+    """What `Episodes.after` and `restarted` make of the first `count` steps, to the last bit."""
+    before, columns = steps.before, {name: x[:count] for name, x in steps.columns.items()}
+    moved, restarted, envs = steps.moved[:count], steps.restarted[:count], len(before.number)
+    at, env = np.divmod(np.flatnonzero(restarted), envs)
+    last_restart = np.full(envs, -1, np.int8)
+    last_restart[env] = at
+    goes_on = last_restart < 0
+    in_newest = moved & (np.arange(count, dtype=np.int8)[:, None] > last_restart)
+
+    # Restarts with no step between them begin only one episode.
+    had_step = moved[at, env] | np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
+    number = before.number + np.bincount(env[had_step], minlength=envs)
+    length = before.length * goes_on + in_newest.view(np.uint8).sum(0, np.uint8)
+    success = before.success & goes_on
+    if "success" in columns:
+        success |= (columns["success"] & in_newest).any(0)
+    outcome = before.outcome * goes_on
+    at, env = np.divmod(np.flatnonzero(steps.ended[:count] & in_newest), envs)
+    outcome[env] = steps.outcomes_at(at, env)
+    return Episodes(number, length, _returns(before, columns, moved, restarted), outcome, success)
+
+
+def _returns(
+    before: Episodes, columns: dict[Hashable, np.ndarray], moved: Mask, restarted: Mask
+) -> np.ndarray:
+    """Floats are added in the order of their steps, as any other would round differently."""
+    returns, rewards, true_returns = (
+        before.total.copy(),
+        columns.get("reward"),
+        columns.get("total"),
+    )
+    if rewards is not None and not (moved | restarted).all():
+        rewards = np.where(moved, rewards, 0)
+    for step, restarts in enumerate(restarted):
+        if rewards is not None:
+            returns += rewards[step]
+        if true_returns is not None:
+            np.copyto(returns, true_returns[step], where=~np.isnan(true_returns[step]))
+        returns[restarts] = 0
+    return returns
