@@ -10,6 +10,7 @@ from tensordict import TensorDictBase
 
 from torchrec_video._checks import one_of, plain, positive, switch, whole
 from torchrec_video.adapters.loops import add
+from torchrec_video.adapters.loops.rollout import add_rollout
 from torchrec_video.adapters.loops.wrap import wrap
 from torchrec_video.adapters.torchrl.stored import record_stored
 from torchrec_video.clip import Clip
@@ -228,6 +229,27 @@ class Recorder(RecordingTransform):
             add.add, recording, frames, reward, terminated, truncated, first, values, policy_values
         )
         recording.after_step()
+
+    def add_rollout(
+        self,
+        frames: Any,
+        *,
+        reward: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        first: Any = None,
+        values: Mapping[str, Any] | None = None,
+        policy_values: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record many steps at once, such as those of a `jax.lax.scan`.
+
+        >>> recorder.add_rollout(qpos, reward=reward, terminated=done, first=done)  # doctest: +SKIP
+
+        It takes what `add` takes with time first, as `[steps, envs, ...]`, and equals one call of
+        `add` for each step. The next rollout carries on where this one ends.
+        """
+        call = add.Call(frames, reward, terminated, truncated, first, values, policy_values)
+        add_rollout(self._handle.recording, call)
 
     def note(self, **values: Any) -> None:
         """Give the policy's values for the picture that it just saw, before a wrapped env steps.

@@ -92,7 +92,9 @@ class RecordingTransform(VideoRecorder):
             self._eager_hook(name, *data)
 
     def _eager_hook(self, name: str, *data: TensorDictBase | None) -> None:
-        self._handle.hooks.run(name, self._env(), *data)
+        hooks = self._handle.hooks
+        if name == "step" or not hooks.can_skip(name, data[0]):
+            hooks.run(name, self._env(), *data)
 
     def _env(self) -> Any:
         try:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,16 @@ class MujocoStates:
         if isinstance(states[0], EachEnv):
             return states[0]
         return EachEnv({name: np.array([state[name] for state in states]) for name in states[0]})
+
+
+def data_fields(state: Any) -> Any:
+    """The arrays that a picture needs, if this is `MjData` or the like, or a list of those."""
+    if isinstance(state, list) and state and hasattr(state[0], "qpos"):
+        return list(map(data_fields, state))
+    if isinstance(state, Mapping) or not hasattr(state, "qpos"):
+        return state
+    fields = {name: getattr(state, name, None) for name in MOVING_FIELDS}
+    return {name: x for name, x in fields.items() if x is not None and 0 not in x.shape}
 
 
 def ask(env: Any, question: Question, only_first: bool = False) -> list[Any]:

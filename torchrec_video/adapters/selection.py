@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor, to_device
-from torchrec_video.threads.host_copy import Column, as_bools, as_column
+from torchrec_video.threads.host_copy import BOOLS, Column, as_bools, as_column
 
 
 class Selection:
@@ -56,7 +56,7 @@ class Selection:
             )
         if (dims := len(self.batch_size)) != 1:
             values = values.reshape((math.prod(self.batch_size), *values.shape[dims:]))
-        return self.of_column(values)
+        return values if self.is_everyone else self.of_column(values)
 
     def of_column(self, column: Column) -> Column:
         """The chosen rows of `[count, ...]`, which has that dimension even with no batch."""
@@ -70,24 +70,30 @@ class Selection:
 
     def flags(self, flags: Tensor) -> Column:
         """One bool for each row: whether any of its flags, such as its agents', is set."""
-        return as_bools(self.raw_flags(flags))
-
-    def raw_flags(self, flags: Tensor) -> Column:
-        """Likewise, but a row's only flag keeps its dtype."""
-        if self._positions is None and flags.numel() == self._total:
-            return self.of_column(as_column(flags).reshape(-1))
+        if self.has_one_each(flags):
+            return as_bools(self.of_column(as_column(flags).reshape(-1)))
         return self(as_column(flags)).reshape(len(self.rows), -1).any(1)
+
+    def has_one_each(self, values: Tensor) -> bool:
+        return self._positions is None and values.numel() == self._total
+
+    def can_take_as_it_is(self, values: Tensor) -> bool:
+        """Whether it holds one number for each row, and no other."""
+        is_all = self.is_everyone and self._positions is None
+        return is_all and values.numel() == self._total and not values.requires_grad
 
     def sums(self, values: Tensor) -> Column:
         """One number for each row: the sum of its values, such as its agents'."""
-        if self._positions is None and values.numel() == self._total:
+        if self.has_one_each(values):
             return self.of_column(as_column(values).reshape(-1))
         return as_column(self(values).reshape(len(self.rows), -1).sum(1))
 
     def one_flag_each(self, value: Any, batch_size: Sequence[int]) -> Column:
-        """Like `raw_flags`, but it refuses anything other than one number for each env."""
-        is_plain = type(value) is np.ndarray and value.dtype.kind == "b"
-        flags = value if is_plain else as_column(as_tensor(value))
+        """The rows' flags in their own dtype. It refuses anything but one number for each env."""
+        if type(value) is np.ndarray and value.dtype in BOOLS:
+            flags = value
+        else:
+            flags = as_column(value if type(value) is Tensor else as_tensor(value))
         if flags.shape != batch_size:
             if math.prod(flags.shape) != math.prod(batch_size):
                 raise ValueError(

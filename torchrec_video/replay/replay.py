@@ -52,8 +52,8 @@ class Replay:
         >>> env = Recorder("videos", render=Replay.mujoco()).wrap(env)  # doctest: +SKIP
 
         Args:
-            model: An `MjModel`, in place of the env's. With `add`, the states are then `qpos` or a
-                mapping of `MjData`'s fields, as from MJX or MuJoCo Warp.
+            model: An `MjModel`, in place of the env's. With `add`, a state is then `qpos`, a
+                mapping of `MjData`'s fields, or an object that has them, such as `mjx.Data`.
             camera: A name, an id or a list of them. The default is the env's own.
             size: `(height, width)`, or one number for a square. The default is the env's own.
         """

@@ -13,7 +13,7 @@ from torchrec_video.threads.native import allow_beside_graph_capture
 
 # Values with the envs first. On the host they are NumPy's, as its small ops are much faster.
 Column = Any
-BOOLS = np.dtype(bool), torch.bool
+BOOLS = frozenset((np.dtype(bool), torch.bool))
 
 
 def as_column(tensor: Tensor) -> Column:

@@ -10,12 +10,17 @@ from typing import Any
 
 from torchrec_video.threads.problems import Problems
 
-_current = threading.local()
+
+class _Current(threading.local):
+    problems: Problems | None = None
+
+
+_current = _Current()
 
 
 def current_problems() -> Problems | None:
     """On a worker's thread, where it reports to, which also tells whose worker it is."""
-    return getattr(_current, "problems", None)
+    return _current.problems
 
 
 def release_if_held(lock: threading.RLock) -> None:

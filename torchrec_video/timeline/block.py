@@ -11,19 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column, Copies, HostCopy
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.step import Restarts
 
 BLOCK_STEPS = 32
+_HOST_FACTOR = 3  # on the host no event waits for the end of its block, so blocks are longer
 _MAX_BLOCK_BYTES = 64 * 2**20
 _FLAGS = frozenset(("terminated", "truncated", "done", "first", "success"))
-_CPU = torch.device("cpu")
 Layout = tuple[tuple[Any, ...], ...]
 
 
 def layout_of(columns: Mapping[Hashable, Column]) -> Layout:
-    """Columns of one layout fit one plan."""
+    """Columns of one layout fit the same buffers."""
     return tuple(
         [
             (name, x.shape, x.dtype, None if type(x) is np.ndarray else x.device)
@@ -33,15 +34,15 @@ def layout_of(columns: Mapping[Hashable, Column]) -> Layout:
 
 
 class Kind(NamedTuple):
-    """The columns of one kind share a buffer of `[steps, columns, *shape]`."""
+    """The columns of one kind share a buffer of `[columns, steps, *shape]`."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
 
 
-class Plan:
-    """Where each column of a step goes. Its buffers serve one block after another.
+class Buffers:
+    """Room for the columns of one layout. It serves one block after another.
 
     A flag of any dtype becomes a bool as it is copied, which costs the device no op of its own.
     """
@@ -52,33 +53,37 @@ class Plan:
         for name, column in columns.items():
             names[_kind_of(name, column)].append(name)
         size = sum(math.prod(x.shape) * x.dtype.itemsize * len(names[x]) for x in names)
-        self.steps = max(1, min(BLOCK_STEPS, _MAX_BLOCK_BYTES // max(1, size)))
-        self.is_on_host = all(kind.device == _CPU for kind in names)
+        self.is_on_host = all(map(_is_on_host, names))
+        most = BLOCK_STEPS * (_HOST_FACTOR if self.is_on_host else 1)
+        self.steps = max(1, min(most, _MAX_BLOCK_BYTES // max(1, size)))
         self.places = {name: (kind, at) for kind in names for at, name in enumerate(names[kind])}
-        self.buffers: dict[Kind, Tensor] = {}
+        self.by_kind: dict[Kind, Tensor] = {}
         self.columns: dict[Hashable, Tensor] = {}  # each `[steps, ...]`
-        self.arrays: dict[Hashable, np.ndarray] = {}  # the same memory, for those on the host
-        with torch.inference_mode(False):  # it must still be writable during training
+        with torch.inference_mode(False):  # they must still be writable during training
             for kind, own in names.items():
-                shape = self.steps, len(own), *kind.shape
-                self.buffers[kind] = torch.empty(shape, dtype=kind.dtype, device=kind.device)
-                self.columns.update(zip(own, self.buffers[kind].unbind(1), strict=True))
-            if self.is_on_host:
-                self.arrays = {name: column.numpy() for name, column in self.columns.items()}
-            targets = [
-                self.columns[name].numpy() if type(x) is np.ndarray else self.columns[name].unbind()
-                for name, x in columns.items()
-            ]
-        self._slots = [[target[step] for target in targets] for step in range(self.steps)]
+                shape = len(own), self.steps, *kind.shape
+                self.by_kind[kind] = torch.empty(shape, dtype=kind.dtype, device=kind.device)
+                for name, buffer in zip(own, self.by_kind[kind].unbind(), strict=True):
+                    self.columns[name] = buffer.view(self.steps, *columns[name].shape)
+            self.slots = {name: column.unbind() for name, column in self.columns.items()}
+        self.arrays = {  # the same memory
+            name: column.numpy()
+            for name, column in self.columns.items()
+            if column.is_cpu and type(column) is Tensor
+        }
 
     def write(self, step: int, columns: Mapping[Hashable, Column], copies: Copies) -> None:
         """Arrays are copied at once, and tensors join `copies`."""
-        for slot, column in zip(self._slots[step], columns.values(), strict=True):
-            if type(column) is np.ndarray:
-                slot[...] = column
+        for name, column in columns.items():
+            if type(column) is np.ndarray and name in self.arrays:
+                self.arrays[name][step] = column
             else:
-                copies.targets.append(slot)
-                copies.sources.append(column)
+                copies.targets.append(self.slots[name][step])
+                copies.sources.append(as_tensor(column))
+
+
+def _is_on_host(kind: Kind) -> bool:
+    return kind.device.type == "cpu"
 
 
 def _kind_of(name: Hashable, column: Column) -> Kind:
@@ -86,14 +91,16 @@ def _kind_of(name: Hashable, column: Column) -> Kind:
         column = torch.from_numpy(np.empty(column.shape, column.dtype.newbyteorder("=")))
     dtype = torch.float32 if column.dtype is torch.bfloat16 else column.dtype  # NumPy lacks it
     is_flag = name in _FLAGS or isinstance(name, int)  # an event's `when` is under its number
-    return Kind(tuple(column.shape), torch.bool if is_flag else dtype, column.device)
+    is_one_each = is_flag or name == "reward"  # in any shape
+    shape = (column.numel(),) if is_one_each else tuple(column.shape)
+    return Kind(shape, torch.bool if is_flag else dtype, column.device)
 
 
 class Block:
     """Its rows have no columns until it is read. A step's automatic reset is the row after it."""
 
-    def __init__(self, plan: Plan, restarts: Restarts) -> None:
-        self.plan, self.restarts = plan, restarts
+    def __init__(self, buffers: Buffers, restarts: Restarts) -> None:
+        self.buffers, self.restarts = buffers, restarts
         self.rows: list[Row] = []
         self.rows_a_step = 1 + restarts.within_step
         self.steps_read = 0
@@ -116,12 +123,12 @@ class Block:
     def start_copy(self) -> None:
         if self.copy is None:
             steps = self.steps
-            self.copy = HostCopy({kind: x[:steps] for kind, x in self.plan.buffers.items()})
+            self.copy = HostCopy({kind: x[:, :steps] for kind, x in self.buffers.by_kind.items()})
 
     def get(self) -> dict[Hashable, np.ndarray]:
         """Each column as `[steps, ...]`. This waits if the copy has not arrived."""
         if self._columns is None:
             assert self.copy is not None
-            buffers, places = self.copy.get(), self.plan.places
-            self._columns = {name: buffers[kind][:, at] for name, (kind, at) in places.items()}
+            by_kind, places = self.copy.get(), self.buffers.places
+            self._columns = {name: by_kind[kind][at] for name, (kind, at) in places.items()}
         return self._columns

@@ -60,12 +60,12 @@ class DataInputs:
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._failed: set[str] = set()
         self._unseen = set(patterns) - self._reserved
-        self._is_wanted = functools.cache(self._matches)
+        self.is_wanted = functools.cache(self._matches)
 
     def entries(self, row: Row, values: Values) -> dict[Any, Tensor]:
         """One that cannot be saved is reported, and is a gap from then on."""
         tensors: dict[Any, Tensor] = {}
-        for name, found in values.find(self._is_wanted).items() if self._patterns else ():
+        for name, found in values.find(self.is_wanted).items() if self._patterns else ():
             if name in self._failed or (name in _OWN and not found.is_policys):
                 continue
             try:

@@ -78,32 +78,12 @@ def parse_events(given: Any) -> tuple[Event, ...]:
     )
 
 
-def evaluate(event: Event, values: Values) -> Column:
-    """Whether `when` holds, for each chosen env."""
-    try:
-        return values.flags(_value_of(event.when, values))
-    except Exception as error:
-        raise _failure(f"The `when` of the event {event.name!r}", error) from error
-
-
-def succeeded(success: Key | Callable[[Any], Any], values: Values) -> Column:
-    """Like `evaluate`, but an item of a list may be anything."""
-    try:
-        value = _value_of(success, values)
-        if isinstance(value, list):
-            return values.flags([bool(item) for item in value])
-        return values.flags(value)
-    except Exception as error:
-        raise _failure("success=", error) from error
-
-
-def _value_of(source: Any, values: Values) -> Any:
+def flags_of(source: Key | Callable[[Any], Any], values: Values, takes_any_list: bool) -> Column:
+    """Whether a `when` or `success=` holds for each chosen env, in any dtype."""
     if callable(source):
-        return source(values.results())
-    if (entry := values.entry(source)) is None:
+        value = source(values.results())
+    elif (value := values.entry(source)) is None:
         raise KeyError(f"there is no entry {source!r} among {values.numeric_keys()}")
-    return entry
-
-
-def _failure(what: str, error: Exception) -> ValueError:
-    return ValueError(f"{what} failed: {type(error).__name__}: {error}")
+    if takes_any_list and isinstance(value, list):
+        value = [bool(item) for item in value]
+    return values.flags(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torchrec_video.compose.camera import key_parts
 from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, as_numbers
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
-from torchrec_video.timeline.events import evaluate, succeeded
+from torchrec_video.timeline.events import flags_of
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.row import Captions, Row
 from torchrec_video.timeline.settings import Settings
@@ -32,7 +34,18 @@ class Inputs:
         self.awaits_policy = bool(needs.entries or settings.data)
         self._saves_data = bool(settings.data)
         self.has_captions, self.late = bool(needs.captions), LateColumns()
-        self._events, self._success = settings.events, settings.success
+        self._events = settings.events
+        # Each event's `when` under its number, and `success`.
+        sources = dict(enumerate(event.when for event in settings.events))
+        self.flag_sources: dict[Hashable, Any] = {
+            name: source
+            for name, source in (sources | {"success": settings.success}).items()
+            if source is not None
+        }
+        keys = [entry.key for entry in needs.entries]
+        keys += [source for source in self.flag_sources.values() if not callable(source)]
+        self._parts = {part for key in keys for part in key_parts(key)}
+        self.is_named = functools.cache(self._is_named)
         blank = np.full(len(batch.envs), "", object)
         self._texts: Captions = {text: blank for text in needs.captions if text.key}
         self._needs, self._batch, self._problems = needs, batch, problems
@@ -46,19 +59,23 @@ class Inputs:
         """Whether anything shows the values of an env that has reset itself."""
         return bool(self._needs.entries or self._texts or self._data.has_observations)
 
-    def add_flags(self, row: Row, values: Values, columns: dict[Hashable, Column]) -> None:
-        """Each event's under its number, and those of `success`. They have any dtype."""
-        for index, event in enumerate(self._events if row.is_watched else ()):
-            try:
-                if event.when is not None:
-                    columns[index] = evaluate(event, values)
-            except ValueError as error:  # raised once the step is recorded
-                self._problems.add(error)
-        if self._success and row.kind == "step":
-            try:
-                columns["success"] = succeeded(self._success, values)
-            except ValueError as error:
-                self._problems.add(error)
+    @property
+    def reads_only_arrays(self) -> bool:
+        """Whether `entries` does the same for any two steps whose arrays have the same form."""
+        return not (self._texts or self._failed)
+
+    def flag(self, name: Hashable, values: Values) -> Column | None:
+        """One of `flag_sources`, of any dtype, or `None` if it has failed."""
+        try:
+            return flags_of(self.flag_sources[name], values, takes_any_list=name == "success")
+        except Exception as error:  # raised once the step is recorded
+            what = "success="
+            if isinstance(name, int):
+                what = f"The `when` of the event {self._events[name].name!r}"
+            failure = ValueError(f"{what} failed: {type(error).__name__}: {error}")
+            failure.__cause__ = error
+            self._problems.add(failure)
+            return None
 
     def entries(self, row: Row, values: Values, has_reward: bool) -> dict[Any, Tensor]:
         """In their overlays' forms. One in another form is reported, and shows as absent."""
@@ -116,6 +133,10 @@ class Inputs:
                 f"data= names {', '.join(map(repr, unseen))}, which no step has had so far. Unless "
                 f"it comes later, choose from {newest.numeric_keys()}."
             )
+
+    def _is_named(self, name: Any) -> bool:
+        """Whether an entry at the top of a step's values may be read, or anything in it."""
+        return name != "next" and (name in self._parts or self._data.is_wanted(str(name), True))
 
     def _read_text(self, text: Any, values: Values) -> None:
         """A caption stays until its entry comes again, which may be only at a reset."""

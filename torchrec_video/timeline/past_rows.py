@@ -11,6 +11,7 @@ from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.stretch import Stretch
 
 _ROWS_BETWEEN_TOTALS = 16
+_BETWEEN_STEPS = "end", "masked reset", "reset"
 
 
 class PastRows:
@@ -20,30 +21,32 @@ class PastRows:
         self.rows: collections.deque[Row] = collections.deque()
         self._longest_before, self._reach = longest_before, longest_before + linger_steps + 1
         self._start = 0  # the index of the oldest row that leads up to the newest with no gap
-        self._totals_at = 0  # the index of the newest row that has kept its totals
-        self._packed: list[Stretch] = []  # their rows have no masks until a clip opens
+        self._with_totals: collections.deque[Row] = collections.deque()
+        self._packed: collections.deque[Stretch] = collections.deque()  # unpacked as a clip opens
 
     def add(self, row: Row) -> None:
         if self.rows and self.rows[-1].index >= row.index:  # a second try after an interrupt
             return
         if row.follows_gap:
             self._start = row.index
-        if self.rows and row.index < self._totals_at + _ROWS_BETWEEN_TOTALS:
+        if self._with_totals and row.index < self._with_totals[-1].index + _ROWS_BETWEEN_TOTALS:
             row.before = None
         else:
-            self._drop_old(row)
+            self._keep_totals(row)
         self.rows.append(row)
 
     def add_stretch(self, stretch: Stretch) -> None:
         first = stretch.rows[0]
         if not self.rows or self.rows[-1].index < first.index:
             first.before = stretch.steps.before
-            self._drop_old(first)
+            self._keep_totals(first)
             self._packed.append(stretch)
             self.rows += stretch.rows
 
     def clear(self) -> None:
-        self.rows, self._packed = collections.deque(), []
+        self._packed.clear()
+        self._with_totals.clear()
+        self.rows.clear()
 
     def frames(self, env: int | None, count: int) -> list[Row]:
         """The newest frames of an env's episode or of a grid, oldest first."""
@@ -81,36 +84,43 @@ class PastRows:
                 return earlier
         return row
 
-    def _drop_old(self, new: Row) -> None:
-        old = itertools.takewhile(lambda row: row.serial < new.serial - self._reach, self.rows)
-        kept = max((n for n, row in enumerate(old) if row.before), default=0)
-        rows = _without_repeated_resets(list(itertools.islice(self.rows, kept, None)))
-        self.rows, self._totals_at = collections.deque(rows), new.index
-        oldest = self.rows[0].index if self.rows else new.index
-        self._packed = [stretch for stretch in self._packed if stretch.rows[-1].index >= oldest]
+    def _keep_totals(self, new: Row) -> None:
+        """Also drop the rows that no clip can reach from this one."""
+        rows, with_totals = self.rows, self._with_totals
+        while len(with_totals) > 1 and with_totals[1].serial < new.serial - self._reach:
+            with_totals.popleft()
+        oldest = with_totals[0].index if with_totals else new.index
+        while self._packed and self._packed[0].rows[-1].index < oldest:
+            self._packed.popleft()
+        while rows and rows[0].index < oldest:
+            rows.popleft()
+        if rows and rows[-1].kind in _BETWEEN_STEPS:
+            self._drop_repeated_resets()
+        self._with_totals.append(new)
 
-
-def _without_repeated_resets(rows: list[Row]) -> list[Row]:
-    """Since the last step, only each env's end and its newest reset matter."""
-    start = len(rows)
-    while start > 1 and rows[start - 1].kind in ("end", "masked reset", "reset"):
-        start -= 1
-    if len(rows) - start < _ROWS_BETWEEN_TOTALS:
-        return rows
-    needed: list[Row] = []
-    reset_later, has_full_reset = np.False_, False
-    for row in reversed(rows[start:]):
-        if row.kind == "end":
-            is_needed = row.outcome is not None
-        elif row.kind == "reset":
-            is_needed, has_full_reset = not has_full_reset, True
-        else:
-            is_needed = row.restarted is not None and bool((row.restarted > reset_later).any())
-        if row.restarted is not None:
-            reset_later = reset_later | row.restarted
-        if is_needed:
-            needed.append(row)
-    return rows[:start] + needed[::-1]
+    def _drop_repeated_resets(self) -> None:
+        """Since the last step, only each env's end and its newest reset matter."""
+        newest = reversed(self.rows)
+        run = list(itertools.takewhile(lambda row: row.kind in _BETWEEN_STEPS, newest))[:-1]
+        if len(run) < _ROWS_BETWEEN_TOTALS:
+            return
+        needless: set[Row] = set()
+        reset_later, has_full_reset = np.False_, False
+        for row in run:
+            if row.kind == "end":
+                is_needed = row.outcome is not None
+            elif row.kind == "reset":
+                is_needed, has_full_reset = not has_full_reset, True
+            else:
+                is_needed = row.restarted is not None and bool((row.restarted > reset_later).any())
+            if row.restarted is not None:
+                reset_later = reset_later | row.restarted
+            if not is_needed:
+                needless.add(row)
+        self._with_totals, self.rows = (
+            collections.deque(row for row in rows if row not in needless)
+            for rows in (self._with_totals, self.rows)
+        )
 
 
 def _has_picture(row: Row, env: int) -> bool:

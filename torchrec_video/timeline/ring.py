@@ -29,6 +29,7 @@ class Ring:
     def __init__(self, needed: int, spare: int, streams: Streams) -> None:
         self.needed, self.spare = needed, spare
         self.columns: dict[Any, Tensor] = {}
+        self.as_written: dict[Any, Tensor] = {}
         self._views: dict[Any, Sequence[Tensor]] = {}
         self._streams = streams
 
@@ -55,16 +56,16 @@ class Ring:
         self._streams.add(device)
         with torch.inference_mode(False):  # it must still be writable during training
             column = torch.empty(self.slots, *shape, dtype=dtype, device=device)
-            self._views[name], self.columns[name] = as_written(column).unbind(), column
+            self._keep(name, column, as_written(column))
 
     def convert(self, name: Any, dtype: torch.dtype) -> None:
         """For a column that is written in its own order."""
         with torch.inference_mode(False):
             column = self.columns[name].to(dtype)
-            self._views[name], self.columns[name] = column.unbind(), column
+            self._keep(name, column, column)
 
     def free(self, name: Any) -> None:
-        del self.columns[name], self._views[name]
+        del self.columns[name], self.as_written[name], self._views[name]
 
     def slot(self, name: Any, serial: int) -> Tensor:
         views = self._views[name]
@@ -75,6 +76,10 @@ class Ring:
             views = self._views[name]
             copies.targets.append(views[serial % len(views)])
             copies.sources.append(column)
+
+    def _keep(self, name: Any, column: Tensor, written: Tensor) -> None:
+        views = written.unbind()
+        self.as_written[name], self._views[name], self.columns[name] = written, views, column
 
 
 def check_memory(size: int, device: torch.device, spare: int = 0) -> float:

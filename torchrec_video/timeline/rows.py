@@ -21,8 +21,8 @@ class Reader(Protocol):
     @property
     def needs_every_row(self) -> bool: ...
 
-    def look_ahead(self, steps: Steps, count: int) -> Quiet:
-        """Find how many of the first `count` steps open no clip, and change nothing."""
+    def look_ahead(self, steps: Steps) -> Quiet:
+        """Find how many of these steps can be skipped, and change nothing."""
 
     def skip(self, stretch: Stretch) -> None: ...
 
@@ -79,12 +79,18 @@ class Rows:
     def catch_up(self) -> None:
         """This waits for the device."""
         self.close_block()
+        self.read_closed()
+
+    def read_closed(self) -> None:
+        """Likewise, but it leaves the open block alone."""
         self._read(wait_until=self.newest.serial)
 
     def awaiting_reset(self) -> Mask:
         """The envs that the last step that was read has ended, and that were not reset since."""
         is_over = self.episodes.outcome != 0
-        return is_over & (False if self._last_ends is None else self._last_ends != 0)
+        if self._last_ends is None:
+            return np.zeros_like(is_over)
+        return is_over & self._last_ends.astype(bool, copy=False)
 
     def renumber(self, next_numbers: list[int]) -> None:
         number = np.array(next_numbers) - (self.episodes.length > 0)
@@ -130,10 +136,7 @@ class Rows:
             del self.unread[0]
 
     def _split(self, block: Block) -> None:
-        """Put its quiet steps ahead of it as a stretch, and the step after those as rows.
-
-        A block's last step is never in a stretch, so all that remembers the newest row gets it.
-        """
+        """Put its quiet steps ahead of it as a stretch, and the step after those as rows."""
         count = min(block.steps_left, 1) if self._reader.needs_every_row else block.steps_left
         if not count:
             del self.unread[0]
@@ -141,14 +144,14 @@ class Rows:
         steps = Steps(block, count, self.episodes, self.awaiting_reset())
         if steps.contradict_the_guess():
             self._problems.warn_once(block.restarts.guess)
-        parts: list[Row | Stretch] = []
-        taken = 0
-        if count > 1 and (quiet := self._reader.look_ahead(steps, count - 1)).steps:
-            parts, taken = [Stretch(steps, quiet)], quiet.steps
-        parts += steps.rows_of(taken)
-        self.unread[:0], block.steps_read = parts, block.steps_read + taken + 1
+        quiet = self._reader.look_ahead(steps) if count > 1 else Quiet(0)
+        parts: list[Row | Stretch] = [Stretch(steps, quiet)] if quiet.steps else []
+        if quiet.steps < count:
+            parts += steps.rows_of(quiet.steps)
+        self.unread[:0], block.steps_read = parts, block.steps_read + min(quiet.steps + 1, count)
 
     def _skip(self, stretch: Stretch) -> None:
+        self._first, self._last_ends = None, stretch.steps.ended[stretch.count - 1]
         self.episodes = stretch.after
         self._reader.skip(stretch)
 

@@ -5,7 +5,7 @@ They may be the env's own memory, so they hold only during the call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -49,6 +49,9 @@ IsWanted = Callable[[str, bool], bool]
 
 class Values(Protocol):
     """The other entries of a step or a reset, by key."""
+
+    def mappings(self) -> list[Mapping[Any, Any]]:
+        """Those that the entries are found in."""
 
     def numbers(self, key: Key) -> Numbers | None:
         """The entry, or `None` if it is missing. One that holds no numbers raises ValueError."""
@@ -118,7 +121,8 @@ _RAW_COLUMNS = "reward", "total", "first", *Ends._fields
 class RawStep(NamedTuple):
     """A step as the env gave it, while no triggered clip is open. The host works out its masks.
 
-    Flags have any dtype, and every env took the step.
+    Every env took the step. Flags have any dtype. They and the reward have one number for each
+    env in any shape, and may be tensors on the host too.
     """
 
     pictures: Pictures
@@ -131,10 +135,23 @@ class RawStep(NamedTuple):
     hides: str | None = None
     next_values: Values | None = None  # for the envs that show their next episode
     next_values_differ: bool = False  # from the entries of the same name in `values`
+    shown: Any = None  # the arrays that the pictures are read from, unless they are rendered
 
     def columns(self) -> dict[Hashable, Column]:
         given = self.reward, self.total, self.first, *self.ends
         return {name: x for name, x in zip(_RAW_COLUMNS, given, strict=True) if x is not None}
+
+    def mappings(self) -> list[Mapping[Any, Any]]:
+        if self.next_values is None or not self.next_values_differ:
+            return self.values.mappings()
+        return self.values.mappings() + self.next_values.mappings()
+
+
+class Rollout(NamedTuple):
+    """Raw steps that have come together."""
+
+    whole: RawStep  # all its arrays have time first, and only those are looked at
+    values_of: Callable[[int], Values]  # a step's, for the user's functions
 
 
 class OfReset(NamedTuple):

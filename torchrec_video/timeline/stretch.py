@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ class Steps:
         first: The picture opens an episode, or `None` if the loop never says so.
         moved: The step counts for the env, which had not ended and does not just start anew.
         restarted: The env begins an episode, in place of the step or right after it.
+        restart_as_they_end: Whether all envs moved on all steps, and each end was a restart.
     """
 
     def __init__(self, block: Block, count: int, before: Episodes, awaiting_reset: Mask) -> None:
@@ -33,12 +34,13 @@ class Steps:
         self.rows, self._rows_a_step = block.rows[start * each : (start + count) * each], each
         self._awaiting_reset = awaiting_reset
         flags = [self.columns[name] for name in Ends._fields if name in self.columns]
-        no_one = np.zeros((count, len(before.number)), bool)
-        self.ended: Mask = functools.reduce(operator.or_, flags) if flags else no_one
+        shape = count, len(before.number)
+        self.ended: Mask = functools.reduce(operator.or_, flags) if flags else np.zeros(shape, bool)
         self.first: Mask | None = self.columns.get("first")
-        self.moved: Mask = ~no_one
+        self.moved: Mask = np.ones(shape, bool)
         self.restarted: Mask = self.ended
-        if not self._restart_as_they_end():
+        self.restart_as_they_end = self._restart_as_they_end()
+        if not self.restart_as_they_end:
             self._follow_restarts()
 
     def contradict_the_guess(self) -> bool:
@@ -112,7 +114,7 @@ class Quiet(NamedTuple):
 
 
 class Stretch:
-    """Steps on which no clip opens or ends. All is worked out first, so it can be taken in twice."""
+    """Steps on which no clip opens or ends. Taking it in twice does no harm."""
 
     copy = None  # it is on the host already
     serial = 0
@@ -170,42 +172,41 @@ class Stretch:
 
 def _counted(steps: Steps, count: int) -> Episodes:
     """What `Episodes.after` and `restarted` make of the first `count` steps, to the last bit."""
-    before, columns = steps.before, {name: x[:count] for name, x in steps.columns.items()}
+    before, columns = steps.before, steps.columns
     moved, restarted, envs = steps.moved[:count], steps.restarted[:count], len(before.number)
     at, env = np.divmod(np.flatnonzero(restarted), envs)
     last_restart = np.full(envs, -1, np.int8)
     last_restart[env] = at
     goes_on = last_restart < 0
-    in_newest = moved & (np.arange(count, dtype=np.int8)[:, None] > last_restart)
+    length = before.length * goes_on
+    success, outcome = before.success & goes_on, before.outcome * goes_on
+    total = _returns(steps, count, at, env)
 
     # Restarts with no step between them begin only one episode.
     had_step = moved[at, env] | np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
     number = before.number + np.bincount(env[had_step], minlength=envs)
-    length = before.length * goes_on + in_newest.view(np.uint8).sum(0, np.uint8)
-    success = before.success & goes_on
+    if steps.restart_as_they_end and "success" not in columns:
+        return Episodes(number, length + (count - 1 - last_restart), total, outcome, success)
+
+    in_newest = moved & (np.arange(count, dtype=np.int8)[:, None] > last_restart)
+    length += in_newest.view(np.uint8).sum(0, np.uint8)
     if "success" in columns:
-        success |= (columns["success"] & in_newest).any(0)
-    outcome = before.outcome * goes_on
+        success |= (columns["success"][:count] & in_newest).any(0)
     at, env = np.divmod(np.flatnonzero(steps.ended[:count] & in_newest), envs)
     outcome[env] = steps.outcomes_at(at, env)
-    return Episodes(number, length, _returns(before, columns, moved, restarted), outcome, success)
+    return Episodes(number, length, total, outcome, success)
 
 
-def _returns(
-    before: Episodes, columns: dict[Hashable, np.ndarray], moved: Mask, restarted: Mask
-) -> np.ndarray:
-    """Floats are added in the order of their steps, as any other would round differently."""
-    returns, rewards, true_returns = (
-        before.total.copy(),
-        columns.get("reward"),
-        columns.get("total"),
-    )
-    if rewards is not None and not (moved | restarted).all():
-        rewards = np.where(moved, rewards, 0)
-    for step, restarts in enumerate(restarted):
+def _returns(steps: Steps, count: int, at: np.ndarray, env: np.ndarray) -> np.ndarray:
+    """With restarts of `env` on the steps `at`. Adding in another order would round differently."""
+    returns, firsts = steps.before.total.copy(), np.searchsorted(at, range(count + 1)).tolist()
+    rewards, true_returns = steps.columns.get("reward"), steps.columns.get("total")
+    if rewards is not None and not steps.restart_as_they_end:
+        rewards = np.where(steps.moved, rewards, 0)
+    for step in range(count):
         if rewards is not None:
             returns += rewards[step]
         if true_returns is not None:
             np.copyto(returns, true_returns[step], where=~np.isnan(true_returns[step]))
-        returns[restarts] = 0
+        returns[env[firsts[step] : firsts[step + 1]]] = 0
     return returns

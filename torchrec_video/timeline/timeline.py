@@ -20,7 +20,7 @@ from torchrec_video.timeline.live import LiveClips
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Ends, RawStep, Reset, Step, Values
+from torchrec_video.timeline.step import Batch, Ends, RawStep, Reset, Rollout, Step, Values
 from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.triggers import Progress
 from torchrec_video.timeline.watcher import Watcher
@@ -78,20 +78,36 @@ class Timeline:
         return self._raw_step is not None and not self.live.has_request
 
     def takes_raw_step(self) -> bool:
-        progress, watcher = self._progress, self._watcher
-        if not (self._uses_blocks and self._follows_step and progress.enabled):
+        steps, watcher = self._progress.steps, self._watcher
+        if not (self._uses_blocks and self._follows_step):
             return False
-        if watcher and not (progress.start.served and watcher.is_unbroken(progress.steps)):
+        if watcher and not watcher.is_unbroken(steps):
             return False
         if not self.rows.unread and self._has_news():
             return False
-        return self.live.can_skip(progress.steps) and progress.enabled
+        return self._can_skip(steps)
 
     def raw_step(self, step: RawStep) -> None:
         self.live.pictures = step.pictures
         self._raw_step = self._blocks.write(step, self._progress.steps)
         self._after_row(self._raw_step)
         self._progress.steps += 1
+
+    def raw_steps(self, rollout: Rollout, steps: range) -> int:
+        """Write the first of these `steps` at once. Returns how many, which may be none."""
+        if not self.takes_raw_step():
+            return 0
+        rows = self._blocks.write_rollout(rollout, steps, self._progress.steps, self._can_skip)
+        if rows:
+            self._raw_step = rows[-1]
+            self._after_row(rows[-1])
+            self._progress.steps += len(rows)
+        return len(rows)
+
+    def send_block(self) -> None:
+        """Let the host have the steps so far. This waits no more than a step would."""
+        self.rows.close_block()
+        self.rows.read_arrived(self._late_steps())
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         """Hold what a frame could still need. In either case, an env may keep its picture."""
@@ -244,14 +260,25 @@ class Timeline:
         if watcher:
             watcher.read(row, self.rows.episodes)
 
-    def look_ahead(self, steps: Steps, count: int) -> Quiet:
-        return self._watcher.look_ahead(steps, count) if self._watcher else Quiet(count)
+    def look_ahead(self, steps: Steps) -> Quiet:
+        """The last step stays a row if a frame may show its values, or if storing it failed."""
+        watcher, last = self._watcher, steps.rows[-1 - steps.restarts.within_step]
+        is_last_needed = self.live.reader is not None or (watcher and not last.is_watched)
+        count = steps.count - 1 if is_last_needed else steps.count
+        return watcher.look_ahead(steps, count) if watcher else Quiet(count)
 
     def skip(self, stretch: Stretch) -> None:
         if self.live.reader:
             self.live.reader.skip(stretch)
         if self._watcher:
             self._watcher.skip(stretch)
+
+    def _can_skip(self, step: int) -> bool:
+        """Whether only an event can open a clip here. The trigger may pause, or call `start`."""
+        progress = self._progress
+        if not (progress.enabled and self.live.can_skip(step)):
+            return False
+        return progress.enabled and (self._watcher is None or progress.start.served)
 
     def _has_news(self) -> bool:
         """Whether the next row may change a clip, so that on a CPU it should be read at once."""
@@ -261,10 +288,9 @@ class Timeline:
     def _leave_blocks(self) -> None:
         """Before any row that is not a raw step's."""
         if self._raw_step:
-            self.rows.close_block()
-            self.rows.read_arrived(self._late_steps())
+            self.send_block()
             self.live.skipped(self._raw_step)
-            self._raw_step = None
+            self._raw_step = self._blocks.plan = None
 
     def _start_copy(
         self, row: Row, columns: dict[Any, Column], values: Values | None
@@ -274,10 +300,9 @@ class Timeline:
         if values is not None:
             if self._settings.has_values:
                 entries = inputs.entries(row, values, columns.get("reward") is not None)
-            flags: dict[Any, Column] = {}
-            inputs.add_flags(row, values, flags)
-            for name, column in flags.items():
-                columns[name] = as_bools(column)
+            for name in inputs.flag_sources:
+                if row.kind == "step" if name == "success" else row.is_watched:
+                    columns[name] = as_bools(inputs.flag(name, values))
         late = inputs.late.take(columns)
         row.copy = copy = HostCopy(columns | entries if self.live.reader else columns)
         if late:

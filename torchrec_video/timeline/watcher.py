@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 from torch import Tensor
@@ -71,26 +71,28 @@ class Watcher:
         self._slot_shows_resets = bool(views) and is_raw and step.hides_ends
         row.request, start.served = None if start.served else start, True
 
-    def store_raw(
+    def store_raw_entries(
         self,
         rows: list[Row],
-        pictures: Pictures,
         entries: dict[Entry, Tensor],
         own_entries: dict[Entry, Tensor],
         copies: Copies,
     ) -> None:
-        """A step and any automatic reset, which has the step's entries or its `own_entries`."""
-        history, row = self._history, rows[0]
-        views = self._views_of(row, pictures.fetch_new)
-        self.free_slots(1)
-        history.store_entries(row, entries, copies)
-        history.store(row, views, copies)
+        """Of a step and any automatic reset, which has the step's entries or its `own_entries`."""
+        self._history.store_entries(rows[0], entries, copies)
+        for reset in rows[1:]:
+            reset.names = {x: rows[0].names[x] for x in reset.entries if x not in own_entries}
+            self._history.store_entries(reset, own_entries, copies)
+
+    def store_raw_pictures(
+        self, rows: list[Row], pictures: Pictures, copies: Copies
+    ) -> list[Tensor]:
+        """They show the automatic reset too. Returns the views that it fetched."""
+        views = self._views_of(rows[0], pictures.fetch_new)
+        self._history.store(rows[0], views, copies)
         for reset in rows[1:]:
             reset.has_slot_pictures = bool(views)
-            if reset.entries:
-                reset.names = {x: row.names[x] for x in reset.entries if x not in own_entries}
-                history.store_entries(reset, own_entries, copies)
-        self.note_stored(row)
+        return views
 
     def _views_of(self, step: Row, fetch: Callable[[], list[Tensor]]) -> list[Tensor]:
         """None, if they cannot be had and the pictures before can stand in."""
@@ -171,9 +173,12 @@ class Watcher:
         if scheduler.clips:
             scheduler.close_finished(episodes.of, self._newest_step)
 
-    def with_room(self, step: int) -> list[int]:
-        """The numbers of the events whose limit allows a clip on this step."""
-        return [index for index, first in enumerate(self._room_from) if first <= step]
+    def may_fire(self, flags: Mapping[Hashable, np.ndarray], at: int, step: int) -> bool:
+        """Whether an event with room on this step is true in the `flags` of a block."""
+        for index, first in enumerate(self._room_from):
+            if first <= step and index in flags and np.count_nonzero(flags[index][at]):
+                return True
+        return False
 
     def is_busy(self, step: int) -> bool:
         """Whether a clip is open, or an event with room is true already."""
@@ -190,7 +195,7 @@ class Watcher:
                 continue
             rising = flags & steps.moved[:count]
             stays = rising > steps.restarted[:count]
-            rising[1:] = rising[1:] > stays[:-1]
+            np.greater(rising[1:], stays[:-1], out=rising[1:])
             if was is not None:
                 rising[0] &= ~was
             edges[index] = rising, stays
@@ -208,6 +213,7 @@ class Watcher:
 
     def skip(self, stretch: Stretch) -> None:
         self._history.past.add_stretch(stretch)
+        self._newest_reset = None
         self._was_true = list(stretch.quiet.was_true)
         self._progress.events_missed = stretch.quiet.events_missed
 

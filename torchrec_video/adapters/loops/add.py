@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -14,14 +14,17 @@ from torchrec_video.adapters.images import Images, as_cameras, channels_of, has_
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
 from torchrec_video.adapters.loops.results import (
+    ROLLOUT_HINT,
     Contradictions,
     any_end,
     bool_ends,
     both,
+    column_of,
     ends_of,
     per_env,
     reward_of,
 )
+from torchrec_video.adapters.mujoco import data_fields
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
@@ -38,11 +41,27 @@ _AS_TOLD = Restarts(within_step=True)
 _AFTER_AN_END = Restarts(within_step=True, next_step=True, guess=_LATE_RESET)
 
 
-def add(recording: Intake, frames: Any, *rest: Any) -> None:
+class Call(NamedTuple):
+    """The arguments of `add`."""
+
+    frames: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    first: Any
+    values: Any
+    policy_values: Any
+
+
+def add(recording: Intake, *call: Any) -> None:
+    loop_of(recording).add(*call)
+
+
+def loop_of(recording: Intake) -> Loop:
     if not isinstance(loop := recording.adapter, Loop):
         recording.detach()
         recording.adapter = loop = Loop(recording)
-    loop.add(frames, *rest)
+    return loop
 
 
 class Loop:
@@ -54,6 +73,7 @@ class Loop:
         replay = recording.settings.replay
         if replay and replay._choices is not None and replay._scene is None:
             raise ValueError("add() has no env to find a model in. Pass Replay.mujoco(model).")
+        self._takes_data = bool(replay and replay._scene)
         self._batch_size = _states_batch_size if replay else _batch_size
         self._check_batch = (lambda frames, size: None) if replay else _check_batch
         self._adapter: ArrayAdapter | None = None
@@ -75,6 +95,8 @@ class Loop:
         values: Mapping[str, Any] | None,
         policy_values: Mapping[str, Any] | None,
     ) -> None:
+        if self._takes_data:
+            frames = _data_fields(frames)
         flag = truncated if terminated is None else terminated
         given = flag if reward is None else reward
         if self._adapter is not None and self._recording.is_closed:
@@ -90,7 +112,7 @@ class Loop:
         results = {"reward": reward, "terminated": terminated, "truncated": truncated}
         reward, ends = reward_of(reward, size), ends_of(terminated, truncated, size)
         if isinstance(given, dict) or isinstance(flag, dict):
-            results = dict(zip(results, (reward, *ends), strict=False))
+            results = dict(zip(results, map(column_of, (reward, *ends)), strict=False))
         if values is not None:
             results |= dict(values.items())
         first = per_env("first", first, size)
@@ -107,12 +129,36 @@ class Loop:
             self._is_ended_known = False
             adapter.raw_step(pictures, (results, policys), restarts, reward, ends, first)
         else:
-            self._step(pictures, (results, policys), reward, bool_ends(ends), first)
+            self._step(pictures, (results, policys), column_of(reward), bool_ends(ends), first)
         self._is_new = False
         self._has_flags |= given is not None
         adapter.before_step()
         if self._has_flags:
             adapter.hold_pictures()
+
+    def add_at_once(self, whole: Call, steps: range, step_of: Callable[[Any, int], Any]) -> int:
+        """Add the first `steps` of a rollout, while they are like the step before.
+
+        Returns how many, which may be none.
+        """
+        adapter, recording = self._adapter, self._recording
+        if adapter is None or not adapter.timeline.is_quiet or recording.notes:
+            return 0
+        results = {name: getattr(whole, name) for name in ("reward", "terminated", "truncated")}
+        if self._has_flags and all(column is None for column in results.values()):  # resets
+            return 0
+        count = adapter.raw_steps(
+            whole.frames,
+            (results | (whole.values or {}), whole.policy_values or {}),
+            _AFTER_AN_END if whole.first is None else _AS_TOLD,
+            (*results.values(), whole.first),
+            steps,
+            step_of,
+        )
+        if count:
+            adapter.show(self._frames(step_of(whole.frames, steps[count - 1])))
+            adapter.before_step()
+        return count
 
     def settle(self, is_cut: bool) -> None:
         """Until there are flags each call is a frame, even a lone one."""
@@ -141,7 +187,7 @@ class Loop:
         if (ended := any_end(ends)) is None:
             ends = Ends()
         if first is not None:
-            first = first != 0  # a copy, as it is read later
+            first = column_of(first) != 0  # a copy, as it is read later
         else:
             first = self._ended if self._is_ended_known else adapter.awaiting_reset()
             if first is not None:
@@ -154,7 +200,7 @@ class Loop:
 
     def _reset(self, pictures: Frames, first: Column | None, values: Any) -> None:
         assert self._adapter is not None
-        mask = None if first is None else first != 0  # a copy, as it is read later
+        mask = None if first is None else column_of(first) != 0  # a copy, as it is read later
         if mask is not None and if_any(mask) is None:
             return
         mask = mask if self._size else None
@@ -181,6 +227,7 @@ class Loop:
         if flags is not None:
             flags = as_tensor(flags)
             size, is_on_device = tuple(flags.shape[:1]), not flags.is_cpu
+            self._check_is_one_step(list(flags.shape), opening)
         elif opening is not None or not callable(frames):
             size = self._batch_size(frames if opening is None else opening)
         else:
@@ -204,6 +251,19 @@ class Loop:
             self._opening = None
             self._adapter.reset(pictures, None, values)
             self._adapter.before_step()
+
+    def _check_is_one_step(self, shape: list[int], opening: Any) -> None:
+        """Flags of `[envs, agents]` look like those of `[steps, envs]`."""
+        if len(shape) < 2 or shape[1] == 1:
+            return
+        message = (
+            f"The reward or flags have the shape {shape}, which add() reads as one step of "
+            f"{shape[0]} envs with {shape[1]} agents each. {ROLLOUT_HINT}"
+        )
+        if opening is None and self._recording.settings.replay:
+            self._recording.problems.warn_once(message)
+        elif opening is not None and self._batch_size(opening) == (shape[1],) != (shape[0],):
+            raise ValueError(f"The first frames were of {shape[1]} envs. {message}")
 
     def _start_over(self, frames: Any, flags: Any) -> None:
         """After `close`, the batch may have another size."""
@@ -234,7 +294,7 @@ class Loop:
     def _frames(self, frames: Any) -> Frames:
         if not callable(frames):
             self._check_batch(frames, self._size)
-            return Frames(self._unpack, True, frames)
+            return Frames(self._unpack, True, frames, frames)
         rendered: list[Any] = []
 
         def get(_: None, rows: Sequence[int]) -> Images:
@@ -252,6 +312,10 @@ class Loop:
                 "render_mode='rgb_array'."
             )
         return images
+
+
+def _data_fields(frames: Any) -> Any:
+    return (lambda: data_fields(frames())) if callable(frames) else data_fields(frames)
 
 
 def _copied(data: Any) -> Any:
@@ -303,5 +367,5 @@ def _check_batch(frames: Any, size: tuple[int, ...]) -> None:
         raise ValueError(
             f"The frames have the shape {list(shape)}, but the batch has {size[0]} env(s), as its "
             "flags or first frames said. Give an image, a reward and a flag for each env. For a "
-            "batch of another size, close() this Recorder first."
+            "batch of another size, close() this Recorder first. " + ROLLOUT_HINT
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from torchrec_video.timeline.step import (
     RawStep,
     Reset,
     Restarts,
+    Rollout,
     Step,
 )
 
@@ -40,6 +42,7 @@ class Frames(NamedTuple):
     get: Callable[[Any, Sequence[int]], Images]  # takes `given`, and some sub-envs
     is_free: bool  # they exist already, so getting them renders nothing
     given: Any = None
+    arrays: Any = None  # those that free pictures are read from
 
 
 class ArrayValues(NamedTuple):
@@ -49,6 +52,10 @@ class ArrayValues(NamedTuple):
     holders: tuple[Mapping[str, Any], ...]
     # If an entry may come only on some steps, as in an env's info: whether each ever has.
     appeared: dict[Key, bool] | None = None
+
+    def mappings(self) -> list[Mapping[Any, Any]]:
+        first, *others = self.holders
+        return [*first.maps, *others] if type(first) is ChainMap else [first, *others]
 
     def results(self) -> Mapping[str, Any]:
         return self.holders[0]
@@ -224,8 +231,43 @@ class ArrayAdapter:
         new = None if next_values is None else ArrayValues(selection, (next_values,))
         columns = reward, ends, first, total
         self.timeline.raw_step(
-            RawStep(pictures, found, restarts, *columns, hides, new, next_values_differ)
+            RawStep(
+                pictures, found, restarts, *columns, hides, new, next_values_differ, frames.arrays
+            )
         )
+
+    def raw_steps(
+        self,
+        shown: Any,
+        values: tuple[Mapping[str, Any], ...],
+        restarts: Restarts,
+        columns: tuple[Any, ...],
+        steps: range,
+        step_of: Callable[[Any, int], Any],
+    ) -> int:
+        """Like `raw_step` with time first. `columns` are the reward, the two flags and `first`."""
+        selection, chosen = self.selection, []
+        for column in columns:
+            if column is not None:
+                if not hasattr(column, "shape"):
+                    return 0
+                column = as_tensor(column)
+                if column[0].numel() != math.prod(selection.batch_size):
+                    return 0
+                column = selection.of_column(column.reshape(len(column), -1).T).T
+            chosen.append(column)
+        reward, terminated, truncated, first = chosen
+
+        def values_of(step: int) -> ArrayValues:
+            return ArrayValues(selection, tuple([step_of(holder, step) for holder in values]))
+
+        found, ends = ArrayValues(selection, values), Ends(terminated, truncated)
+        whole = RawStep(None, found, restarts, reward, ends, first, shown=shown)  # type: ignore[arg-type]
+        return self.timeline.raw_steps(Rollout(whole, values_of), steps)
+
+    def show(self, frames: Frames) -> None:
+        """The pictures after the last of `raw_steps`."""
+        self.timeline.live.pictures, self._unheld = self._pictures(frames, None, None), []
 
     def awaiting_reset(self) -> Column | None:
         """The envs that the last raw step ended, as far as they are chosen. This may wait."""

@@ -20,6 +20,8 @@ _FINAL_INFO = "final_info"
 
 def by_key(info: Any, is_batch: bool) -> Mapping[Any, Any]:
     """An env that lacks an entry has `None`. One that was reset has those of its last step."""
+    if type(info) is dict and not info:
+        return {}
     if isinstance(info, list | tuple | np.ndarray):
         found: Mapping[Any, Any] = _ListOfInfos(list(info))
     elif not isinstance(info, Mapping):
@@ -63,6 +65,9 @@ class _MaskedInfo(_Keyed):
 
     def __init__(self, info: Mapping[Any, Any]) -> None:
         self._info = info
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self._info else default
 
     def __iter__(self) -> Iterator[Any]:
         return (key for key in self._info if not str(key).startswith("_"))

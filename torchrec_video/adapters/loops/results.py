@@ -26,7 +26,7 @@ _ALL = "__all__"  # RLlib's flag for the whole episode
 def reward_of(reward: Any, size: tuple[int, ...]) -> Column | None:
     """Summed over agents and objectives."""
     if isinstance(reward, dict):
-        parts = [reward_of(part, size) for part in reward.values()]
+        parts = [column_of(reward_of(part, size)) for part in reward.values()]
         return functools.reduce(operator.add, parts) if parts else np.zeros(size or 1)
     return per_env("reward", reward, size, is_flag=False)
 
@@ -37,7 +37,7 @@ def ends_of(terminated: Any, truncated: Any, size: tuple[int, ...]) -> Ends:
         return Ends(per_env("terminated", terminated, size), per_env("truncated", truncated, size))
     no_one = np.zeros(size or 1, bool)
     ended, cut = (
-        {agent: as_bools(per_env(name, flag, size)) for agent, flag in _by_agent(flags).items()}
+        {agent: flags_of(per_env(name, flag, size)) for agent, flag in _by_agent(flags).items()}
         for name, flags in (("terminated", terminated), ("truncated", truncated))
     )
     if _ALL in ended or _ALL in cut:
@@ -56,10 +56,13 @@ def _by_agent(flags: Any) -> Mapping[Any, Any]:
 def per_env(name: str, value: Any, size: tuple[int, ...], is_flag: bool = True) -> Column | None:
     """`[count]` flags, or rewards. Further dimensions are agents: any ends it, and rewards add.
 
-    It may be the caller's own array, so it holds only during the call.
+    It may be the caller's own array, so it holds only during the call. It may also be a tensor
+    on the host, of which `column_of` makes a `Column`.
     """
     if value is None:
         return None
+    if type(value) is Tensor and value.shape == size != () and not value.requires_grad:
+        return value
     if isinstance(value, _ON_HOST):
         value = np.asarray(value)
     elif isinstance(value, Mapping):
@@ -74,12 +77,22 @@ def per_env(name: str, value: Any, size: tuple[int, ...], is_flag: bool = True) 
                 + ROLLOUT_HINT
             )
         value = value.reshape(count, -1)
+        if value.shape[1] == 1:
+            return value[:, 0]
         value = value.any(1) if is_flag else value.sum(1)
     return value
 
 
+def column_of(values: Column | None) -> Column | None:
+    return as_column(values) if isinstance(values, Tensor) else values
+
+
+def flags_of(values: Column | None) -> Column | None:
+    return None if values is None else as_bools(column_of(values))
+
+
 def bool_ends(ends: Ends) -> Ends:
-    return Ends(*map(as_bools, ends))
+    return Ends(flags_of(ends.terminated), flags_of(ends.truncated))
 
 
 def any_end(ends: Ends) -> Column | None:

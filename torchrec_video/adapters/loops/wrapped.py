@@ -20,14 +20,16 @@ from torchrec_video.adapters.loops.results import (
     any_end,
     bool_ends,
     both,
+    column_of,
     ends_of,
+    flags_of,
     per_env,
     reward_of,
 )
 from torchrec_video.adapters.loops.simulator import ADD_CALL, Rendered, ResetMode, Simulator
 from torchrec_video.adapters.torchrl.rendering import NO_IMAGE, name_lone_image
 from torchrec_video.compose.camera import key_parts
-from torchrec_video.threads.host_copy import BOOLS, Column, as_bools
+from torchrec_video.threads.host_copy import BOOLS, Column
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Ends, Restarts
 
@@ -46,7 +48,9 @@ class WrappedEnv:
 
     def __init__(self, env: Any, recorder: Any, wrapper: Callable[[], Any]) -> None:
         self.recorder, self.simulator, self._wrapper = recorder, Simulator(env), wrapper
+        self._recording: Intake = recorder._recording
         self._size, self._count = self.simulator.size, math.prod(self.simulator.size)
+        self._has_privileged = hasattr(env.__class__, "get_privileged_observations")
         self._adapter: ArrayAdapter | None = None
         self._seeds: list[int | None] | None = None  # of the reset that is under way
         self._ended: Column | None = None  # on the last step, and not reset since
@@ -54,10 +58,6 @@ class WrappedEnv:
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
         self._rendered: Any = _NOT_RENDERED  # all envs, since they last moved
-
-    @property
-    def _recording(self) -> Intake:
-        return self.recorder._recording
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""
@@ -123,7 +123,7 @@ class WrappedEnv:
         if is_plain and adapter.timeline.takes_raw_step():
             self._raw_step(adapter, own, info, policys, reward, ends, has_final)
         else:
-            self._full_step(adapter, own, info, policys, reward, bool_ends(ends))
+            self._full_step(adapter, own, info, policys, column_of(reward), bool_ends(ends))
 
     def _raw_step(
         self,
@@ -145,7 +145,7 @@ class WrappedEnv:
             return
         new = _joined({"observation": observation}, infos.after_reset(info))
         if has_final:
-            results.maps.insert(0, infos.TerminalObservation(info, observation, ends))
+            results = _joined(infos.TerminalObservation(info, observation, ends), own, info)
         adapter.raw_step(
             self._frames(new),
             (results, policys),
@@ -219,9 +219,7 @@ class WrappedEnv:
                 f"wrap cannot read this env's step, which gave {type(result).__name__} where "
                 f"(observation, reward, terminated, truncated, info) is usual. {ADD_CALL}"
             )
-        if len(result) == 5 and hasattr(
-            self.simulator.env.__class__, "get_privileged_observations"
-        ):
+        if len(result) == 5 and self._has_privileged:
             result = result[0], *result[2:]  # rsl_rl 1
         observation, reward, *flags, info = result
         info = infos.by_key(info, bool(size))
@@ -232,15 +230,13 @@ class WrappedEnv:
         else:
             cut = info.get("time_outs", info.get("TimeLimit.truncated", np.zeros(size, bool)))
             cut = [bool(flag) for flag in cut] if isinstance(cut, list) else cut
-            cut = both(done, as_bools(per_env("time_outs", cut, size)))
+            cut = both(done, flags_of(per_env("time_outs", cut, size)))
             flags, ends = [None, None], Ends(both(done, ~cut), cut)
-        own = {"observation": observation}
-        own["reward"] = (
-            _shaped(reward_of(reward, size), size) if isinstance(reward, dict) else reward
-        )
-        for name, flag, column in zip(Ends._fields, flags, ends, strict=False):
-            is_plain = isinstance(flag, bool) or getattr(flag, "dtype", None) in BOOLS
-            own[name] = flag if is_plain else _shaped(as_bools(column), size)
+        if isinstance(reward, dict):
+            reward = _shaped(reward_of(reward, size), size)
+        own = {"observation": observation, "reward": reward}
+        own["terminated"] = _as_result(flags[0], ends.terminated, size)
+        own["truncated"] = _as_result(flags[1], ends.truncated, size)
         return own, info, ends
 
     def _current(self) -> ArrayAdapter | None:
@@ -292,7 +288,8 @@ class WrappedEnv:
             self.simulator.check_renders()
 
     def _frames(self, results: Mapping[str, Any]) -> Frames:
-        return Frames(self._images, not self._renders, results)
+        arrays = results if self._is_in_info else results["observation"]
+        return Frames(self._images, not self._renders, results, None if self._renders else arrays)
 
     def _images(self, results: Mapping[str, Any], rows: Sequence[int]) -> Images:
         settings, images = self._recording.settings, {}
@@ -326,13 +323,20 @@ class WrappedEnv:
         return unpack(output, self._size, rows, channels_of(settings.cameras))
 
 
-def _joined(own: dict[str, Any], info: Any) -> ChainMap[str, Any]:
-    return ChainMap(own, info)
+def _joined(*mappings: Any) -> ChainMap[str, Any]:
+    return ChainMap(*mappings)
 
 
 def _entries(observation: Any) -> Mapping[str, Any]:
     whole = {"observation": observation}
     return whole | dict(observation.items()) if isinstance(observation, Mapping) else whole
+
+
+def _as_result(given: Any, column: Column | None, size: tuple[int, ...]) -> Any:
+    """A flag as the env gave it, if that was as bools."""
+    if getattr(given, "dtype", None) in BOOLS or isinstance(given, bool):
+        return given
+    return _shaped(flags_of(column), size)
 
 
 def _shaped(column: Column | None, size: tuple[int, ...]) -> Any:

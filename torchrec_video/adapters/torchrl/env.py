@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -88,6 +89,7 @@ class EnvAdapter:
         self._prepared: str | None = None  # the hook whose "before" half has run
         self._step_mask: Tensor | None = None
         self._last: _LastStep | None = None
+        self._has_final_flags = False  # of the last step, as no later transform changed them
         # Under next-step autoreset: the rows that have ended, and the step that ended them.
         self._awaiting_reset: Column | None = None
         self._unfinished: Step | None = None
@@ -95,10 +97,13 @@ class EnvAdapter:
         fps = None if settings.fps or base is None else facts.steps_a_second(env, is_recorder)
         batch = Batch(selection.rows, selection.batch_size, fps)
         self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
+        self._outermost = (lambda: None) if env is None else weakref.ref(env)
         self._base = None if base is None else recording.close_when_collected(base, self)
 
     def follows(self, env: Any) -> bool:
-        return env is None or self._base is None or self._base() is facts.base_of(env)
+        if env is None or self._base is None or self._outermost() is env:
+            return True
+        return self._base() is facts.base_of(env)
 
     def fits(self, data: TensorDictBase | None) -> bool:
         return data is None or data.batch_size == self._selection.batch_size
@@ -133,6 +138,25 @@ class EnvAdapter:
             self._unfinished = step._replace(pictures=pictures, withheld=None)
             self.settle()
 
+    def has_same_flags(self, final: TensorDictBase) -> bool:
+        """Whether the later transforms have left the last step's flags alone."""
+        last = self._last
+        self._has_final_flags = last is not None and (
+            flags.fingerprint(flags.done_flags(final)) == last.fingerprint
+        )
+        return self._has_final_flags
+
+    def prepare_plain_step(self, request: TensorDictBase) -> bool:
+        """In place of `before_step`, if all envs step and the last step has no more news."""
+        if not self._has_final_flags or "_step" in flags.top_entries(request):
+            return False
+        if request.batch_size != self._selection.batch_size:
+            return False
+        if self._entries:
+            self._entries.note_edits()
+        self._step_mask, self._prepared = None, "step"
+        return True
+
     def before_step(self, request: TensorDictBase) -> None:
         self._note_edits()
         self.settle()
@@ -154,7 +178,7 @@ class EnvAdapter:
     def step(self, before: TensorDictBase, after: TensorDictBase) -> None:
         if self._prepared != "step":
             self.before_step(before)
-        self._prepared = None
+        self._prepared, self._has_final_flags = None, False
         if self._recording.notes and self._recording.take_notes():
             self._recording.problems.warn_once(
                 "note() is for wrap and add. In TorchRL, have the policy write into the TensorDict."
@@ -217,10 +241,11 @@ class EnvAdapter:
             pictures,
             EntryValues(selection, (after, before)),
             Restarts(within_step=is_native),
-            self._specs.reward(after, selection),
+            self._specs.reward(after, selection, is_raw=True),
             flags.raw_ends(found, selection),
             hides=_HIDES.get(self._mode),
             next_values=EntryValues(selection, (after,), before) if is_native else None,
+            shown=self._entries.tensors if self._entries and not self._renderer else None,
         )
         self.timeline.raw_step(step)
 

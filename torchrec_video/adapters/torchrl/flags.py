@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from torchrec_video.adapters.selection import Selection
@@ -15,6 +17,27 @@ from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.step import Ends
 
 Flags = list[list[Tensor]]  # the entries of each field of `Ends`
+
+
+def top_entries(data: TensorDictBase) -> Mapping[str, Any]:
+    """A dict is many times faster to ask. A lazy TensorDict builds each entry that is read."""
+    return dict(data.items()) if type(data) is TensorDict else _LazyEntries(data)
+
+
+class _LazyEntries(Mapping[str, Any]):
+    def __init__(self, data: TensorDictBase) -> None:
+        self._data = data
+
+    def __getitem__(self, name: str) -> Any:
+        if (entry := self._data.get(name, None)) is None:
+            raise KeyError(name)
+        return entry
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data.keys())
+
+    def __len__(self) -> int:
+        return len(self._data.keys())
 
 
 def keys_named(data: TensorDictBase, *names: str) -> list[Key]:
@@ -32,9 +55,7 @@ def reset_mask(data: TensorDictBase | None, selection: Selection) -> Column | No
 
 
 def done_flags(data: TensorDictBase) -> Flags:
-    found = [
-        [entry] if (entry := data.get(name, None)) is not None else [] for name in Ends._fields
-    ]
+    found = [[] if entry is None else [entry] for entry in map(top_entries(data).get, Ends._fields)]
     if any(found):
         return found
     groups = {key_parts(key)[:-1] for key in keys_named(data, *Ends._fields)}
@@ -42,9 +63,9 @@ def done_flags(data: TensorDictBase) -> Flags:
     return [[entry for entry in entries if entry is not None] for entries in found]
 
 
-def fingerprint(flags: Flags) -> list[list[tuple[int, int | None]]]:
+def fingerprint(flags: Flags) -> list[tuple[int, int | None]]:
     """It changes when they are replaced or edited, and needs no look at their values."""
-    return [[(id(entry), edit_count(entry)) for entry in entries] for entries in flags]
+    return [(id(entry), edit_count(entry)) for entries in flags for entry in entries]
 
 
 def edit_count(tensor: Tensor) -> int | None:
@@ -64,13 +85,12 @@ def ends(flags: Flags, selection: Selection) -> Ends:
 
 
 def raw_ends(flags: Flags, selection: Selection) -> Ends:
-    """As they are, wherever an env has one flag of a kind."""
-    return Ends(
-        *[
-            selection.raw_flags(entries[0]) if len(entries) == 1 else _any_of(entries, selection)
-            for entries in flags
-        ]
-    )
+    """As they are, where that is possible."""
+    columns = []
+    for entries in flags:
+        is_plain = len(entries) == 1 and selection.can_take_as_it_is(entries[0])
+        columns.append(entries[0] if is_plain else _any_of(entries, selection))
+    return Ends(*columns)
 
 
 def any_end(ends: Ends) -> Column | None:

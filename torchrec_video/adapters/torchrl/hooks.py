@@ -25,12 +25,22 @@ class Hooks:
         self._recording = recording
 
     def run(self, hook: str, env: Any, *data: TensorDictBase | None) -> None:
-        if hook in ("step", "reset"):
-            self._recording.record(getattr(self, hook), env, *data)
+        if hook == "step":
+            self._recording.record(self.step, env, *data)
+            self._recording.after_step()
+        elif hook == "reset":
+            self._recording.record(self.reset, env, *data)
         else:
             self._recording.prepare(getattr(self, hook), env, *data)
-        if hook == "step":
-            self._recording.after_step()
+
+    def can_skip(self, hook: str, data: Any) -> bool:
+        """Between two raw steps, the hooks around a step seldom have anything to tell."""
+        adapter = self._recording.adapter
+        if type(adapter) is not EnvAdapter or not adapter.timeline.is_quiet:
+            return False
+        if hook == "after_step":
+            return adapter.has_same_flags(data)
+        return hook == "before_step" and adapter.prepare_plain_step(data)
 
     def is_recorder(self, transform: Any) -> bool:
         return getattr(vars(transform).get("_handle"), "hooks", None) is self

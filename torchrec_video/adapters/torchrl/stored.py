@@ -35,7 +35,7 @@ def record_stored(recording: Intake, data: TensorDictBase, specs: Specs) -> None
     if recording.settings.render:
         raise ValueError(
             "Stored data has no env to render. Record it with a Recorder that has in_keys= "
-            "instead of render=True."
+            "in place of render=, or a Replay whose state= is a key."
         )
     data = time_last(data)
     if not data.batch_size.numel():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from torchrl.data import Bounded
 from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_entries, read_entries
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.torchrl.flags import edit_count, keys_named
+from torchrec_video.adapters.torchrl.flags import edit_count, keys_named, top_entries
 from torchrec_video.compose.camera import Key, NamedCameras, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import stack_numbers
@@ -69,6 +69,9 @@ class EntryValues(NamedTuple):
         items = entry.reshape(-1).tolist() if holder.ndim else [entry.data]
         return [items[position] for position in self.selection.positions()]
 
+    def mappings(self) -> list[Mapping[Any, Any]]:
+        return list(map(top_entries, self.holders))
+
     def results(self) -> TensorDictBase:
         return self.holders[0]
 
@@ -111,6 +114,7 @@ class EntrySource:
         """With `is_shared`, later transforms get the same tensors."""
         self.sources = find_sources(cameras or settings.cameras, data)
         self.newest: ExistingPictures | None = None
+        self.tensors: tuple[Any, ...] | None = None  # those behind the newest, if there are such
         # Whether others change the env's pixels in place, or None until that is known.
         self._is_edited: bool | None = None if is_shared else False
         self._watched: list[tuple[Tensor, int | None]] = []
@@ -129,10 +133,12 @@ class EntrySource:
         # Later transforms replace entries in `data`. On a lazy stack, get would copy the pixels.
         if isinstance(data, LazyStackedTensorDict):
             read = functools.partial(self.read, data.copy(), selection)
+            self.tensors = None
             self._watch(data.tensordicts[0].values(True, True), is_step)
         else:
             entries = get_entries(self.sources, data)
             read = functools.partial(self._read_again, entries, selection)
+            self.tensors = tuple(entries)
             self._watch(entries, is_step)
         is_full_step = is_step and selection.is_whole_batch
         self.newest = ExistingPictures(self.sources, read, self.newest, changed, is_full_step)
@@ -154,11 +160,11 @@ class EntrySource:
 
     def note_edits(self) -> None:
         """Call this before the env moves on. Pixels that others edit are copied from then on."""
-        counts = [(edit_count(entry), count) for entry, count in self._watched]
-        self._watched = []
-        if any(self._is_shared if then is None else now != then for now, then in counts):
-            self._is_edited = True
-        elif self._watches_step and self._is_edited is None:
+        watched, self._watched = self._watched, []
+        for entry, count in watched:
+            if self._is_shared if count is None else edit_count(entry) != count:
+                self._is_edited = True
+        if self._watches_step and self._is_edited is None:
             self._is_edited = False
 
     def _read_again(self, entries: list[Any], selection: Selection) -> list[Tensor]:
@@ -170,8 +176,7 @@ class EntrySource:
         ]
 
     def _watch(self, entries: Iterable[Any], is_step: bool) -> None:
-        tensors = [entry for entry in entries if isinstance(entry, Tensor)]
-        self._watched = [(entry, edit_count(entry)) for entry in tensors]
+        self._watched = [(x, edit_count(x)) for x in entries if isinstance(x, Tensor)]
         self._watches_step = is_step
 
 
@@ -194,9 +199,14 @@ class Specs:
         useless = min(1e30, float(limits(spec.dtype).max))
         return (low, high) if -useless < low < high < useless else None
 
-    def reward(self, data: TensorDictBase, selection: Selection) -> Column | None:
-        """Each row's reward, summed over agents and groups."""
-        if not self._reward_keys or data.get(self._reward_keys[0], None) is None:
+    def reward(
+        self, data: TensorDictBase, selection: Selection, is_raw: bool = False
+    ) -> Column | None:
+        """Each row's reward, summed over agents and groups. A raw one may be the entry itself."""
+        entry = data.get(self._reward_keys[0], None) if self._reward_keys else None
+        if entry is not None and is_raw and len(self._reward_keys) == 1:
+            return entry if selection.can_take_as_it_is(entry) else selection.sums(entry)
+        if entry is None:
             self._reward_keys = keys_named(data, "reward")
         if not self._reward_keys and self.output_spec is not None:
             self._reward_keys = list(self.output_spec["full_reward_spec"].keys(True, True))
