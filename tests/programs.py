@@ -12,7 +12,6 @@ from torchrl.envs import EnvBase
 from tests.kit import SIDE, Tape, needs, warnings_as
 from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text
 
-WAYS = "add", "add_rollout", "wrap", "transform"
 RESTARTS = "same step", "next step", "when told"
 
 
@@ -94,15 +93,18 @@ class Added:
             self.recorder.add(**self.call())
 
 
-class AddedAtOnce(Added):
-    def steps(self, count):
-        calls = [self.copied(self.call()) for _ in range(count)]
-        self.recorder.add_rollout(**self.stacked(calls))
+class AddedCopies(Added):
+    """Like a rollout, it keeps the picture before the one that a clip begins with."""
 
-    def copied(self, data):
-        if isinstance(data, dict):
-            return {name: self.copied(item) for name, item in data.items()}
-        return np.array(data.tolist(), np.asarray(data).dtype)
+    def __init__(self, world, recorder, choose):
+        super().__init__(world, recorder, choose)
+        shared = self.form
+        self.form = lambda array: shared(array.copy())
+
+
+class AddedAtOnce(AddedCopies):
+    def steps(self, count):
+        self.recorder.add_rollout(**self.stacked([self.call() for _ in range(count)]))
 
     def stacked(self, items):
         if isinstance(items[0], dict):
@@ -186,6 +188,15 @@ class Transformed:
                 self.data = self.env.step_mdp(self.env.step(self.data))
 
 
+WAYS = {
+    "add": Added,
+    "add copies": AddedCopies,
+    "add_rollout": AddedAtOnce,
+    "wrap": Wrapped,
+    "transform": Transformed,
+}
+
+
 def options_of(choose, has_states, calls):
     def is_low(step):
         calls.append("when")
@@ -228,12 +239,11 @@ def play(seed, way, folder):
     restarts = choose(RESTARTS[::2] if way == "transform" else RESTARTS)
     world = World(seed, choose([3, 6]), restarts, has_states)
     tape, options = Tape(), options_of(choose, has_states, calls)
-    kind = dict(zip(WAYS, (Added, AddedAtOnce, Wrapped, Transformed), strict=True))[way]
     with (
         warnings_as("always", record=True) as caught,
         Recorder(folder if has_states else [folder, tape], **options) as recorder,
     ):
-        loop = kind(world, recorder, choose)
+        loop = WAYS[way](world, recorder, choose)
         moves = {
             "reset": loop.reset,
             "reset some": lambda: loop.reset(world.over | (world.random.random() < world.ending)),
@@ -250,7 +260,8 @@ def play(seed, way, folder):
             recorder.enabled = True
             moves[choose([*moves, "reset some", "reset some"])]()
         moves["stats"](), moves["checkpoint"]()
-    warned = sorted({str(warning.message) for warning in caught})
+    # Only a step that goes by itself finds contradictions among the envs that are not recorded.
+    warned = [] if options["envs"] else sorted({str(warning.message) for warning in caught})
     videos = sorted(video.numpy().tobytes() for video in tape.videos)
     return {"seen": seen, "calls": sorted(map(str, calls)), "warned": warned} | {
         "clips": contents(folder),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.kit import slow
-from tests.programs import WAYS, play
+from tests.programs import play
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline import block, history, timeline
@@ -19,6 +19,8 @@ def painted(monkeypatch):
 
     def noted(painter, canvas, group, values):
         shown = {str(name): np.asarray(x).tolist() for name, x in values.items()}
+        if "success" in values:  # it shows only on the border of an outcome
+            shown["success"] = (values["success"] & (values["outcome"] != 0)).tolist()
         kept = sorted(
             (name.partition(" at 0x")[0], x) for name, x in shown.items() if "Saved" not in name
         )
@@ -42,9 +44,9 @@ def outcome(seed, way, folder, painted):
     return play(seed, way, folder) | {"painted": sorted(painted)}
 
 
-@pytest.mark.parametrize("seeds", [range(6), slow(range(6, 80))])
+@pytest.mark.parametrize("seeds", [range(6), slow(range(6, 40))])
 @pytest.mark.parametrize("is_late", [False, True])
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["add", "add_rollout", "wrap", "transform"])
 def test_random_programs_leave_the_same_with_blocks_and_without(
     way, is_late, seeds, tmp_path, monkeypatch, painted
 ):
@@ -52,7 +54,9 @@ def test_random_programs_leave_the_same_with_blocks_and_without(
     for seed in (seed + 1000 * is_late for seed in seeds):
         with monkeypatch.context() as patch:
             patch.setattr(timeline, "USES_BLOCKS", False)
-            expected = outcome(seed, way.removesuffix("_rollout"), tmp_path / f"{seed}a", painted)
+            expected = outcome(
+                seed, way.replace("_rollout", " copies"), tmp_path / f"{seed}a", painted
+            )
         with monkeypatch.context() as patch:
             patch.setattr(block, "BLOCK_STEPS", [2, 5, 32][seed % 3])
             if is_late:

@@ -182,13 +182,16 @@ def _state(step: int, env: Any) -> dict[str, Any]:
         return state
     model, data = _model_and_data(env)
     # Copying the model takes a third of a step, so it is done only if a reset may have come.
-    then, time, vector = vars(env).get(_REMEMBERED, (step, now := data.time, None))
+    own, now = vars(env), data.time
+    then, time, vector = own.get(_REMEMBERED) or (step, now, None)
     if step > then + 1 or not now > time:
         parts = [getattr(model, name).ravel() for name in VISUAL_FIELDS]
         vector = np.concatenate([*parts, _free_cameras_target(env, vector)])
-    vars(env)[_REMEMBERED] = step, now, vector
-    mocap = {name: getattr(data, name) for name in MOVING_FIELDS[1:]} if model.nmocap else {}
-    return {"qpos": data.qpos, "model": vector, **mocap}
+    own[_REMEMBERED] = step, now, vector
+    state = {"qpos": data.qpos, "model": vector}
+    if model.nmocap:
+        state.update(mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat)
+    return state
 
 
 def _free_cameras_target(env: Any, earlier: np.ndarray | None) -> Any:

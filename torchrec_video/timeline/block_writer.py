@@ -60,7 +60,7 @@ class BlockWriter:
         if (plan := self.plan) is not None:
             arrays = Arrays(step, self._inputs.is_named)
             if arrays.form == plan.form and (flags := self._ask(plan, step.values)) is not None:
-                return self._write_by_plan(plan, step, arrays.tensors, flags, number)
+                return self._write_by_plan(plan, step, arrays.values, flags, number)
         self.plan = None
         row, written = self._search_and_write(step, number)
         if written and row.serial >= self._next_plan_at:
@@ -86,7 +86,7 @@ class BlockWriter:
         if watcher and watcher.history:
             steps = steps[: watcher.history.ring.slots - 1]
         for copy in plan.to_block:
-            copy.add_steps(arrays.tensors, steps, first, ahead)
+            copy.add_steps(arrays.values, steps, first, ahead)
         ahead.run()
         rows, count, is_due = [self._rows.newest], 0, False
         while count < len(steps) and not is_due and can_skip(number + count):
@@ -105,7 +105,7 @@ class BlockWriter:
             # Only now, as the steps after an event would overwrite the first frames of its clip.
             watcher.free_slots(count)
             for copy in plan.to_ring:
-                copy.add_steps(arrays.tensors, steps[:count], rows[1].serial, copies)
+                copy.add_steps(arrays.values, steps[:count], rows[1].serial, copies)
         copies.run()
         step_rows = rows[1 :: block.rows_a_step]
         for row in step_rows if watcher else ():
@@ -128,7 +128,7 @@ class BlockWriter:
         return None if has_failed else flags
 
     def _write_by_plan(
-        self, plan: Plan, step: RawStep, tensors: list[Tensor], flags: Columns, number: int
+        self, plan: Plan, step: RawStep, arrays: list[Column], flags: Columns, number: int
     ) -> Row:
         rows, copies = plan.rows_after(self._rows.newest, number), Copies()
         self._describe(rows, step.values)
@@ -138,8 +138,8 @@ class BlockWriter:
                 self._store(rows[0], watcher.store_raw_pictures, rows, step.pictures, copies)
         block = self._block_for(plan.buffers, step.restarts)
         at = block.steps
-        add_step(plan.to_block, tensors, at, copies)
-        add_step(plan.to_ring, tensors, rows[0].serial, copies)
+        add_step(plan.to_block, arrays, at, copies)
+        add_step(plan.to_ring, arrays, rows[0].serial, copies)
         plan.buffers.write(at, flags, copies)
         self._finish(block, at, rows, copies)
         return rows[0]

@@ -10,26 +10,28 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, Copies
+from torchrec_video.threads.host_copy import Column, Copies, as_column
 from torchrec_video.timeline.block import Buffers
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.step import RawStep
 
-_ARRAYS = Tensor, np.ndarray
+_ARRAYS, _NESTED = (Tensor, np.ndarray), (dict, tuple, Mapping)
+_SMALL_BYTES = 2**16
 Form = tuple[list[Any], ...]
 IsNamed = Callable[[Any], bool]  # takes the name of an entry at the top of a step's values
 
 
 class Arrays:
-    """All arrays of a raw step that the recorder may read, as tensors.
+    """All arrays of a raw step that the recorder may read.
 
     Attributes:
-        tensors: The step's own columns, and then those behind its pictures and its named entries.
+        values: The step's own columns, and then those behind its pictures and its named entries.
+            They are tensors, except for NumPy's small ones.
         form: Their names, shapes, strides, dtypes and devices, and which of them are one array.
             It is `None` if something among them is no array.
     """
 
-    __slots__ = "_firsts", "form", "own", "tensors"
+    __slots__ = "_firsts", "form", "own", "values"
 
     def __init__(self, step: RawStep, is_named: IsNamed, has_time: bool = False) -> None:
         """With `has_time`, the step is a rollout, and the form is that of each of its steps."""
@@ -43,29 +45,35 @@ class Arrays:
                 names.append(None)
                 for name in filter(is_named, mapping):
                     _collect(name, mapping[name], names, found)
-            self.tensors = tensors = [
-                x if type(x) is Tensor and not x.requires_grad else as_tensor(x)
-                for x in (*self.own.values(), *found)
-            ]
+            self.values: list[Column] = []
+            layouts: list[tuple[Any, ...]] = []
+            for x in (*self.own.values(), *found):
+                if type(x) is np.ndarray and _is_small(x, has_time):
+                    layout: tuple[Any, ...] = x.shape[has_time:], x.dtype
+                else:
+                    x = x if type(x) is Tensor and not x.requires_grad else as_tensor(x)
+                    shape, strides = x.shape, x.stride()
+                    if has_time:
+                        shape, strides = shape[1:], strides[1:]
+                    layout = shape, strides, x.dtype, x.device
+                self.values.append(x)
+                layouts.append(layout)
         except (TypeError, ValueError):
             return
         ids = list(map(id, found))
         self._firsts = list(map(ids.index, ids))
-        if has_time:
-            layouts = [(x.shape[1:], x.stride()[1:], x.dtype, x.device) for x in tensors]
-        else:
-            layouts = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors]
         self.form = names, self._firsts, layouts
 
     def own_view(self, name: Hashable) -> View:
         index = list(self.own).index(name)
-        return _view(index, self.tensors[index], self.tensors[index], 0)
+        whole = as_tensor(self.values[index])
+        return _view(index, whole, whole, 0)
 
     def find(self, column: Column) -> View | None:
         """The one array behind the pictures or entries that `column` is a view of."""
         part, found = as_tensor(column), []
         for index in (len(self.own) + first for first in set(self._firsts)):
-            whole = self.tensors[index]
+            whole = as_tensor(self.values[index])
             if {type(part), type(whole)} != {Tensor}:  # only those have an address
                 return None
             if (part.dtype, part.device) == (whole.dtype, whole.device) and part.numel():
@@ -75,11 +83,17 @@ class Arrays:
         return found[0] if len(found) == 1 else None
 
 
+def _is_small(array: np.ndarray, has_time: bool) -> bool:
+    """NumPy copies such an array in less time than it takes to make a tensor of it."""
+    size = array.nbytes // len(array) if has_time else array.nbytes
+    return size <= _SMALL_BYTES and array.flags.carray and array.dtype.kind in "biuf"
+
+
 def _collect(name: Any, value: Any, names: list[Any], found: list[Any]) -> None:
     if isinstance(value, _ARRAYS) or hasattr(type(value), "__dlpack__"):
         names.append(name)
         found.append(value)
-    elif isinstance(value, tuple | Mapping):
+    elif isinstance(value, _NESTED):
         names.append((name, "begins"))
         for key, item in enumerate(value) if isinstance(value, tuple) else value.items():
             _collect(key, item, names, found)
@@ -115,7 +129,7 @@ def _view(index: int, whole: Tensor, part: Tensor, offset: int) -> View:
 class Copy:
     """From one of a step's `Arrays` into a slot of `target`, which is `[slots, ...]`."""
 
-    __slots__ = "array", "slots", "target", "view"
+    __slots__ = "array", "on_host", "slots", "target", "view"
 
     def __init__(self, view: View, target: Tensor) -> None:
         self.array = view.array
@@ -125,10 +139,12 @@ class Copy:
                 # Slots in the array's own shape save an op on every step.
                 self.view, target = None, target.view(len(target), *view.whole)
             self.target, self.slots = target, target.unbind()
+        is_direct = self.view is None and target.is_cpu and type(target) is Tensor
+        self.on_host = as_column(target) if is_direct and target.dtype != torch.bfloat16 else None
 
-    def add_steps(self, rollout: list[Tensor], steps: range, slot: int, copies: Copies) -> None:
+    def add_steps(self, rollout: list[Column], steps: range, slot: int, copies: Copies) -> None:
         """They may go round the end of the slots once."""
-        source, view = rollout[self.array][steps.start : steps.stop], self.view
+        source, view = as_tensor(rollout[self.array])[steps.start : steps.stop], self.view
         if view is not None:
             shape, strides = (len(steps), *view.shape), (source.stride(0), *view.strides)
             source = source.as_strided(shape, strides, source.storage_offset() + view.offset)
@@ -141,9 +157,14 @@ class Copy:
             copies.sources.append(source[fitting:])
 
 
-def add_step(plan: list[Copy], tensors: list[Tensor], slot: int, copies: Copies) -> None:
+def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) -> None:
     for copy in plan:
-        source, view = tensors[copy.array], copy.view
+        source, view = values[copy.array], copy.view
+        if type(source) is np.ndarray:
+            if copy.on_host is not None:
+                copy.on_host[slot % len(copy.slots)] = source
+                continue
+            source = torch.from_numpy(source)
         if view is not None:
             start = source.storage_offset() + view.offset
             source = source.as_strided(view.shape, view.strides, start)

@@ -135,7 +135,7 @@ class RawStep(NamedTuple):
     hides: str | None = None
     next_values: Values | None = None  # for the envs that show their next episode
     next_values_differ: bool = False  # from the entries of the same name in `values`
-    shown: Any = None  # the arrays that the pictures are read from, unless they are rendered
+    shown: Any = None  # the arrays that the pictures are read from, if they are at hand
 
     def columns(self) -> dict[Hashable, Column]:
         given = self.reward, self.total, self.first, *self.ends

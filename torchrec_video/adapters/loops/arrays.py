@@ -42,7 +42,7 @@ class Frames(NamedTuple):
     get: Callable[[Any, Sequence[int]], Images]  # takes `given`, and some sub-envs
     is_free: bool  # they exist already, so getting them renders nothing
     given: Any = None
-    arrays: Any = None  # those that free pictures are read from
+    arrays: Any = None  # those that the pictures are read from, if they are at hand
 
 
 class ArrayValues(NamedTuple):
@@ -190,7 +190,7 @@ class ArrayAdapter:
         hides: str | None = None,
     ) -> None:
         """The `restarted` rows ended, and show their next episode already, with `next_values`."""
-        first, restarted = self._chosen(first), self._chosen(restarted)
+        first, restarted = self._chosen(first), if_any(self._chosen(restarted))
         if self._settings.counts_episodes and not self.selection.is_everyone:
             reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
         pictures = self._pictures(frames, None, restarted)
@@ -247,14 +247,16 @@ class ArrayAdapter:
     ) -> int:
         """Like `raw_step` with time first. `columns` are the reward, the two flags and `first`."""
         selection, chosen = self.selection, []
+        rows = slice(len(selection)) if isinstance(selection.rows, range) else selection.rows
         for column in columns:
             if column is not None:
                 if not hasattr(column, "shape"):
                     return 0
-                column = as_tensor(column)
-                if column[0].numel() != math.prod(selection.batch_size):
+                column = column if isinstance(column, np.ndarray) else as_tensor(column)
+                if math.prod(column.shape[1:]) != math.prod(selection.batch_size):
                     return 0
-                column = selection.of_column(column.reshape(len(column), -1).T).T
+                column = column.reshape(len(column), -1)
+                column = column if selection.is_everyone else column[:, rows]
             chosen.append(column)
         reward, terminated, truncated, first = chosen
 

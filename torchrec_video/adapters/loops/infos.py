@@ -70,7 +70,7 @@ class _MaskedInfo(_Keyed):
         return self[key] if key in self._info else default
 
     def __iter__(self) -> Iterator[Any]:
-        return (key for key in self._info if not str(key).startswith("_"))
+        return iter([key for key in self._info if type(key) is not str or key[:1] != "_"])
 
     def __getitem__(self, key: Any) -> Any:
         value, present = self._info[key], self._info.get(f"_{key}")

@@ -58,6 +58,7 @@ class WrappedEnv:
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
         self._rendered: Any = _NOT_RENDERED  # all envs, since they last moved
+        self._states: Any = None  # likewise, if a `Replay`'s function was called early
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""
@@ -68,7 +69,7 @@ class WrappedEnv:
         return mask
 
     def reset(self, result: Any, mask: Column | None) -> None:
-        self._rendered, simulator = _NOT_RENDERED, self.simulator
+        self._rendered, self._states, simulator = _NOT_RENDERED, None, self.simulator
         observation, info = result, None
         if simulator.is_sb3:
             owners = (vars(layer) for layer in reversed(simulator.layers))
@@ -105,7 +106,7 @@ class WrappedEnv:
             )
 
     def step(self, result: Any, action: Any) -> None:
-        self._rendered = _NOT_RENDERED
+        self._rendered, self._states = _NOT_RENDERED, None
         self._recording.record(self._step, result, action)
         self._recording.after_step()
 
@@ -137,6 +138,9 @@ class WrappedEnv:
     ) -> None:
         observation, results, self._is_ended_known = own["observation"], _joined(own, info), False
         total = rewards.true_returns(info, self._count) if self._has_true_returns else None
+        settings = self._recording.settings
+        if settings.replay and settings.events and self._renders:
+            self._read_states()
         if self._mode != "same step":
             guess = self._doubts.warning if self._doubts else None
             restarts = Restarts(next_step=self._mode == "next step", guess=guess)
@@ -288,8 +292,17 @@ class WrappedEnv:
             self.simulator.check_renders()
 
     def _frames(self, results: Mapping[str, Any]) -> Frames:
+        if self._renders:
+            return Frames(self._images, False, results, self._states)
         arrays = results if self._is_in_info else results["observation"]
-        return Frames(self._images, not self._renders, results, None if self._renders else arrays)
+        return Frames(self._images, True, results, arrays)
+
+    def _read_states(self) -> None:
+        """A history takes them on every step, and a plan can copy from the arrays themselves."""
+        try:
+            self._rendered = self._states = self._recording.render(self.simulator.base)
+        except Exception as error:  # raised where the history asks for them
+            self._rendered = error
 
     def _images(self, results: Mapping[str, Any], rows: Sequence[int]) -> Images:
         settings, images = self._recording.settings, {}
@@ -314,6 +327,8 @@ class WrappedEnv:
 
     def _render(self, rows: Sequence[int]) -> Images:
         settings, simulator, output = self._recording.settings, self.simulator, self._rendered
+        if isinstance(output, Exception):
+            raise output
         if output is _NOT_RENDERED:
             function = self._recording.render
             output = function(simulator.base) if callable(function) else simulator.render(rows)
