@@ -269,7 +269,7 @@ def test_a_finished_env_in_a_partial_step_keeps_its_picture_in_the_history():
     ("when", "message"),
     [
         (lambda step: 1 / 0, "ZeroDivisionError"),
-        (lambda step: step["reward"], "one bool for each env.*float"),
+        (lambda step: step["pixels"], r"one bool for each env.*shape \[2, 8, 8, 3\]"),
         (lambda step: step["done"].any(), r"batch \[2\].*shape \[\]"),
         ("fallen", "no entry 'fallen'.*'terminated'"),
     ],

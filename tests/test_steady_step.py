@@ -1,7 +1,9 @@
 """Ceilings on the Python calls and the device ops of a step in the middle of an episode."""
 
+import functools
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,13 +22,14 @@ STATES = {
 # The package's own calls, and the ops that are no views.
 CEILINGS = {
     ("add", "idle"): (55, 0),
-    ("add", "idle with overlays"): (90, 0),
-    ("add", "watched"): (90, 1),
+    ("add", "idle with overlays"): (60, 0),
+    ("add", "watched"): (55, 1),
     ("add", "recorded"): (125, 2),
-    ("transform", "idle"): (75, 0),
-    ("transform", "idle with overlays"): (140, 0),
-    ("transform", "watched"): (140, 1),
-    ("transform", "recorded"): (140, 1),
+    ("wrap", "watched"): (70, 1),
+    ("transform", "idle"): (70, 0),
+    ("transform", "idle with overlays"): (90, 0),
+    ("transform", "watched"): (90, 1),
+    ("transform", "recorded"): (135, 1),
 }
 
 
@@ -44,8 +47,15 @@ def steady_step(way, recorder):
     data = env.rand_action(run(env.append_transform(recorder) if way == "transform" else env, 1))
     after = env._step(data)
     if way == "transform":
-        return lambda: (env, recorder._inv_call(data), recorder._step(data, after))
+        done = functools.partial(
+            recorder._post_step_mdp_hooks, data.copy().set("next", after), data
+        )
+        return lambda: (env, recorder._inv_call(data), recorder._step(data, after), done())
     flags = {"reward": after["reward"][:, 0], "terminated": after["terminated"][:, 0]}
+    if way == "wrap":
+        results = after["pixels"], *flags.values(), after["done"][:, 0], {}
+        env = SimpleNamespace(num_envs=4, auto_reset=True, step=lambda action: results)
+        return functools.partial(recorder.wrap(env).step, data["action"])
     recorder.add(after["pixels"])
     return lambda: recorder.add(after["pixels"], **flags)
 
@@ -62,10 +72,13 @@ def calls_of(step):
 
 @pytest.mark.parametrize(("way", "state"), CEILINGS)
 def test_a_steady_step_stays_under_its_ceilings(way, state):
-    with Recorder(Tape(), **STATES[state]) as recorder:
+    keys = "observation" if way == "wrap" else None
+    with Recorder(Tape(), in_keys=keys, **STATES[state]) as recorder:
         step, calls, ops = steady_step(way, recorder), [], []
         for _ in range(6):  # the least leaves out a look for requests, and a new canvas
             recorder.flush()
+            if state != "recorded":
+                step()  # it begins a block
             calls.append(calls_of(step))
             recorder.flush()
             with Ops() as seen:

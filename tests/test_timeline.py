@@ -1,5 +1,6 @@
 """What the timeline promises under interrupts, under load and at a loop's first call."""
 
+import gc
 import itertools
 import json
 import sys
@@ -13,7 +14,8 @@ import torch
 
 import torchrec_video
 from tests.kit import Clock, Tape, decode, gym_vector, moments, run, slow, story, warnings_as
-from torchrec_video import Event, Label, Outcome, Plot, Recorder, Text, read_clips
+from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text, read_clips
+from torchrec_video.adapters.loops.infos import final_observation
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.deliver.preparer import BACKLOG_BYTES
 from torchrec_video.encode.clip_writer import ClipWriter
@@ -261,3 +263,57 @@ def test_a_render_that_raises_at_an_event_costs_neither_its_clip_nor_the_crash_c
     with pytest.raises(ZeroDivisionError), recorder:
         recorder.add(lambda: 1 / 0, reward=[1], values={"fell": [True]})
     assert [moments(video) for video in tape.videos] == [[(0, 0), (0, 1), (0, 1)]] * 2
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 1])
+def test_masked_resets_with_no_step_between_them_take_flat_memory(share):
+    random, envs = np.random.default_rng(0), 256
+    shown = np.zeros(envs, int)
+
+    def live_tensors():
+        gc.collect()
+        return sum(x.nbytes for x in gc.get_objects() if type(x) is torch.Tensor)
+
+    with Recorder(tape := Tape(), event_trigger=Event("fell", after=0, limit=3)) as recorder:
+        add(recorder, 0, envs=envs), add(recorder, 1, envs=envs)
+        sizes = []
+        for time in range(2, 802):
+            mask = random.random(envs) < share
+            recorder.add(pictures(time % 200 + 2, envs), first=mask)
+            shown[mask] = time % 200 + 2
+            if time % 400 == 1:
+                sizes.append(live_tensors())
+        add(recorder, 250, True, envs=envs)
+    assert sizes[1] - sizes[0] < 12 * pictures(0, envs).nbytes * min(1, 10 * share)
+    assert [moments(video) for video in tape.videos] == [[(0, x), (0, 250)] for x in shown[:3]]
+
+
+def test_events_go_on_after_an_earlier_checkpoint_is_loaded():
+    event = Event("fell", before=1, after=0, limit=1, per=10)
+    with Recorder(Tape(), event_trigger=event) as recorder:
+        add(recorder, 0, envs=1)
+        checkpoint = recorder.state_dict()
+        for _ in range(2):
+            for time in range(100):
+                add(recorder, time, time % 10 == 5, envs=1)
+            recorder.load_state_dict(checkpoint)
+        assert (recorder.stats.events, recorder.stats.events_missed) == (20, 0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"event_trigger": Event("fell", after=0)}, {"per_episode": True}]
+)
+def test_states_that_begin_as_integers_keep_their_later_fractions(options, tmp_path):
+    with Recorder(tmp_path, render=Replay(), **options) as recorder:
+        recorder.add(np.array([0, 0]))
+        for value in (0.3, 0.6, 0.9):
+            recorder.add(np.array([value, 1]), reward=1, values={"fell": value > 0.8})
+    (file,) = tmp_path.glob("*.npz")
+    assert np.load(file)["state"][:, 0].tolist() == [0, 0.3, 0.6, 0.9]
+
+
+def test_one_env_on_a_device_ignores_an_old_terminal_observation():
+    final, newest = torch.zeros(1, 3), torch.ones(1, 3)
+    for has_ended, expected in ((False, newest), (True, final)):
+        on_device = torch.tensor([has_ended])  # a host's mask would be NumPy's
+        assert final_observation({"final_obs": final}, newest, on_device).equal(expected)

@@ -84,14 +84,11 @@ class DropIn:
 class _EveryHook:
     """Takes an adapter's true pictures. Episodes mean nothing here."""
 
-    is_recording, is_quiet = True, False
+    is_recording, raw = True, None
 
     def __init__(self, drop_in: DropIn, default_skip: int) -> None:
         self._drop_in, self._default_skip = drop_in, default_skip
         self._pictures: Pictures | None = None
-
-    def takes_raw_step(self) -> bool:
-        return False
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         if self._pictures and (is_partial or may_withhold):
@@ -109,7 +106,7 @@ class _EveryHook:
     def _ignore(self, *arguments: Any, **options: Any) -> None:
         pass
 
-    raw_step = end = close_ended = before_reset = _ignore
+    end = close_ended = before_reset = _ignore
 
 
 def _center_crop(views: Tensor, side: int) -> Tensor:

@@ -1,9 +1,11 @@
 """A steady step on CUDA never waits for the device. Fake tensors show that without a GPU."""
 
+import collections
 import contextlib
 import functools
 import threading
 import time
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -26,6 +28,7 @@ from torchrec_video import (
     Outcome,
     Plot,
     Recorder,
+    Text,
 )
 from torchrec_video.adapters.torchrl import facts
 from torchrec_video.deliver.preparer import Preparer
@@ -167,27 +170,82 @@ def test_no_value_is_read_and_the_op_count_is_the_same_for_any_batch(case, strea
     assert counts[0] == counts[1] == counts[2]
 
 
-@pytest.mark.parametrize("way", ["transform", "native autoreset", "add"])
-def test_a_steady_step_with_events_makes_one_copy_and_reads_nothing(way, streams, monkeypatch):
+WATCHED = {
+    "plain": {},
+    "overlays": {"overlays": [Label(), Outcome(), Text(key="reward")]},
+    "everything": {
+        "data": ["action", "depth"],
+        "success": "terminated",
+        "info": {"paid": "reward"},
+        "step_trigger": lambda step: False,
+    },
+}
+
+
+def watched_step(way, recorder, envs):
+    data = step_data(envs)
+    policys = data.select().set("action", data["depth"][:, 0])
+    if way in ("transform", "native autoreset"):
+        return functools.partial(recorder._step, policys, data)
+    done = data["done"].float()
+    if way == "wrap":
+        results = (
+            data["pixels"],
+            data["reward"],
+            data["done"],
+            data["done"],
+            {"depth": data["depth"]},
+        )
+        env = SimpleNamespace(num_envs=envs, auto_reset=True, step=lambda action: results)
+        return functools.partial(recorder.wrap(env).step, policys["action"])
+    flags = {"reward": data["reward"], "terminated": done, "first": done if way == "add" else None}
+    values = {"values": {"depth": data["depth"]}, "policy_values": dict(policys.items())}
+    return functools.partial(recorder.add, data["pixels"], **flags, **values)
+
+
+@pytest.mark.parametrize("case", WATCHED)
+@pytest.mark.parametrize("way", ["transform", "native autoreset", "add", "add, next step", "wrap"])
+def test_a_watched_step_makes_one_copy_and_its_block_goes_to_the_host_whole(
+    way, case, streams, monkeypatch, tmp_path
+):
     if way == "native autoreset":
         monkeypatch.setattr(facts, "autoreset_of", lambda _: facts.Autoreset.NATIVE)
-    counts, event = [], Event(lambda step: step["reward"] < 0)
-    for envs in (4, 64, 4096):
-        recorder = Recorder(Tape(), event_trigger=event, overlays=[Label(), Outcome()])
-        with recorder, FakeTensorMode():
-            data = step_data(envs)
-            flags = {"reward": data["reward"], "terminated": data["done"], "first": data["done"]}
-            step = functools.partial(recorder._step, data, data)
-            if way == "add":
-                step = functools.partial(recorder.add, data["pixels"], **flags)
-            step(), streams.tick(), step(), streams.tick()
-            with Log() as log:
-                step()
-            assert (log.blocking, streams.waits) == ([], 0)
+    events = [Event(lambda step: step["reward"] < 0), Event("terminated")]
+    options = WATCHED[case] | {"in_keys": "observation" if way == "wrap" else None}
+    with Recorder(tmp_path, event_trigger=events, **options) as recorder, FakeTensorMode():
+        step = watched_step(way, recorder, 1024)
+        for _ in range(3):
+            step(), streams.tick()
+        streams.waits = 0
+        with Log() as log:
+            for _ in range(64):
+                step(), streams.tick()
+        assert (log.blocking, streams.waits) == ([], 0)
+    ops = collections.Counter(op.__name__.partition(".")[0] for op in log.ops)
+    assert ops.pop("_to_copy") / 64 <= 0.2
+    assert ops == {"_foreach_copy_": 64, "lt": 64}
+    assert log.sizes.count(1024 * 16 * 16 * 3) == 64
+
+
+@pytest.mark.parametrize("resets_every", [1, 3])
+def test_masked_resets_between_watched_steps_never_wait(resets_every, streams):
+    with FakeTensorMode(), Recorder(Tape(), event_trigger=Event("terminated")) as recorder:
+        data = step_data(64)
+        for step in range(40):
+            recorder._step(data, data)
+            if step % resets_every == 0:
+                recorder._reset(data.empty().set("_reset", data["done"]), data)
             streams.tick()
-        assert sum(size >= envs * 16 * 16 * 3 for size in log.sizes) == 1
-        counts.append(len(log.ops))
-    assert counts[0] == counts[1] == counts[2]
+        assert streams.waits == 0
+
+
+def test_a_caption_on_the_device_is_not_read_between_clips(streams):
+    options = {"overlays": Text(key="reward"), "episode_trigger": lambda episode: False}
+    with Recorder(Tape(), **options) as recorder, FakeTensorMode():
+        data = step_data(4)
+        with Log() as log:  # reading a fake tensor's values raises
+            recorder._step(data, data), recorder._step(data, data)
+    assert log.blocking == []
 
 
 @pytest.mark.filterwarnings("ignore:.*black throughout")
@@ -230,7 +288,8 @@ class Robots(gymnasium.vector.VectorEnv):
         ({"overlays": [Label(), Outcome(), Plot()]}, 0),
         ({"step_trigger": 2, "video_length": 9}, 0),
         ({"event_trigger": Event("terminated")}, 0),
-        ({"episode_trigger": False}, 1),
+        ({"episode_trigger": False}, 0),
+        ({"episode_trigger": lambda episode: False}, 1),
         ({"per_episode": True}, 1),
     ],
 )

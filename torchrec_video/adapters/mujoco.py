@@ -188,10 +188,8 @@ def _state(step: int, env: Any) -> dict[str, Any]:
         parts = [getattr(model, name).ravel() for name in VISUAL_FIELDS]
         vector = np.concatenate([*parts, _free_cameras_target(env, vector)])
     own[_REMEMBERED] = step, now, vector
-    state = {"qpos": data.qpos, "model": vector}
-    if model.nmocap:
-        state.update(mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat)
-    return state
+    mocap = {name: getattr(data, name) for name in MOVING_FIELDS[1:]} if model.nmocap else {}
+    return {"qpos": data.qpos, "model": vector, **mocap}
 
 
 def _free_cameras_target(env: Any, earlier: np.ndarray | None) -> Any:

@@ -77,11 +77,6 @@ class Selection:
     def has_one_each(self, values: Tensor) -> bool:
         return self._positions is None and values.numel() == self._total
 
-    def can_take_as_it_is(self, values: Tensor) -> bool:
-        """Whether it holds one number for each row, and no other."""
-        is_all = self.is_everyone and self._positions is None
-        return is_all and values.numel() == self._total and not values.requires_grad
-
     def sums(self, values: Tensor) -> Column:
         """One number for each row: the sum of its values, such as its agents'."""
         if self.has_one_each(values):

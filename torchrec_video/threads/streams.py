@@ -14,7 +14,7 @@ class Streams:
         self.newest: dict[torch.device, torch.cuda.Stream] = {}
 
     def add(self, device: torch.device) -> None:
-        if device.type == "cuda" and device not in self.newest:
+        if _has_streams(device) and device not in self.newest:
             self.newest[device] = torch.cuda.current_stream(device)
 
     def follow_env(self) -> None:
@@ -30,3 +30,7 @@ class Streams:
         for stream in self.newest.values():
             stack.enter_context(torch.cuda.stream(stream))
         return stack
+
+
+def _has_streams(device: torch.device) -> bool:
+    return device.type == "cuda"

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, Copies, HostCopy
+from torchrec_video.threads.host_copy import Column, Copies, HostCopy, as_column
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.step import Restarts
 
@@ -63,8 +63,7 @@ class Buffers:
             for kind, own in names.items():
                 shape = len(own), self.steps, *kind.shape
                 self.by_kind[kind] = torch.empty(shape, dtype=kind.dtype, device=kind.device)
-                for name, buffer in zip(own, self.by_kind[kind].unbind(), strict=True):
-                    self.columns[name] = buffer.view(self.steps, *columns[name].shape)
+                self.columns.update(zip(own, self.by_kind[kind].unbind(), strict=True))
             self.slots = {name: column.unbind() for name, column in self.columns.items()}
         self.arrays = {  # the same memory
             name: column.numpy()
@@ -73,10 +72,11 @@ class Buffers:
         }
 
     def write(self, step: int, columns: Mapping[Hashable, Column], copies: Copies) -> None:
-        """Arrays are copied at once, and tensors join `copies`."""
+        """Those of the host are copied at once, and a device's join `copies`."""
         for name, column in columns.items():
-            if type(column) is np.ndarray and name in self.arrays:
-                self.arrays[name][step] = column
+            if name in self.arrays:
+                is_array = type(column) is np.ndarray
+                self.arrays[name][step] = column if is_array else as_column(column.cpu())
             else:
                 copies.targets.append(self.slots[name][step])
                 copies.sources.append(as_tensor(column))
@@ -91,9 +91,7 @@ def _kind_of(name: Hashable, column: Column) -> Kind:
         column = torch.from_numpy(np.empty(column.shape, column.dtype.newbyteorder("=")))
     dtype = torch.float32 if column.dtype is torch.bfloat16 else column.dtype  # NumPy lacks it
     is_flag = name in _FLAGS or isinstance(name, int)  # an event's `when` is under its number
-    is_one_each = is_flag or name == "reward"  # in any shape
-    shape = (column.numel(),) if is_one_each else tuple(column.shape)
-    return Kind(shape, torch.bool if is_flag else dtype, column.device)
+    return Kind(tuple(column.shape), torch.bool if is_flag else dtype, column.device)
 
 
 class Block:

@@ -23,10 +23,10 @@ from torchrec_video.timeline import block
 from torchrec_video.timeline.past_rows import PastRows
 from torchrec_video.timeline.ring import Ring, check_memory
 from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.rows import LATE_STEPS, Rows
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import OfReset
 
-LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
 MAX_GRID_ENVS = 64
 Paint = Callable[[list[Source], list[Tensor]], list[Picture]]
 Place = tuple[Row, int]  # the row that stored a picture, and the env
@@ -55,6 +55,7 @@ class History:
         envs: int,
         paint: Paint,
         linger_steps: int,
+        rows: Rows,
         streams: Streams,
     ) -> None:
         if len(views[0]) != envs:
@@ -75,12 +76,16 @@ class History:
             self.ring.allocate(camera, shape, stored.dtype, view.device, stored.as_views)
         self.frame_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in self._stored)
         self.past = PastRows(settings.longest_before, linger_steps)
-        self.newest_serial = 0  # of the rows so far, whether or not they were stored
-        self._settings, self._sources, self._envs = settings, sources, envs
+        self._settings, self._sources, self._envs, self._rows = settings, sources, envs, rows
         self._pictures_of = paint
         self._shapes = [view.shape[1:] for view in views]
         self._plain: list[tuple[Any, ...]] = []  # the layouts of views that need no painting
         self._groups: dict[bool, list[CanvasGroup]] = {}
+
+    @property
+    def newest_serial(self) -> int:
+        """Of the rows so far, whether or not they were stored."""
+        return self._rows.newest.serial
 
     def store(self, row: Row, views: list[Tensor], copies: Copies) -> None:
         """Write a step's or a full reset's pictures. With no `views`, it repeats those before."""

@@ -67,6 +67,7 @@ class LiveClips:
         served = progress.start if progress.start.served else None
         followed = () if schedule.only_events else batch.envs if schedule.per_episode else [None]
         self._lanes = [Lane(place, env, served) for place, env in enumerate(followed)]
+        self.has_lanes = bool(self._lanes)
         self.reader: ValueReader | None = None
         if settings.has_values and self._lanes:
             everyone = range(len(batch.envs))
@@ -108,8 +109,6 @@ class LiveClips:
 
     def can_skip(self, step: int) -> bool:
         """Whether this step will be in no clip. This asks the step trigger."""
-        if not self._lanes:
-            return True
         if self.scheduler.clips or self.wanting_reset_frame or self._is_triggered(step):
             return False
         return not self.has_request

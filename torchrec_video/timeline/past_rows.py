@@ -20,6 +20,7 @@ class PastRows:
     def __init__(self, longest_before: int, linger_steps: int) -> None:
         self.rows: collections.deque[Row] = collections.deque()
         self._longest_before, self._reach = longest_before, longest_before + linger_steps + 1
+        self.overwritten = -2  # the ring may have lost the pictures up to this serial number
         self._start = 0  # the index of the oldest row that leads up to the newest with no gap
         self._with_totals: collections.deque[Row] = collections.deque()
         self._packed: collections.deque[Stretch] = collections.deque()  # unpacked as a clip opens
@@ -55,6 +56,7 @@ class PastRows:
             del self._packed[-1]
         found: list[Row] = []
         oldest = self.rows[-1].serial - self._longest_before if self.rows else 0
+        oldest = max(oldest, self.overwritten + 2)  # a frame may repeat the picture before it
         for row in reversed(self.rows):
             if len(found) == count or row.serial < oldest or row.index < self._start:
                 break

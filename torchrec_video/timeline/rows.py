@@ -12,6 +12,8 @@ from torchrec_video.timeline.block import Block
 from torchrec_video.timeline.row import Episode, Episodes, Mask, Row, if_any
 from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 
+LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
+
 
 class Reader(Protocol):
     """Gets the rows in order. After an interrupt, it may get a row or a stretch again."""
@@ -35,6 +37,7 @@ class Rows:
         self.newest = Row("end", -1, 0, 0)
         self.unread: list[Row | Block | Stretch | Callable[[], Any]] = []
         self.open_block: Block | None = None  # the last of `unread`, while it takes further steps
+        self.late_steps = LATE_STEPS["cuda"]  # a history may allow fewer
         self._reader, self._problems = reader, problems
         self._newest_slot_is_reset = False
         self._first: Mask | None = None  # of the last step that was counted
@@ -49,31 +52,38 @@ class Rows:
 
     def append(self, row: Row) -> None:
         """From one assignment on, the row exists."""
-        self.close_block()
+        if self.open_block:
+            self.close_block()
         self.newest, self.unread = row, [*self.unread, row] if row.copy else self.unread
         if row.kind in ("step", "reset"):
             self._newest_slot_is_reset = row.kind == "reset"
+        self._read(wait_until=row.serial - 1 - self.late_steps)
 
     def start_block(self, block: Block) -> None:
         self.close_block()
         self.open_block, self.unread = block, [*self.unread, block]
 
-    def append_to_block(self, block: Block, rows: list[Row]) -> None:
-        """Likewise for whole steps of the open block, each with its automatic reset."""
+    def append_to_block(self, block: Block, rows: list[Row], is_due: bool) -> None:
+        """Likewise for steps of the open block, each with its automatic reset."""
         self.newest, block.rows, self._newest_slot_is_reset = rows[-1], block.rows + rows, False
+        if is_due:
+            self.close_block()
+        if self.unread[0] is not self.open_block:
+            self.read_arrived()
 
     def close_block(self) -> None:
         if self.open_block:
             self.open_block.start_copy()
             self.open_block = None
 
-    def read_arrived(self, late_steps: int) -> None:
+    def read_arrived(self) -> None:
         """This waits for the device only if it is more than `late_steps` behind the last step."""
-        self._read(wait_until=self.newest.serial - 1 - late_steps)
+        self._read(wait_until=self.newest.serial - 1 - self.late_steps)
 
     def then(self, action: Callable[[], Any]) -> None:
         """Do this once the rows so far are read."""
-        self.close_block()
+        if self.open_block:
+            self.close_block()
         self.unread.append(action) if self.unread else action()
 
     def catch_up(self) -> None:

@@ -6,13 +6,16 @@ They may be the env's own memory, so they hold only during the call.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, Source
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.threads.host_copy import Column
+
+if TYPE_CHECKING:
+    from torchrec_video.timeline.raw_steps import RawSteps
 
 
 class Pictures(Protocol):
@@ -49,9 +52,6 @@ IsWanted = Callable[[str, bool], bool]
 
 class Values(Protocol):
     """The other entries of a step or a reset, by key."""
-
-    def mappings(self) -> list[Mapping[Any, Any]]:
-        """Those that the entries are found in."""
 
     def numbers(self, key: Key) -> Numbers | None:
         """The entry, or `None` if it is missing. One that holds no numbers raises ValueError."""
@@ -115,14 +115,16 @@ class Restarts(NamedTuple):
     guess: str | None = None  # if this is only assumed: the warning for steps that contradict it
 
 
+# All that a raw step is read from: the adapter's own arrays and bools, and the mappings that hold
+# the entries. The first of its own holds the pictures, or is `None` if they must be rendered.
+Given = tuple[tuple[Any, ...], Sequence[Mapping[Any, Any]]]
 _RAW_COLUMNS = "reward", "total", "first", *Ends._fields
 
 
 class RawStep(NamedTuple):
     """A step as the env gave it, while no triggered clip is open. The host works out its masks.
 
-    Every env took the step. Flags have any dtype. They and the reward have one number for each
-    env in any shape, and may be tensors on the host too.
+    Every env took the step. Flags have any dtype, and a column may be a tensor on the host too.
     """
 
     pictures: Pictures
@@ -135,23 +137,11 @@ class RawStep(NamedTuple):
     hides: str | None = None
     next_values: Values | None = None  # for the envs that show their next episode
     next_values_differ: bool = False  # from the entries of the same name in `values`
-    shown: Any = None  # the arrays that the pictures are read from, if they are at hand
+    given: Given | None = None  # if later steps of its form may follow a plan
 
     def columns(self) -> dict[Hashable, Column]:
         given = self.reward, self.total, self.first, *self.ends
         return {name: x for name, x in zip(_RAW_COLUMNS, given, strict=True) if x is not None}
-
-    def mappings(self) -> list[Mapping[Any, Any]]:
-        if self.next_values is None or not self.next_values_differ:
-            return self.values.mappings()
-        return self.values.mappings() + self.next_values.mappings()
-
-
-class Rollout(NamedTuple):
-    """Raw steps that have come together."""
-
-    whole: RawStep  # all its arrays have time first, and only those are looked at
-    values_of: Callable[[int], Values]  # a step's, for the user's functions
 
 
 class OfReset(NamedTuple):
@@ -178,13 +168,7 @@ class Listener(Protocol):
     def is_recording(self) -> bool: ...
 
     @property
-    def is_quiet(self) -> bool:
-        """Whether the last step was a raw one, and the next needs no `before_step`."""
-
-    def takes_raw_step(self) -> bool:
-        """Whether this step may go to `raw_step`. It asks the step trigger."""
-
-    def raw_step(self, step: RawStep) -> None: ...
+    def raw(self) -> RawSteps | None: ...
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None: ...
 

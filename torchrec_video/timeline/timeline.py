@@ -12,15 +12,14 @@ from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
 from torchrec_video.threads.host_copy import Column, HostCopy, as_bools
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.block_writer import BlockWriter
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.history import LATE_STEPS
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
+from torchrec_video.timeline.raw_steps import RawSteps
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Ends, RawStep, Reset, Rollout, Step, Values
+from torchrec_video.timeline.step import Batch, Ends, Reset, Step, Values
 from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.triggers import Progress
 from torchrec_video.timeline.watcher import Watcher
@@ -33,7 +32,7 @@ class Timeline:
 
     A triggered clip takes its pictures as they go by. All that follows from a row's numbers,
     such as an event or an overlay's values, happens in the order that the rows are read.
-    While no triggered clip is open, steps that follow each other go into blocks.
+    Where there is `raw`, an adapter offers each step to that first.
     """
 
     def __init__(
@@ -53,74 +52,35 @@ class Timeline:
         linger *= composer.needs.outcome and not settings.schedule.per_episode
         self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
         self._watcher = (
-            Watcher(settings, batch, progress, composer, linger, problems)
+            Watcher(settings, batch, progress, composer, self.rows, linger, problems)
             if settings.events
             else None
         )
-        parts = self.rows, composer, self._watcher, self.live.reader is not None
-        self._blocks = BlockWriter(settings, *parts, problems)
+        self.raw: RawSteps | None = None
         schedule = settings.schedule
-        self._uses_blocks = (
-            USES_BLOCKS
-            and settings.counts_episodes
-            and not schedule.continuous
-            and schedule.episode_trigger is None
-        )
-        self._follows_step = False  # nothing has come since a step, except its automatic reset
-        self._raw_step: Row | None = None  # the newest step, if that is all that has come
+        can_idle = not schedule.continuous and schedule.episode_trigger is None
+        if USES_BLOCKS and can_idle and settings.counts_episodes:
+            parts = self.rows, self.live, self._watcher
+            self.raw = RawSteps(settings, progress, composer, *parts, problems)
 
     @property
     def is_recording(self) -> bool:
         return self.live.is_recording
 
-    @property
-    def is_quiet(self) -> bool:
-        return self._raw_step is not None and not self.live.has_request
-
-    def takes_raw_step(self) -> bool:
-        steps, watcher = self._progress.steps, self._watcher
-        if not (self._uses_blocks and self._follows_step):
-            return False
-        if watcher and not watcher.is_unbroken(steps):
-            return False
-        if not self.rows.unread and self._has_news():
-            return False
-        return self._can_skip(steps)
-
-    def raw_step(self, step: RawStep) -> None:
-        self.live.pictures = step.pictures
-        self._raw_step = self._blocks.write(step, self._progress.steps)
-        self._after_row(self._raw_step)
-        self._progress.steps += 1
-
-    def raw_steps(self, rollout: Rollout, steps: range) -> int:
-        """Write the first of these `steps` at once. Returns how many, which may be none."""
-        if not self.takes_raw_step():
-            return 0
-        rows = self._blocks.write_rollout(rollout, steps, self._progress.steps, self._can_skip)
-        if rows:
-            self._raw_step = rows[-1]
-            self._after_row(rows[-1])
-            self._progress.steps += len(rows)
-        return len(rows)
-
-    def send_block(self) -> None:
-        """Let the host have the steps so far. This waits no more than a step would."""
-        self.rows.close_block()
-        self.rows.read_arrived(self._late_steps())
-
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         """Hold what a frame could still need. In either case, an env may keep its picture."""
-        if self.is_quiet and not is_partial:
-            return
-        self._leave_blocks()
+        if self.raw:
+            if self.raw.is_quiet and not is_partial:
+                return
+            self.raw.stop()
         self.live.before_step(is_partial or may_withhold)
         if is_partial and self._watcher and self.live.pictures:
             self.live.pictures.hold(())
 
     def step(self, step: Step) -> None:
         settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
-        self._leave_blocks()
+        if self.raw:
+            self.raw.stop()
         row = self.rows.new("step", progress.steps)
         row.is_watched, row.hides = watcher is not None and progress.enabled, step.hides
         if settings.info and step.values is not None:
@@ -151,19 +111,19 @@ class Timeline:
             except Exception as error:  # the step still counts, and the history has a gap
                 self._problems.add(error)
                 row.is_watched = False
-        self._append(row)
+        self.rows.append(row)
         live.step(row, step)
-        self._follows_step = True
         progress.steps += 1
+        if self.raw:
+            self.raw.follows_step = True
 
     def end(self, ends: Ends, moved: Column | None) -> None:
         """End episodes between steps, as a reset or a time limit outside the recorder does."""
-        self._leave_blocks()
-        self._follows_step = False
+        self._stop_raw_steps()
         if self._settings.counts_episodes:
             row = self.rows.new("end", self._progress.steps)
             row.copy, self.live.has_unread_ends = HostCopy(ends._asdict() | {"moved": moved}), True
-            self._append(row)
+            self.rows.append(row)
 
     def close_ended(self, only_to_render: bool = False) -> None:
         """Close the triggered clips of the episodes that `end` has ended."""
@@ -175,8 +135,8 @@ class Timeline:
         self.live.before_reset(mask, can_render)
 
     def reset(self, reset: Reset) -> None:
-        self._leave_blocks()
-        self._follows_step &= reset.automatic and reset.pictures is not None
+        if not (reset.automatic and reset.pictures):  # which belongs to the step before it
+            self._stop_raw_steps()
         is_full = reset.mask is None and not reset.automatic
         if is_full:  # the policy will not see the last pictures
             self.rows.then(self._composer.outbox.settle_closed)
@@ -193,7 +153,7 @@ class Timeline:
                 row.captions = self._composer.inputs.captions(only_entries=reset.automatic)
             if watcher and reset.pictures and is_full:
                 watcher.store(row, reset.pictures, reset.pictures.fetch_new(), entries)
-            self._append(row)
+            self.rows.append(row)
             if watcher and not is_full:
                 watcher.store_masked_reset(row, reset.pictures, entries)
         self.live.reset(reset, is_full)
@@ -220,7 +180,7 @@ class Timeline:
             clip.complete = False
         self.cut()
         self.rows.doubt()
-        self._follows_step = False
+        self._stop_raw_steps()
         if self._watcher:
             self._watcher.has_gap = True
 
@@ -232,7 +192,7 @@ class Timeline:
 
     def resume(self) -> None:
         """Take the episodes' numbers from a checkpoint that was just loaded."""
-        self._leave_blocks()
+        self._stop_raw_steps()
         old = self.rows.episodes.number
         self.rows.renumber(self._saved_numbers())
         for clip in self._composer.open_clips:
@@ -265,7 +225,9 @@ class Timeline:
         watcher, last = self._watcher, steps.rows[-1 - steps.restarts.within_step]
         is_last_needed = self.live.reader is not None or (watcher and not last.is_watched)
         count = steps.count - 1 if is_last_needed else steps.count
-        return watcher.look_ahead(steps, count) if watcher else Quiet(count)
+        if watcher is None:
+            return Quiet(count)
+        return watcher.edges.look_ahead(steps, count, self._progress.events_missed)
 
     def skip(self, stretch: Stretch) -> None:
         if self.live.reader:
@@ -273,24 +235,11 @@ class Timeline:
         if self._watcher:
             self._watcher.skip(stretch)
 
-    def _can_skip(self, step: int) -> bool:
-        """Whether only an event can open a clip here. The trigger may pause, or call `start`."""
-        progress = self._progress
-        if not (progress.enabled and self.live.can_skip(step)):
-            return False
-        return progress.enabled and (self._watcher is None or progress.start.served)
-
-    def _has_news(self) -> bool:
-        """Whether the next row may change a clip, so that on a CPU it should be read at once."""
-        watcher, outbox = self._watcher, self._composer.outbox
-        return bool(outbox.waiting or (watcher and watcher.is_busy(self._progress.steps)))
-
-    def _leave_blocks(self) -> None:
-        """Before any row that is not a raw step's."""
-        if self._raw_step:
-            self.send_block()
-            self.live.skipped(self._raw_step)
-            self._raw_step = self._blocks.plan = None
+    def _stop_raw_steps(self) -> None:
+        """The next step is an ordinary one too."""
+        if self.raw:
+            self.raw.follows_step = False
+            self.raw.stop()
 
     def _start_copy(
         self, row: Row, columns: dict[Any, Column], values: Values | None
@@ -308,21 +257,6 @@ class Timeline:
         if late:
             late.get = lambda name: copy.get()[name]
         return entries
-
-    def _append(self, row: Row) -> None:
-        self.rows.append(row)
-        self._after_row(row)
-
-    def _after_row(self, row: Row) -> None:
-        history = self._watcher and self._watcher.history
-        if history:  # in a pause too, or the next picture could overwrite one that has yet to leave
-            history.newest_serial = row.serial
-        if self.rows.unread and self.rows.unread[0] is not self.rows.open_block:
-            self.rows.read_arrived(self._late_steps())
-
-    def _late_steps(self) -> int:
-        history = self._watcher and self._watcher.history
-        return history.late_steps if history else LATE_STEPS["cuda"]
 
     def _saved_numbers(self) -> list[int]:
         """Envs that the checkpoint did not have go on from the first one's number."""

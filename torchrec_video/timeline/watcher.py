@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
@@ -12,14 +11,15 @@ from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.threads.host_copy import Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.events import period_of
+from torchrec_video.timeline.edges import Edges
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.outbox import Item, Past
-from torchrec_video.timeline.row import Episodes, Mask, Row, if_any
+from torchrec_video.timeline.row import Episodes, Mask, Row
+from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Pictures, Step
-from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
+from torchrec_video.timeline.stretch import Stretch
 from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 
@@ -36,19 +36,19 @@ class Watcher:
         batch: Batch,
         progress: Progress,
         composer: Composer,
+        rows: Rows,
         linger_steps: int,
         problems: Problems,
     ) -> None:
         self.history: History | None = None
         self.has_gap = True  # the history lacks the picture before the next one
+        self.edges = Edges(settings.events)
         self.scheduler = Scheduler(settings.schedule.skip, self._write, self._close)
         self._settings, self._batch, self._progress = settings, batch, progress
         self._composer, self._linger_steps, self._problems = composer, linger_steps, problems
         self._stored_step = -1  # the number of the newest step in the history
         self._slot_shows_resets = False  # envs that reset themselves have their next episode there
-        self._was_true: list[Mask | None] = [None] * len(settings.events)
-        self._saved_at = [collections.deque[int]() for _ in settings.events]
-        self._room_from = [0] * len(settings.events)  # the first step on which each has room
+        self._rows = rows
         self._values: dict[OpenClip, PastValues] = {}
         self._newest_step: Row | None = None
         self._newest_reset: Row | None = None  # a grid shows it once a step follows
@@ -154,7 +154,7 @@ class Watcher:
         if row.kind == "step" and not row.is_watched and self.history:  # a pause
             scheduler.cut()
             self.history.past.clear()
-            self._newest_reset, self._was_true = None, [None] * len(self._was_true)
+            self._newest_reset, self.edges.was_true = None, [None] * len(self._settings.events)
         if scheduler.clips:
             scheduler.close_left_behind(episodes.of, self._newest_step)
         if row.kind == "step":
@@ -167,62 +167,24 @@ class Watcher:
         elif row.kind == "reset" and row.has_slot_pictures:
             self._newest_reset = row
         for index in range(len(self._settings.events)):
-            self._fire(index, row, episodes)
+            rising, was_true = self.edges.rising(index, row)
+            if rising is not None:
+                self._fire(index, row, rising, episodes)
+            self.edges.was_true[index] = was_true
         if row.request:
             self._open_requested(row, row.request, episodes)
         if scheduler.clips:
             scheduler.close_finished(episodes.of, self._newest_step)
 
-    def may_fire(self, flags: Mapping[Hashable, np.ndarray], at: int, step: int) -> bool:
-        """Whether an event with room on this step is true in the `flags` of a block."""
-        for index, first in enumerate(self._room_from):
-            if first <= step and index in flags and np.count_nonzero(flags[index][at]):
-                return True
-        return False
-
-    def is_busy(self, step: int) -> bool:
-        """Whether a clip is open, or an event with room is true already."""
-        if self.scheduler.clips:
-            return True
-        pairs = zip(self._room_from, self._was_true, strict=True)
-        return any(first <= step and was is not None for first, was in pairs)
-
-    def look_ahead(self, steps: Steps, count: int) -> Quiet:
-        """What `_fire` would find in the first `count` steps, up to one that opens a clip."""
-        edges: dict[int, tuple[Mask, Mask]] = {}
-        for index, was in enumerate(self._was_true):
-            if index not in steps.columns or not (flags := steps.columns[index][:count]).any():
-                continue
-            rising = flags & steps.moved[:count]
-            stays = rising > steps.restarted[:count]
-            np.greater(rising[1:], stays[:-1], out=rising[1:])
-            if was is not None:
-                rising[0] &= ~was
-            edges[index] = rising, stays
-            first = max(0, self._room_from[index] - steps.rows[0].step)
-            if len(opening := np.flatnonzero(rising[first:].any(1))):
-                count = first + int(opening[0])
-        if not count:
-            return Quiet(0)
-        was_true = [None if n in steps.columns else was for n, was in enumerate(self._was_true)]
-        missed = self._progress.events_missed
-        for index, (rising, stays) in edges.items():
-            was_true[index] = if_any(stays[count - 1].copy())
-            missed += int(np.count_nonzero(rising[:count]))
-        return Quiet(count, tuple(was_true), missed)
-
     def skip(self, stretch: Stretch) -> None:
         self._history.past.add_stretch(stretch)
         self._newest_reset = None
-        self._was_true = list(stretch.quiet.was_true)
+        self.edges.was_true = list(stretch.quiet.was_true)
         self._progress.events_missed = stretch.quiet.events_missed
 
     def resume(self) -> None:
-        """A checkpoint has set the steps back, so the clips since then use up no limit."""
-        for index, saved_at in enumerate(self._saved_at):
-            while saved_at and saved_at[-1] >= self._progress.steps:
-                saved_at.pop()
-            self._note_room(index)
+        """A checkpoint may have set the steps back."""
+        self.edges.go_back_to(self._progress.steps)
         self._stored_step = min(self._stored_step, self._progress.steps - 1)
 
     def close(self, has_crashed: bool) -> None:
@@ -236,8 +198,9 @@ class Watcher:
     def _start_history(self, pictures: Pictures, views: list[Tensor]) -> History:
         sizes = len(self._batch.envs), self._composer.pictures, self._linger_steps
         self.history = History(
-            self._settings, pictures.sources, views, *sizes, self._composer.streams
+            self._settings, pictures.sources, views, *sizes, self._rows, self._composer.streams
         )
+        self._rows.late_steps = self.history.late_steps
         return self.history
 
     def _offer(self, row: Row) -> None:
@@ -253,45 +216,21 @@ class Watcher:
                 self._values[clip].feed()
         self.scheduler.offer(clips, row)
 
-    def _fire(self, index: int, row: Row, episodes: Episodes) -> None:
+    def _fire(self, index: int, row: Row, rising: Mask, episodes: Episodes) -> None:
         progress, event = self._progress, self._settings.events[index]
-        was, now = self._was_true[index], if_any(row.columns.get(index) if row.is_watched else None)
-        if was is None and now is None:
-            return
-        stepped = row.moved
-        if row.follows_gap and row.withheld is not None:  # there is no picture to repeat
-            stepped = ~row.withheld if stepped is None else stepped & ~row.withheld
-        if was is not None and row.restarted is not None:  # a new episode's failure is a new event
-            was = was & ~row.restarted
-        if index in row.columns and now is None:
-            was = None if stepped is None else was & ~stepped
-        elif now is not None:
-            now = now if stepped is None or row.kind != "step" else now & stepped
-            rising: Mask = now.copy() if was is None else now & ~was
-            for key, clip in self.scheduler.clips.items():
-                if key is not _GRID and key[0] == index and clip.newest_row >= 0:
-                    rising[clip.place] = False
-            saved_at = self._saved_at[index]
-            while saved_at and saved_at[0] <= row.step - period_of(event):
-                saved_at.popleft()
-            envs, room = np.flatnonzero(rising), event.limit - len(saved_at)
-            for env in envs[:room].tolist():
-                episode = episodes.of(env)._replace(outcome=0)
-                clip = OpenClip(
-                    env, self._batch.envs[env], episode, True, event.after + 1, event=event.name
-                )
-                self._open((index, env), clip, self._history.past.frames(env, event.before + 1))
-                saved_at.append(row.step)
-                self._note_room(index)
-                progress.events += 1
-            progress.events_missed += len(envs[room:])
-            was = now if was is None or stepped is None else now | (was & ~stepped)
-        self._was_true[index] = if_any(was)
-
-    def _note_room(self, index: int) -> None:
-        event, saved_at = self._settings.events[index], self._saved_at[index]
-        is_full = len(saved_at) >= event.limit
-        self._room_from[index] = saved_at[-event.limit] + period_of(event) if is_full else 0
+        for key, clip in self.scheduler.clips.items():
+            if key is not _GRID and key[0] == index and clip.newest_row >= 0:
+                rising[clip.place] = False
+        envs, room = np.flatnonzero(rising), self.edges.room(index, row.step)
+        for env in envs[:room].tolist():
+            episode = episodes.of(env)._replace(outcome=0)
+            clip = OpenClip(
+                env, self._batch.envs[env], episode, True, event.after + 1, event=event.name
+            )
+            self._open((index, env), clip, self._history.past.frames(env, event.before + 1))
+            self.edges.note_clip(index, row.step)
+            progress.events += 1
+        progress.events_missed += len(envs[room:])
 
     def _open_requested(self, row: Row, request: StartRequest, episodes: Episodes) -> None:
         if old := self.scheduler.clips.get(_GRID):

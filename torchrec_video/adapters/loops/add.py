@@ -6,25 +6,26 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from torch import Tensor
-
 from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.images import Images, as_cameras, channels_of, has_gaps, unpack
+from torchrec_video.adapters.images import Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
+from torchrec_video.adapters.loops.arrays import ArrayAdapter, ArrayValues, Frames
+from torchrec_video.adapters.loops.frames import (
+    batch_size_of,
+    check_batch,
+    copied,
+    states_batch_size,
+    with_data_fields,
+)
 from torchrec_video.adapters.loops.results import (
     ROLLOUT_HINT,
     Contradictions,
     any_end,
-    bool_ends,
     both,
-    column_of,
     ends_of,
     per_env,
     reward_of,
 )
-from torchrec_video.adapters.mujoco import data_fields
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
@@ -54,7 +55,8 @@ class Call(NamedTuple):
 
 
 def add(recording: Intake, *call: Any) -> None:
-    loop_of(recording).add(*call)
+    loop = recording.adapter
+    (loop if isinstance(loop, Loop) else loop_of(recording)).add(*call)
 
 
 def loop_of(recording: Intake) -> Loop:
@@ -74,8 +76,8 @@ class Loop:
         if replay and replay._choices is not None and replay._scene is None:
             raise ValueError("add() has no env to find a model in. Pass Replay.mujoco(model).")
         self._takes_data = bool(replay and replay._scene)
-        self._batch_size = _states_batch_size if replay else _batch_size
-        self._check_batch = (lambda frames, size: None) if replay else _check_batch
+        self._batch_size = states_batch_size if replay else batch_size_of
+        self._check_batch = (lambda frames, size: None) if replay else check_batch
         self._adapter: ArrayAdapter | None = None
         self._size: tuple[int, ...] = ()
         self._opening: tuple[Any, Any] | None = None  # the first call's frames and values
@@ -96,40 +98,52 @@ class Loop:
         policy_values: Mapping[str, Any] | None,
     ) -> None:
         if self._takes_data:
-            frames = _data_fields(frames)
+            frames = with_data_fields(frames)
         flag = truncated if terminated is None else terminated
         given = flag if reward is None else reward
         if self._adapter is not None and self._recording.is_closed:
             self._start_over(frames, self._telling(reward, flag))
         if self._adapter is None:
             if given is None and self._opening is None:
-                self._opening = self._copy_of(frames), _copied(values)
+                self._opening = self._copy_of(frames), copied(values)
                 return
             telling = first if given is None else self._telling(reward, flag)
             self._bind(frames, telling, (reward, terminated, truncated))
         adapter, size = self._adapter, self._size
         assert adapter is not None
         results = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        reward, ends = reward_of(reward, size), ends_of(terminated, truncated, size)
         if isinstance(given, dict) or isinstance(flag, dict):
-            results = dict(zip(results, map(column_of, (reward, *ends)), strict=False))
+            columns = reward_of(reward, size), *ends_of(terminated, truncated, size)
+            results = dict(zip(results, columns, strict=False))
         if values is not None:
-            results |= dict(values.items())
-        first = per_env("first", first, size)
-        pictures, policys = self._frames(frames), self._recording.take_notes()
+            results.update(values.items())
+        policys = dict(self._recording.notes)
         if policy_values is not None:
-            policys |= dict(policy_values.items())
+            policys.update(policy_values.items())
+        holders, is_reset = (results, policys), given is None and self._has_flags
+        own = None if callable(frames) else frames, reward, terminated, truncated, first
+        is_raw = not is_reset and adapter.raw is not None and adapter.raw.takes_step()
+        if is_raw and adapter.planned_step((own, holders), holders, lambda: self._frames(frames)):
+            self._recording.notes.clear()
+            adapter.before_step()
+            return
 
-        if given is None and self._has_flags:
+        reward = reward_of(reward, size, is_raw)
+        ends, pictures = ends_of(terminated, truncated, size, is_raw), self._frames(frames)
+        if first is not None:
+            first = per_env("first", first, size, is_raw)
+            first = first if is_raw else first != 0  # a copy, as it is read later
+        self._recording.notes.clear()
+        if is_reset:
             self._reset(pictures, first, values)
         elif self._is_new and first is None:
             adapter.reset(pictures, None, values if given is None else results, given is not None)
-        elif adapter.timeline.takes_raw_step():
+        elif is_raw:
             restarts = _AFTER_AN_END if first is None else _AS_TOLD
             self._is_ended_known = False
-            adapter.raw_step(pictures, (results, policys), restarts, reward, ends, first)
+            adapter.raw_step((own, holders), pictures, holders, restarts, reward, ends, first)
         else:
-            self._step(pictures, (results, policys), column_of(reward), bool_ends(ends), first)
+            self._step(pictures, holders, reward, ends, first)
         self._is_new = False
         self._has_flags |= given is not None
         adapter.before_step()
@@ -142,21 +156,18 @@ class Loop:
         Returns how many, which may be none.
         """
         adapter, recording = self._adapter, self._recording
-        if adapter is None or not adapter.timeline.is_quiet or recording.notes:
+        if adapter is None or adapter.raw is None or not adapter.raw.is_quiet or recording.notes:
             return 0
         results = {name: getattr(whole, name) for name in ("reward", "terminated", "truncated")}
-        if self._has_flags and all(column is None for column in results.values()):  # resets
-            return 0
-        count = adapter.raw_steps(
-            whole.frames,
-            (results | (whole.values or {}), whole.policy_values or {}),
-            _AFTER_AN_END if whole.first is None else _AS_TOLD,
-            (*results.values(), whole.first),
-            steps,
-            step_of,
-        )
+        holders = results | (whole.values or {}), whole.policy_values or {}
+
+        def values_of(step: int) -> ArrayValues:
+            return ArrayValues(adapter.selection, tuple([step_of(x, step) for x in holders]))
+
+        count = adapter.raw.planned_steps((whole[:5], holders), steps, values_of)
         if count:
-            adapter.show(self._frames(step_of(whole.frames, steps[count - 1])))
+            frames = self._frames(step_of(whole.frames, steps[count - 1]))
+            adapter.timeline.live.pictures = adapter.show(frames)
             adapter.before_step()
         return count
 
@@ -186,9 +197,7 @@ class Loop:
             adapter.reset(None, None, None)
         if (ended := any_end(ends)) is None:
             ends = Ends()
-        if first is not None:
-            first = column_of(first) != 0  # a copy, as it is read later
-        else:
+        if first is None:
             first = self._ended if self._is_ended_known else adapter.awaiting_reset()
             if first is not None:
                 self._doubts.expect_none(first, reward, ended)
@@ -198,9 +207,8 @@ class Loop:
         adapter.step(pictures, values, reward, None, ends, first, restarted)
         self._ended, self._is_ended_known = ended, True
 
-    def _reset(self, pictures: Frames, first: Column | None, values: Any) -> None:
+    def _reset(self, pictures: Frames, mask: Column | None, values: Any) -> None:
         assert self._adapter is not None
-        mask = None if first is None else column_of(first) != 0  # a copy, as it is read later
         if mask is not None and if_any(mask) is None:
             return
         mask = mask if self._size else None
@@ -289,12 +297,12 @@ class Loop:
             envs = len(Selection(size, settings.envs))
             first = read_images(settings.cameras, unpack(frames, size, [0], self._channels), [])
             check_history_size(settings, *first, envs)
-        return _copied(frames)
+        return copied(frames)
 
     def _frames(self, frames: Any) -> Frames:
         if not callable(frames):
             self._check_batch(frames, self._size)
-            return Frames(self._unpack, True, frames, frames)
+            return Frames(self._unpack, True, frames)
         rendered: list[Any] = []
 
         def get(_: None, rows: Sequence[int]) -> Images:
@@ -312,60 +320,3 @@ class Loop:
                 "render_mode='rgb_array'."
             )
         return images
-
-
-def _data_fields(frames: Any) -> Any:
-    return (lambda: data_fields(frames())) if callable(frames) else data_fields(frames)
-
-
-def _copied(data: Any) -> Any:
-    if isinstance(data, Mapping):
-        return {name: _copied(value) for name, value in data.items()}
-    if isinstance(data, list | tuple):
-        return (list if isinstance(data, list) else tuple)(map(_copied, data))
-    if isinstance(data, np.ndarray):
-        return data.copy()
-    is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
-    return as_tensor(data).clone() if is_array else data
-
-
-def _batch_size(frames: Any) -> tuple[int, ...]:
-    if isinstance(frames, Mapping):
-        return max(map(_batch_size, frames.values()), default=())
-    if isinstance(frames, list | tuple):
-        return _batch_size(as_cameras(frames)) if has_gaps(frames) else (len(frames),)
-    return () if frames is None or len(shape := as_tensor(frames).shape) < 4 else (shape[0],)
-
-
-def _states_batch_size(states: Any) -> tuple[int, ...]:
-    """With no flags to tell, a matrix is a batch of vectors."""
-    if isinstance(states, list | tuple) and states and isinstance(states[0], Mapping):
-        return (len(states),)
-    if isinstance(states, Mapping):
-        return min(map(_states_batch_size, states.values()), default=())
-    return () if states is None or len(shape := as_tensor(states).shape) < 2 else (shape[0],)
-
-
-def _check_batch(frames: Any, size: tuple[int, ...]) -> None:
-    if isinstance(frames, np.ndarray | Tensor):
-        shape: tuple[int, ...] = tuple(frames.shape)
-        fits = not size or len(shape) < 4 or shape[0] == size[0]
-    elif isinstance(frames, Mapping):
-        for camera in frames.values():
-            _check_batch(camera, size)
-        return
-    elif has_gaps(frames):
-        return _check_batch(as_cameras(frames), size)
-    elif isinstance(frames, list | tuple):
-        shape = (len(frames),)
-        fits = not size or len(frames) == size[0] or _batch_size(frames[0]) == size
-    elif frames is None:
-        return
-    else:
-        return _check_batch(as_tensor(frames), size)
-    if not fits:
-        raise ValueError(
-            f"The frames have the shape {list(shape)}, but the batch has {size[0]} env(s), as its "
-            "flags or first frames said. Give an image, a reward and a flag for each env. For a "
-            "batch of another size, close() this Recorder first. " + ROLLOUT_HINT
-        )

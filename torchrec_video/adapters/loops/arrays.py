@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,12 +25,12 @@ from torchrec_video.timeline.step import (
     Batch,
     Ends,
     Found,
+    Given,
     IsWanted,
     Pictures,
     RawStep,
     Reset,
     Restarts,
-    Rollout,
     Step,
 )
 
@@ -42,7 +41,6 @@ class Frames(NamedTuple):
     get: Callable[[Any, Sequence[int]], Images]  # takes `given`, and some sub-envs
     is_free: bool  # they exist already, so getting them renders nothing
     given: Any = None
-    arrays: Any = None  # those that the pictures are read from, if they are at hand
 
 
 class ArrayValues(NamedTuple):
@@ -52,10 +50,6 @@ class ArrayValues(NamedTuple):
     holders: tuple[Mapping[str, Any], ...]
     # If an entry may come only on some steps, as in an env's info: whether each ever has.
     appeared: dict[Key, bool] | None = None
-
-    def mappings(self) -> list[Mapping[Any, Any]]:
-        first, *others = self.holders
-        return [*first.maps, *others] if type(first) is ChainMap else [first, *others]
 
     def results(self) -> Mapping[str, Any]:
         return self.holders[0]
@@ -140,6 +134,7 @@ class ArrayAdapter:
         self._unheld: list[ExistingPictures] = []
         batch = Batch(selection.rows, tuple(batch_size), fps, is_viewport=is_viewport)
         self.timeline = recording.follow(batch)
+        self.raw = self.timeline.raw
 
     def settle(self, is_cut: bool) -> None:
         for key, has_appeared in (self.appeared or {}).items():
@@ -171,8 +166,6 @@ class ArrayAdapter:
 
     def before_step(self) -> None:
         """Call this while the last pictures can still be had."""
-        if self.timeline.is_quiet:
-            return
         if self.renderer.newest and not self.timeline.is_recording:
             self.renderer.newest.clear()
         self.timeline.before_step(False, False)
@@ -190,7 +183,9 @@ class ArrayAdapter:
         hides: str | None = None,
     ) -> None:
         """The `restarted` rows ended, and show their next episode already, with `next_values`."""
-        first, restarted = self._chosen(first), if_any(self._chosen(restarted))
+        first, restarted = self._chosen(first), self._chosen(restarted)
+        if restarted is not None:
+            restarted = if_any(restarted)
         if self._settings.counts_episodes and not self.selection.is_everyone:
             reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
         pictures = self._pictures(frames, None, restarted)
@@ -208,8 +203,18 @@ class ArrayAdapter:
             new = None if next_values is None else ArrayValues(self.selection, (next_values,))
             self.timeline.reset(Reset(pictures, new, automatic=True))
 
+    def planned_step(
+        self, given: Given, values: tuple[Mapping[str, Any], ...], frames: Callable[[], Frames]
+    ) -> bool:
+        """Once `raw` takes the step. If it does not fit the plan, call `raw_step`."""
+        assert self.raw is not None
+        found = ArrayValues(self.selection, values, self.appeared)
+        pictures = self.show(frames()) if self.raw.needs_pictures else None
+        return self.raw.planned_step(given, found, pictures)
+
     def raw_step(
         self,
+        given: Given,
         frames: Frames,
         values: tuple[Mapping[str, Any], ...],
         restarts: Restarts,
@@ -221,55 +226,20 @@ class ArrayAdapter:
         next_values: Mapping[str, Any] | None = None,
         next_values_differ: bool = False,
     ) -> None:
-        """Once the timeline `takes_raw_step`."""
+        assert self.raw is not None
         selection = self.selection
         if not selection.is_everyone:
             reward, first, total = map(self._chosen, (reward, first, total))
             ends = Ends(*map(self._chosen, ends))
-        pictures, self._unheld = self._pictures(frames, None, None), []
         found = ArrayValues(selection, values, self.appeared)
         new = None if next_values is None else ArrayValues(selection, (next_values,))
-        columns = reward, ends, first, total
-        self.timeline.raw_step(
-            RawStep(
-                pictures, found, restarts, *columns, hides, new, next_values_differ, frames.arrays
-            )
-        )
+        columns, resets = (reward, ends, first, total), (hides, new, next_values_differ)
+        self.raw.step(RawStep(self.show(frames), found, restarts, *columns, *resets, given))
 
-    def raw_steps(
-        self,
-        shown: Any,
-        values: tuple[Mapping[str, Any], ...],
-        restarts: Restarts,
-        columns: tuple[Any, ...],
-        steps: range,
-        step_of: Callable[[Any, int], Any],
-    ) -> int:
-        """Like `raw_step` with time first. `columns` are the reward, the two flags and `first`."""
-        selection, chosen = self.selection, []
-        rows = slice(len(selection)) if isinstance(selection.rows, range) else selection.rows
-        for column in columns:
-            if column is not None:
-                if not hasattr(column, "shape"):
-                    return 0
-                column = column if isinstance(column, np.ndarray) else as_tensor(column)
-                if math.prod(column.shape[1:]) != math.prod(selection.batch_size):
-                    return 0
-                column = column.reshape(len(column), -1)
-                column = column if selection.is_everyone else column[:, rows]
-            chosen.append(column)
-        reward, terminated, truncated, first = chosen
-
-        def values_of(step: int) -> ArrayValues:
-            return ArrayValues(selection, tuple([step_of(holder, step) for holder in values]))
-
-        found, ends = ArrayValues(selection, values), Ends(terminated, truncated)
-        whole = RawStep(None, found, restarts, reward, ends, first, shown=shown)  # type: ignore[arg-type]
-        return self.timeline.raw_steps(Rollout(whole, values_of), steps)
-
-    def show(self, frames: Frames) -> None:
-        """The pictures after the last of `raw_steps`."""
-        self.timeline.live.pictures, self._unheld = self._pictures(frames, None, None), []
+    def show(self, frames: Frames) -> Pictures:
+        """A raw step's pictures."""
+        pictures, self._unheld = self._pictures(frames, None, None), []
+        return pictures
 
     def awaiting_reset(self) -> Column | None:
         """The envs that the last raw step ended, as far as they are chosen. This may wait."""

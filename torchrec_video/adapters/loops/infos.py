@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchrec_video.adapters.loops.results import any_end, bool_ends
+from torchrec_video.adapters.loops.results import any_end, ends_of
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.step import Ends
@@ -124,8 +124,10 @@ def final_observation(info: Mapping[Any, Any], observation: Any, ended: Column) 
 class TerminalObservation(_Keyed):
     """The entry "observation" as `final_observation` gives it, which few steps are asked for."""
 
-    def __init__(self, info: Mapping[Any, Any], observation: Any, ends: Ends) -> None:
-        self._info, self._observation, self._ends = info, observation, ends
+    def __init__(
+        self, info: Mapping[Any, Any], observation: Any, ends: Ends, size: tuple[int, ...]
+    ) -> None:
+        self._info, self._observation, self._ends, self._size = info, observation, ends, size
 
     def __iter__(self) -> Iterator[str]:
         return iter(["observation"])
@@ -137,7 +139,7 @@ class TerminalObservation(_Keyed):
 
     @functools.cached_property
     def _terminal(self) -> Any:
-        if (ended := any_end(bool_ends(self._ends))) is None:
+        if (ended := any_end(ends_of(*self._ends[:2], self._size))) is None:
             return self._observation
         return final_observation(self._info, self._observation, ended)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, HostCopy, as_bools, as_column
+from torchrec_video.threads.host_copy import BOOLS, Column, HostCopy, as_column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Ends
@@ -23,21 +23,22 @@ ROLLOUT_HINT = "For several steps at once, with time first, call add_rollout."
 _ALL = "__all__"  # RLlib's flag for the whole episode
 
 
-def reward_of(reward: Any, size: tuple[int, ...]) -> Column | None:
+def reward_of(reward: Any, size: tuple[int, ...], is_raw: bool = False) -> Column | None:
     """Summed over agents and objectives."""
     if isinstance(reward, dict):
-        parts = [column_of(reward_of(part, size)) for part in reward.values()]
+        parts = [reward_of(part, size) for part in reward.values()]
         return functools.reduce(operator.add, parts) if parts else np.zeros(size or 1)
-    return per_env("reward", reward, size, is_flag=False)
+    return per_env("reward", reward, size, is_raw)
 
 
-def ends_of(terminated: Any, truncated: Any, size: tuple[int, ...]) -> Ends:
-    """Flags keep their dtype. Dicts by agent end an episode once all agents are done."""
+def ends_of(terminated: Any, truncated: Any, size: tuple[int, ...], is_raw: bool = False) -> Ends:
+    """Dicts by agent end an episode once all agents are done."""
     if not (isinstance(terminated, dict) or isinstance(truncated, dict)):
-        return Ends(per_env("terminated", terminated, size), per_env("truncated", truncated, size))
+        terminated = per_env("terminated", terminated, size, is_raw)
+        return Ends(terminated, per_env("truncated", truncated, size, is_raw))
     no_one = np.zeros(size or 1, bool)
     ended, cut = (
-        {agent: flags_of(per_env(name, flag, size)) for agent, flag in _by_agent(flags).items()}
+        {agent: per_env(name, flag, size) for agent, flag in _by_agent(flags).items()}
         for name, flags in (("terminated", terminated), ("truncated", truncated))
     )
     if _ALL in ended or _ALL in cut:
@@ -53,16 +54,17 @@ def _by_agent(flags: Any) -> Mapping[Any, Any]:
     return flags if isinstance(flags, dict) else {_ALL: flags} if np.any(flags) else {}
 
 
-def per_env(name: str, value: Any, size: tuple[int, ...], is_flag: bool = True) -> Column | None:
-    """`[count]` flags, or rewards. Further dimensions are agents: any ends it, and rewards add.
+def per_env(name: str, value: Any, size: tuple[int, ...], is_raw: bool = False) -> Column | None:
+    """`[count]` bools, or rewards. Further dimensions are agents: any ends it, and rewards add.
 
-    It may be the caller's own array, so it holds only during the call. It may also be a tensor
-    on the host, of which `column_of` makes a `Column`.
+    It may be the caller's own array, so it holds only during the call. For a raw step, a flag keeps
+    its dtype and a tensor stays one.
     """
     if value is None:
         return None
-    if type(value) is Tensor and value.shape == size != () and not value.requires_grad:
+    if is_raw and type(value) is Tensor and value.shape == size != () and not value.requires_grad:
         return value
+    is_flag = name != "reward"
     if isinstance(value, _ON_HOST):
         value = np.asarray(value)
     elif isinstance(value, Mapping):
@@ -78,25 +80,16 @@ def per_env(name: str, value: Any, size: tuple[int, ...], is_flag: bool = True) 
             )
         value = value.reshape(count, -1)
         if value.shape[1] == 1:
-            return value[:, 0]
-        value = value.any(1) if is_flag else value.sum(1)
-    return value
-
-
-def column_of(values: Column | None) -> Column | None:
-    return as_column(values) if isinstance(values, Tensor) else values
-
-
-def flags_of(values: Column | None) -> Column | None:
-    return None if values is None else as_bools(column_of(values))
-
-
-def bool_ends(ends: Ends) -> Ends:
-    return Ends(flags_of(ends.terminated), flags_of(ends.truncated))
+            value = value[:, 0]
+        elif is_flag:
+            value = value.any(1)
+        else:
+            value = value.sum(1)
+    return value != 0 if is_flag and not is_raw and value.dtype not in BOOLS else value
 
 
 def any_end(ends: Ends) -> Column | None:
-    """From bools, a new mask, or `None` if it is known that no row has ended."""
+    """A new mask, or `None` if it is known that no row has ended."""
     terminated, truncated = if_any(ends.terminated), if_any(ends.truncated)
     if terminated is None or truncated is None:
         ended = truncated if terminated is None else terminated

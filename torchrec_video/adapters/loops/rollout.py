@@ -42,8 +42,8 @@ class Rollout:
             slices: dict[int, Any] = {}
             loop.add(*(_at(part, self.steps[0], slices) for part in self._whole))
         self.steps = self.steps[count or 1 :]
-        if not self.steps and recording.timeline:  # the next may not come for minutes
-            recording.timeline.send_block()
+        if not self.steps and recording.timeline and recording.timeline.raw:
+            recording.timeline.raw.send_block()  # the next rollout may not come for minutes
 
     def _step(self, whole: Any, step: int) -> Any:
         return _StepOf(whole, step) if isinstance(whole, Mapping) else _at(whole, step, {})

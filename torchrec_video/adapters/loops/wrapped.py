@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,24 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchrec_video.adapters.images import STATES, Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops import infos, rewards
-from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames, look_up
+from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
 from torchrec_video.adapters.loops.results import (
     Contradictions,
     any_end,
-    bool_ends,
     both,
-    column_of,
     ends_of,
-    flags_of,
     per_env,
     reward_of,
 )
-from torchrec_video.adapters.loops.simulator import ADD_CALL, Rendered, ResetMode, Simulator
-from torchrec_video.adapters.torchrl.rendering import NO_IMAGE, name_lone_image
-from torchrec_video.compose.camera import key_parts
+from torchrec_video.adapters.loops.simulator import ADD_CALL, ResetMode, Simulator
+from torchrec_video.adapters.loops.wrapped_pictures import WrappedPictures
 from torchrec_video.threads.host_copy import BOOLS, Column
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Ends, Restarts
@@ -40,7 +34,6 @@ _GUESSES: dict[ResetMode, str] = {
     "after its end.",
 }
 _SAY_HOW = " If it resets within the step, set its metadata['autoreset_mode'] to 'SameStep'."
-_NOT_RENDERED = object()
 
 
 class WrappedEnv:
@@ -57,8 +50,7 @@ class WrappedEnv:
         self._is_ended_known = True  # after a raw step, only the timeline knows
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
-        self._rendered: Any = _NOT_RENDERED  # all envs, since they last moved
-        self._states: Any = None  # likewise, if a `Replay`'s function was called early
+        self._pictures = WrappedPictures(self._recording, self.simulator)
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""
@@ -69,8 +61,8 @@ class WrappedEnv:
         return mask
 
     def reset(self, result: Any, mask: Column | None) -> None:
-        self._rendered, self._states, simulator = _NOT_RENDERED, None, self.simulator
-        observation, info = result, None
+        self._pictures.forget()
+        simulator, observation, info = self.simulator, result, None
         if simulator.is_sb3:
             owners = (vars(layer) for layer in reversed(simulator.layers))
             info = next((own["reset_infos"] for own in owners if own.get("reset_infos")), None)
@@ -91,13 +83,13 @@ class WrappedEnv:
 
         def reset() -> None:
             adapter = self._current() or self._follow(values)
-            adapter.reset(self._frames(values), mask, values, seeds=self._seeds)
+            adapter.reset(self._pictures.frames(values), mask, values, seeds=self._seeds)
 
         self._recording.record(reset)
 
     def before_step(self) -> None:
         if adapter := self._current():
-            if not adapter.timeline.is_quiet:
+            if not (adapter.raw and adapter.raw.is_quiet):
                 self._recording.prepare(adapter.before_step)
         elif self._adapter is not None and self._recording.adapter is not None:
             raise RuntimeError(
@@ -106,25 +98,28 @@ class WrappedEnv:
             )
 
     def step(self, result: Any, action: Any) -> None:
-        self._rendered, self._states = _NOT_RENDERED, None
+        self._pictures.forget()
         self._recording.record(self._step, result, action)
         self._recording.after_step()
 
     def _step(self, result: Any, action: Any) -> None:
-        own, info, ends = self._read(result)
-        if (adapter := self._current()) is None:  # rsl_rl's runner never calls reset
+        adapter = self._current()
+        is_raw = bool(adapter and adapter.raw and adapter.raw.takes_step())
+        own, info, ends = self._read(result, is_raw)
+        if adapter is None:  # rsl_rl's runner never calls reset
             (adapter := self._follow(_joined(own, info))).reset(None, None, None)
         given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
-        reward = reward_of(given, self._size)
         policys = {"action": action, **self._recording.take_notes()}
-        may_have_final = self._mode == "same step" or self._doubts is not None
-        has_final = may_have_final and infos.has_final_observation(info)
-        # A terminal picture is a second one for its env, and a block has room for one.
-        is_plain = not has_final or (self._mode == "same step" and self._shows_only_reset(info))
-        if is_plain and adapter.timeline.takes_raw_step():
-            self._raw_step(adapter, own, info, policys, reward, ends, has_final)
-        else:
-            self._full_step(adapter, own, info, policys, column_of(reward), bool_ends(ends))
+        size, is_same_step = self._size, self._mode == "same step"
+        if is_raw:
+            has_final = bool(is_same_step or self._doubts) and infos.has_final_observation(info)
+            # A terminal picture would be a second one for its env, and a block has room for one.
+            if not has_final or (is_same_step and self._pictures.shows_only_reset(info)):
+                reward = reward_of(given, size, is_raw=True)
+                self._raw_step(adapter, own, info, policys, reward, ends, has_final)
+                return
+            ends = ends_of(ends.terminated, ends.truncated, size)
+        self._full_step(adapter, own, info, policys, reward_of(given, size), ends)
 
     def _raw_step(
         self,
@@ -136,35 +131,39 @@ class WrappedEnv:
         ends: Ends,
         has_final: bool,
     ) -> None:
-        observation, results, self._is_ended_known = own["observation"], _joined(own, info), False
+        observation, self._is_ended_known = own["observation"], False
         total = rewards.true_returns(info, self._count) if self._has_true_returns else None
-        settings = self._recording.settings
-        if settings.replay and settings.events and self._renders:
-            self._read_states()
+        new_info = infos.after_reset(info) if self._mode == "same step" else info
+        shown = self._pictures.arrays(observation, new_info)
+        mappings: list[Any] = [own, info]
+        if has_final:
+            mappings.insert(0, infos.TerminalObservation(info, observation, ends, self._size))
+        results = ChainMap(*mappings)
+        mappings += [policys] if new_info is info else [policys, new_info]
+        given, holders = ((shown, reward, total, has_final, *ends), mappings), (results, policys)
+
+        def frames() -> Frames:
+            return self._pictures.frames(_joined(own, new_info))
+
+        if adapter.planned_step(given, holders, frames):
+            return
         if self._mode != "same step":
             guess = self._doubts.warning if self._doubts else None
             restarts = Restarts(next_step=self._mode == "next step", guess=guess)
-            frames = self._frames(results)
-            adapter.raw_step(frames, (results, policys), restarts, reward, ends, total=total)
+            adapter.raw_step(given, frames(), holders, restarts, reward, ends, total=total)
             return
-        new = _joined({"observation": observation}, infos.after_reset(info))
-        if has_final:
-            results = _joined(infos.TerminalObservation(info, observation, ends), own, info)
         adapter.raw_step(
-            self._frames(new),
-            (results, policys),
+            given,
+            frames(),
+            holders,
             Restarts(within_step=True),
             reward,
             ends,
             total=total,
             hides=None if has_final else "all",
-            next_values=new,
-            next_values_differ=has_final or new.maps[1] is not info,
+            next_values=_joined({"observation": observation}, new_info),
+            next_values_differ=has_final or new_info is not info,
         )
-
-    def _shows_only_reset(self, info: Mapping[Any, Any]) -> bool:
-        """Whether an env that has reset itself has no terminal picture, whatever the info has."""
-        return self._renders or (self._is_in_info and infos.after_reset(info) is info)
 
     def _full_step(
         self,
@@ -191,26 +190,21 @@ class WrappedEnv:
             self._doubts.expect_none(earlier, reward, ended)
         elif earlier is not None and self._doubts:
             self._doubts.expect_none(earlier, earlier if ended is None else ~ended)
-        step = (
-            (results, policys),
-            reward,
-            total,
-            ends,
-            earlier if self._mode == "next step" else None,
-        )
+        first = earlier if self._mode == "next step" else None
+        step = (results, policys), reward, total, ends, first
         if ended is None or self._mode != "same step":
-            adapter.step(self._frames(results), *step)
+            adapter.step(self._pictures.frames(results), *step)
         else:
             new = _joined({"observation": observation}, infos.after_reset(info))
-            if final is None or self._shows_only_reset(info):
+            if final is None or self._pictures.shows_only_reset(info):
                 hides = "all" if final is None else None
-                adapter.step(self._frames(new), *step, ended, new, hides)
+                adapter.step(self._pictures.frames(new), *step, ended, new, hides)
             else:
-                adapter.step(self._frames(results), *step)
-                adapter.reset(self._frames(new), ended, new)
+                adapter.step(self._pictures.frames(results), *step)
+                adapter.reset(self._pictures.frames(new), ended, new)
         adapter.hold_pictures()
 
-    def _read(self, result: Any) -> tuple[dict[str, Any], Mapping[Any, Any], Ends]:
+    def _read(self, result: Any, is_raw: bool) -> tuple[dict[str, Any], Mapping[Any, Any], Ends]:
         """The step's own results by name, its info and its flags."""
         size = self._size
         if hasattr(result, "step_type"):  # dm_env
@@ -228,13 +222,13 @@ class WrappedEnv:
         observation, reward, *flags, info = result
         info = infos.by_key(info, bool(size))
         if len(flags) == 2:
-            ends = ends_of(flags[0], flags[1], size)
-        elif (done := any_end(bool_ends(ends_of(flags[0], None, size)))) is None:
+            ends = ends_of(flags[0], flags[1], size, is_raw)
+        elif (done := any_end(ends_of(flags[0], None, size))) is None:
             flags, ends = [np.zeros(size, bool)] * 2, Ends()
         else:
             cut = info.get("time_outs", info.get("TimeLimit.truncated", np.zeros(size, bool)))
             cut = [bool(flag) for flag in cut] if isinstance(cut, list) else cut
-            cut = both(done, flags_of(per_env("time_outs", cut, size)))
+            cut = both(done, per_env("time_outs", cut, size))
             flags, ends = [None, None], Ends(both(done, ~cut), cut)
         if isinstance(reward, dict):
             reward = _shaped(reward_of(reward, size), size)
@@ -248,7 +242,7 @@ class WrappedEnv:
 
     def _follow(self, results: Mapping[str, Any]) -> ArrayAdapter:
         recording, simulator, observation = self._recording, self.simulator, results["observation"]
-        self._choose_pictures(results)
+        self._pictures.choose(results)
         self._normaliser = rewards.normaliser_of(simulator.layers)
         self._has_true_returns = rewards.has_true_returns(simulator.layers)
         if self._has_true_returns is False and recording.settings.counts_episodes:
@@ -258,10 +252,10 @@ class WrappedEnv:
         doubts = Contradictions(_GUESSES.get(self._mode, "") + _SAY_HOW, recording.problems)
         self._doubts = None if mode else doubts
         recording.detach()
-        is_known = self._renders and not callable(recording.render)
-        sample = None if is_known and simulator.renders_each_env else self._frames(results)
+        is_known = self._pictures.renders and not callable(recording.render)
+        sample = None if is_known and simulator.renders_each_env else self._pictures.frames(results)
         if recording.settings.replay:  # a state that cannot be read is an error at once
-            self._images(results, [0])
+            self._pictures.images(results, [0])
         adapter = ArrayAdapter(recording, self._size, simulator.fps(), sample)
         recording.adapter = self._adapter = adapter
         adapter.appeared = {}
@@ -269,89 +263,16 @@ class WrappedEnv:
         self._watch = recording.close_when_collected(self._wrapper(), adapter)
         return adapter
 
-    def _choose_pictures(self, results: Mapping[str, Any]) -> None:
-        settings, observation = self._recording.settings, results["observation"]
-        entries, self._is_in_info = _entries(observation), False
-        keys = list(dict.fromkeys(camera.key for _, camera in settings.cameras))
-        if settings.replay:
-            self._renders, self._entry_keys = bool(settings.render), []
-            self._is_in_info = look_up(entries, keys[0]) is None
-            return
-        self._entry_keys = [key for key in keys if look_up(entries, key) is not None]
-        if settings.render and len(keys) == 1:  # a lone camera applies to what is rendered
-            self._entry_keys = []
-        self._renders = not keys or len(self._entry_keys) < len(keys)
-        unknown = [key for key in keys if key not in (*self._entry_keys, "pixels", "render")]
-        if unknown and not settings.render and isinstance(observation, Mapping):
-            warnings.warn(
-                f"The observation has no {unknown[0]!r}, only {list(observation.keys())}, so that "
-                "picture comes from render(). Correct in_keys=, or else pass render=True.",
-                stacklevel=2,
-            )
-        if self._renders and not callable(settings.render):
-            self.simulator.check_renders()
 
-    def _frames(self, results: Mapping[str, Any]) -> Frames:
-        if self._renders:
-            return Frames(self._images, False, results, self._states)
-        arrays = results if self._is_in_info else results["observation"]
-        return Frames(self._images, True, results, arrays)
-
-    def _read_states(self) -> None:
-        """A history takes them on every step, and a plan can copy from the arrays themselves."""
-        try:
-            self._rendered = self._states = self._recording.render(self.simulator.base)
-        except Exception as error:  # raised where the history asks for them
-            self._rendered = error
-
-    def _images(self, results: Mapping[str, Any], rows: Sequence[int]) -> Images:
-        settings, images = self._recording.settings, {}
-        if settings.replay and not self._renders:
-            key = settings.cameras[0][1].key
-            holder = results if self._is_in_info else _entries(results["observation"])
-            if (state := look_up(holder, key)) is None:
-                raise KeyError(
-                    f"There is no state {key!r}. Pass Replay(state=) a function of the env, or one "
-                    f"of {[*{**_entries(results['observation']), **results}]}."
-                )
-            return unpack(state, self._size, rows, STATES)
-        if self._renders and not (images := self._render(rows)):
-            raise ValueError(NO_IMAGE)
-        if not settings.replay:
-            images = name_lone_image(images, settings.cameras, self._entry_keys)
-        for key in self._entry_keys:
-            entry = look_up(_entries(results["observation"]), key)
-            for path, batch in unpack(entry, self._size, rows).items():
-                images.setdefault((*key_parts(key), *path), batch)
-        return images
-
-    def _render(self, rows: Sequence[int]) -> Images:
-        settings, simulator, output = self._recording.settings, self.simulator, self._rendered
-        if isinstance(output, Exception):
-            raise output
-        if output is _NOT_RENDERED:
-            function = self._recording.render
-            output = function(simulator.base) if callable(function) else simulator.render(rows)
-            if isinstance(output, Rendered):
-                return dict(output)
-            self._rendered = output
-        return unpack(output, self._size, rows, channels_of(settings.cameras))
-
-
-def _joined(*mappings: Any) -> ChainMap[str, Any]:
-    return ChainMap(*mappings)
-
-
-def _entries(observation: Any) -> Mapping[str, Any]:
-    whole = {"observation": observation}
-    return whole | dict(observation.items()) if isinstance(observation, Mapping) else whole
+def _joined(own: dict[str, Any], info: Any) -> ChainMap[str, Any]:
+    return ChainMap(own, info)
 
 
 def _as_result(given: Any, column: Column | None, size: tuple[int, ...]) -> Any:
     """A flag as the env gave it, if that was as bools."""
     if getattr(given, "dtype", None) in BOOLS or isinstance(given, bool):
         return given
-    return _shaped(flags_of(column), size)
+    return _shaped(per_env("flags", column, size), size)
 
 
 def _shaped(column: Column | None, size: tuple[int, ...]) -> Any:

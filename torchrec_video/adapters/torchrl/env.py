@@ -25,6 +25,7 @@ from torchrec_video.adapters.torchrl.tensordicts import (
 )
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.raw_steps import RawSteps
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import (
@@ -38,6 +39,7 @@ from torchrec_video.timeline.step import (
     Step,
 )
 
+_OWN = "reward", *Ends._fields
 _HIDES = {Autoreset.NATIVE: "all", Autoreset.SAME_STEP: "blank", Autoreset.NEXT_STEP: "blank"}
 
 
@@ -185,8 +187,8 @@ class EnvAdapter:
             )
         selection, moved = self._stepped_rows(after)
         is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
-        if is_plain and self.timeline.takes_raw_step():
-            self._raw_step(before, after)
+        if is_plain and (raw := self.timeline.raw) and raw.takes_step():
+            self._raw_step(raw, before, after)
             return
         reward, ends = None, Ends()
         if self._counts_episodes or self._mode is not Autoreset.NONE:
@@ -228,26 +230,33 @@ class EnvAdapter:
             )
             self.timeline.reset(Reset(shown, own, automatic=True))
 
-    def _raw_step(self, before: TensorDictBase, after: TensorDictBase) -> None:
+    def _raw_step(self, raw: RawSteps, before: TensorDictBase, after: TensorDictBase) -> None:
         selection, found = self._selection, flags.done_flags(after)
         self._last = _LastStep(after, found, flags.fingerprint(found), selection, None)
         pictures: Pictures
+        shown = None
         if self._entries:
             pictures = self._entries.pictures(after, selection, None, is_step=True)
+            shown = self._entries.tensors
         if self._renderer:
-            pictures = self._renderer.pictures(None)
+            pictures, shown = self._renderer.pictures(None), None
+        results, values = flags.top_entries(after), EntryValues(selection, (after, before))
+        own = shown, *map(results.get, _OWN)
+        given = own, (results, flags.top_entries(before))
+        if raw.planned_step(given, values, pictures):
+            return
         is_native = self._mode is Autoreset.NATIVE
         step = RawStep(
             pictures,
-            EntryValues(selection, (after, before)),
+            values,
             Restarts(within_step=is_native),
-            self._specs.reward(after, selection, is_raw=True),
-            flags.raw_ends(found, selection),
+            self._specs.reward(after, selection),
+            flags.all_ends(found, selection),
             hides=_HIDES.get(self._mode),
             next_values=EntryValues(selection, (after,), before) if is_native else None,
-            shown=self._entries.tensors if self._entries and not self._renderer else None,
+            given=given,
         )
-        self.timeline.raw_step(step)
+        raw.step(step)
 
     def after_step(self, final: TensorDictBase) -> None:
         """`final` is the step's result after all transforms, those of outer envs too."""

@@ -81,16 +81,11 @@ def ends(flags: Flags, selection: Selection) -> Ends:
         for entry in entries
     ):
         return Ends()
+    return all_ends(flags, selection)
+
+
+def all_ends(flags: Flags, selection: Selection) -> Ends:
     return Ends(*[_any_of(entries, selection) for entries in flags])
-
-
-def raw_ends(flags: Flags, selection: Selection) -> Ends:
-    """As they are, where that is possible."""
-    columns = []
-    for entries in flags:
-        is_plain = len(entries) == 1 and selection.can_take_as_it_is(entries[0])
-        columns.append(entries[0] if is_plain else _any_of(entries, selection))
-    return Ends(*columns)
 
 
 def any_end(ends: Ends) -> Column | None:

@@ -36,7 +36,7 @@ class Hooks:
     def can_skip(self, hook: str, data: Any) -> bool:
         """Between two raw steps, the hooks around a step seldom have anything to tell."""
         adapter = self._recording.adapter
-        if type(adapter) is not EnvAdapter or not adapter.timeline.is_quiet:
+        if type(adapter) is not EnvAdapter or not (raw := adapter.timeline.raw) or not raw.is_quiet:
             return False
         if hook == "after_step":
             return adapter.has_same_flags(data)

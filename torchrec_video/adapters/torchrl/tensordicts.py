@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from torchrl.data import Bounded
 from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_entries, read_entries
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.torchrl.flags import edit_count, keys_named, top_entries
+from torchrec_video.adapters.torchrl.flags import edit_count, keys_named
 from torchrec_video.compose.camera import Key, NamedCameras, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import stack_numbers
@@ -69,9 +69,6 @@ class EntryValues(NamedTuple):
         items = entry.reshape(-1).tolist() if holder.ndim else [entry.data]
         return [items[position] for position in self.selection.positions()]
 
-    def mappings(self) -> list[Mapping[Any, Any]]:
-        return list(map(top_entries, self.holders))
-
     def results(self) -> TensorDictBase:
         return self.holders[0]
 
@@ -114,7 +111,7 @@ class EntrySource:
         """With `is_shared`, later transforms get the same tensors."""
         self.sources = find_sources(cameras or settings.cameras, data)
         self.newest: ExistingPictures | None = None
-        self.tensors: tuple[Any, ...] | None = None  # those behind the newest, if there are such
+        self.tensors: tuple[Any, ...] | None = None  # those behind the newest, unless they are lazy
         # Whether others change the env's pixels in place, or None until that is known.
         self._is_edited: bool | None = None if is_shared else False
         self._watched: list[tuple[Tensor, int | None]] = []
@@ -199,14 +196,9 @@ class Specs:
         useless = min(1e30, float(limits(spec.dtype).max))
         return (low, high) if -useless < low < high < useless else None
 
-    def reward(
-        self, data: TensorDictBase, selection: Selection, is_raw: bool = False
-    ) -> Column | None:
-        """Each row's reward, summed over agents and groups. A raw one may be the entry itself."""
-        entry = data.get(self._reward_keys[0], None) if self._reward_keys else None
-        if entry is not None and is_raw and len(self._reward_keys) == 1:
-            return entry if selection.can_take_as_it_is(entry) else selection.sums(entry)
-        if entry is None:
+    def reward(self, data: TensorDictBase, selection: Selection) -> Column | None:
+        """Each row's reward, summed over agents and groups."""
+        if not self._reward_keys or data.get(self._reward_keys[0], None) is None:
             self._reward_keys = keys_named(data, "reward")
         if not self._reward_keys and self.output_spec is not None:
             self._reward_keys = list(self.output_spec["full_reward_spec"].keys(True, True))
