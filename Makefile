@@ -12,10 +12,10 @@ demo: $(VENV)/.has-demo ffmpeg
 test: $(VENV)/.has-dev ffmpeg screens
 	$(BIN)/python -m pytest $(QUICK)
 
-# The tests in a browser, the slower tests of states, and the examples about them.
+# The tests in a browser, the slower tests of blocks and states, and the examples about them.
 test-slower: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "slow or browser" tests/gallery \
-		tests/encode/test_browser.py tests/test_replay.py tests/test_replay_mujoco.py tests/test_examples.py
+		tests/encode/test_browser.py tests/test_blocks.py tests/test_replay.py tests/test_replay_mujoco.py tests/test_examples.py
 
 test-all: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
@@ -46,15 +46,18 @@ test-oldest: ffmpeg screens
 	PYTHONWARNINGS=ignore .venv-oldest/bin/pip install -q --only-binary av -e ".[demo,test]" $(OLDEST)
 	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery
 
-# mjlab pins its own MuJoCo. ManiSkill's cameras need a newer Mesa than Debian 12 has.
+# mjlab and MuJoCo Playground pin their own MuJoCo. ManiSkill's cameras need a newer Mesa than Debian 12 has.
 VULKAN = $(CURDIR)/.venv-vulkan
-test-sims: .venv-mjlab/.has .venv-sims/.has ffmpeg screens
+test-sims: .venv-jax/.has .venv-mjlab/.has .venv-sims/.has ffmpeg screens
 	! command -v micromamba >/dev/null || test -d $(VULKAN) \
 		|| micromamba create -q -y -p $(VULKAN) -c conda-forge mesa-lavapipe
 	LD_LIBRARY_PATH=$(VULKAN)/lib VK_ICD_FILENAMES=$$(ls $(VULKAN)/share/vulkan/icd.d/* 2>/dev/null) \
 		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py
+	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py
 
+# Brax's PPO calls a function that JAX 0.10 has dropped.
+.venv-jax/.has: PACKAGES = "jax==0.9.*" "brax==0.14.*" "playground==0.2.*"
 .venv-mjlab/.has: PACKAGES = "mjlab==1.6.*"
 .venv-sims/.has: PACKAGES = envpool mani_skill mo-gymnasium pettingzoo pymunk "ray[rllib]" supersuit
 SITE = -c "import site; print(site.getsitepackages()[0])"

@@ -16,6 +16,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
     [
         ("find_nan", "step 31.\nThe action before it was [nan], from a gain of nan."),
         slow("own_draw", "_fell.mp4"),
+        slow("collector_states", "_fell.mp4"),
         slow("hopper_falls", "_fell.mp4"),
         slow("evaluate 1", "early: 0 of 2 succeed\ntrained: 2 of 2 succeed"),
     ],

@@ -14,7 +14,8 @@ from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl.tensordicts import EntrySource
 from torchrec_video.recording import Recording
 from torchrec_video.threads import shutdown
-from torchrec_video.timeline.step import Batch, Listener, Pictures, Reset, Step
+from torchrec_video.timeline.listener import Listener
+from torchrec_video.timeline.step import Batch, Pictures, Reset, Step
 
 
 @dataclass(eq=False)

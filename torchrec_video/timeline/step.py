@@ -6,16 +6,13 @@ They may be the env's own memory, so they hold only during the call.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, Source
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.threads.host_copy import Column
-
-if TYPE_CHECKING:
-    from torchrec_video.timeline.raw_steps import RawSteps
 
 
 class Pictures(Protocol):
@@ -159,25 +156,3 @@ class Reset(NamedTuple):
     automatic: bool = False  # in place of a mask: the last step reset those that it ended
     has_results: bool = False  # a loop began with a step, whose picture is all that is known
     seeds: Sequence[int | None] | None = None
-
-
-class Listener(Protocol):
-    """Gets each `before_` call while the env still shows its old pictures."""
-
-    @property
-    def is_recording(self) -> bool: ...
-
-    @property
-    def raw(self) -> RawSteps | None: ...
-
-    def before_step(self, is_partial: bool, may_withhold: bool) -> None: ...
-
-    def step(self, step: Step) -> None: ...
-
-    def end(self, ends: Ends, moved: Column | None) -> None: ...
-
-    def close_ended(self, only_to_render: bool = False) -> None: ...
-
-    def before_reset(self, mask: Column | None, can_render: bool = True) -> None: ...
-
-    def reset(self, reset: Reset) -> None: ...

@@ -25,13 +25,13 @@ from torchrec_video.adapters.torchrl.tensordicts import (
 )
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.listener import Listener
 from torchrec_video.timeline.raw_steps import RawSteps
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import (
     Batch,
     Ends,
-    Listener,
     Pictures,
     RawStep,
     Reset,

@@ -12,7 +12,8 @@ from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.torchrl.env import EnvAdapter
 from torchrec_video.adapters.torchrl.facts import base_of
 from torchrec_video.adapters.torchrl.tensordicts import Specs
-from torchrec_video.timeline.step import Batch, Listener
+from torchrec_video.timeline.listener import Listener
+from torchrec_video.timeline.step import Batch
 
 
 class Hooks:
