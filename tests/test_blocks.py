@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.kit import slow
+from tests.kit import Tape, slow
 from tests.programs import play
-from tests.test_timeline import interrupted
+from tests.test_timeline import interrupted, pictures
 from torchrec_video import Event, Recorder, Replay
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.threads.host_copy import HostCopy
@@ -51,7 +51,7 @@ def outcome(seed, way, folder, painted):
     return play(seed, way, folder) | {"painted": sorted(painted)}
 
 
-@pytest.mark.parametrize("seeds", [range(6), slow(range(6, 40))])
+@pytest.mark.parametrize("seeds", [range(3), slow(range(3, 40))])
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("way", ["add", "add_rollout", "wrap", "transform"])
 def test_random_programs_leave_the_same_with_blocks_and_without(
@@ -100,7 +100,7 @@ MOMENTS = {
 }
 
 
-@pytest.mark.parametrize("stride", [23, slow(1)])
+@pytest.mark.parametrize("stride", [97, slow(1)])
 @pytest.mark.parametrize("goes_on", [False, True])
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("moment", MOMENTS)
@@ -175,3 +175,44 @@ def test_a_plan_gives_way_when_the_steps_change(tmp_path):
     assert clip["late"][20:].tolist() == list(range(40, 100, 2))
     assert clip["turned"].tolist() == [[2, 3]] * 40 + [[2.5, 3.5]] * 10
     assert (clip["terminated"][-1], clip["truncated"][-1]) == (True, False)
+
+
+def test_a_callback_sees_the_counts_of_the_open_block():
+    seen = []
+
+    def trigger(step):
+        seen.append((recorder.stats.events_missed, recorder.state_dict()["counters"].tolist()))
+        return False
+
+    event = Event("terminated", before=1, after=0, limit=1, per=999)
+    with Recorder(Tape(), event_trigger=event, step_trigger=trigger, video_length=2) as recorder:
+        recorder.add(pictures(0, 2))
+        for time in range(1, 42):
+            done = np.full(2, time % 4 == 0)
+            recorder.add(pictures(time, 2), terminated=done, first=done)
+    assert seen[40] == (19, [40, 10, 10])
+
+
+@pytest.mark.parametrize("dtype", [">f4", np.longdouble, object])
+def test_flags_of_dtypes_that_torch_lacks_are_counted(dtype):
+    with Recorder(Tape(), event_trigger=Event("fell", after=0, limit=1)) as recorder:
+        recorder.add(pictures(0, 2))
+        for time in range(1, 10):
+            kind = dtype if time > 1 else float
+            ends = {"terminated": np.full(2, time == 4, kind), "first": np.full(2, time == 4)}
+            values = {"fell": np.full(2, time == 9)}
+            recorder.add(pictures(time, 2), reward=np.ones(2), values=values, **ends)
+        (clip,) = recorder.dump()
+    assert (clip.episode, clip.episode_return) == (1, 5)
+
+
+def test_flags_by_agent_beside_a_plain_one_lose_no_end():
+    with Recorder(Tape(), event_trigger=Event()) as recorder:
+        recorder.add(pictures(0, 2))
+        for time in range(1, 12):
+            ends = {
+                "terminated": {"__all__": np.zeros(2, bool)},
+                "truncated": np.full(2, time == 9),
+            }
+            recorder.add(pictures(time, 2), reward=np.full(2, time != 10), **ends)
+        assert recorder.state_dict()["counters"].tolist() == [11, 2, 2]

@@ -169,3 +169,16 @@ def test_stored_batches_of_states_give_the_clips_of_a_live_recorder(state, tmp_p
             stored(batch)
     assert len(saved(tmp_path / "live")) == 3
     np.testing.assert_equal(saved(tmp_path / "stored"), saved(tmp_path / "live"))
+
+
+def test_a_lone_tensor_holds_for_every_step(tmp_path):
+    states, results = trajectory()
+    times, event = (
+        states[..., 1],
+        Event(lambda step: step["time"] % 20 == 9, after=0, limit=1, per=1),
+    )
+    with Recorder(tmp_path, render=Replay(), event_trigger=event, data="gain") as recorder:
+        recorder.add_rollout(states, values={"time": times, "gain": torch.tensor(0.5)}, **results)
+    assert [(x["state"][-1, 1], x["gain"][-1]) for x in saved(tmp_path)] == [
+        (time, 0.5) for time in (9, 29, 49, 69)
+    ]

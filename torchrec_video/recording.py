@@ -156,8 +156,9 @@ class Recording(Intake):
             shutdown.close_from_finalizer(close, may_wait=not self.calls.must_defer)
 
     def stats(self) -> Stats:
-        self.catch_up()
-        events = self.progress.events, self.progress.events_missed
+        timeline = self.timeline
+        missed = self.count(timeline)[1] if timeline else self.progress.events_missed
+        events = self.progress.events, missed
         return Stats(*self._delivery.totals, self._pressure.seconds_waited, *events)
 
     def restore(self, steps: int, episodes: list[int]) -> None:

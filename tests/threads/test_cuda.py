@@ -413,3 +413,20 @@ def test_nvenc_takes_cuda_frames_or_says_that_the_card_has_no_encoder(tmp_path):
 def test_nvenc_without_a_card_is_refused_when_the_recorder_is_built(tmp_path):
     with pytest.raises(ValueError, match="card with a video encoder"):
         Recorder(tmp_path, encoding=Encoding(codec="h264_nvenc"))
+
+
+def test_before_torch_2_11_no_copy_on_cuda_mixes_the_dtypes_of_its_targets(streams, monkeypatch):
+    dtypes, copy = [], torch._foreach_copy_
+
+    def noted(targets, sources):
+        dtypes.append({target.dtype for target in targets})
+        copy(targets, sources)
+
+    monkeypatch.setattr(host_copy, "_MIXES_DTYPES", False)
+    monkeypatch.setattr(torch, "_foreach_copy_", noted)
+    with Recorder(Tape(), event_trigger=Event("terminated")) as recorder, FakeTensorMode():
+        data = step_data(4)
+        for _ in range(4):
+            recorder.add(data["floats"], reward=data["reward"], terminated=data["reward"])
+    assert {torch.bool} in dtypes
+    assert max(map(len, dtypes)) == 1

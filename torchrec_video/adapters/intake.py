@@ -19,6 +19,7 @@ from torchrec_video.threads.native import allow_beside_graph_capture
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.backpressure import Backpressure
 from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.row import Episodes
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch
 from torchrec_video.timeline.timeline import Timeline
@@ -126,14 +127,14 @@ class Intake:
         timeline = self.timeline
         if timeline is None or not self.settings.counts_episodes:
             return self.progress.steps, self.progress.episodes
-        self.catch_up()
-        return self.progress.steps, timeline.rows.episodes.next_numbers()
+        episodes, _ = self.count(timeline)
+        return self.progress.steps, episodes.next_numbers()
 
-    def catch_up(self) -> None:
-        """Read the steps so far, unless this call has interrupted one. It waits for the device."""
-        timeline = self.timeline
-        if timeline and timeline.rows.unread and not self.calls.must_defer:
+    def count(self, timeline: Timeline) -> tuple[Episodes, int]:
+        """The episodes and the missed events so far. Where it can, this waits for the device."""
+        if timeline.rows.unread and not self.calls.must_defer:
             self.turn(timeline.rows.catch_up)
+        return timeline.peek()
 
     def close_when_collected(self, env: Any, adapter: Adapter) -> weakref.ref[Any]:
         """A reference that finishes the adapter's clips when `env` is garbage-collected."""
@@ -161,7 +162,8 @@ class Intake:
     def _in_turn(
         self, function: Callable[..., T], args: tuple[Any, ...], is_step: bool = False
     ) -> T:
-        if is_step and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        uses_device = is_step or self._streams.newest
+        if uses_device and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
                 "and would record nothing. Capture only the policy, or use torch.compile(env.step)."

@@ -13,6 +13,9 @@ from torchrec_video.threads.native import allow_beside_graph_capture
 
 # Values with the envs first. On the host they are NumPy's, as its small ops are much faster.
 Column = Any
+# Older CUDA kernels write every target in the dtype of the first, and so past the end of a bool.
+_MIXES_DTYPES = torch.__version__ >= "2.11"
+TORCH_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))  # those of NumPy that torch has too
 BOOLS = frozenset((np.dtype(bool), torch.bool))
 
 
@@ -69,7 +72,7 @@ class HostCopy:
 
 
 class Copies:
-    """Copies between tensors of the same device, which are gathered to run as one op."""
+    """Copies between tensors, which are gathered to run as one op."""
 
     __slots__ = "sources", "targets"
 
@@ -78,5 +81,11 @@ class Copies:
         self.sources: list[Tensor] = []
 
     def run(self) -> None:
-        if self.targets:
+        if self.targets and (_MIXES_DTYPES or not any(x.is_cuda for x in self.targets)):
             torch._foreach_copy_(self.targets, self.sources)
+        elif self.targets:
+            for dtype in {target.dtype for target in self.targets}:
+                own = [at for at, target in enumerate(self.targets) if target.dtype == dtype]
+                torch._foreach_copy_(
+                    [self.targets[at] for at in own], [self.sources[at] for at in own]
+                )

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column
+from torchrec_video.threads.host_copy import TORCH_DTYPES, Column
 from torchrec_video.timeline.step import Given
 
 _ARRAYS, _NESTED = (Tensor, np.ndarray), (dict, tuple, Mapping)
@@ -27,17 +27,17 @@ class Arrays:
             something else came among them, such as a list.
     """
 
-    __slots__ = "form", "values"
+    __slots__ = "_found", "form", "values"
 
     def __init__(self, given: Given, is_named: IsNamed, has_time: bool = False) -> None:
         """With `has_time`, they are a rollout's, and the form is that of each of its steps."""
-        own, mappings = given
+        shown, own, mappings = given
         names: list[Any] = []
         found: dict[int, tuple[int, Any]] = {}  # by their id, with their number
         layouts: list[tuple[Any, ...]] = []
         self.values: list[Column] = []
         self.form: Form | None = None
-        items: list[tuple[Any, Any]] = [*enumerate(own)]
+        items: list[tuple[Any, Any]] = [("shown", shown), *enumerate(own)]
         for index, mapping in enumerate(mappings):
             for name in mapping:
                 if is_named(name):
@@ -49,6 +49,8 @@ class Arrays:
                     layouts.append((x.shape[has_time:], x.dtype))
                 else:
                     x = x if type(x) is Tensor and not x.requires_grad else as_tensor(x)
+                    if has_time and not x.ndim:
+                        return
                     if has_time:
                         layouts.append((x.shape[1:], x.stride()[1:], x.dtype, x.device))
                     else:
@@ -56,12 +58,14 @@ class Arrays:
                 self.values.append(x)
         except (TypeError, ValueError):
             return
-        self.form = names, layouts
+        self.form, self._found = (names, layouts), found
 
     def find(self, column: Column) -> View | None:
         """The one array that `column` is a view of."""
         part, found = as_tensor(column), []
-        for index, whole in enumerate(map(as_tensor, self.values)):
+        same = self._found.get(id(column))  # which may share its memory with another
+        for index in range(len(self.values)) if same is None else same[:1]:
+            whole = as_tensor(self.values[index])
             if {type(part), type(whole)} != {Tensor}:  # only those have an address
                 return None
             if (part.dtype, part.device) == (whole.dtype, whole.device) and part.numel():
@@ -108,7 +112,7 @@ def _collect(items: Iterable[Any], names: list[Any], found: dict[int, tuple[int,
 def _is_small(array: np.ndarray, has_time: bool) -> bool:
     """NumPy copies such an array in less time than it takes to make a tensor of it."""
     size = array.nbytes // len(array) if has_time else array.nbytes
-    return size <= _SMALL_BYTES and array.flags.carray and array.dtype.kind in "biuf"
+    return size <= _SMALL_BYTES and array.flags.carray and array.dtype in TORCH_DTYPES
 
 
 def _extent(tensor: Tensor) -> int:

@@ -48,7 +48,6 @@ class Buffers:
     """
 
     def __init__(self, columns: Mapping[Hashable, Column]) -> None:
-        self.layout = layout_of(columns)
         names: dict[Kind, list[Hashable]] = collections.defaultdict(list)
         for name, column in columns.items():
             names[_kind_of(name, column)].append(name)

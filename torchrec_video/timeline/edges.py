@@ -82,7 +82,7 @@ class Edges:
             if len(opening := np.flatnonzero(rising[first:].any(1))):
                 count = first + int(opening[0])
         if not count:
-            return Quiet(0)
+            return Quiet(0, events_missed=missed)
         was_true = [None if n in steps.columns else was for n, was in enumerate(self.was_true)]
         for index, (rising, stays) in edges.items():
             was_true[index] = if_any(stays[count - 1].copy())

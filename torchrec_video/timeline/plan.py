@@ -19,10 +19,11 @@ from torchrec_video.timeline.step import Restarts
 class Copy:
     """From one of a step's `Arrays` into a slot of `target`, which is `[slots, ...]`."""
 
-    __slots__ = "array", "on_host", "slots", "target", "view"
+    __slots__ = "array", "is_alone", "on_host", "slots", "target", "view"
 
-    def __init__(self, view: View, target: Tensor) -> None:
-        self.array = view.array
+    def __init__(self, view: View, target: Tensor, is_alone: bool = False) -> None:
+        """With `is_alone`, the step has no op to join, so NumPy copies a tensor on the host."""
+        self.array, self.is_alone = view.array, is_alone
         self.view: View | None = view
         with torch.inference_mode(False):
             if view.whole is not None and (view.whole == view.shape or target.is_contiguous()):
@@ -47,8 +48,8 @@ class Copy:
             copies.sources.append(source[fitting:])
 
 
-def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies | None) -> None:
-    """NumPy copies its own arrays at once, and without `copies` all."""
+def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) -> None:
+    """NumPy copies at once, and the others join `copies`."""
     for copy in plan:
         source, view = values[copy.array], copy.view
         if view is not None:
@@ -56,16 +57,12 @@ def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies |
             source = source.as_strided(
                 view.shape, view.strides, source.storage_offset() + view.offset
             )
-        if copy.on_host is not None and type(source) is np.ndarray:
-            copy.on_host[slot % len(copy.slots)] = source
-        elif copies is None:
-            assert copy.on_host is not None
-            copy.on_host[slot % len(copy.slots)] = as_column(source)
+        is_array = type(source) is np.ndarray
+        if copy.on_host is not None and (is_array or copy.is_alone):
+            copy.on_host[slot % len(copy.slots)] = source if is_array else as_column(source)
         else:
             copies.targets.append(copy.slots[slot % len(copy.slots)])
-            copies.sources.append(
-                torch.from_numpy(source) if type(source) is np.ndarray else source
-            )
+            copies.sources.append(torch.from_numpy(source) if is_array else source)
 
 
 class Plan:

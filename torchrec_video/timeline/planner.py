@@ -61,8 +61,7 @@ class Planner:
             add_step(plan.to_ring, arrays.values, rows[0].serial, copies)
         block = writer.block_for(plan.buffers, plan.restarts)
         at = block.steps
-        needs_op = watcher or not plan.buffers.is_on_host
-        add_step(plan.to_block, arrays.values, at, copies if needs_op else None)
+        add_step(plan.to_block, arrays.values, at, copies)
         plan.buffers.write(at, flags, copies)
         writer.finish(block, at, rows, copies)
         return rows[0]
@@ -86,7 +85,7 @@ class Planner:
             self._rows.read_closed()  # or these steps could overwrite what their events need
             steps = steps[: watcher.history.ring.slots - 1]
         block = writer.block_for(plan.buffers, plan.restarts)
-        first, ahead, copies = block.steps, Copies(), Copies()
+        first, ahead = block.steps, Copies()
         steps = steps[: plan.buffers.steps - first]
         for copy in plan.to_block:
             copy.add_steps(arrays.values, steps, first, ahead)
@@ -99,7 +98,8 @@ class Planner:
                 break
             new = plan.rows_after(rows[-1], number + count)
             writer.describe(new[0], values)
-            plan.buffers.write(first + count, flags, copies)
+            plan.buffers.write(first + count, flags, copies := Copies())
+            copies.run()  # at once, as a function may reuse the tensor that it gave
             is_due = writer.is_due(block, new[0], first + count)
             rows += new
             count += 1
@@ -111,11 +111,12 @@ class Planner:
             # Only now, as the steps after an event would overwrite the first frames of its clip.
             watcher.free_slots(count)
             watcher.history.past.overwritten = rows[-1].serial - watcher.history.ring.slots
+            copies = Copies()
             for copy in plan.to_ring:
                 copy.add_steps(arrays.values, steps[:count], step_rows[0].serial, copies)
+            copies.run()
             for row in step_rows:
                 watcher.note_stored(row)
-        copies.run()
         self._rows.append_to_block(block, rows[1:], is_due)
         return step_rows
 
@@ -140,14 +141,15 @@ class Planner:
         for name, column in written.to_block.items():
             source, view = inputs.flag_sources.get(name), arrays.find(column)
             if view is not None and not callable(source):
-                plan.to_block.append(Copy(view, buffers.columns[name]))
+                plan.to_block.append(Copy(view, buffers.columns[name], is_alone=not history))
             elif source is not None:
                 plan.asked.append(name)
             else:
                 return None
         if history:
             to_ring = {name: arrays.find(column) for name, column in written.to_ring.items()}
-            if given[0][0] is not None and history.takes_as_they_are(written.pictures):
+            shown, *_ = given
+            if shown is not None and history.takes_as_they_are(written.pictures):
                 views = list(map(arrays.find, written.pictures))
                 plan.has_pictures = None not in views
                 to_ring.update(enumerate(views if plan.has_pictures else ()))

@@ -112,9 +112,9 @@ class Restarts(NamedTuple):
     guess: str | None = None  # if this is only assumed: the warning for steps that contradict it
 
 
-# All that a raw step is read from: the adapter's own arrays and bools, and the mappings that hold
-# the entries. The first of its own holds the pictures, or is `None` if they must be rendered.
-Given = tuple[tuple[Any, ...], Sequence[Mapping[Any, Any]]]
+# All that a raw step is read from: the arrays behind its pictures, or `None` if they must be
+# rendered; the adapter's other arrays and bools; and the mappings that hold the entries.
+Given = tuple[Any, tuple[Any, ...], Sequence[Mapping[Any, Any]]]
 _RAW_COLUMNS = "reward", "total", "first", *Ends._fields
 
 

@@ -12,11 +12,12 @@ from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
 from torchrec_video.threads.host_copy import Column, HostCopy, as_bools
 from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.block import Block
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
 from torchrec_video.timeline.raw_steps import RawSteps
-from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.row import Episodes, Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Ends, Reset, Step, Values
@@ -105,9 +106,11 @@ class Timeline:
             row.captions = self._composer.inputs.captions()
         if watcher and row.is_watched:
             # A picture that a triggered clip fetches too is not rendered twice.
-            is_raw = step.moved is None and not (step.pictures.is_rendered and live.is_recording)
+            is_as_given = step.moved is None and not (
+                step.pictures.is_rendered and live.is_recording
+            )
             try:
-                watcher.store_step(row, step, is_raw, entries)
+                watcher.store_step(row, step, is_as_given, entries)
             except Exception as error:  # the step still counts, and the history has a gap
                 self._problems.add(error)
                 row.is_watched = False
@@ -203,6 +206,24 @@ class Timeline:
         self.live.resume()
         if self._watcher:
             self._watcher.resume()
+
+    def peek(self) -> tuple[Episodes, int]:
+        """The episodes and the missed events, with the open block's if that is on the host.
+
+        It changes nothing, so it needs no turn. If the block is read meanwhile, it is left out.
+        """
+        block, missed = self.rows.open_block, self._progress.events_missed
+        if block and block.steps and block.buffers.is_on_host and self.rows.unread == [block]:
+            copy = Block(block.buffers, block.restarts)
+            copy.rows = block.rows
+            copy.start_copy()
+            steps = Steps(copy, copy.steps, self.rows.episodes, self.rows.awaiting_reset())
+            if self._watcher:
+                missed = self._watcher.edges.look_ahead(steps, steps.count, missed).events_missed
+            episodes = Stretch(steps, Quiet(steps.count)).after
+            if block is self.rows.open_block:
+                return episodes, missed
+        return self.rows.episodes, self._progress.events_missed
 
     @property
     def needs_every_row(self) -> bool:

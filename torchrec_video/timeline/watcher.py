@@ -63,12 +63,14 @@ class Watcher:
         """Whether the history has the step before this one."""
         return not self.has_gap and self._stored_step == step - 1
 
-    def store_step(self, row: Row, step: Step, is_raw: bool, entries: dict[Entry, Tensor]) -> None:
-        """With `is_raw`, the pictures are taken as the env gave them, withheld ones too."""
+    def store_step(
+        self, row: Row, step: Step, is_as_given: bool, entries: dict[Entry, Tensor]
+    ) -> None:
+        """With `is_as_given`, the pictures are taken as the env gave them, withheld ones too."""
         pictures, start = step.pictures, self._progress.start
-        views = self._views_of(row, pictures.fetch_new if is_raw else pictures.fetch)
+        views = self._views_of(row, pictures.fetch_new if is_as_given else pictures.fetch)
         self.store(row, pictures, views, entries)
-        self._slot_shows_resets = bool(views) and is_raw and step.hides_ends
+        self._slot_shows_resets = bool(views) and is_as_given and step.hides_ends
         row.request, start.served = None if start.served else start, True
 
     def store_raw_entries(

@@ -112,7 +112,10 @@ class Loop:
         adapter, size = self._adapter, self._size
         assert adapter is not None
         results = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        if isinstance(given, dict) or isinstance(flag, dict):
+        is_by_agent = (
+            isinstance(given, dict) or isinstance(flag, dict) or isinstance(truncated, dict)
+        )
+        if is_by_agent:
             columns = reward_of(reward, size), *ends_of(terminated, truncated, size)
             results = dict(zip(results, columns, strict=False))
         if values is not None:
@@ -121,9 +124,13 @@ class Loop:
         if policy_values is not None:
             policys.update(policy_values.items())
         holders, is_reset = (results, policys), given is None and self._has_flags
-        own = None if callable(frames) else frames, reward, terminated, truncated, first
+        arrays = (
+            None if callable(frames) else frames,
+            (reward, terminated, truncated, first),
+            holders,
+        )
         is_raw = not is_reset and adapter.raw is not None and adapter.raw.takes_step()
-        if is_raw and adapter.planned_step((own, holders), holders, lambda: self._frames(frames)):
+        if is_raw and adapter.planned_step(arrays, holders, lambda: self._frames(frames)):
             self._recording.notes.clear()
             adapter.before_step()
             return
@@ -141,7 +148,10 @@ class Loop:
         elif is_raw:
             restarts = _AFTER_AN_END if first is None else _AS_TOLD
             self._is_ended_known = False
-            adapter.raw_step((own, holders), pictures, holders, restarts, reward, ends, first)
+            # Which of the agents' flags become columns depends on their values.
+            adapter.raw_step(
+                None if is_by_agent else arrays, pictures, holders, restarts, reward, ends, first
+            )
         else:
             self._step(pictures, holders, reward, ends, first)
         self._is_new = False
@@ -164,7 +174,7 @@ class Loop:
         def values_of(step: int) -> ArrayValues:
             return ArrayValues(adapter.selection, tuple([step_of(x, step) for x in holders]))
 
-        count = adapter.raw.planned_steps((whole[:5], holders), steps, values_of)
+        count = adapter.raw.planned_steps((whole.frames, whole[1:5], holders), steps, values_of)
         if count:
             frames = self._frames(step_of(whole.frames, steps[count - 1]))
             adapter.timeline.live.pictures = adapter.show(frames)

@@ -214,7 +214,7 @@ class ArrayAdapter:
 
     def raw_step(
         self,
-        given: Given,
+        given: Given | None,
         frames: Frames,
         values: tuple[Mapping[str, Any], ...],
         restarts: Restarts,

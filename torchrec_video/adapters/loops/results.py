@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import BOOLS, Column, HostCopy, as_column
+from torchrec_video.threads.host_copy import BOOLS, TORCH_DTYPES, Column, HostCopy, as_column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Ends
@@ -67,6 +67,8 @@ def per_env(name: str, value: Any, size: tuple[int, ...], is_raw: bool = False) 
     is_flag = name != "reward"
     if isinstance(value, _ON_HOST):
         value = np.asarray(value)
+        if is_raw and value.dtype not in TORCH_DTYPES:
+            value = value.astype(float)
     elif isinstance(value, Mapping):
         raise TypeError(f"{name} must hold a value for each env, got the keys {list(value)}.")
     else:

@@ -140,7 +140,7 @@ class WrappedEnv:
             mappings.insert(0, infos.TerminalObservation(info, observation, ends, self._size))
         results = ChainMap(*mappings)
         mappings += [policys] if new_info is info else [policys, new_info]
-        given, holders = ((shown, reward, total, has_final, *ends), mappings), (results, policys)
+        given, holders = (shown, (reward, total, has_final, *ends), mappings), (results, policys)
 
         def frames() -> Frames:
             return self._pictures.frames(_joined(own, new_info))

@@ -241,8 +241,7 @@ class EnvAdapter:
         if self._renderer:
             pictures, shown = self._renderer.pictures(None), None
         results, values = flags.top_entries(after), EntryValues(selection, (after, before))
-        own = shown, *map(results.get, _OWN)
-        given = own, (results, flags.top_entries(before))
+        given = shown, tuple(map(results.get, _OWN)), (results, flags.top_entries(before))
         if raw.planned_step(given, values, pictures):
             return
         is_native = self._mode is Autoreset.NATIVE
