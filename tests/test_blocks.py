@@ -16,7 +16,7 @@ from tests.test_timeline import interrupted, pictures
 from torchrec_video import Event, Recorder, Replay
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.threads.host_copy import HostCopy
-from torchrec_video.timeline import block, history, timeline
+from torchrec_video.timeline import block, history, raw_steps, timeline
 
 
 @pytest.fixture
@@ -66,6 +66,7 @@ def test_random_programs_leave_the_same_with_blocks_and_without(
             )
         with monkeypatch.context() as patch:
             patch.setattr(block, "BLOCK_STEPS", [2, 5, 32][seed % 3])
+            patch.setattr(raw_steps, "SHORT_RUN", [1, 1, 1, 24][seed % 4])
             if is_late:
                 as_on_a_gpu(patch, seed)
             found = outcome(seed, way, tmp_path / f"{seed}b", painted)
@@ -127,7 +128,7 @@ def test_after_ctrl_c_at_any_line_of_a_block_each_clip_is_true(
         times = [clip.reshape(len(clip), -1)[:, 0].tolist() for clip in clips]
         assert all(each == list(range(int(each[0]), int(each[-1]) + 1)) for each in times), line
         assert not goes_on or times[-2:] == [[35, 36, 37, 38]] * 2, line
-        assert len(times) <= 4, line
+        assert len(times) <= 5, line  # the clip that was opening may be opened again
         if not came:
             break
     assert line > 20

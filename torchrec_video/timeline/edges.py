@@ -72,14 +72,14 @@ class Edges:
         for index, was in enumerate(self.was_true):
             if index not in steps.columns or not (flags := steps.columns[index][:count]).any():
                 continue
-            rising = flags & steps.moved[:count]
+            rising = flags if steps.restart_as_they_end else flags & steps.moved[:count]
             stays = rising > steps.restarted[:count]
-            np.greater(rising[1:], stays[:-1], out=rising[1:])
-            if was is not None:
-                rising[0] &= ~was
+            if was is not None or stays.any():  # which the flags of an end never do
+                earlier = np.zeros_like(stays[0]) if was is None else was
+                rising = rising > np.vstack([earlier, stays[:-1]])
             edges[index] = rising, stays
             first = max(0, self._room_from[index] - steps.rows[0].step)
-            if len(opening := np.flatnonzero(rising[first:].any(1))):
+            if first < count and len(opening := np.flatnonzero(rising[first:].any(1))):
                 count = first + int(opening[0])
         if not count:
             return Quiet(0, events_missed=missed)

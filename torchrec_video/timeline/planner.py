@@ -97,7 +97,8 @@ class Planner:
             if (flags := self._ask(plan, values)) is None:
                 break
             new = plan.rows_after(rows[-1], number + count)
-            writer.describe(new[0], values)
+            if self._describes_steps:
+                writer.describe(new[0], values)
             plan.buffers.write(first + count, flags, copies := Copies())
             copies.run()  # at once, as a function may reuse the tensor that it gave
             is_due = writer.is_due(block, new[0], first + count)

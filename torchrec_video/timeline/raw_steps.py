@@ -16,6 +16,8 @@ from torchrec_video.timeline.step import Given, Pictures, RawStep, Values
 from torchrec_video.timeline.triggers import Progress
 from torchrec_video.timeline.watcher import Watcher
 
+SHORT_RUN = 24  # a block of fewer steps costs more than it saves
+
 
 class RawSteps:
     """If it `takes_step`, try `planned_step`, and call `step` if that does not fit."""
@@ -30,7 +32,8 @@ class RawSteps:
         watcher: Watcher | None,
         problems: Problems,
     ) -> None:
-        self.follows_step = False  # nothing has come since a step, except its automatic reset
+        self._run_from = progress.steps  # the first step since anything but an automatic reset came
+        self._ordinary_steps = 1  # that a run begins with
         self._progress, self._outbox, self._rows = progress, composer.outbox, rows
         self._live, self._watcher = live, watcher
         sends_entries = live.reader is not None
@@ -52,7 +55,9 @@ class RawSteps:
     def takes_step(self) -> bool:
         """This may ask the step trigger, whose answer is kept."""
         steps, watcher = self._progress.steps, self._watcher
-        if not self.follows_step or (watcher and not watcher.is_unbroken(steps)):
+        if steps < self._run_from + self._ordinary_steps:
+            return False
+        if watcher and not watcher.is_unbroken(steps):
             return False
         if not self._rows.unread and self._has_news():
             return False
@@ -86,17 +91,29 @@ class RawSteps:
         self._progress.steps += 1
         self._planner.learn(step, written)
 
-    def send_block(self) -> None:
-        """Let the host have the steps so far. This waits no more than a step would."""
-        self._rows.close_block()
-        self._rows.read_arrived()
+    def end_rollout(self) -> None:
+        """The next may not come for minutes, and a device's events wait for their block."""
+        if (block := self._rows.open_block) and not block.buffers.is_on_host:
+            self._send_block()
 
     def stop(self) -> None:
         """Before any other row."""
         if self._newest:
-            self.send_block()
+            self._send_block()
             self._live.skipped(self._newest)
             self._newest, self._planner.plan, self._writer.asked = None, None, {}
+
+    def end_run(self) -> None:
+        """Before a row that is no step. After a short run, the next is likely to be short too."""
+        self.stop()
+        if (length := self._progress.steps - self._run_from) > 0:
+            self._ordinary_steps = SHORT_RUN if length < SHORT_RUN else 1
+        self._run_from = self._progress.steps
+
+    def _send_block(self) -> None:
+        """Let the host have the steps so far. This waits no more than a step would."""
+        self._rows.close_block()
+        self._rows.read_arrived()
 
     def _can_skip(self, step: int) -> bool:
         """Whether only an event can open a clip here. The trigger may pause, or call `start`."""

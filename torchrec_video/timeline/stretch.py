@@ -37,7 +37,7 @@ class Steps:
         shape = count, len(before.number)
         self.ended: Mask = functools.reduce(operator.or_, flags) if flags else np.zeros(shape, bool)
         self.first: Mask | None = self.columns.get("first")
-        self.moved: Mask = np.ones(shape, bool)
+        self.moved: Mask = np.broadcast_to(True, shape)
         self.restarted: Mask = self.ended
         self.restart_as_they_end = self._restart_as_they_end()
         if not self.restart_as_they_end:
@@ -85,7 +85,7 @@ class Steps:
     def _follow_restarts(self) -> None:
         """An env that has ended stands still until it is restarted, so this goes step by step."""
         within_step, next_step, _ = self.restarts
-        self.restarted = np.zeros_like(self.ended)
+        self.moved, self.restarted = np.ones_like(self.ended), np.zeros_like(self.ended)
         if next_step:
             self.first = np.zeros_like(self.ended)
         is_over, earlier = self.before.outcome != 0, self._awaiting_reset
@@ -183,8 +183,11 @@ def _counted(steps: Steps, count: int) -> Episodes:
     total = _returns(steps, count, at, env)
 
     # Restarts with no step between them begin only one episode.
-    had_step = moved[at, env] | np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
-    number = before.number + np.bincount(env[had_step], minlength=envs)
+    counted = env
+    if not steps.restart_as_they_end:
+        had_step = np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
+        counted = env[moved[at, env] | had_step]
+    number = before.number + np.bincount(counted, minlength=envs)
     if steps.restart_as_they_end and "success" not in columns:
         return Episodes(number, length + (count - 1 - last_restart), total, outcome, success)
 
@@ -199,7 +202,7 @@ def _counted(steps: Steps, count: int) -> Episodes:
 
 def _returns(steps: Steps, count: int, at: np.ndarray, env: np.ndarray) -> np.ndarray:
     """With restarts of `env` on the steps `at`. Adding in another order would round differently."""
-    returns, firsts = steps.before.total.copy(), np.searchsorted(at, range(count + 1)).tolist()
+    returns, firsts = steps.before.total.copy(), np.searchsorted(at, np.arange(count + 1)).tolist()
     rewards, true_returns = steps.columns.get("reward"), steps.columns.get("total")
     if rewards is not None and not steps.restart_as_they_end:
         rewards = np.where(steps.moved, rewards, 0)

@@ -117,12 +117,10 @@ class Timeline:
         self.rows.append(row)
         live.step(row, step)
         progress.steps += 1
-        if self.raw:
-            self.raw.follows_step = True
 
     def end(self, ends: Ends, moved: Column | None) -> None:
         """End episodes between steps, as a reset or a time limit outside the recorder does."""
-        self._stop_raw_steps()
+        self._end_run()
         if self._settings.counts_episodes:
             row = self.rows.new("end", self._progress.steps)
             row.copy, self.live.has_unread_ends = HostCopy(ends._asdict() | {"moved": moved}), True
@@ -139,7 +137,7 @@ class Timeline:
 
     def reset(self, reset: Reset) -> None:
         if not (reset.automatic and reset.pictures):  # which belongs to the step before it
-            self._stop_raw_steps()
+            self._end_run()
         is_full = reset.mask is None and not reset.automatic
         if is_full:  # the policy will not see the last pictures
             self.rows.then(self._composer.outbox.settle_closed)
@@ -183,7 +181,7 @@ class Timeline:
             clip.complete = False
         self.cut()
         self.rows.doubt()
-        self._stop_raw_steps()
+        self._end_run()
         if self._watcher:
             self._watcher.has_gap = True
 
@@ -195,7 +193,7 @@ class Timeline:
 
     def resume(self) -> None:
         """Take the episodes' numbers from a checkpoint that was just loaded."""
-        self._stop_raw_steps()
+        self._end_run()
         old = self.rows.episodes.number
         self.rows.renumber(self._saved_numbers())
         for clip in self._composer.open_clips:
@@ -256,11 +254,9 @@ class Timeline:
         if self._watcher:
             self._watcher.skip(stretch)
 
-    def _stop_raw_steps(self) -> None:
-        """The next step is an ordinary one too."""
+    def _end_run(self) -> None:
         if self.raw:
-            self.raw.follows_step = False
-            self.raw.stop()
+            self.raw.end_run()
 
     def _start_copy(
         self, row: Row, columns: dict[Any, Column], values: Values | None

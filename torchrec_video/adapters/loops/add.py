@@ -169,12 +169,15 @@ class Loop:
         if adapter is None or adapter.raw is None or not adapter.raw.is_quiet or recording.notes:
             return 0
         results = {name: getattr(whole, name) for name in ("reward", "terminated", "truncated")}
-        holders = results | (whole.values or {}), whole.policy_values or {}
+        results.update(whole.values or {})
+        policys, selection = whole.policy_values or {}, adapter.selection
 
         def values_of(step: int) -> ArrayValues:
-            return ArrayValues(adapter.selection, tuple([step_of(x, step) for x in holders]))
+            return ArrayValues(selection, (step_of(results, step), step_of(policys, step)))
 
-        count = adapter.raw.planned_steps((whole.frames, whole[1:5], holders), steps, values_of)
+        count = adapter.raw.planned_steps(
+            (whole.frames, whole[1:5], (results, policys)), steps, values_of
+        )
         if count:
             frames = self._frames(step_of(whole.frames, steps[count - 1]))
             adapter.timeline.live.pictures = adapter.show(frames)

@@ -37,16 +37,17 @@ class Rollout:
 
     def add_some(self, recording: Intake) -> None:
         loop = loop_of(recording)
-        count = loop.add_at_once(self._whole, self.steps, self._step)
+        count = loop.add_at_once(self._whole, self.steps, _step_of)
         if not count:
             slices: dict[int, Any] = {}
             loop.add(*(_at(part, self.steps[0], slices) for part in self._whole))
         self.steps = self.steps[count or 1 :]
         if not self.steps and recording.timeline and recording.timeline.raw:
-            recording.timeline.raw.send_block()  # the next rollout may not come for minutes
+            recording.timeline.raw.end_rollout()
 
-    def _step(self, whole: Any, step: int) -> Any:
-        return _StepOf(whole, step) if isinstance(whole, Mapping) else _at(whole, step, {})
+
+def _step_of(whole: Any, step: int) -> Any:
+    return _StepOf(whole, step) if type(whole) is dict else _at(whole, step, {})
 
 
 class _StepOf(Mapping[Any, Any]):
@@ -56,7 +57,8 @@ class _StepOf(Mapping[Any, Any]):
         self._whole, self._step = whole, step
 
     def __getitem__(self, key: Any) -> Any:
-        return _at(self._whole[key], self._step, {})
+        entry = self._whole[key]
+        return entry[self._step] if getattr(entry, "ndim", 0) else _at(entry, self._step, {})
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._whole)
@@ -72,7 +74,7 @@ def _has_steps(data: Any) -> bool:
 
 def _at(data: Any, step: int, slices: dict[int, Any]) -> Any:
     """An array that is given twice has one slice, as it would in a call of `add`."""
-    if isinstance(data, Mapping):
+    if type(data) is dict:  # as `_writable` has made all mappings
         return {name: _at(item, step, slices) for name, item in data.items()}
     if not _has_steps(data):
         return data
