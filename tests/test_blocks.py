@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import functools
+import gc
 import itertools
 import random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from tests.kit import Tape, slow
 from tests.programs import play
@@ -217,3 +219,15 @@ def test_flags_by_agent_beside_a_plain_one_lose_no_end():
             }
             recorder.add(pictures(time, 2), reward=np.full(2, time != 10), **ends)
         assert recorder.state_dict()["counters"].tolist() == [11, 2, 2]
+
+
+def test_close_frees_a_history_that_a_plan_writes(tmp_path):
+    def histories():
+        gc.collect()
+        return [x for x in gc.get_objects() if type(x) is torch.Tensor and x.shape[:1] == (773,)]
+
+    with Recorder(tmp_path, render=Replay(), event_trigger=Event("fell", before=770)) as recorder:
+        for time in range(9):
+            recorder.add(**step_at(time))
+        assert histories()
+    assert not histories()

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column, Copies, HostCopy, as_column
 from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.slots import Slots
 from torchrec_video.timeline.step import Restarts
 
 BLOCK_STEPS = 32
@@ -57,17 +58,16 @@ class Buffers:
         self.steps = max(1, min(most, _MAX_BLOCK_BYTES // max(1, size)))
         self.places = {name: (kind, at) for kind in names for at, name in enumerate(names[kind])}
         self.by_kind: dict[Kind, Tensor] = {}
-        self.columns: dict[Hashable, Tensor] = {}  # each `[steps, ...]`
+        self.slots: dict[Hashable, Slots] = {}
         with torch.inference_mode(False):  # they must still be writable during training
             for kind, own in names.items():
                 shape = len(own), self.steps, *kind.shape
                 self.by_kind[kind] = torch.empty(shape, dtype=kind.dtype, device=kind.device)
-                self.columns.update(zip(own, self.by_kind[kind].unbind(), strict=True))
-            self.slots = {name: column.unbind() for name, column in self.columns.items()}
+                self.slots.update(zip(own, map(Slots, self.by_kind[kind].unbind()), strict=True))
         self.arrays = {  # the same memory
-            name: column.numpy()
-            for name, column in self.columns.items()
-            if column.is_cpu and type(column) is Tensor
+            name: slots.column.numpy()
+            for name, slots in self.slots.items()
+            if slots.column.is_cpu and type(slots.column) is Tensor
         }
 
     def write(self, step: int, columns: Mapping[Hashable, Column], copies: Copies) -> None:
@@ -77,7 +77,7 @@ class Buffers:
                 is_array = type(column) is np.ndarray
                 self.arrays[name][step] = column if is_array else as_column(column.cpu())
             else:
-                copies.targets.append(self.slots[name][step])
+                copies.targets.append(self.slots[name].views[step])
                 copies.sources.append(as_tensor(column))
 
 

@@ -152,7 +152,8 @@ class History:
         taken = []
         for camera in range(len(self._stored)):
             column = self.ring.columns[camera]
-            index = [row.serial % len(column) * self._envs + env for row, env in places]
+            slots, envs = column.shape[:2]
+            index = [row.serial % slots * envs + env for row, env in places]
             taken.append(_take(column.flatten(0, 1), index))
         for at, (row, env) in enumerate(places):
             if not row.has_slot_pictures and row.own:
@@ -188,7 +189,8 @@ class History:
         taken = {}
         for name in names:
             column = self.ring.columns[name][:, envs.start : envs.stop]
-            taken[name] = _take(column, [row.serial % len(column) for row in rows])
+            slots = len(column)
+            taken[name] = _take(column, [row.serial % slots for row in rows])
         for row in rows:
             if row.own and row.own[0] is not None and len(row.own[0]):
                 at = np.searchsorted(row.own[0], envs).clip(max=len(row.own[0]) - 1)

@@ -13,23 +13,24 @@ from torchrec_video.threads.host_copy import Column, Copies, as_column
 from torchrec_video.timeline.arrays import Form, View
 from torchrec_video.timeline.block import Buffers
 from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.slots import Slots
 from torchrec_video.timeline.step import Restarts
 
 
 class Copy:
-    """From one of a step's `Arrays` into a slot of `target`, which is `[slots, ...]`."""
+    """From one of a step's `Arrays` into one of some `Slots`."""
 
     __slots__ = "array", "is_alone", "on_host", "slots", "target", "view"
 
-    def __init__(self, view: View, target: Tensor, is_alone: bool = False) -> None:
+    def __init__(self, view: View, slots: Slots, is_alone: bool = False) -> None:
         """With `is_alone`, the step has no op to join, so NumPy copies a tensor on the host."""
         self.array, self.is_alone = view.array, is_alone
-        self.view: View | None = view
-        with torch.inference_mode(False):
-            if view.whole is not None and (view.whole == view.shape or target.is_contiguous()):
-                # Slots in the array's own shape save an op on every step.
-                self.view, target = None, target.view(len(target), *view.whole)
-            self.target, self.slots = target, target.unbind()
+        # Slots in the array's own shape save an op on every step.
+        reshaped = None if view.whole is None else slots.reshaped(view.whole)
+        self.view = view if reshaped is None else None
+        slots = reshaped or slots
+        self.target = target = slots.column
+        self.slots = slots.views
         has_array = target.is_cpu and type(target) is Tensor and target.dtype != torch.bfloat16
         self.on_host = target.numpy() if has_array else None
 

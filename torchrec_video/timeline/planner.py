@@ -142,7 +142,7 @@ class Planner:
         for name, column in written.to_block.items():
             source, view = inputs.flag_sources.get(name), arrays.find(column)
             if view is not None and not callable(source):
-                plan.to_block.append(Copy(view, buffers.columns[name], is_alone=not history))
+                plan.to_block.append(Copy(view, buffers.slots[name], is_alone=not history))
             elif source is not None:
                 plan.asked.append(name)
             else:
@@ -157,5 +157,5 @@ class Planner:
             for name, view in to_ring.items():
                 if view is None:
                     return None
-                plan.to_ring.append(Copy(view, history.ring.as_written[name]))
+                plan.to_ring.append(Copy(view, history.ring.written[name]))
         return plan

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from torchrec_video.threads.host_copy import Copies
 from torchrec_video.threads.streams import Streams
+from torchrec_video.timeline.slots import Slots
 
 _MAX_SPARE_BYTES = 256 * 2**20  # for each column
 
@@ -29,8 +30,7 @@ class Ring:
     def __init__(self, needed: int, spare: int, streams: Streams) -> None:
         self.needed, self.spare = needed, spare
         self.columns: dict[Any, Tensor] = {}
-        self.as_written: dict[Any, Tensor] = {}
-        self._views: dict[Any, Sequence[Tensor]] = {}
+        self.written: dict[Any, Slots] = {}  # the same, in the order that they are written in
         self._streams = streams
 
     @property
@@ -56,30 +56,26 @@ class Ring:
         self._streams.add(device)
         with torch.inference_mode(False):  # it must still be writable during training
             column = torch.empty(self.slots, *shape, dtype=dtype, device=device)
-            self._keep(name, column, as_written(column))
+            self.written[name], self.columns[name] = Slots(as_written(column)), column
 
     def convert(self, name: Any, dtype: torch.dtype) -> None:
         """For a column that is written in its own order."""
         with torch.inference_mode(False):
             column = self.columns[name].to(dtype)
-            self._keep(name, column, column)
+            self.written[name], self.columns[name] = Slots(column), column
 
     def free(self, name: Any) -> None:
-        del self.columns[name], self.as_written[name], self._views[name]
+        del self.columns[name], self.written[name]
 
     def slot(self, name: Any, serial: int) -> Tensor:
-        views = self._views[name]
+        views = self.written[name].views
         return views[serial % len(views)]
 
     def write(self, serial: int, columns: Mapping[Any, Tensor], copies: Copies) -> None:
         for name, column in columns.items():
-            views = self._views[name]
+            views = self.written[name].views
             copies.targets.append(views[serial % len(views)])
             copies.sources.append(column)
-
-    def _keep(self, name: Any, column: Tensor, written: Tensor) -> None:
-        views = written.unbind()
-        self.as_written[name], self._views[name], self.columns[name] = written, views, column
 
 
 def check_memory(size: int, device: torch.device, spare: int = 0) -> float:

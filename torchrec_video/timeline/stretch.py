@@ -12,7 +12,7 @@ import numpy as np
 
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.block import Block
-from torchrec_video.timeline.row import Episodes, Mask, Row, if_any, outcomes
+from torchrec_video.timeline.row import Episodes, Mask, Row, outcomes
 from torchrec_video.timeline.step import Ends, OfReset
 
 
@@ -63,10 +63,18 @@ class Steps:
             columns["first"], withheld = self.first[step], withheld & self.first[step]
         for reset in resets:
             columns["withheld"] = withheld
-            entries = {x: columns.get(OfReset(x), columns.get(x)) for x in reset.entries}
-            reset.copy = HostCopy(entries, is_private=True)
+            reset.copy = HostCopy(self.entries_of(reset, step), is_private=True)
         row.copy = HostCopy(columns, is_private=True)
         return [row, *resets]
+
+    def entries_of(self, row: Row, step: int) -> dict[Any, np.ndarray]:
+        """A reset's are those of its step, unless it has its own."""
+        entries = {}
+        for entry in row.entries:
+            own = None if row.kind == "step" else self.columns.get(OfReset(entry))
+            if (column := self.columns.get(entry) if own is None else own) is not None:
+                entries[entry] = column[step]
+        return entries
 
     def outcomes_at(self, steps: np.ndarray, envs: np.ndarray) -> np.ndarray:
         """For pairs of a step and an env that has `ended` on it."""
@@ -143,31 +151,48 @@ class Stretch:
                 so_far = so_far & ~steps.restarted[step, envs]
         return envs, at, steps.outcomes_at(at, envs), success
 
-    def unpack_rows(self) -> None:
+    def unpack_rows(self, rows: list[Row] | None = None) -> None:
         """Give the rows what reading them one by one would have. Only a clip needs that."""
-        for step in range(self.count):
-            self._unpack(step, self.steps.rows_of(step))
+        steps, count, each = self.steps, self.count, len(self.rows) // self.count
+        columns = {name: column[:count] for name, column in steps.columns.items()}
+        ended, restarted = steps.ended[:count], steps.restarted[:count]
+        first = None if steps.first is None else steps.first[:count]
+        opens = None if first is None else first > ended
+        fields: dict[str, Any] = {
+            "reward": columns.get("reward"),
+            "total": columns.get("total"),
+            "first": first,
+            "success": _each_if_any(columns.get("success")),
+            "outcome": _each_if_any(outcomes(*map(columns.get, Ends._fields))),
+            "restarted": _each_if_any(opens),
+        }
+        if not steps.restart_as_they_end:
+            fields["moved"] = [None if moved.all() else moved for moved in steps.moved[:count]]
+        rows = self.rows if rows is None else rows
+        if steps.restarts.within_step:
+            fields["withheld"] = _each_if_any(ended if first is None else ended & first)
+            resets = _each_if_any(restarted if opens is None else restarted > opens)
+            for reset, envs in zip(rows[1::each], resets or (), strict=False):
+                reset.restarted = envs
+        for name, values in fields.items():
+            for row, value in zip(rows[::each], () if values is None else values, strict=False):
+                setattr(row, name, value)
 
     def unpacked_copies(self) -> Iterator[tuple[Row, dict[Any, np.ndarray]]]:
         """Such rows with their entries, which leaves those in the history as they are."""
-        for step in range(self.count):
-            rows = [dataclasses.replace(row) for row in self.steps.rows_of(step)]
-            yield from zip(rows, self._unpack(step, rows), strict=True)
+        rows, each = list(map(dataclasses.replace, self.rows)), len(self.rows) // self.count
+        self.unpack_rows(rows)
+        for place, row in enumerate(rows):
+            yield row, self.steps.entries_of(row, place // each)
 
-    def _unpack(self, step: int, rows: list[Row]) -> list[dict[Any, np.ndarray]]:
-        """Returns each row's entries."""
-        entries = []
-        for row in rows:
-            row.unpack()
-            entries.append(row.columns)
-            row.columns, row.copy, row.is_counted = {}, None, True
-        row, moved, restarted = rows[0], self.steps.moved[step], self.steps.restarted[step]
-        row.moved = None if moved.all() else moved
-        for reset in rows[1:]:
-            reset.restarted = if_any(
-                restarted if row.restarted is None else restarted > row.restarted
-            )
-        return entries
+
+def _each_if_any(masks: np.ndarray | None) -> list[np.ndarray | None] | None:
+    if masks is None:
+        return None
+    each: list[np.ndarray | None] = [None] * len(masks)
+    for step in np.flatnonzero(masks.any(1)).tolist():
+        each[step] = masks[step]
+    return each
 
 
 def _counted(steps: Steps, count: int) -> Episodes:

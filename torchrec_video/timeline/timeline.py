@@ -187,6 +187,7 @@ class Timeline:
 
     def close(self, has_crashed: bool) -> None:
         """Free the history, after a cut."""
+        self._end_run()
         if self._watcher:
             self._watcher.close(has_crashed)
             self._composer.close_all()
