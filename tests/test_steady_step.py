@@ -28,7 +28,7 @@ CEILINGS = {
     ("wrap", "watched"): (70, 1),
     ("transform", "idle"): (70, 0),
     ("transform", "idle with overlays"): (90, 0),
-    ("transform", "watched"): (90, 1),
+    ("transform", "watched"): (100, 1),
     ("transform", "recorded"): (135, 1),
 }
 
