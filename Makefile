@@ -59,6 +59,12 @@ test-sims: .venv-jax/.has .venv-mjlab/.has .venv-sims/.has ffmpeg screens
 
 # Brax's PPO calls a function that JAX 0.10 has dropped.
 .venv-jax/.has: PACKAGES = "jax==0.9.*" "brax==0.14.*" "playground==0.2.*"
+# Meta-World pins this MuJoCo, and the others run on it. The pins of their viewers and solvers
+# conflict, so only what their envs import is installed.
+.venv-robots/.has: PACKAGES = --no-deps "mujoco==3.3.0" "dm_control==1.0.28" "gymnasium==1.2.*" \
+	"gymnasium-robotics==1.4.*" "metaworld==3.1.*" "gym-aloha==0.1.*" "myosuite==3.1.*" \
+	"myo-sim==0.2.5" "robosuite==1.5.*" colorednoise flatten_dict h5py llvmlite ml-collections numba \
+	opencv-python-headless pettingzoo termcolor
 .venv-mjlab/.has: PACKAGES = "mjlab==1.6.*"
 .venv-sims/.has: PACKAGES = envpool mani_skill mo-gymnasium pettingzoo pymunk "ray[rllib]" supersuit
 SITE = -c "import site; print(site.getsitepackages()[0])"

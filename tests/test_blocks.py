@@ -24,7 +24,7 @@ from torchrec_video.timeline import block, history, raw_steps, timeline
 @pytest.fixture
 def painted(monkeypatch):
     """The values of each frame's overlays, which are too small to read in these pictures."""
-    frames, draw = [], Painter.draw
+    frames, draw = [], Painter.paint
 
     def noted(painter, canvas, group, values):
         shown = {str(name): np.asarray(x).tolist() for name, x in values.items()}
@@ -36,7 +36,7 @@ def painted(monkeypatch):
         frames.append(str(kept))
         draw(painter, canvas, group, values)
 
-    monkeypatch.setattr(Painter, "draw", noted)
+    monkeypatch.setattr(Painter, "paint", noted)
     return frames
 
 

@@ -74,7 +74,7 @@ def test_overlays_get_the_success_and_each_episodes_own_text(monkeypatch, mode):
         columns = values[text], values["episode"], values["outcome"] > 0, values["success"]
         seen.update(zip(*(column.tolist() for column in columns), strict=True))
 
-    monkeypatch.setattr(Painter, "draw", draw)
+    monkeypatch.setattr(Painter, "paint", draw)
     evaluate(Tape(), mode, 1, envs=1, episode_trigger=1, overlays=[text, Outcome()])
     assert {row[:2] for row in seen} - {("goal 1", 2)} == {("goal 0", 0), ("goal 1", 1)}
     assert {row[1:] for row in seen if row[2]} == {(0, True, True), (1, True, False)}

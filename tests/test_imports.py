@@ -10,11 +10,11 @@ TOP_LEVEL = ""
 PLACES = [
     {"threads", "clip", "sidecar", "decode", "_checks"},
     {"compose"},
-    {"replay"},
     {"encode"},
     {"deliver"},
     {"timeline"},
     {"adapters"},
+    {"states"},
     {TOP_LEVEL},
     {"gallery", "cli", "__main__"},
 ]

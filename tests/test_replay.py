@@ -27,13 +27,12 @@ from torchrec_video import (
     Recorder,
     Replay,
     Window,
-    drawing,
     read_clips,
     redraw,
 )
 from torchrec_video.cli import main
 from torchrec_video.encode.tee import Tee
-from torchrec_video.replay import process
+from torchrec_video.states import drawing, process
 
 SCHEDULES = {
     "grid": {"video_length": 5, "layout": Grid(columns=1, padding=2), "envs": [1, 0]},

@@ -180,7 +180,7 @@ def test_after_close_a_step_may_have_another_batch_size():
 
 
 def test_a_repeated_terminal_picture_keeps_its_caption(monkeypatch):
-    captions, draw = [], Painter.draw
+    captions, draw = [], Painter.paint
     envs = gym_vector([2], "SAME_STEP")
     text = Text(lambda: f"task {envs.envs[0].episode}")
 
@@ -188,7 +188,7 @@ def test_a_repeated_terminal_picture_keeps_its_caption(monkeypatch):
         captions.append(values[text][0])
         draw(painter, canvas, group, values)
 
-    monkeypatch.setattr(Painter, "draw", noted)
+    monkeypatch.setattr(Painter, "paint", noted)
     env = Recorder(Tape(), per_episode=True, overlays=text).wrap(envs)
     env.reset(), [env.step([0]) for _ in range(4)], env.close()
     assert captions == ["task 0"] * 3 + ["task 1"] * 3

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
         write_png,
     )
     from torchrec_video.recorder import Recorder
-    from torchrec_video.redrawing import redraw
-    from torchrec_video.replay.replay import Replay
     from torchrec_video.sidecar import read_clips
+    from torchrec_video.states.redrawing import redraw
+    from torchrec_video.states.replay import Replay
     from torchrec_video.timeline.events import Event
     from torchrec_video.timeline.triggers import capped_cubic
     from torchrec_video.video_recorder import VideoRecorder
@@ -86,8 +86,8 @@ _MODULES = {
         "write_png",
     ],
     "recorder": ["Recorder"],
-    "redrawing": ["redraw"],
-    "replay.replay": ["Replay"],
+    "states.redrawing": ["redraw"],
+    "states.replay": ["Replay"],
     "sidecar": ["read_clips"],
     "timeline.events": ["Event"],
     "timeline.triggers": ["capped_cubic"],

@@ -89,14 +89,13 @@ def _make_figure(
 
 def _draw(options: argparse.Namespace) -> None:
     from torchrec_video import Replay, redraw
-    from torchrec_video.replay.process import DrawFailed
 
     try:
         cameras = [int(x) if x.lstrip("-").isdecimal() else x for x in options.camera]
         is_chosen = cameras or options.size
         replay = Replay.mujoco(camera=cameras or None, size=options.size) if is_chosen else None
         result = redraw(options.source, replay, out=options.out)
-    except (DrawFailed, TypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
         raise UsageError(str(error).replace("out=", "--out")) from error
     for path in [result] if options.out else [clip.path for clip in result]:
         print(table.printable(str(path)))

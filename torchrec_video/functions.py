@@ -14,7 +14,7 @@ from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from torchrec_video._checks import one_of, positive
-from torchrec_video.compose.canvas import Picture, blank_canvas, draw, is_interleaved
+from torchrec_video.compose.canvas import Picture, blank_canvas, is_interleaved, tile
 from torchrec_video.compose.colours import Palette, make_palette
 from torchrec_video.compose.layout import as_grid, plan_grid
 from torchrec_video.compose.shapes import as_tensor, as_views
@@ -83,7 +83,7 @@ def compose_frame_grid(
     count, _, height, width = images.shape
     grid = plan_grid([(height, width)], count, as_grid(layout, count), None)
     canvas = blank_canvas(grid.size, is_interleaved([images]), images.device)
-    draw(canvas, grid, [Picture(images, palette)])
+    tile(canvas, grid, [Picture(images, palette)])
     return canvas.permute(1, 2, 0).contiguous()
 
 

@@ -21,7 +21,8 @@ from torchrec_video.deliver.filenames import parse_filename
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import USER_FORMATS, Encoding
 from torchrec_video.recording import Recording
-from torchrec_video.replay.replay import Replay
+from torchrec_video.states.replay import Replay
+from torchrec_video.states.settings import check_replay, parse_pictures
 from torchrec_video.timeline.data import parse_data
 from torchrec_video.timeline.events import Event, parse_events
 from torchrec_video.timeline.info import InfoSpec, parse_info
@@ -30,7 +31,6 @@ from torchrec_video.timeline.settings import (
     parse_envs,
     parse_keep,
     parse_overlays,
-    parse_pictures,
     parse_places,
     parse_step,
     parse_success,
@@ -151,6 +151,8 @@ class Recorder(RecordingTransform):
             filename=parse_filename(filename, parse_info(info), format),
             encoding=Encoding() if encoding is None else encoding,
         )
+        if settings.replay:
+            check_replay(settings)
         super().__init__(Handle(Recording(settings)))
 
     @property

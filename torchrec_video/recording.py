@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 import multiprocessing
 import threading
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 from torchrec_video.adapters.intake import Adapter, Intake
-from torchrec_video.adapters.mujoco import MujocoStates
 from torchrec_video.clip import Clip
 from torchrec_video.deliver.delivery import DISCARD, Delivery
-from torchrec_video.drawing import HURRIED_SECONDS, Drawing
+from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.encode.encoding import VIDEO_FORMATS
 from torchrec_video.encode.spool import load_spool
+from torchrec_video.states.drawing import Drawing
+from torchrec_video.states.readings import Readings
+from torchrec_video.states.saving import StatesPreparer
 from torchrec_video.threads import shutdown
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import current_problems
@@ -54,13 +55,20 @@ class Recording(Intake):
 
     def __init__(self, settings: Settings, enabled: bool = True) -> None:
         problems = Problems()
-        self._drawing = Drawing(settings, problems) if settings.replay else None
-        rules = settings.keep, settings.retention
-        delivery = self._drawing or Delivery(settings.destinations(), *rules, problems)
-        super().__init__(settings, enabled, problems, delivery)
-        if self._drawing and settings.render is True:
-            progress = self.progress
-            self.render = MujocoStates(lambda: progress.steps, self._drawing.start)
+        self._drawing: Drawing | None = None
+        self._readings = Readings(settings, problems)
+        delivery: Delivery
+        preparer: Preparer
+        if settings.replay:
+            delivery = self._drawing = Drawing(settings, problems)
+            preparer = StatesPreparer(settings, self._readings, delivery, problems)
+        else:
+            rules = settings.keep, settings.retention
+            delivery = Delivery(settings.destinations(), *rules, problems)
+            preparer = Preparer(settings.overlays, settings.encodings, delivery, problems)
+        super().__init__(settings, enabled, problems, delivery, preparer)
+        if settings.replay and settings.render is True:
+            self.render = self._read_simulator
         self.drops_undumped = False  # at the very end, instead of delivering them
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
@@ -78,8 +86,7 @@ class Recording(Intake):
 
     def detach(self) -> None:
         super().detach()
-        if isinstance(self.render, MujocoStates):  # the next env may have another model
-            self.render.has_scene = False
+        self._readings.leave_env(self._after_frames)
 
     def follow(self, batch: Batch) -> Timeline:
         timeline = super().follow(batch)
@@ -174,6 +181,14 @@ class Recording(Intake):
         else:
             self.turn(restore)
 
+    def _read_simulator(self, env: Any) -> Any:
+        row = self.timeline.rows.newest.serial if self.timeline else -1
+        return self._readings.take(env, self.progress.steps, row, self._after_frames)
+
+    def _after_frames(self, task: Callable[[], None]) -> None:
+        self._note_clip_opened()  # so that the thread is stopped at exit
+        self._outbox.call(task)
+
     def _note_clip_opened(self) -> None:
         self._is_idle = False
         self._exit_hook = self._exit_hook or shutdown.ExitHook(self._finish)
@@ -214,7 +229,7 @@ class Recording(Intake):
 
     def _hurry(self) -> None:
         if self._drawing:
-            self._drawing.deadline = min(self._drawing.deadline, time.monotonic() + HURRIED_SECONDS)
+            self._drawing.hurry()
 
     def _close(self) -> None:
         self._closed_at = self.progress.steps
@@ -259,10 +274,6 @@ class Recording(Intake):
         for worker in (self._preparer.worker, *self._preparer.pool.workers, self._delivery.worker):
             self.turn(worker.mark, stop)()
         if self._drawing and loggers:
-            self._drawing.wait()
-            self._drawing.stop() if stop else None
-            for worker in (self._drawing.drawer, self._delivery.worker)[not stop :]:
-                self.turn(worker.mark, stop)()
-            self._drawing.deadline = math.inf if stop else self._drawing.deadline
+            self._drawing.wait(stop, lambda worker: self.turn(worker.mark, stop)())
         for worker, _ in self._delivery.loggers.values() if loggers else ():
             self.turn(worker.mark, stop)()

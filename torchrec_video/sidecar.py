@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
@@ -44,6 +43,7 @@ _ORIGIN_TYPES: dict[str, Any] = {
     **dict.fromkeys(("worker", "base_tag"), str | None),
     "envs": list | None,
     "replay": dict | None,
+    "models": list | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
 _MARKS = "writing", "requested", "split", "named"
@@ -59,6 +59,7 @@ class Sidecar:
     data: Path | None  # its numbers, if they are there
     envs: list[int] | None  # of a grid with numbers: each cell's env
     replay: dict[str, Any] | None  # how to draw its states
+    models: list[str] | None  # the files that go with the last clip that names them
     created_ns: int
     ended_ns: int | None
     rank: int | None
@@ -168,21 +169,29 @@ def sidecar_names(names: Iterable[str]) -> list[str]:
     return sorted(names, key=len, reverse=True)
 
 
-def read_undrawn(folder: Path) -> list[tuple[Path, Sidecar]]:
-    """The sidecars of the clips that are still states, oldest first."""
-    found = []
+def read_undrawn(folder: Path) -> tuple[list[Sidecar], dict[Path, Exception]]:
+    """The clips that are still states, oldest first, and the sidecars of damaged ones."""
+    found: dict[Path, Sidecar] = {}
+    damaged: dict[Path, Exception] = {}
     for parent, _, names in os.walk(folder):
         for file in (Path(parent, name) for name in sidecar_names(names)):
-            with contextlib.suppress(OSError, ValueError):  # `read_clips` reports these
-                sidecar = read_sidecar(file, or_undrawn=True)
-                found += [(file, sidecar)] if sidecar and sidecar.is_undrawn else []
-    return sorted(found, key=lambda pair: pair[1].created_ns)
+            try:
+                if (sidecar := read_sidecar(file, or_undrawn=True)) and sidecar.is_undrawn:
+                    found[sidecar.path] = sidecar
+            except (OSError, ValueError) as error:
+                if _is_undrawn(_parse(file)):  # `read_clips` reports the others
+                    damaged[file] = error
+    return sorted(found.values(), key=lambda sidecar: sidecar.created_ns), damaged
+
+
+def _is_undrawn(fields: Any) -> bool:
+    return isinstance(fields, dict) and fields.get("format") == _UNDRAWN_FORMAT
 
 
 def read_sidecar(file: str | Path, or_undrawn: bool = False) -> Sidecar | None:
     """`None` for a file that is not ours, or is of states. A damaged one raises `ValueError`."""
     fields = _parse(file)
-    is_undrawn = isinstance(fields, dict) and fields.get("format") == _UNDRAWN_FORMAT
+    is_undrawn = _is_undrawn(fields)
     if is_undrawn and not (or_undrawn and not fields.get("writing")):
         return None
     if not (is_undrawn or (isinstance(fields, dict) and fields.get("format") == _SIDECAR_FORMAT)):

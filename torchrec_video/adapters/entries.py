@@ -54,7 +54,7 @@ def read_entries(sources: list[Source], entries: list[Any], selection: Selection
 
 
 def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
-    _, key, camera, agent_dims, _ = source
+    key, camera, agent_dims = source.key, source.camera, source.agent_dims
     batch = _chosen(entry, selection, key)
     if isinstance(camera, StateKey):
         return as_view(batch)

@@ -13,7 +13,6 @@ import torch
 from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.deliver.requests import Requests
-from torchrec_video.deliver.states import StatesPreparer
 from torchrec_video.threads.calls import Calls
 from torchrec_video.threads.native import allow_beside_graph_capture
 from torchrec_video.threads.problems import Problems
@@ -40,7 +39,12 @@ class Intake:
     """The part of a recording that adapters use. Its subclass adds the lifetime."""
 
     def __init__(
-        self, settings: Settings, enabled: bool, problems: Problems, delivery: Delivery
+        self,
+        settings: Settings,
+        enabled: bool,
+        problems: Problems,
+        delivery: Delivery,
+        preparer: Preparer,
     ) -> None:
         self.settings, self.problems, self._delivery = settings, problems, delivery
         self.render = settings.render
@@ -51,8 +55,7 @@ class Intake:
         self.notes: dict[str, Any] = {}  # for the next step
         self._closed_at = -1
         self._sender: threading.Thread | None = None
-        kind = StatesPreparer if settings.replay else Preparer
-        self._preparer = kind(settings.overlays, settings.encodings, delivery, problems)
+        self._preparer = preparer
         self._composer = Composer(settings, self._preparer, self.problems, self._note_clip_opened)
         self._outbox, self._streams = self._composer.outbox, self._composer.streams
         self._requests = Requests(

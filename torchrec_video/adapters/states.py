@@ -8,12 +8,15 @@ from typing import Any
 
 from torch import Tensor
 
-from torchrec_video.adapters.mujoco import EachEnv
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Camera, Key, Source
 from torchrec_video.compose.shapes import as_tensor
 
 States = dict[tuple[str, ...], Tensor]  # by their path in a mapping. A lone array has the empty one
+
+
+class EachEnv(dict[str, Any]):
+    """Arrays with one row for each env, whatever the batch's own dimensions are."""
 
 
 def unpack_states(
@@ -49,6 +52,11 @@ def read_states(
 ) -> tuple[list[Source], list[Tensor]]:
     if not sources:
         sources = [state_source(camera, path, path, x.shape[1:]) for path, x in states.items()]
+        if len({source.name for source in sources}) < len(sources):
+            raise ValueError(
+                f"Two of the state's keys {list(states)} read the same when joined by '/', as they "
+                "are in a file. Rename one."
+            )
     if [(source.key, source.shape) for source in sources] != [
         (path, tensor.shape[1:]) for path, tensor in states.items()
     ]:
@@ -61,7 +69,13 @@ def read_states(
 
 
 def state_source(camera: Camera, key: Key, path: Sequence[str], shape: Sequence[int]) -> Source:
-    return Source("/".join(("state", *path)), key, camera, shape=tuple(shape))
+    name, size = "/".join(("state", *path)), getattr(camera, "qpos_size", None)
+    if size is not None and name in ("state", "state/qpos") and math.prod(shape) != size:
+        raise ValueError(
+            f"The model needs a qpos of {size} numbers, and state= gives {list(shape)} for each "
+            "env. Have it give MjData, its qpos, or a mapping of its fields."
+        )
+    return Source(name, key, camera, shape=tuple(shape), path=tuple(path))
 
 
 def as_view(states: Tensor) -> Tensor:

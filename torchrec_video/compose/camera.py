@@ -60,8 +60,11 @@ class Camera:
             object.__setattr__(self, name, value)
 
 
+@dataclass(frozen=True)
 class StateKey(Camera):
     """Stands for the cameras under a `Replay`, where the timeline holds states."""
+
+    qpos_size: int | None = None  # that a state must have
 
 
 NamedCameras = tuple[tuple[str | None, Camera], ...]
@@ -75,6 +78,7 @@ class Source(NamedTuple):
     camera: Camera
     agent_dims: int = 0  # batch dimensions that the entry has beyond the env's
     shape: tuple[int, ...] = ()  # of one env's state
+    path: tuple[str, ...] = ()  # to that state, in a mapping of them
 
 
 class Shown(NamedTuple):

@@ -40,18 +40,20 @@ def blank_canvas(size: tuple[int, int], interleaved: bool, device: torch.device)
     return torch.zeros(3, *size, dtype=torch.uint8, device=device)
 
 
-def draw(canvas: Tensor, layout: GridLayout, pictures: Sequence[Picture]) -> None:
+def tile(canvas: Tensor, layout: GridLayout, pictures: Sequence[Picture]) -> None:
     """Convert, scale and tile each picture into its place. The rest of the canvas is untouched."""
     for picture, place in zip(pictures, layout.places, strict=True):
         size = place.height, place.width
         tiles, count = layout.tiles(canvas, place), _images_a_slice(picture, size)
         if picture.images.shape[0] <= count:
-            tile(tiles, _finish(picture, picture.images, size))
+            _copy_to_tiles(tiles, _finish(picture, picture.images, size))
             continue
         rows = max(1, count // layout.columns)
         for top, part in enumerate(picture.images.split(rows * layout.columns)):
             pieces = [_finish(picture, piece, size) for piece in part.split(2 * count)]
-            tile(tiles[top * rows :], pieces[0] if len(pieces) == 1 else torch.cat(pieces))
+            _copy_to_tiles(
+                tiles[top * rows :], pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+            )
 
 
 def paint_into(out: Tensor, picture: Picture) -> None:
@@ -78,7 +80,7 @@ def _finish(picture: Picture, images: Tensor, size: tuple[int, int]) -> Tensor:
     return images.flip(picture.flip) if picture.flip else images
 
 
-def tile(tiles: Tensor, images: Tensor) -> None:
+def _copy_to_tiles(tiles: Tensor, images: Tensor) -> None:
     """Copy `[N, 1 or 3, h, w]` images into `[rows, columns, 3, h, w]` tiles, row by row."""
     columns = tiles.shape[1]
     full_rows, rest = divmod(images.shape[0], columns)

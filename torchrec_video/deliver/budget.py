@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import collections
 import heapq
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from torchrec_video.clip import Clip, is_crash
+from torchrec_video.deliver.protocol import Undrawn
 from torchrec_video.deliver.retention import Keep
 
-_ORDINARY, _REQUESTED, _EXTREME, _CRASH = range(4)  # the order in which `max_bytes` takes them
+# The order in which `max_bytes` takes them.
+_ORDINARY, _PINNED, _REQUESTED, _EXTREME, _CRASH = range(5)
 
 
 @dataclass(eq=False)
@@ -24,6 +27,12 @@ class Held:
     discards: Sequence[Callable[[], None]]
     is_requested: bool = False
     is_split: bool = False  # a request ended it
+    states: Undrawn | None = None
+    models: dict[Path, int] = field(default_factory=dict)  # with their sizes. Clips share them
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.states is not None and self.states.is_pinned
 
     @property
     def is_cut_short(self) -> bool:
@@ -43,11 +52,12 @@ class Budget:
         self._has_whole |= self._is_whole(new)
         return self._hold([*self._held, new])
 
-    def resize(self, discard: Callable[[], None], size: int) -> list[Held]:
-        """Likewise, for the clip that `discard` deletes."""
-        for held in self._held:
-            held.size = size if discard in held.discards else held.size
-        return self._hold(self._held)
+    def review(self) -> list[Held]:
+        """Likewise, as clips of states grow and lose their pins."""
+        return self._hold(self._held) if any(held.states for held in self._held) else []
+
+    def models(self) -> set[Path]:
+        return {model for held in self._held for model in held.models}
 
     def turns_down(self, new: Held) -> bool:
         """Whether the counts leave no place for it. The first whole episode always has one."""
@@ -57,6 +67,8 @@ class Budget:
     def _hold(self, everything: list[Held]) -> list[Held]:
         held, extremes = self._counted(everything)
         if isinstance(self._keep.max_bytes, int):
+            for each in held:
+                each.size = each.states.size() if each.states else each.size
             held = _within(self._keep.max_bytes, held, extremes)
         self._held, staying = held, set(held)
         return [x for x in everything if x not in staying]
@@ -68,7 +80,7 @@ class Budget:
             return clips, extremes
         staying = extremes | self._newest(clips)
         staying |= {x for x in clips if is_crash(x.clip) or (x.is_requested and not keep.last)}
-        return [x for x in clips if x in staying], extremes
+        return [x for x in clips if x in staying or x.is_pinned], extremes
 
     def warning(self) -> str | None:
         """For the end of a run in which nothing could be ranked."""
@@ -117,25 +129,39 @@ class Budget:
 
 
 def _within(max_bytes: int, clips: list[Held], extremes: set[Held]) -> list[Held]:
-    if sum(x.size for x in clips) <= max_bytes:
+    if _bytes_of(clips) <= max_bytes:
         return clips
     newest = {*clips[-1:], *[x for x in clips if is_crash(x.clip)][-1:]}
-    room = max_bytes - sum(x.size for x in newest)
+    room = max_bytes - _bytes_of(newest)
     room = max_bytes if room < 0 else room  # no deleting would make room for those
+    staying_models = {model for held in newest for model in held.models}
 
     def turn(held: Held) -> tuple[int, bool]:
         """One that is too large by itself must go anyway, so no better clip goes for it."""
-        fits = held.size <= room
+        fits = _bytes_of([held], staying_models) <= room
         if held in extremes:
             return _EXTREME, fits
-        kind = _CRASH if is_crash(held.clip) else _REQUESTED if held.is_requested else _ORDINARY
-        return kind if fits else _ORDINARY, fits
+        if not fits:
+            return _ORDINARY, fits
+        if is_crash(held.clip):
+            return _CRASH, fits
+        if held.is_requested:
+            return _REQUESTED, fits
+        return _PINNED if held.is_pinned else _ORDINARY, fits
 
     others, leaving = [x for x in clips if x not in newest], set()
-    excess = sum(x.size for x in others) - room
+    excess = _bytes_of(others, staying_models) - room
+    users = collections.Counter(model for held in clips for model in held.models)
     for held in sorted(others, key=turn):
         if excess <= 0:
             break
         leaving.add(held)
-        excess -= held.size
+        users.subtract(held.models.keys())
+        excess -= held.size + sum(size for model, size in held.models.items() if not users[model])
     return [x for x in clips if x not in leaving]
+
+
+def _bytes_of(clips: Collection[Held], counted_models: Collection[Path] = ()) -> int:
+    models = {model: size for held in clips for model, size in held.models.items()}
+    own = (size for model, size in models.items() if model not in counted_models)
+    return sum(held.size for held in clips) + sum(own)

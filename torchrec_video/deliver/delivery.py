@@ -119,7 +119,7 @@ class Delivery:
         for files, wait_until_encoded in cameras.items():
             wait_until_encoded()
             del self._open[files]
-            paths = (x.path for x in [*files.in_folders, *files.broken] if not x.holds_states)
+            paths = (x.path for x in [*files.in_folders, *files.broken] if not x.states)
             path = next(paths, None)
             clip = dataclasses.replace(files.so_far, path=path, **ending.fields)
             if clip.num_frames and self._admits(files, clip, ending):
@@ -152,6 +152,11 @@ class Delivery:
     def _count(self, clip: Clip) -> None:
         self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
 
+    def _apply_keep(self) -> None:
+        """Clips of states may have been drawn since."""
+        for discard in self._keeper.review() if self._keeper else ():
+            discard()
+
     def _describe_again(self) -> None:
         """A disk that was full may have room by now. The failure has been reported."""
         for target, clip in list(self._undescribed.items()):
@@ -164,6 +169,7 @@ class Delivery:
 
     def _close(self) -> None:
         self._describe_again()
+        self._apply_keep()
         if self._keeper:
             self._keeper.close()
 
@@ -190,6 +196,7 @@ class Delivery:
             if changes:
                 clip = self._to_folders(files, dataclasses.replace(clip, **changes))
             self._to_loggers(files, clip)
+        self._apply_keep()
 
     def _is_wanted(self, clip: Clip) -> bool:
         try:

@@ -16,6 +16,8 @@ from torchrec_video.deliver.protocol import size_of
 from torchrec_video.encode.encoding import USER_FORMATS
 from torchrec_video.sidecar import Sidecar, read_sidecar, sidecar_names
 
+_FURTHER_MODEL = re.compile(r"mujoco_[0-9a-f]+_[0-9a-f]+\.mjb")
+
 
 def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:
     """Oldest first. Later ones are another job's: Ray's workers have no rank to tell them by."""
@@ -41,8 +43,17 @@ def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:
         if sidecar.data and sidecar.data not in counted:
             counted.add(sidecar.data)
             held[-1].size += size_of(sidecar.data) * (sidecar.data != sidecar.path)
-        held[-1].discards = [*held[-1].discards, functools.partial(_delete, file, sidecar)]
+        held[-1].models = {model: size_of(model) for model in _models_of(sidecar)}
+        held[-1].states = states = folder.undrawn(sidecar) if sidecar.is_undrawn else None
+        discard = states.delete if states else functools.partial(_delete, file, sidecar)
+        held[-1].discards = [*held[-1].discards, discard]
     return held
+
+
+def _models_of(sidecar: Sidecar) -> list[Path]:
+    """Only such names as a recorder gives, since these files may be deleted."""
+    own = filter(_FURTHER_MODEL.fullmatch, map(str, sidecar.models or ()))
+    return [sidecar.path.with_name(name) for name in own]
 
 
 def _is_own(folder: Folder, file: str, sidecar: Sidecar) -> bool:

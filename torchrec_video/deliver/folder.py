@@ -18,8 +18,8 @@ from torchrec_video.clip import Clip, data_beside
 from torchrec_video.decode import frame_files
 from torchrec_video.deliver import names
 from torchrec_video.deliver.filenames import filled
-from torchrec_video.deliver.protocol import Destination, Target
-from torchrec_video.sidecar import sidecar_text
+from torchrec_video.deliver.protocol import Destination, Target, Undrawn
+from torchrec_video.sidecar import Sidecar, sidecar_names, sidecar_text
 
 _UNFLUSHED_VIDEO_SECONDS = 2.0
 
@@ -27,20 +27,17 @@ _UNFLUSHED_VIDEO_SECONDS = 2.0
 class Folder(Destination):
     """Numbers its clips, and never takes a name that another process has."""
 
-    def __init__(
-        self, root: Path, tag: str, format: str, recipe: dict[str, Any] | None = None
-    ) -> None:
-        """With a `recipe` for drawing them, its clips are states."""
-        self.format, self.recipe = format, recipe
+    def __init__(self, root: Path, tag: str, format: str) -> None:
+        self.format = format
         self.tag = tag
         self.filename: str | None = None
         self.saves_numbers = False
-        self._root = root
+        self.root = root
         self.prefix = root / names.safe_path(tag)
         self._numbers: Iterator[int] | None = None
 
     def __str__(self) -> str:
-        return str(self._root)
+        return str(self.root)
 
     @property
     def extension(self) -> str:
@@ -53,7 +50,7 @@ class Folder(Destination):
             handle, probe = tempfile.mkstemp(prefix=".torchrec_video_", dir=nearest)
         except OSError as error:
             raise type(error)(
-                f"Cannot record to {self._root}: {nearest}: {error.strerror}. Pass a folder that "
+                f"Cannot record to {self.root}: {nearest}: {error.strerror}. Pass a folder that "
                 "you can write to as to=."
             ) from error
         os.close(handle)
@@ -63,15 +60,19 @@ class Folder(Destination):
             with contextlib.suppress(OSError):
                 os.unlink(probe)
             raise OSError(
-                f"Cannot record to {self._root}, because files there cannot be renamed "
+                f"Cannot record to {self.root}, because files there cannot be renamed "
                 f"({error.strerror}), as in a mounted bucket. Record to a local folder and copy it."
             ) from error
 
     def folders(self) -> list[Path]:
-        return [self._root, self.prefix.parent]
+        return [self.root, self.prefix.parent]
 
     def open(self, clip: Clip) -> FolderTarget:
-        return FolderTarget(self, clip, self.take_number(), time.time_ns())
+        return FolderTarget(self, clip, self.take_number(), time.time_ns(), {})
+
+    def undrawn(self, sidecar: Sidecar) -> Undrawn | None:
+        """The files of an earlier run's undrawn clip, if this folder's clips are such."""
+        return None
 
     def take_number(self) -> int:
         """The next clip's number. A restarted run goes on after the clips that are there."""
@@ -96,7 +97,10 @@ class Folder(Destination):
 class FolderTarget(Target):
     """The sidecar is there from the first frame, marked incomplete until the clip is delivered."""
 
-    def __init__(self, folder: Folder, clip: Clip, number: int, created_ns: int) -> None:
+    def __init__(
+        self, folder: Folder, clip: Clip, number: int, created_ns: int, fields: dict[str, Any]
+    ) -> None:
+        """`fields` are further ones for its sidecar."""
         folder.prefix.parent.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._origin: dict[str, Any] = {
@@ -104,6 +108,7 @@ class FolderTarget(Target):
             "rank": names.rank(),
             "worker": names.worker(),
             "base_tag": folder.tag,
+            **fields,
         }
         self._number = number
         self._name = ""  # without the number that a taken one gets
@@ -112,7 +117,7 @@ class FolderTarget(Target):
         path = self._claim(dataclasses.replace(clip, complete=False), writing=True)
         super().__init__(folder, path)
         self.sidecar, self.numbers = self._beside(path)
-        if folder.recipe is None:
+        if self.path != self.numbers:
             self.path.mkdir() if folder.format == "png" else self.path.touch()
 
     def note_progress(self, clip: Clip) -> None:
@@ -194,7 +199,6 @@ class FolderTarget(Target):
         # `complete` alone does not tell an open clip from one that `dump` has cut short.
         origin = self._origin | ({"writing": True} if writing else {})
         origin |= {"data": f"{sidecar.stem}.npz"} if self._folder.saves_numbers else {}
-        origin |= {"replay": self._folder.recipe} if self._folder.recipe else {}
         write_sidecar(sidecar, sidecar_text(clip, origin), purpose)
 
 
@@ -216,8 +220,6 @@ def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:
             return
         os.unlink(sidecar)
         numbers = data_beside(sidecar, fields.get("data"))
-        if numbers == path and (drawn := Path(fields["path"]).name).startswith(path.stem):
-            path = path.with_name(drawn)  # `redraw` may have drawn it since
         if numbers and numbers != path and path.name.startswith(numbers.stem):
             numbers.unlink(missing_ok=True)
         if not path.is_dir():
@@ -225,6 +227,16 @@ def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:
         for frame in frame_files(path):
             frame.unlink()
         path.rmdir()
+
+
+def delete_model(model: Path) -> None:
+    """Unless a sidecar still names it, such as that of a clip that a user has copied."""
+    with contextlib.suppress(OSError):
+        for name in sidecar_names(os.listdir(model.parent)):
+            with contextlib.suppress(OSError):
+                if model.name.encode() in model.with_name(name).read_bytes():
+                    return
+        model.unlink()
 
 
 def _draft(sidecar: Path, purpose: str = "claim") -> Path:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 
 from torchrec_video.clip import Clip
 from torchrec_video.deliver.budget import Budget, Held
 from torchrec_video.deliver.earlier import earlier_clips
-from torchrec_video.deliver.folder import Folder
-from torchrec_video.deliver.protocol import Destination, Target
+from torchrec_video.deliver.folder import Folder, delete_model
+from torchrec_video.deliver.protocol import Destination, Target, size_of
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.threads.problems import Problems
 
@@ -38,9 +39,11 @@ class Keeper:
             shown = min((targets[t] for t in own), key=lambda clip: clip.complete, default=clip)
             size = sum(target.size() for target in own)
             new = Held(shown, size, [target.discard for target in own], is_requested, is_split)
-            leaving = self._budget(folder).add(new)
+            for target in own:
+                new.states, new.models = target.states, {x: size_of(x) for x in target.models}
+            leaving = (budget := self._budget(folder)).add(new)
             is_kept |= new not in leaving
-            discards += [discard for held in leaving for discard in held.discards]
+            discards += _discards(leaving, budget)
         return is_kept, discards
 
     def turns_down(self, clip: Clip, is_requested: bool, is_split: bool) -> bool:
@@ -48,11 +51,9 @@ class Keeper:
         new = Held(clip, 0, [], is_requested, is_split)
         return all(self._budget(folder).turns_down(new) for folder in self._folders)
 
-    def resize(self, targets: Sequence[Target]) -> list[Callable[[], None]]:
-        """These have been drawn since. Returns what deletes the files that must go now."""
-        budgets = [(x, self._budgets.get(x.destination)) for x in targets]  # type: ignore[call-overload]
-        leaving = [b.resize(x.discard, x.size()) for x, b in budgets if b]
-        return [discard for clips in leaving for held in clips for discard in held.discards]
+    def review(self) -> list[Callable[[], None]]:
+        """Returns what deletes the files that must go by now."""
+        return [x for budget in self._budgets.values() for x in _discards(budget.review(), budget)]
 
     def close(self) -> None:
         for budget in self._budgets.values():
@@ -76,3 +77,10 @@ class Keeper:
                 "over max_bytes. Keep leaves them alone, unless you pass Keep(resume=True)."
             )
         return []
+
+
+def _discards(leaving: list[Held], budget: Budget) -> list[Callable[[], None]]:
+    discards = [discard for held in leaving for discard in held.discards]
+    if models := {model for held in leaving for model in held.models}:
+        discards += [functools.partial(delete_model, model) for model in models - budget.models()]
+    return discards

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.clip import Clip
-from torchrec_video.compose.canvas import Picture, blank_canvas, draw
+from torchrec_video.compose.canvas import Picture, blank_canvas, tile
 from torchrec_video.compose.groups import CanvasGroup
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.painter import Overlay, Painter
@@ -136,12 +136,12 @@ class Preparer:
             _note_lit(file, group, yuv[: file.files.clip.height].expand(3, -1, -1), BLACK_LUMA)
         return self._encode(files, canvas.unbind(), canvas.unbind())
 
-    def draw(self, clip: Hashable, pictures: Sequence[Picture], values: FrameValues) -> None:
+    def write_past(self, clip: Hashable, pictures: Sequence[Picture], values: FrameValues) -> None:
         """Make a frame of pictures that have left the history."""
         for group, file in self._open_files[clip].items():
             with one_torch_thread():
                 canvas = blank_canvas(group.layout.size, group.interleaved, torch.device("cpu"))
-                draw(canvas, group.layout, pictures[group.pictures])
+                tile(canvas, group.layout, pictures[group.pictures])
             if file.files.numbers:
                 file.files.numbers.add(values, None)
             self._finish(group, canvas, [file], values)
@@ -204,7 +204,7 @@ class Preparer:
                 _note_lit(file, group, frame, 0)
             if self.has_overlays:
                 with one_torch_thread():
-                    self.painter.draw(canvas, group, values)
+                    self.painter.paint(canvas, group, values)
             if self.pool.takes_yuv:
                 with one_torch_thread():
                     yuvs = self.pool.as_yuv(canvas, len(files)).unbind()  # type: ignore[assignment]

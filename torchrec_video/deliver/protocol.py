@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -49,19 +49,27 @@ class Destination:
         """Free what it holds. More clips may follow."""
 
 
+class Undrawn(Protocol):
+    """The files of a clip that was saved as states. They grow when any process draws it."""
+
+    is_pinned: bool
+
+    def size(self) -> int: ...
+
+    def delete(self) -> None: ...
+
+
 class Target:
     """One clip's file for one destination."""
 
     numbers: Path | None = None  # the `.npz` beside it
+    states: Undrawn | None = None  # if that is the clip itself
+    models: Sequence[Path] = ()  # the files that go with the last clip that names them
 
     def __init__(self, destination: Destination, path: Path) -> None:
         assert destination.format is not None
         self.destination, self.path = destination, path
         self.kind = destination.format, destination.fps  # targets of one kind share a writer
-
-    @property
-    def holds_states(self) -> bool:
-        return self.path == self.numbers
 
     def size(self) -> int:
         return sum(size_of(path) for path in {self.path, self.numbers} if path)
@@ -112,7 +120,7 @@ class ClipFiles:
         for destination in destinations:
             with self._starting(destination):
                 self.targets += filter(None, [destination.open(clip)])
-        kinds = {target.path: target.kind for target in self.targets if not target.holds_states}
+        kinds = {target.path: target.kind for target in self.targets}
         self.writer = ClipWriter(kinds, stream, encodings, self._drop)
         folders = [target.numbers.parent for target in self.targets if target.numbers]
         self.numbers = NumbersWriter(folders[0]) if folders else None
@@ -121,10 +129,8 @@ class ClipFiles:
         self.writer.close()
         if self.numbers and self.numbers.rows:
             targets = {t.numbers: t for t in [*self.targets, *self.broken] if t.numbers}
-            # Most of a MuJoCo state stays the same from row to row.
-            is_compressed = any(target.holds_states for target in self.targets)
-            for path, error in self.numbers.write(list(targets), is_compressed).items():
-                if targets[path].holds_states:
+            for path, error in self.numbers.write(list(targets)).items():
+                if targets[path].states:
                     self._drop(path, error)
                 else:
                     message = f"Cannot write {path}: {error}"

@@ -38,8 +38,8 @@ class _Chunk(NamedTuple):
 class NumbersWriter:
     """An array may first appear in any row, so the file is laid out only at the end."""
 
-    def __init__(self, folder: Path) -> None:
-        self.rows = 0
+    def __init__(self, folder: Path, is_compressed: bool = False) -> None:
+        self.rows, self._is_compressed = 0, is_compressed
         self._folder = folder  # for the spool, as the system's own may lie in memory
         self._waiting: list[dict[Saved, np.ndarray]] = []
         self._room = 0  # for rows that wait
@@ -57,14 +57,18 @@ class NumbersWriter:
         self._waiting.append(row)
         self.rows += 1
         if len(self._waiting) > self._room:
-            try:
-                self._stack(spools=self._failure is None)
-            except OSError as error:
-                self._failure = error
-            if self._failure:
-                self._chunks, self._waiting = {}, []
+            self.end_chunk()
 
-    def write(self, paths: Sequence[Path], is_compressed: bool = False) -> dict[Path, OSError]:
+    def end_chunk(self) -> None:
+        """The next rows may have other shapes. Smaller ones are filled up with zeros."""
+        try:
+            self._stack(spools=self._failure is None)
+        except OSError as error:
+            self._failure = error
+        if self._failure:
+            self._chunks, self._waiting = {}, []
+
+    def write(self, paths: Sequence[Path]) -> dict[Path, OSError]:
         """Each file appears whole or not at all. Returns what failed."""
         failures, written = {}, None
         for path in paths:
@@ -72,7 +76,7 @@ class NumbersWriter:
             try:
                 if self._failure:
                     raise self._failure
-                shutil.copyfile(written, draft) if written else self._write(draft, is_compressed)
+                shutil.copyfile(written, draft) if written else self._write(draft)
                 written = draft.replace(path)
             except OSError as error:
                 failures[path] = error
@@ -103,27 +107,33 @@ class NumbersWriter:
             chunk = _Chunk(self.rows - len(rows), present, stored, array.dtype, array.shape)
             self._chunks.setdefault(key.name, []).append(chunk)
 
-    def _write(self, path: Path, is_compressed: bool) -> None:
+    def _write(self, path: Path) -> None:
         self._stack(spools=False)
         cells = self._chunks["terminated"][0].shape[1:]
         self._chunks.setdefault("reward", [_Chunk(0, None, 0, np.dtype("f4"), (0, *cells))])
-        method = zipfile.ZIP_DEFLATED if is_compressed else zipfile.ZIP_STORED
+        method = zipfile.ZIP_DEFLATED if self._is_compressed else zipfile.ZIP_STORED
         with zipfile.ZipFile(path, "w", method, compresslevel=1) as archive:
             for name, chunks in self._chunks.items():
                 dtype = np.result_type(*{chunk.dtype for chunk in chunks})
                 gap = np.nan if dtype.kind == "f" and name not in ALWAYS_THERE else 0
-                shape = self.rows, *chunks[0].shape[1:]
-                _write_array(archive, name, shape, dtype, self._values(chunks, dtype, gap))
+                row = tuple(map(max, zip(*(chunk.shape[1:] for chunk in chunks), strict=True)))
+                parts = self._values(chunks, row, dtype, gap)
+                _write_array(archive, name, (self.rows, *row), dtype, parts)
                 is_whole = sum(x.shape[0] for x in chunks if x.present is None) == self.rows
                 if not (is_whole or name in ALWAYS_THERE):
                     parts = self._presence(chunks, cells)
                     _write_array(archive, f"{name}.present", (self.rows, *cells), bool, parts)
 
-    def _values(self, chunks: list[_Chunk], dtype: Any, gap: float) -> Iterator[np.ndarray]:
+    def _values(
+        self, chunks: list[_Chunk], row: tuple[int, ...], dtype: Any, gap: float
+    ) -> Iterator[np.ndarray]:
         for missing, chunk in self._with_gaps(chunks):
-            yield from _filled(missing, chunks[0].shape[1:], gap, dtype)
+            yield from _filled(missing, row, gap, dtype)
             if chunk and chunk.shape[0]:
                 array = self._load(chunk).astype(dtype)
+                if array.shape[1:] != row:
+                    lacking = np.subtract((len(array), *row), array.shape)
+                    array = np.pad(array, [(0, count) for count in lacking])
                 if chunk.present is not None:
                     array[~chunk.present] = gap
                 yield array

@@ -5,26 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from torchrec_video._checks import whole
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Source
-from torchrec_video.compose.canvas import Picture, draw
+from torchrec_video.compose.canvas import Picture, tile
 from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups, shown_shape
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
-from torchrec_video.deliver.states import States
 from torchrec_video.encode.frame_pool import FramePool, Slot
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.streams import Streams
 from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.inputs import Inputs
-from torchrec_video.timeline.outbox import Call, Close, Drawn, Outbox
+from torchrec_video.timeline.outbox import Call, Close, Outbox, Tiled
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip
 from torchrec_video.timeline.settings import Settings
@@ -34,6 +33,13 @@ DEFAULT_FPS = 30
 _MAX_IDLE_PLANS = 4
 # Whether it is a grid, its cells, and each source's views, height and width.
 PlanKey = tuple[bool, int, tuple[tuple[int, int, int], ...]]
+
+
+class States(NamedTuple):
+    """One frame's states on their way to the host, in the place of a canvas."""
+
+    copy: HostCopy
+    nbytes: int
 
 
 class Composer:
@@ -92,7 +98,7 @@ class Composer:
             shown = values()
             if self.outbox.waiting:
                 self.outbox.make_way(clips, awaits_policy)
-            frames = [Drawn(clip, slots, cell, shown) for cell, clip in enumerate(clips)]
+            frames = [Tiled(clip, slots, cell, shown) for cell, clip in enumerate(clips)]
             self.outbox.add(openings, frames) if waits else self.outbox.add([*openings, *frames])
 
         self._rows.then(queue)
@@ -115,7 +121,7 @@ class Composer:
             canvas = slot.canvas
             if not is_grid:
                 canvas = canvas.narrow(1, 0, len(clips) * group.layout.cell.height)
-            draw(canvas, group.layout, pictures[group.pictures])
+            tile(canvas, group.layout, pictures[group.pictures])
             is_yuv = preparer.needs_only_yuv and not _is_on_host(canvas)  # half the bytes to move
             slot.send(
                 preparer.pool.as_yuv(canvas, len(clips)) if is_yuv else canvas, len(clips), is_yuv

@@ -22,7 +22,7 @@ from torchrec_video.timeline.values import PastValues
 _MAX_BATCH_ITEMS = 256
 
 
-class Drawn(NamedTuple):
+class Tiled(NamedTuple):
     """A frame that is on its canvases already. Several clips' frames may be stacked there."""
 
     clip: OpenClip
@@ -54,7 +54,7 @@ class Call(NamedTuple):
     task: Task
 
 
-Item = Drawn | Past | Close | Call
+Item = Tiled | Past | Close | Call
 
 
 class Outbox:
@@ -84,8 +84,8 @@ class Outbox:
 
     def make_way(self, clips: Collection[OpenClip], awaits_policy: bool) -> None:
         """Settle these clips' frames. Other canvases go too, unless the policy will add to them."""
-        drawn = () if awaits_policy else [x.clip for x in self.waiting if isinstance(x, Drawn)]
-        self.settle({*clips, *drawn})
+        tiled = () if awaits_policy else [x.clip for x in self.waiting if isinstance(x, Tiled)]
+        self.settle({*clips, *tiled})
 
     def close(self, closes: Sequence[Close], awaits_policy: bool) -> None:
         """A clip that ends within an episode waits until the policy has seen its last picture."""
@@ -140,7 +140,7 @@ class Outbox:
             size = 0
             if isinstance(item, Past):
                 size, history = item.history.frame_bytes * len(item.places), history or item.history
-            elif isinstance(item, Drawn) and not item.cell:
+            elif isinstance(item, Tiled) and not item.cell:
                 size = sum(slot.nbytes for slot in item.slots.values())
             if (
                 total
@@ -158,15 +158,15 @@ class Outbox:
         taken = 0
         for _, run in itertools.groupby(items, _canvas_of):
             first, *_ = stack = list(run)
-            if isinstance(first, Drawn):
-                cells = {frame.clip: frame.cell for frame in stack if isinstance(frame, Drawn)}
+            if isinstance(first, Tiled):
+                cells = {frame.clip: frame.cell for frame in stack if isinstance(frame, Tiled)}
                 places = None if first.clip.env is None else [clip.place for clip in cells]
                 tasks += [
                     functools.partial(preparer.write, *pair, cells, first.values, places)
                     for pair in first.slots.items()
                 ]
             elif isinstance(first, Past):
-                tasks.append(functools.partial(self._draw, first, gathered, taken))
+                tasks.append(functools.partial(self._write_past, first, gathered, taken))
                 taken += len(first.places)
             elif isinstance(first, Close):
                 tasks.append(
@@ -176,17 +176,17 @@ class Outbox:
                 tasks.append(first.task)
         return tasks
 
-    def _draw(self, past: Past, gathered: HostCopy, start: int) -> None:
+    def _write_past(self, past: Past, gathered: HostCopy, start: int) -> None:
         """On the preparing thread."""
         envs = len(past.places) // len(past.rows)
         for index, row in enumerate(past.rows):
             part = slice(start + index * envs, start + (index + 1) * envs)
             values = past.values.of_frame(row, past.until) if past.values else {}
-            self._preparer.draw(past.clip, past.history.pictures(gathered, part), values)
+            self._preparer.write_past(past.clip, past.history.pictures(gathered, part), values)
 
 
 def _canvas_of(item: Item) -> Any:
-    return (id(item.slots), id(item.values)) if isinstance(item, Drawn) else id(item)
+    return (id(item.slots), id(item.values)) if isinstance(item, Tiled) else id(item)
 
 
 def _settled(items: Sequence[Item]) -> list[Item]:
@@ -194,7 +194,7 @@ def _settled(items: Sequence[Item]) -> list[Item]:
     copies: dict[int, FrameValues] = {}
     settled = []
     for item in items:
-        if isinstance(item, Drawn) and item.values:
+        if isinstance(item, Tiled) and item.values:
             if id(item.values) not in copies:
                 copies[id(item.values)] = dict(item.values)
             item = item._replace(values=copies[id(item.values)])

@@ -8,10 +8,8 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
 from torch import Tensor
 
 from torchrec_video._checks import (
@@ -19,12 +17,11 @@ from torchrec_video._checks import (
     one_of,
     picklable,
     plain,
-    switch,
     whole,
     without_arguments,
 )
 from torchrec_video.clip import Clip
-from torchrec_video.compose.camera import Key, NamedCameras, Source, StateKey, parse_cameras
+from torchrec_video.compose.camera import Key, NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.heatmap import Heatmap
@@ -34,11 +31,8 @@ from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.retention import Keep
-from torchrec_video.deliver.states import StatesFolder
-from torchrec_video.deliver.window import Window
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
-from torchrec_video.replay.replay import Replay
 from torchrec_video.timeline.events import Event, period_of
 from torchrec_video.timeline.info import InfoSpec
 from torchrec_video.timeline.triggers import Schedule
@@ -92,8 +86,6 @@ class Settings:
             needs = {"data=": self.data, "filename=": self.filename, "A Replay": self.replay}
             for name in filter(needs.get, needs):
                 raise ValueError(f"{name} is for files in a folder. Add a folder to to=.")
-        if self.replay:
-            self._check_replay()
         for destination in destinations:
             destination.check()
         for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
@@ -124,12 +116,7 @@ class Settings:
         return arrangement_of(self.max_size, self.layout, self.per_camera, self.overlays)
 
     def destinations(self) -> list[Destination]:
-        destinations = [
-            StatesFolder(place, self.tag, self.format, self._recipe())
-            if self.replay and isinstance(place, Path)
-            else make_destination(place, self.tag, self.format)
-            for place in self.places
-        ]
+        destinations = [make_destination(place, self.tag, self.format) for place in self.places]
         for destination in () if self.uses_loggers_fps else destinations:
             destination.fps = None
         for folder in (place for place in destinations if isinstance(place, Folder)):
@@ -158,35 +145,6 @@ class Settings:
             raise ValueError(
                 f"The events could keep {clips} clips open at once, and the limit is "
                 f"{MAX_EVENT_CLIPS}. Lower Event(limit=), or raise Event(per=)."
-            )
-
-    def _recipe(self) -> dict[str, Any]:
-        """What an undrawn clip remembers."""
-        is_grid = isinstance(self.layout, Grid)
-        return {
-            "format": self.format,
-            "encoding": {"crf": self.encoding.crf, "lossless": self.encoding.lossless},
-            "layout": vars(self.layout) if is_grid else self.layout,
-            "max_size": self.max_size,
-            "per_camera": self.per_camera,
-            "cameras": [(name, vars(camera)) for name, camera in self.drawn_cameras],
-        }
-
-    def _check_replay(self) -> None:
-        if any(isinstance(place, Window) for place in self.places):
-            raise ValueError("A Replay draws clips later, so it takes no Window. Leave that out.")
-        try:
-            cloudpickle.dumps(self.replay.draw)
-        except Exception as error:
-            raise TypeError(
-                f"draw runs in another process, and cannot be sent there ({error}). Have it make "
-                "its renderer at its first call, or pass draw=None and call redraw later."
-            ) from error
-        if self.schedule.is_endless:
-            warnings.warn(
-                "This recorder writes one clip until dump() or close(), and only then draws it. "
-                "Pass video_length=, a trigger or an Event.",
-                stacklevel=5,
             )
 
     def _check_retention(self, keep: Keep) -> None:
@@ -225,21 +183,6 @@ def arrangement_of(
     heatmaps = tuple(overlay for overlay in overlays if isinstance(overlay, Heatmap))
     texts = tuple(overlay for overlay in overlays if isinstance(overlay, Text))
     return Arrangement(max_size, layout, per_camera, heatmaps, texts)
-
-
-def parse_pictures(in_keys: Any, render: Any) -> dict[str, Any]:
-    """The settings that say where the timeline gets its pictures, or its states."""
-    cameras = parse_cameras(in_keys)
-    if not isinstance(render, Replay):
-        render = picklable(render) if callable(render) else switch("render", render)
-        return {"cameras": cameras, "render": render}
-    is_key = not callable(render.state) and render._choices is None
-    return {
-        "replay": render,
-        "drawn_cameras": cameras,
-        "cameras": ((None, StateKey(render.state if is_key else "state")),),
-        "render": render.state if callable(render.state) else not is_key,
-    }
 
 
 def parse_places(to: Any) -> tuple[Any, ...]:

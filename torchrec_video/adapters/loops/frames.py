@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchrec_video.adapters.images import as_cameras, has_gaps
 from torchrec_video.adapters.loops.results import ROLLOUT_HINT
-from torchrec_video.adapters.mujoco import data_fields
+from torchrec_video.adapters.simulators.fields import data_fields
 from torchrec_video.compose.shapes import as_tensor
 
 

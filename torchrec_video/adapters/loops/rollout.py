@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops.add import Call, loop_of
-from torchrec_video.adapters.mujoco import data_fields
+from torchrec_video.adapters.simulators.fields import data_fields
 
 
 def add_rollout(recording: Intake, given: Call) -> None:

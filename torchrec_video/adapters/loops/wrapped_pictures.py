@@ -11,6 +11,7 @@ from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops import infos
 from torchrec_video.adapters.loops.arrays import Frames, look_up
 from torchrec_video.adapters.loops.simulator import Rendered, Simulator
+from torchrec_video.adapters.simulators.fields import data_fields
 from torchrec_video.adapters.torchrl.rendering import NO_IMAGE, name_lone_image
 from torchrec_video.compose.camera import key_parts
 
@@ -82,7 +83,7 @@ class WrappedPictures:
                     f"There is no state {key!r}. Pass Replay(state=) a function of the env, or one "
                     f"of {[*{**_entries(results['observation']), **results}]}."
                 )
-            return unpack(state, self._size, rows, STATES)
+            return unpack(data_fields(state), self._size, rows, STATES)
         if self.renders and not (images := self._render(rows)):
             raise ValueError(NO_IMAGE)
         if not settings.replay:

@@ -64,7 +64,7 @@ class Heatmap:
         )
 
 
-def draw_heatmap(tiles: Tiles, maps: np.ndarray, flip: tuple[int, ...]) -> None:
+def paint_heatmap(tiles: Tiles, maps: np.ndarray, flip: tuple[int, ...]) -> None:
     """`maps` is `[cells, height, width]`. Each of its values covers a block of pixels."""
     rows, columns, _, height, width = tiles.shape
     levels = np.zeros((rows * columns, *np.minimum(maps.shape[1:], (height, width))), np.uint8)

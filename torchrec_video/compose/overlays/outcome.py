@@ -41,7 +41,7 @@ def mark_side(scene: Place) -> int:
     return min(side, max(13, round(1.3 * side**0.57)))
 
 
-def draw_outcome(tiles: Tiles, scene: Place, values: FrameValues) -> None:
+def paint_outcome(tiles: Tiles, scene: Place, values: FrameValues) -> None:
     cells = np.flatnonzero(values["outcome"])
     if not len(cells):
         return

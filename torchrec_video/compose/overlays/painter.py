@@ -22,10 +22,10 @@ from torchrec_video.compose.overlays.captions import (
 from torchrec_video.compose.overlays.draw import Draw, call_draw
 from torchrec_video.compose.overlays.entries import Entry, FrameValues
 from torchrec_video.compose.overlays.font import Font, label_font, panel_font
-from torchrec_video.compose.overlays.heatmap import Heatmap, draw_heatmap
+from torchrec_video.compose.overlays.heatmap import Heatmap, paint_heatmap
 from torchrec_video.compose.overlays.label import Label, LabelPanel
 from torchrec_video.compose.overlays.layers import Area, Tiles, stamp, write_cells
-from torchrec_video.compose.overlays.outcome import Outcome, border_width, draw_outcome, mark_side
+from torchrec_video.compose.overlays.outcome import Outcome, border_width, mark_side, paint_outcome
 from torchrec_video.compose.overlays.placement import gap_between, lines_in, place_overlays
 from torchrec_video.compose.overlays.plot import Plot, PlotPanel
 from torchrec_video.compose.overlays.text import Text
@@ -79,25 +79,25 @@ class Painter:
         for panel in self._panels:
             panel.scale.start_clip()
 
-    def draw(self, canvas: Tensor, group: CanvasGroup, values: FrameValues) -> None:
+    def paint(self, canvas: Tensor, group: CanvasGroup, values: FrameValues) -> None:
         """Draw in place on a `[3, H, W]` uint8 canvas on the host."""
         layout = group.layout
         pictures = [layout.tiles(canvas, place).numpy() for place in layout.places]
         scene = layout.tiles(canvas, layout.scene).numpy()
         with np.errstate(all="ignore"):  # a diverged policy's values still get drawn
             for heatmap in self._heatmaps:
-                self._draw_heatmap(heatmap, pictures, group, values)
+                self._paint_heatmap(heatmap, pictures, group, values)
             for draw in self._draws:
                 self._call(draw, scene, values)
             if self._labels.fields or self._inside or self._panels:
                 for index, (tiles, shown) in enumerate(zip(pictures, group.shown, strict=True)):
                     self._annotate(tiles, shown.name, index, layout, values)
         if self.needs.outcome:
-            draw_outcome(scene, layout.scene, values)
+            paint_outcome(scene, layout.scene, values)
         if layout.cell != layout.scene:
             self._draw_bands(canvas, layout, values)
 
-    def _draw_heatmap(
+    def _paint_heatmap(
         self, heatmap: Heatmap, pictures: list[Tiles], group: CanvasGroup, values: FrameValues
     ) -> None:
         if (maps := values.get(heatmap.entry)) is None:
@@ -107,7 +107,7 @@ class Painter:
             maps, targets = maps.mean(1, keepdims=True), targets[:1]
         for tiles, shown in zip(pictures, group.shown, strict=True):
             if shown in targets:
-                draw_heatmap(tiles, maps[:, targets.index(shown)], shown.flip)
+                paint_heatmap(tiles, maps[:, targets.index(shown)], shown.flip)
 
     def _call(self, draw: Draw, tiles: Tiles, values: FrameValues) -> None:
         try:

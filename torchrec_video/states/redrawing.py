@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,17 +20,24 @@ from torchrec_video.compose.camera import Camera
 from torchrec_video.compose.groups import Arrangement
 from torchrec_video.compose.layout import MAX_SIDE, Grid, as_grid, plan_grid
 from torchrec_video.compose.overlays.painter import Overlay
-from torchrec_video.deliver.states import draft_of, publish_drawn, remove_draft
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import USER_FORMATS, VIDEO_FORMATS, Encoding, Stream
-from torchrec_video.replay.mujoco_draw import MujocoDraw
-from torchrec_video.replay.process import DrawFailed, DrawingProcess
-from torchrec_video.replay.replay import Replay
-from torchrec_video.replay.scene import Scene
-from torchrec_video.replayed import Frame, FrameMaker, drawn_pictures, is_state, load_numbers
 from torchrec_video.sidecar import Sidecar, read_sidecar, read_undrawn
-from torchrec_video.stored_values import stored_values
+from torchrec_video.states.clip_files import (
+    StatesOnDisk,
+    make_draft,
+    remove_abandoned_drafts,
+    remove_draft,
+)
+from torchrec_video.states.frames import DrawState, Frame, FrameMaker, drawn_pictures
+from torchrec_video.states.locks import lock
+from torchrec_video.states.mujoco_draw import MujocoDraw
+from torchrec_video.states.process import DrawingProcess
+from torchrec_video.states.replay import Replay
+from torchrec_video.states.scenes import load_scene
+from torchrec_video.states.stored import StoredStates, is_state, load_numbers
+from torchrec_video.states.stored_values import stored_values
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.settings import arrangement_of, parse_overlays
 
@@ -46,7 +54,8 @@ def redraw(
     >>> redraw("videos")  # doctest: +SKIP
     >>> redraw(clip, Replay.mujoco(camera="side", size=1080), out="fall.mp4")  # doctest: +SKIP
 
-    A `draw` of your own runs on the calling thread.
+    A `draw` of your own runs on the calling thread. The folder's job may still be running, and a
+    clip that another process is drawing is left to it.
 
     Args:
         source: A folder, or a `Clip` or its file.
@@ -62,46 +71,57 @@ def redraw(
     is_folder = path.is_dir() and not (path / decode.frame_name(0)).exists()
     if is_folder == (out is not None):
         raise ValueError("A folder is drawn in place, and one clip needs out= for its new video.")
-    with contextlib.closing(_Painting(replay, parse_overlays(overlays))) as painting:
+    with contextlib.closing(_Redrawing(replay, parse_overlays(overlays))) as redrawing:
         if out is None:
-            return painting.folder(path)
+            return redrawing.folder(path)
         if (sidecar := read_sidecar(sidecar_of(path), or_undrawn=True)) is None:
             raise ValueError(f"{path} has no sidecar beside it. Pass a clip as it was recorded.")
-        return painting.to_file(sidecar, Path(out).expanduser())
+        return redrawing.to_file(sidecar, Path(out).expanduser())
 
 
-class _Painting:
+class _Redrawing:
     """Keeps a renderer from one clip to the next."""
 
     def __init__(self, replay: Replay | None, overlays: Sequence[Overlay]) -> None:
         self._replay, self._overlays, self._problems = replay, overlays, Problems()
-        self._mujoco: tuple[Any, DrawingProcess] | None = None
+        # This process may have imported MuJoCo already, with an OpenGL that needs a screen.
+        self._mujoco = DrawingProcess(pickle.dumps(MujocoDraw()), lambda: False)
 
     def close(self) -> None:
-        if self._mujoco:
-            self._mujoco[1].close()
+        self._mujoco.close()
 
     def folder(self, folder: Path) -> list[Clip]:
         """One clip that cannot be drawn holds up no other."""
         clips, failures = [], {}
-        for file, sidecar in read_undrawn(folder):
+        for parent, _, listed in os.walk(folder):
+            remove_abandoned_drafts(Path(parent), listed)
+        undrawn, damaged = read_undrawn(folder)
+        for file, cause in damaged.items():
+            warnings.warn(f"Cannot draw {file}: {cause}", stacklevel=3)
+        for sidecar in undrawn:
+            states = StatesOnDisk.of(sidecar)
             try:
-                clips += self._in_place(file, sidecar)
+                clips += self._in_place(states, sidecar)
             except Exception as error:
-                failures[sidecar.path.name] = error
-        for first in failures.values():
-            with_note(
-                first, f"{len(failures)} clip(s) stay undrawn, the first {next(iter(failures))}."
-            )
+                if states.is_undrawn():  # else its job has deleted or renamed it meanwhile
+                    failures[sidecar.path.name] = error
+        for name, first in failures.items():
+            with_note(first, f"{len(failures)} clip(s) stay undrawn, the first {name}.")
             raise first
         return clips
 
-    def _in_place(self, file: Path, sidecar: Sidecar) -> list[Clip]:
+    def _in_place(self, states: StatesOnDisk, sidecar: Sidecar) -> list[Clip]:
         format = (sidecar.replay or {}).get("format", "mp4")
-        drafts = self._write(
-            sidecar, format, lambda index: draft_of(file, f"redraw{index}", format), False
-        )
-        return publish_drawn(file, drafts)
+        with lock(states.numbers) as is_ours:
+            if not (is_ours and states.is_undrawn()):
+                return []
+            states.remove_leftovers()
+            drafts = self._write(sidecar, format, lambda: states.new_draft(format), False)
+            try:
+                return states.publish(drafts)
+            finally:
+                for draft in drafts:
+                    remove_draft(draft)
 
     def to_file(self, sidecar: Sidecar, out: Path) -> Path:
         format = out.suffix.lower()[1:]
@@ -112,12 +132,13 @@ class _Painting:
             if taken and taken.path == out:
                 raise FileExistsError(f"{out} is a recorded clip. Choose another name for out=.")
         out.parent.mkdir(parents=True, exist_ok=True)
-        (draft,) = self._write(sidecar, format, lambda index: draft_of(out, index, format), True)
+        hidden = out.with_name(f".{out.stem}.0.{format}")
+        (draft,) = self._write(sidecar, format, lambda: make_draft(hidden), True)
         draft.replace(out)
         return out
 
     def _write(
-        self, sidecar: Sidecar, format: str, draft: Callable[[int], Path], is_one_file: bool
+        self, sidecar: Sidecar, format: str, draft: Callable[[], Path], is_one_file: bool
     ) -> dict[Path, Clip]:
         if format not in USER_FORMATS:
             raise ValueError(f"The sidecar of {sidecar.path} names the unknown format {format!r}.")
@@ -134,7 +155,7 @@ class _Painting:
                         if index == len(writers):
                             height, width = canvas.shape[1:]
                             size: Any = {"height": height, "width": width, "camera": group.camera}
-                            drafts[path := draft(index)] = dataclasses.replace(sidecar.clip, **size)
+                            drafts[path := draft()] = dataclasses.replace(sidecar.clip, **size)
                             files, stream = (
                                 {path: (format, None)},
                                 Stream(height, width, sidecar.clip.fps),
@@ -158,12 +179,15 @@ class _Painting:
     def _frames(self, sidecar: Sidecar, is_one_file: bool) -> Iterator[Frame]:
         clip, recipe = sidecar.clip, sidecar.replay or {}
         numbers = load_numbers(sidecar.data) if sidecar.data else {}
-        states = {name: array for name, array in numbers.items() if recipe and is_state(name)}
+        states = None
+        if recipe and any(map(is_state, numbers)):
+            states = StoredStates(numbers, recipe, clip.num_frames, str(sidecar.data))
         layout = recipe.get("layout", "grid")
         layout = Grid(**layout) if isinstance(layout, dict) else layout
         max_size, cameras = recipe.get("max_size", MAX_SIDE), ()
         per_camera = bool(recipe.get("per_camera")) and not is_one_file
-        if draw := self._draw_function(sidecar, bool(states)):
+        if draw := self._draw_function(sidecar, states):
+            assert states is not None
             pictures = drawn_pictures(states, draw)
             if self._replay is None or not self._replay._choices:
                 cameras = tuple((x, Camera(**y)) for x, y in recipe.get("cameras", ()))  # type: ignore[assignment]
@@ -177,36 +201,29 @@ class _Painting:
         values = stored_values(sidecar, numbers, maker.painter.needs) if self._overlays else None
         return maker.frames(pictures, values, clip.env is None)
 
-    def _draw_function(self, sidecar: Sidecar, has_states: bool) -> Callable[[Any], Any] | None:
+    def _draw_function(self, sidecar: Sidecar, states: StoredStates | None) -> DrawState | None:
         """`None` for the clip's own frames."""
-        replay, described = self._replay, (sidecar.replay or {}).get("mujoco")
-        if replay is None and not (described and has_states) and not sidecar.is_undrawn:
+        replay, folder = self._replay, sidecar.path.parent
+        if replay is None and not (states and states.scenes) and not sidecar.is_undrawn:
             return None
-        if not has_states:
+        if states is None:
             raise ValueError(f"{sidecar.path} has no states to draw. Leave replay out.")
-        if replay and replay.draw:
-            return replay.draw
-        scene = replay and replay._scene
-        if not (scene or described):
+        if replay and (draw := replay.draw):
+            return lambda state, scene: draw(state)
+        given, choices, scenes = replay and replay._scene, replay and replay._choices, states.scenes
+        if not (given or scenes):
             raise ValueError(
                 f"No MuJoCo model was saved for {sidecar.path}. In Python, call redraw with "
                 "Replay(draw) or Replay.mujoco(model)."
             )
-        key = None if scene else (sidecar.path.parent, described)
-        if self._mujoco is None or self._mujoco[0] != key:
-            self.close()
-            choices = (replay and replay._choices) or {}
-            scene = scene or Scene.load(sidecar.path.parent, described or {}).chosen(choices)
-            # This process may have imported MuJoCo already, with an OpenGL that needs a screen.
-            self._mujoco = key, DrawingProcess(pickle.dumps(MujocoDraw(scene)), lambda: False)
-        try:
-            self._mujoco[1].start()
-        except DrawFailed as error:
-            self.close()
-            raise ValueError(
-                f"MuJoCo cannot draw here. Try MUJOCO_GL=egl or osmesa.\n{error}"
-            ) from None
-        return self._mujoco[1]
+        self._mujoco.start()
+        if given:
+            return self._mujoco.for_scenes(["given"] * (len(scenes) or 1), lambda x: given, 1)
+        return self._mujoco.for_scenes(
+            [repr((folder, scene)) for scene in scenes],
+            lambda index: load_scene(folder, scenes[index]).seen_with(choices or {}),
+            states.envs,
+        )
 
 
 def _grid_of(clip: Clip, cells: int, grid: Grid) -> Grid:

@@ -2,66 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from torchrec_video.adapters.entries import read_images
 from torchrec_video.adapters.images import concatenate_renders
 from torchrec_video.compose.camera import NamedCameras
-from torchrec_video.compose.canvas import blank_canvas, draw
+from torchrec_video.compose.canvas import blank_canvas, tile
 from torchrec_video.compose.groups import Arrangement, CanvasGroup, Palettes, plan_groups
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.painter import Overlay, Painter
+from torchrec_video.states.stored import StoredStates
 from torchrec_video.threads.problems import Problems
 
 Frame = dict[CanvasGroup, Tensor]  # a `[3, H, W]` uint8 canvas for each file
+DrawState = Callable[[Any, int], Any]  # takes a state and the index of its scene
 
 
-def load_numbers(file: Path, only_states: bool = False) -> dict[str, np.ndarray]:
-    """Each as `[T, N, ...]`, also for one env."""
-    with np.load(file) as stored:
-        is_grid = stored["episode_step"].ndim > 1
-        wanted = [name for name in stored if not only_states or is_state(name)]
-        return {x: stored[f"{x}.npy"] if is_grid else stored[f"{x}.npy"][:, None] for x in wanted}
-
-
-def is_state(name: str) -> bool:
-    return name.partition("/")[0] == "state"
-
-
-def drawn_pictures(
-    states: Mapping[str, np.ndarray], draw_state: Callable[[Any], Any]
-) -> Iterator[list[Any]]:
+def drawn_pictures(states: StoredStates, draw: DrawState) -> Iterator[list[Any]]:
     """Each env's picture, frame by frame. A state that is not finite repeats the last good one."""
-    frames, envs = next(iter(states.values())).shape[:2]
-    is_good = np.all([np.isfinite(x).reshape(frames, envs, -1).all(2) for x in states.values()], 0)
+    is_good = states.are_finite()
     is_good |= ~is_good.any(0)  # then NaN is ordinary here
-    newest: list[Any] = [None] * envs
-    for time in range(frames):
-        for env in range(envs):
+    newest: list[Any] = [None] * states.envs
+    for time in range(states.frames):
+        for env in range(states.envs):
             if is_good[time, env] or not time:
-                shown = time if time else is_good[:, env].argmax()
-                picture = draw_state(_state_at(states, shown, env))
+                shown = time if time else int(is_good[:, env].argmax())
+                picture = draw(states.at(shown, env), states.scene_at(shown, env))
                 # A copy, as a renderer may reuse its buffer.
                 if not (images := concatenate_renders([picture])):
                     raise ValueError(f"draw must return a picture, and gave {picture!r}.")
                 newest[env] = {"/".join(path): x[0] for path, x in images.items()}
         yield [pictures.get("", pictures) for pictures in newest]
-
-
-def _state_at(states: Mapping[str, np.ndarray], time: Any, env: int) -> Any:
-    root: dict[str, Any] = {}
-    for name, array in states.items():
-        *path, last = name.split("/")
-        holder = root
-        for part in path:
-            holder = holder.setdefault(part, {})
-        holder[last] = np.array(array[time, env])
-    return root["state"]
 
 
 class FrameMaker:
@@ -91,7 +65,7 @@ class FrameMaker:
             frame, shown = {}, next(values) if values else None
             for group in groups:
                 canvas = frame[group] = blank_canvas(group.layout.size, False, group.device)
-                draw(canvas, group.layout, painted[group.pictures])
+                tile(canvas, group.layout, painted[group.pictures])
                 if shown:
-                    self.painter.draw(canvas, group, shown)
+                    self.painter.paint(canvas, group, shown)
             yield frame

@@ -45,14 +45,11 @@ def _plain(output: Any) -> Any:
 
 
 def _load(pickled: bytes, needs_opengl: bool) -> Any:
-    from torchrec_video.replay.mujoco_draw import MujocoDraw
-    from torchrec_video.replay.opengl import choose_opengl
+    from torchrec_video.states.opengl import choose_opengl
 
     if needs_opengl:
         choose_opengl()
-    if isinstance(draw := pickle.loads(pickled), MujocoDraw):
-        draw.start()
-    return draw
+    return pickle.loads(pickled)
 
 
 def main() -> None:
@@ -63,10 +60,13 @@ def main() -> None:
     os.dup2(2, 1)  # for what `draw` prints
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[:], needs_opengl, pickled = pickle.load(requests)
+    from torchrec_video.states.mujoco_draw import CannotDraw
 
     def answer(work: Callable[[], Any]) -> None:
         try:
             result = True, work()
+        except CannotDraw as error:
+            result = False, str(error)
         except Exception:
             result = False, traceback.format_exc()
         pickle.dump(result, answers, pickle.HIGHEST_PROTOCOL)

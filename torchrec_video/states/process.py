@@ -11,17 +11,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from torchrec_video.adapters.simulators.scene import Scene
+from torchrec_video.states.mujoco_draw import Request
 from torchrec_video.threads.processes import command_for
 
 FRAME_SECONDS = 30.0
 START_SECONDS = 120.0  # it may have to import a whole simulator
 
 
-class DrawFailed(Exception):
+class DrawFailed(ValueError):
     """`draw` raised. The process goes on."""
 
 
@@ -59,6 +61,19 @@ class DrawingProcess:
 
     def __call__(self, state: Any) -> Any:
         return self._ask(state, FRAME_SECONDS)
+
+    def for_scenes(
+        self, keys: Sequence[str], load_scene: Callable[[int], Scene], envs: int
+    ) -> Callable[[Any, int], Any]:
+        """For a `MujocoDraw`: what draws a state in the scene of this index."""
+
+        def draw(state: Any, index: int) -> Any:
+            request = Request(keys[index], state, scenes_to_keep=envs + 1)
+            if (picture := self(request)) is None:  # a model is sent only when it is needed
+                return self._ask(request._replace(scene=load_scene(index)), START_SECONDS)
+            return picture
+
+        return draw
 
     def close(self) -> None:
         if (process := self._process) is not None:

@@ -1,0 +1,86 @@
+"""Reading each simulator of any batch, also those in other processes."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from torchrec_video.adapters.simulators.finding import read
+from torchrec_video.adapters.simulators.reader import Reading
+
+_METHOD = "torchrec_video_read"
+
+
+def read_each(env: Any, step: int, models: dict[str, bytes]) -> list[Reading]:
+    """In the order of the flat batch. Workers need not send the `models`, which are by digest."""
+    kinds = _kinds(env.__class__)
+    if "EnvBase" not in kinds and (base := getattr(env, "unwrapped", env)) is not env:
+        return read_each(base, step, models)
+    if kinds & {"SyncVectorEnv", "DummyVecEnv"}:
+        return [read(getattr(member, "unwrapped", member), step) for member in env.envs]
+    if kinds & {"ParallelEnv", "AsyncVectorEnv", "SubprocVecEnv"}:
+        return _read_in_workers(env, kinds, step, models)
+    if "TransformedEnv" in kinds:
+        return read_each(env.base_env, step, models)
+    if "SerialEnv" in kinds:
+        members = _torchrl().serial_workers(env)
+        return [reading for member in members for reading in read_each(member, step, models)]
+    # TorchRL's wrapper of dm_control may know the camera.
+    is_wrapper = "EnvBase" in kinds and "render_kwargs" not in vars(env)
+    if is_wrapper and (inner := _torchrl().wrapped_env(env)) is not None:
+        return read_each(inner, step, models)
+    return [read(env, step)]
+
+
+def _torchrl() -> Any:
+    from torchrec_video.adapters.torchrl import internals
+
+    return internals
+
+
+@functools.cache
+def _kinds(kind: type) -> frozenset[str]:
+    return frozenset(parent.__name__ for parent in kind.__mro__)
+
+
+def _read_in_workers(
+    env: Any, kinds: frozenset[str], step: int, models: dict[str, bytes]
+) -> list[Reading]:
+    """These batches can only call a worker's methods, so its env first gets one that reads."""
+    if "ParallelEnv" in kinds:
+        call = functools.partial(_torchrl().call_workers, env)
+    else:
+        call = env.call if "AsyncVectorEnv" in kinds else env.env_method
+    if not vars(env).get(_METHOD):
+        call("__eq__", _AddsMethod())
+        vars(env)[_METHOD] = "ParallelEnv" not in kinds  # whose workers can be started anew
+    answers = call(_METHOD, step, list(models))
+    if failures := [answer for answer in answers if isinstance(answer, Exception)]:
+        raise failures[0]
+    readings = [reading for answer in answers for reading in answer]
+    models = {x.scene.digest: x.scene.model for x in readings} | models
+    return [_with_model(reading, models[reading.scene.digest]) for reading in readings]
+
+
+def _with_model(reading: Reading, model: bytes) -> Reading:
+    return reading._replace(scene=reading.scene._replace(model=model))
+
+
+class _AddsMethod:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _add_method, ()
+
+
+def _add_method() -> None:
+    for module, name in (("gymnasium", "Env"), ("torchrl.envs", "EnvBase")):
+        if module in sys.modules:
+            setattr(getattr(sys.modules[module], name), _METHOD, _answer)
+
+
+def _answer(env: Any, step: int, known: list[str]) -> list[Reading] | Exception:
+    try:
+        readings = read_each(env, step, dict.fromkeys(known, b""))
+    except Exception as error:  # raising would end the worker
+        return error
+    return [_with_model(x, b"") if x.scene.digest in known else x for x in readings]

@@ -1,0 +1,38 @@
+"""What each family of simulators provides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrec_video.adapters.simulators.scene import Scene
+
+OWN_STATE = "For all of it, pass Replay(draw, state=) with a draw function of your own."
+
+
+class Reading(NamedTuple):
+    """One simulator at one moment. `held` and `moving` together are its state.
+
+    Attributes:
+        held: What seldom changes, such as a goal. These arrays are never written to again.
+        moving: What changes on every step. For one env they are copies.
+        warnings: What its picture will lack.
+        is_batch: Whether the arrays have many envs first. Then `moving` stays on its device and
+            keeps its shapes, and only the first reading's `scene` and `held` count.
+    """
+
+    scene: Scene
+    held: Mapping[str, np.ndarray]
+    moving: Mapping[str, Any]
+    warnings: tuple[str, ...] = ()
+    is_batch: bool = False
+
+
+class Reader:
+    """Follows one env. It must neither change that env nor keep it alive."""
+
+    def read(self, env: Any, step: int) -> Reading:
+        """`step` counts the recorder's steps, which need not all be read."""
+        raise NotImplementedError

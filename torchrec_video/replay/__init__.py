@@ -1,1 +1,0 @@
-"""States to pictures. The drawing process imports no torch."""

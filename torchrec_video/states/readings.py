@@ -1,0 +1,120 @@
+"""A simulator's readings, from the step that takes them to the clip that saves them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchrec_video.adapters.simulators.batches import read_each
+from torchrec_video.adapters.simulators.reader import Reading
+from torchrec_video.adapters.states import EachEnv
+from torchrec_video.states.scenes import SCENE, Arrays, ClipScenes
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.block import BLOCK_STEPS
+from torchrec_video.timeline.settings import Settings
+
+_INDEX = "reading index"
+_SPARE_ROWS = BLOCK_STEPS + 16  # by so many, a row can be read and sent later than it was written
+_ROWS_BETWEEN_CLEAN_UPS = 64
+Task = Callable[[], None]
+
+
+class Readings:
+    """A `state` function for the env's thread, and what completes its states on the preparing one.
+
+    A batch on a device gives its arrays to the timeline. Other envs may differ in their shapes,
+    from each other and from one episode to the next. So their readings stay here, where an
+    episode's arrays and model are held once, and the timeline gets only each one's index.
+    """
+
+    def __init__(self, settings: Settings, problems: Problems) -> None:
+        self._replay, self._problems = settings.replay, problems
+        self._kept_rows = _SPARE_ROWS + (settings.longest_before if settings.events else 0)
+        self._taken: dict[int, list[Reading]] = {}  # by the number of the call
+        self._newest: list[Reading] = []  # none, until the env has been read
+        self._calls, self._oldest = 0, 0
+        self._row, self._first_calls = -1, list[int]()  # of each of the newest rows
+        self._batch: Reading | None = None
+
+    @property
+    def has_read(self) -> bool:
+        return bool(self._calls or self._batch)
+
+    def take(self, env: Any, step: int, row: int, after_frames: Callable[[Task], None]) -> EachEnv:
+        """`row` changes whenever the history may drop a row.
+
+        `after_frames` runs a task on the preparing thread, behind the frames so far.
+        """
+        models = {reading.scene.digest: reading.scene.model for reading in self._newest}
+        readings = read_each(env, step, models)
+        for reading in readings:
+            for warning in reading.warnings:
+                self._problems.warn_once(warning)
+        if not self._newest:
+            self._begin(readings, after_frames)
+        self._newest = readings
+        if readings[0].is_batch:
+            return EachEnv(readings[0].moving)
+
+        call = self._calls
+        self._taken[call], self._calls = readings, call + 1
+        if row != self._row:
+            self._row = row
+            self._first_calls.append(call)
+            if len(self._first_calls) >= self._kept_rows + _ROWS_BETWEEN_CLEAN_UPS:
+                del self._first_calls[:_ROWS_BETWEEN_CLEAN_UPS]
+                after_frames(functools.partial(self._drop_before, self._first_calls[0]))
+        index = self._index.copy()
+        index[:, 0] = call
+        return EachEnv({_INDEX: index})
+
+    def leave_env(self, after_frames: Callable[[Task], None]) -> None:
+        if self._newest and self._newest[0].is_batch:
+            after_frames(functools.partial(setattr, self, "_batch", None))
+        self._newest = []
+
+    def completed(self, states: Arrays, envs: np.ndarray, scenes: ClipScenes) -> Arrays:
+        """One frame's `states` as they are saved. Their scenes are added to the clip's."""
+        given, choices = self._replay._scene, self._replay._choices
+        if (index := states.get(f"state/{_INDEX}")) is None:
+            if given or self._batch:
+                scenes.add(given or self._batch.scene, choices)  # type: ignore[union-attr]
+            held = self._batch.held if self._batch else {}
+            return states | {f"state/{name}": array[envs] for name, array in held.items()}
+        numbers, cells = [], []
+        for call, env in index.tolist():
+            # An older index is that of an env that has stood still since.
+            reading = self._taken[max(call, self._oldest)][env]
+            cells.append(arrays := {**reading.moving, **reading.held})
+            shapes = {name: array.shape for name, array in arrays.items()}
+            numbers.append(scenes.add(given or reading.scene, choices, shapes))
+        names = dict.fromkeys(name for cell in cells for name in cell)
+        saved = {f"state/{name}": _stacked([cell.get(name) for cell in cells]) for name in names}
+        return saved | {SCENE: np.array(numbers, np.int32)}
+
+    def _begin(self, readings: list[Reading], after_frames: Callable[[Task], None]) -> None:
+        for reading in () if self._replay._scene else readings:
+            reading.scene.check_cameras(self._replay._choices.get("cameras", ()))
+        if readings[0].is_batch:
+            after_frames(functools.partial(setattr, self, "_batch", readings[0]))
+        self._index = np.array([[0, env] for env in range(len(readings))])
+
+    def _drop_before(self, call: int) -> None:
+        for old in range(self._oldest, call):
+            del self._taken[old]
+        self._oldest = call
+
+
+def _stacked(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
+    """Smaller and absent ones are filled up with zeros."""
+    found = [array for array in arrays if array is not None]
+    if len(arrays) == 1:
+        return found[0][None]
+    stack = np.zeros((len(arrays), *np.max([x.shape for x in found], 0)), found[0].dtype)
+    for cell, array in zip(stack, arrays, strict=True):
+        if array is not None:
+            cell[tuple(map(slice, array.shape))] = array
+    return stack

@@ -1,0 +1,118 @@
+"""`Replay`: recording states, and drawing only the clips that are kept."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from torchrec_video._checks import nested_key, picklable, pixel_pair, plain, whole
+from torchrec_video.adapters.simulators.fields import VISUAL_FIELDS, data_fields
+from torchrec_video.adapters.simulators.scene import Scene, View, following, scene_of_model
+from torchrec_video.compose.camera import Key
+
+State = Key | Callable[[Any], Any]
+
+
+class Replay:
+    """As `Recorder(render=)`, it records states, and another process draws the clips that are kept.
+
+    >>> recorder = Recorder("videos", render=Replay(draw, state="angles"))  # doctest: +SKIP
+
+    Args:
+        draw: Takes one env's state in NumPy, and returns what `render()` may. It may keep a
+            renderer between calls. With `None` the clips stay as states, for `redraw`.
+        state: A key of the step's results, by default `"observation"`, or a function of the base
+            env. A state is an array or a mapping of arrays, envs first. With `add`, it is `frames`.
+    """
+
+    def __init__(self, draw: Callable[[Any], Any] | None = None, *, state: State | None = None):
+        if not (draw is None or callable(draw)):
+            raise TypeError(f"draw must be a function from a state to a picture, got {draw!r}.")
+        self.draw = draw
+        self.state: Any = "observation" if state is None else state
+        if callable(state):
+            self.state = picklable(state)
+        else:
+            self.state = nested_key("state, unless it is a function,", self.state)
+        # The rest is for `mujoco`.
+        self._choices: View | None = None  # over a scene's own view
+        self._scene: Scene | None = None  # of the user's model
+        self._fields: dict[str, tuple[np.ndarray, bytes]] = {}  # its own, as they are and were
+        self._reads_env = False
+        self._qpos_size: int | None = None  # that the user's `state` must have
+
+    @classmethod
+    def mujoco(
+        cls,
+        model: Any = None,
+        *,
+        camera: str | int | Sequence[str | int] | None = None,
+        size: int | tuple[int, int] | None = None,
+        state: State | None = None,
+    ) -> Replay:
+        """Finds the model, the camera and the state of a MuJoCo env, also in a batch.
+
+        >>> env = Recorder("videos", render=Replay.mujoco()).wrap(env)  # doctest: +SKIP
+
+        Args:
+            model: An `MjModel`, in place of the env's. `add` and `state` need one.
+            camera: A name, an id or a list of them. The default is the env's own.
+            size: `(height, width)`, or one number for a square. The default is the env's own.
+            state: For an env that cannot be read: a key of the step's results, or a function of
+                the base env. It gives `qpos`, a mapping of `MjData`'s and `MjModel`'s fields, or
+                an object such as `MjData` or `mjx.Data`. So do the `frames` of `add`.
+        """
+        if state is not None and model is None:
+            raise TypeError("state= needs the model too: Replay.mujoco(model, state=...).")
+        replay, camera = cls(state=state), plain(camera)
+        cameras = [] if camera is None else camera if isinstance(camera, list | tuple) else [camera]
+        cameras = [x if isinstance(x, str) else whole("A camera's id", x, -1) for x in cameras]
+        replay._choices, replay._reads_env = {}, state is None
+        if cameras:
+            replay._choices["cameras"] = cameras
+        if sides := pixel_pair("size", size):
+            replay._choices["size"] = sides
+        if model is not None:
+            model = getattr(model, "ptr", model)  # dm_control's
+            replay._scene = scene_of_model(model, _view_of(model) | replay._choices)
+            replay._scene.check_cameras(cameras)
+            fields = {name: getattr(model, name) for name in (*VISUAL_FIELDS, "hfield_data")}
+            replay._fields = {name: (x, x.tobytes()) for name, x in fields.items()}
+            replay._qpos_size = None if state is None else model.nq
+        if callable(state):
+            replay.state = functools.partial(_with_data_fields, replay.state)
+        return replay
+
+    def _changed_fields(self) -> set[str]:
+        """Of the user's model, since it was given."""
+        return {name for name, (now, was) in self._fields.items() if now.tobytes() != was}
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle
+
+        return vars(self) | {"draw": cloudpickle.dumps(self.draw), "_fields": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        import cloudpickle
+
+        vars(self).update(state, draw=cloudpickle.loads(state["draw"]))
+
+    def __repr__(self) -> str:
+        return "Replay.mujoco()" if self._choices is not None else f"Replay({self.draw!r})"
+
+
+def _view_of(model: Any) -> View:
+    """The camera follows the first free body."""
+    import mujoco
+
+    if not isinstance(model, mujoco.MjModel):
+        raise TypeError(f"model must be a mujoco.MjModel, got {type(model).__name__}.")
+    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    return {"camera": following(free[0]) if len(free) else {}, "is_plain_in_software": True}
+
+
+def _with_data_fields(state: Callable[[Any], Any], env: Any) -> Any:
+    return data_fields(state(env))

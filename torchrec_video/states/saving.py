@@ -1,0 +1,165 @@
+"""Collecting the states and the numbers of the open clips, on the preparing thread."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchrec_video.clip import Clip
+from torchrec_video.compose.camera import Source
+from torchrec_video.compose.canvas import Picture
+from torchrec_video.compose.overlays.entries import FrameValues
+from torchrec_video.deliver.delivery import Delivery, Ending
+from torchrec_video.deliver.preparer import Preparer
+from torchrec_video.deliver.protocol import ClipFiles
+from torchrec_video.encode.encoder_pool import Done
+from torchrec_video.encode.encoding import Stream
+from torchrec_video.encode.numbers import NumbersWriter, Saved
+from torchrec_video.states.folder import StatesFolder, UndrawnTarget
+from torchrec_video.states.readings import Readings
+from torchrec_video.states.scenes import Arrays, ClipScenes
+from torchrec_video.threads.host_copy import as_column
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.settings import Settings
+
+_SPOOL_BYTES = 2**18
+
+
+class OverlayValues:
+    """Each frame's values, until its clip is drawn. The spool has no name in any folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._keys: dict[Any, int] = {}  # some are known only by their identity
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))  # noqa: SIM115
+
+    def add(self, values: FrameValues) -> None:
+        row = {self._keys.setdefault(key, len(self._keys)): x for key, x in values.items()}
+        pickle.dump(row, self._spool)
+
+    def read(self, count: int) -> Iterator[FrameValues]:
+        keys = list(self._keys)
+        self._spool.seek(0)
+        for _ in range(count):
+            yield {keys[index]: x for index, x in pickle.load(self._spool).items()}
+
+
+class StatesFiles(ClipFiles):
+    """A clip gets its place in each folder's order as it opens, and files only if it is wanted."""
+
+    def __init__(
+        self,
+        clip: Clip,
+        sources: Sequence[Source],
+        folders: Sequence[StatesFolder],
+        has_overlays: bool,
+        problems: Problems,
+    ) -> None:
+        super().__init__(clip, [], Stream(0, 0, clip.fps), {}, problems)
+        self.sources, self.scenes = sources, ClipScenes()
+        self._numbers: dict[StatesFolder, int] = {}
+        self._created_ns = time.time_ns()
+        for folder in folders:
+            with self._starting(folder):
+                self._numbers[folder] = folder.take_number()
+        spools = next(iter(self._numbers), folders[0]).prefix.parent
+        # Most of a MuJoCo state stays the same from row to row.
+        self.numbers: NumbersWriter = NumbersWriter(spools, is_compressed=True)
+        self.overlays = OverlayValues(spools) if has_overlays else None
+        self._shapes: list[tuple[int, ...]] = []  # of the last frame's states
+
+    def add(self, states: Arrays, values: FrameValues) -> None:
+        if (shapes := [array.shape for array in states.values()]) != self._shapes:
+            self._shapes = shapes
+            self.numbers.end_chunk()
+        self.writer.frames += 1
+        self.numbers.add(values | {Saved(name): array for name, array in states.items()}, None)
+        try:
+            if self.overlays:
+                self.overlays.add({k: x for k, x in values.items() if type(k) is not Saved})
+        except OSError:  # with no room, the states matter more
+            self.overlays = None
+
+    def save(self) -> None:
+        """The models come first, so that no clip is ever without its own."""
+        # In the `.npz`, a "/" within a key looks like one between two.
+        paths = {x.name: ["state", *x.path] for x in self.sources if "/" in "".join(x.path)}
+        for folder, number in self._numbers.items():
+            try:
+                folder.models.save(self.scenes)
+            except OSError as error:
+                message = f"Cannot save the model in {folder}: {error}"
+                self._problems.add_failure(folder, message, error)
+            with self._starting(folder):
+                origin = number, self._created_ns, self.scenes, paths
+                self.targets.append(UndrawnTarget(folder, self.clip, *origin))
+        self.scenes = ClipScenes()  # it may wait long, and the models are on the disk
+        self.close()
+
+
+class StatesPreparer(Preparer):
+    """It saves states where the other makes frames. A group is here the states' sources."""
+
+    def __init__(
+        self, settings: Settings, readings: Readings, delivery: Delivery, problems: Problems
+    ) -> None:
+        super().__init__(settings.overlays, settings.encodings, delivery, problems)
+        self._replay, self._readings = settings.replay, readings
+        self._folders = [x for x in delivery.destinations if isinstance(x, StatesFolder)]
+        self._clips: dict[Hashable, StatesFiles] = {}
+
+    def open(self, clip: Hashable, described: dict[Any, Clip]) -> None:
+        ((sources, first),) = described.items()
+        files = StatesFiles(first, sources, self._folders, self.has_overlays, self._problems)
+        self._delivery.open(files)
+        self._clips[clip], self._open_files[clip] = files, {}
+
+    def close(self, clip: Hashable, ending: Ending, done: Done) -> None:
+        self._open_files.pop(clip, None)
+        try:
+            if files := self._clips.pop(clip, None):
+                self._delivery.finish({files: lambda: None}, ending)
+                self._check_given_model(files)
+        finally:
+            self._delivery.worker.submit(done)
+
+    def write(
+        self,
+        group: Any,
+        slot: Any,
+        cells: Mapping[Any, int],
+        values: FrameValues,
+        places: list[int] | None,
+    ) -> None:
+        arrays = list(slot.copy.get(in_background=True).values())
+        for index, (clip, cell) in enumerate(cells.items()):
+            if places is None:
+                self._save(clip, arrays, values)
+            else:
+                own = {name: x[places[index], None] for name, x in values.items()}
+                self._save(clip, [array[cell, None] for array in arrays], own)
+
+    def write_past(self, clip: Hashable, pictures: Sequence[Picture], values: FrameValues) -> None:
+        self._save(clip, [as_column(picture.images) for picture in pictures], values)
+
+    def _save(self, clip: Hashable, arrays: Sequence[np.ndarray], values: FrameValues) -> None:
+        files = self._clips[clip]
+        pairs = zip(files.sources, arrays, strict=True)
+        states = {source.name: x.reshape(len(x), *source.shape) for source, x in pairs}
+        files.add(self._readings.completed(states, values["env"], files.scenes), values)
+
+    def _check_given_model(self, files: StatesFiles) -> None:
+        """Only a reader follows the changes of a model."""
+        in_state = {name for source in files.sources for name in source.path}
+        if not self._readings.has_read and (changed := self._replay._changed_fields() - in_state):
+            self._problems.warn_once(
+                f"The model that Replay.mujoco was given has had its {', '.join(sorted(changed))} "
+                "changed since, and the clips show it as it was. Give such fields with the state, "
+                "as in {'qpos': data.qpos, 'site_pos': model.site_pos}.",
+                key="the given model changed",
+            )

@@ -1,0 +1,96 @@
+"""The scenes of a clip: how its sidecar describes them, and their models' files."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrec_video.adapters.simulators.scene import Scene, View
+
+SCENE = "state/scene"  # for each frame and env, the index of its scene
+Arrays = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
+Described = dict[str, Any]  # a scene in a sidecar
+
+
+class _Used(NamedTuple):
+    scene: Scene
+    shapes: Shapes | None  # of its states, which a clip of several scenes fills up to one size
+
+
+class ClipScenes:
+    """Those that a clip's frames have shown so far."""
+
+    def __init__(self) -> None:
+        self.used: list[_Used] = []
+
+    def add(self, scene: Scene, choices: View, shapes: Shapes | None = None) -> int:
+        """Returns its index."""
+        scene = scene.seen_with(choices)
+        for index in reversed(range(len(self.used))):
+            other, other_shapes = self.used[index]
+            if (other.digest, other_shapes, other.view) == (scene.digest, shapes, scene.view):
+                return index
+        self.used.append(_Used(scene, shapes))
+        return len(self.used) - 1
+
+
+class ModelFiles:
+    """One recorder's in one folder.
+
+    The first is named by its content alone, so that runs share it, and it is never deleted. Further
+    ones go with this recorder's last clip that names them, so their names are this recorder's own.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._first: str | None = None
+        self._own_word = secrets.token_hex(4)
+
+    def name_of(self, scene: Scene) -> str:
+        self._first = self._first or scene.digest
+        words = [scene.digest] if scene.digest == self._first else [scene.digest, self._own_word]
+        return f"mujoco_{'_'.join(words)}.mjb"
+
+    def further(self, scenes: ClipScenes) -> list[str]:
+        names = {scene.digest: self.name_of(scene) for scene, _ in scenes.used}
+        return [name for digest, name in names.items() if digest != self._first]
+
+    def described(self, scenes: ClipScenes) -> dict[str, Any]:
+        """For the sidecar's `replay`."""
+        described = [
+            {"model": self.name_of(scene), "version": scene.version}
+            | {"camera_names": scene.camera_names, "view": scene.view}
+            | ({"shapes": shapes} if shapes else {})
+            for scene, shapes in scenes.used
+        ]
+        fields: dict[str, Any] = {"mujoco": described[0]} if described else {}
+        return fields | ({"more_scenes": described[1:]} if described[1:] else {})
+
+    def save(self, scenes: ClipScenes) -> None:
+        for scene, _ in scenes.used:
+            file = self._folder / self.name_of(scene)
+            if not file.exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                draft = file.with_name(f".{file.name}.{os.getpid()}{self._own_word}")
+                try:
+                    draft.write_bytes(scene.model)
+                    draft.replace(file)
+                finally:
+                    draft.unlink(missing_ok=True)
+
+
+def scenes_in(recipe: dict[str, Any]) -> list[Described]:
+    return [recipe["mujoco"], *recipe.get("more_scenes", ())] if recipe.get("mujoco") else []
+
+
+def load_scene(folder: Path, described: Described) -> Scene:
+    file = folder / Path(described["model"]).name
+    if not file.exists():
+        raise FileNotFoundError(f"The model {file} is missing. Copy it along with its clips.")
+    fields = described["version"], described["camera_names"], described["view"]
+    return Scene(file.read_bytes(), file.stem, *fields)

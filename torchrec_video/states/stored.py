@@ -1,0 +1,66 @@
+"""Reading a clip's states back, one env and frame at a time."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchrec_video.states.scenes import SCENE, Arrays, scenes_in
+
+
+def load_numbers(file: Path, only_states: bool = False) -> Arrays:
+    """Each as `[T, N, ...]`, also for one env."""
+    with np.load(file) as stored:
+        is_grid = stored["episode_step"].ndim > 1
+        wanted = [name for name in stored if not only_states or is_state(name)]
+        return {x: stored[f"{x}.npy"] if is_grid else stored[f"{x}.npy"][:, None] for x in wanted}
+
+
+def is_state(name: str) -> bool:
+    return name.partition("/")[0] == "state"
+
+
+class StoredStates:
+    """`recipe` is the sidecar's `replay`."""
+
+    def __init__(self, numbers: Arrays, recipe: dict[str, Any], frames: int, name: str) -> None:
+        self._arrays = {key: array for key, array in numbers.items() if is_state(key)}
+        self._paths: dict[str, list[str]] = recipe.get("paths", {})
+        self.scenes = scenes_in(recipe)
+        for key, array in self._arrays.items():
+            if len(array) != frames:
+                raise ValueError(
+                    f"{name} has {frames} frames, but its {key!r} has {len(array)} rows. Restore "
+                    "that file, or delete the clip."
+                )
+        self.frames, self.envs = next(iter(self._arrays.values())).shape[:2]
+
+    def scene_at(self, time: int, env: int) -> int:
+        return int(self._arrays[SCENE][time, env]) if len(self.scenes) > 1 else 0
+
+    def at(self, time: int, env: int) -> Any:
+        """As the recorder was given it."""
+        if self.scenes and (shapes := self.scenes[self.scene_at(time, env)].get("shapes")):
+            return {
+                name: np.array(self._arrays[f"state/{name}"][time, env][tuple(map(slice, shape))])
+                for name, shape in shapes.items()
+            }
+        root: dict[str, Any] = {}
+        for name, array in self._arrays.items():
+            *path, last = self._paths.get(name) or name.split("/")
+            holder = root
+            for part in path:
+                holder = holder.setdefault(part, {})
+            holder[last] = np.array(array[time, env])
+        return root["state"]
+
+    def are_finite(self) -> np.ndarray:
+        """`[T, N]`. An array has NaN too where a frame's scene lacks it."""
+        is_finite = np.ones((self.frames, self.envs), bool)
+        for name, array in self._arrays.items():
+            own = np.isfinite(array).reshape(self.frames, self.envs, -1).all(2)
+            present = self._arrays.get(f"{name}.present")
+            is_finite &= own if present is None else own | ~present
+        return is_finite
