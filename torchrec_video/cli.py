@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 from torchrec_video.gallery import UsageError, table
@@ -94,13 +95,15 @@ def _draw(options: argparse.Namespace) -> None:
         cameras = [int(x) if x.lstrip("-").isdecimal() else x for x in options.camera]
         is_chosen = cameras or options.size
         replay = Replay.mujoco(camera=cameras or None, size=options.size) if is_chosen else None
-        result = redraw(options.source, replay, out=options.out)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell(str(message))
+            result = redraw(options.source, replay, out=options.out)
     except (TypeError, ValueError) as error:
         raise UsageError(str(error).replace("out=", "--out")) from error
     for path in [result] if options.out else [clip.path for clip in result]:
         print(table.printable(str(path)))
     if not result:
-        _tell(f"{options.source} has no undrawn clips.")
+        _tell(f"{options.source} has no undrawn clips that can be drawn now.")
 
 
 def _read(folder: str) -> Catalog:

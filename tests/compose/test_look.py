@@ -33,7 +33,7 @@ def painted(overlays, values, side=64):
     (group,) = plan_groups(Arrangement(4096, texts=texts), [source], views, count, False)
     canvas = torch.full((3, *group.layout.size), GRAY, dtype=torch.uint8)
     values = {"env": np.arange(count)} | {key: np.array(x) for key, x in values.items()}
-    Painter(overlays, Problems()).draw(canvas, group, values)
+    Painter(overlays, Problems()).paint(canvas, group, values)
     return canvas.permute(1, 2, 0).unflatten(0, (count, -1))
 
 

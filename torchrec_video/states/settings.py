@@ -10,7 +10,6 @@ import cloudpickle
 from torchrec_video._checks import picklable, switch
 from torchrec_video.compose.camera import StateKey, parse_cameras
 from torchrec_video.compose.layout import Grid
-from torchrec_video.deliver.window import Window
 from torchrec_video.states.replay import Replay
 from torchrec_video.timeline.settings import Settings
 
@@ -32,8 +31,6 @@ def parse_pictures(in_keys: Any, render: Any) -> dict[str, Any]:
 
 
 def check_replay(settings: Settings) -> None:
-    if any(isinstance(place, Window) for place in settings.places):
-        raise ValueError("A Replay draws clips later, so it takes no Window. Leave that out.")
     try:
         cloudpickle.dumps(settings.replay.draw)
     except Exception as error:

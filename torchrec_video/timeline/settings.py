@@ -30,6 +30,7 @@ from torchrec_video.compose.overlays.text import Text
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
+from torchrec_video.deliver.window import Window
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
@@ -86,6 +87,8 @@ class Settings:
             needs = {"data=": self.data, "filename=": self.filename, "A Replay": self.replay}
             for name in filter(needs.get, needs):
                 raise ValueError(f"{name} is for files in a folder. Add a folder to to=.")
+        if self.replay and any(isinstance(place, Window) for place in self.places):
+            raise ValueError("A Replay draws clips later, so it takes no Window. Leave that out.")
         for destination in destinations:
             destination.check()
         for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
