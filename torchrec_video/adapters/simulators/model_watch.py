@@ -75,7 +75,7 @@ class ModelWatch:
         self.content_bytes = sum(array.nbytes for array in self._content)
         # A renderer reads the sizes of planes only when it is made.
         planes = model.geom_size[model.geom_type == 0].tolist()
-        self._settings = repr((model.vis, model.names, planes))
+        self._settings = repr((_visual_settings(model), model.names, planes))
 
     def content(self, earlier: Content | None) -> Content:
         """`earlier`, if it still holds. That may be of the model before a new compilation."""
@@ -103,3 +103,15 @@ class ModelWatch:
             "model": np.concatenate([*parts[:count], lookat], None),
             "appearance": np.concatenate(parts[count:], None, dtype=np.float32),
         }
+
+
+def _visual_settings(model: Any) -> list[Any]:
+    """Those of `model.vis` that no state sets. MuJoCo 3.3 cannot print the whole."""
+    names = (
+        f"vis.{group}.{name}"
+        for group in ("global_", "quality", "headlight", "map", "scale", "rgba")
+        for name in dir(getattr(model.vis, group))
+        if not name.startswith("_")
+    )
+    values = arrays_of(model, (name for name in names if name not in APPEARANCE_FIELDS))
+    return [np.asarray(value).tolist() for value in values]

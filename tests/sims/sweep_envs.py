@@ -1,0 +1,231 @@
+"""The envs of `make test-replay`. Each family lists its names, and makes a `Player` for one."""
+
+import contextlib
+import re
+
+import numpy as np
+
+SIZE = {"height": 200, "width": 200}
+
+
+class Player:
+    """A seeded Gymnasium env. `env` may be replaced by its recorded wrapper."""
+
+    size = None  # for `Replay.mujoco`, if the env has none of its own
+
+    def __init__(self, env):
+        self.env, self.base = env, getattr(env, "unwrapped", env)
+        self.random = np.random.default_rng(0)
+
+    def reset(self, seed):
+        np.random.seed(seed)  # which some envs use
+        return self.env.reset(seed=seed)[0]
+
+    def step(self):
+        space = self.base.action_space
+        return self.env.step(self.action(space.low, space.high).astype(space.dtype))[:2]
+
+    def action(self, low, high):
+        return self.random.uniform(np.maximum(low, -1), np.minimum(high, 1))
+
+    def render(self):
+        return self.base.render()
+
+
+class DmControlPlayer(Player):
+    def reset(self, seed):
+        return self.env.reset().observation
+
+    def step(self):
+        spec = self.base.action_spec()
+        low, high = (np.broadcast_to(x, spec.shape) for x in (spec.minimum, spec.maximum))
+        result = self.env.step(self.action(low, high))
+        return result.observation, result.reward
+
+    def render(self):
+        return self.base.physics.render(camera_id=0 if self.base.physics.model.ncam else -1)
+
+
+class RobosuitePlayer(Player):
+    size = 200
+
+    def reset(self, seed):
+        return self.env.reset()
+
+    def step(self):
+        return self.env.step(self.action(*self.base.action_spec))[:2]
+
+    def render(self):
+        """Its pictures are upside down."""
+        return self.base.sim.render(camera_name="frontview", **SIZE)[::-1]
+
+
+class MjlabPlayer(Player):
+    def step(self):
+        import torch
+
+        action = self.random.uniform(-1, 1, self.base.action_space.shape)
+        return self.env.step(torch.as_tensor(action, dtype=torch.float32))[:2]
+
+    def render(self):
+        self.base._offline_renderer.update(self.base.sim.data)  # without the task's markers
+        return self.base._offline_renderer.render()
+
+
+def registered(module):
+    """The newest version of each, less those that differ from another only in their reward."""
+    import gymnasium
+
+    specs = [x for x in gymnasium.registry.values() if re.match(module, str(x.entry_point))]
+    newest = {spec.name: spec.id for spec in sorted(specs, key=lambda spec: spec.version)}
+    return [id for name, id in newest.items() if not name.endswith(("Dense", "Sparse"))]
+
+
+def made(name, **options):
+    import gymnasium
+
+    return Player(gymnasium.make(name, render_mode="rgb_array", **options))
+
+
+class Gymnasium:
+    title, quick = "Gymnasium", "Reacher-v5"
+
+    def names(self):
+        return registered(r"gymnasium\.envs\.mujoco")
+
+    def player(self, name):
+        return made(name, **SIZE)
+
+
+class Robotics:
+    title, quick = "Gymnasium-Robotics", "FetchPickAndPlace-v4"
+
+    def names(self):
+        import gymnasium_robotics  # noqa: F401
+
+        return registered(r"gymnasium_robotics\.envs\.(?!mujoco)")  # those need mujoco-py
+
+    def player(self, name):
+        return made(f"gymnasium_robotics:{name}", **SIZE)
+
+
+class Suite:
+    title, quick = "dm_control's suite", "quadruped-escape"
+
+    def names(self):
+        from dm_control import suite
+
+        return ["-".join(task) for task in suite.ALL_TASKS]
+
+    def player(self, name):
+        from dm_control import suite
+
+        return DmControlPlayer(suite.load(*name.split("-"), task_kwargs={"random": 0}))
+
+
+class Composer:
+    title, quick = "dm_control's composer", "lift_brick_features"
+
+    def names(self):
+        arms = "lift_brick", "place_cradle", "reach_site", "stack_2_of_3_bricks_random_order"
+        walkers = "cmu_humanoid_run_walls", "cmu_humanoid_run_gaps", "cmu_humanoid_maze_forage"
+        return [*(f"{name}_features" for name in arms), *walkers]
+
+    def player(self, name):
+        from dm_control import manipulation
+        from dm_control.locomotion.examples import basic_cmu_2019
+
+        np.random.seed(0)
+        if name.endswith("_features"):
+            return DmControlPlayer(manipulation.load(name, seed=0))
+        return DmControlPlayer(getattr(basic_cmu_2019, name)(np.random.RandomState(0)))
+
+
+class MetaWorld:
+    title, quick = "Meta-World", "pick-place-v3"
+
+    def names(self):
+        import metaworld
+
+        return list(metaworld.ALL_V3_ENVIRONMENTS)
+
+    def player(self, name):
+        return made("metaworld:Meta-World/MT1", env_name=name, seed=0, camera_name="corner", **SIZE)
+
+
+class Aloha:
+    title, quick = "gym-aloha", "gym_aloha/AlohaTransferCube-v0"
+
+    def names(self):
+        return [self.quick, "gym_aloha/AlohaInsertion-v0"]
+
+    def player(self, name):
+        sizes = {
+            f"{x}_{side}": n for x in ("observation", "visualization") for side, n in SIZE.items()
+        }
+        return made(f"gym_aloha:{name}", **sizes)
+
+
+class MyoSuite:
+    title, quick = "MyoSuite", "myoFingerReachRandom-v0"
+
+    def names(self):
+        hands = "myoHandKeyTurnRandom-v0", "myoHandObjHoldRandom-v0", "myoHandPenTwirlRandom-v0"
+        return [self.quick, *hands, "myoElbowPose1D6MRandom-v0", "myoLegRoughTerrainWalk-v0"]
+
+    def player(self, name):
+        np.random.seed(0)
+        return made(f"myosuite:{name}")
+
+
+class Robosuite:
+    title, quick = "robosuite", "Lift"
+
+    def names(self):
+        return [self.quick, "Door", "PickPlace", "NutAssembly", "Wipe"]
+
+    def player(self, name):
+        import robosuite
+
+        np.random.seed(0)
+        options = {"has_offscreen_renderer": True, "use_camera_obs": False, "seed": 0}
+        return RobosuitePlayer(robosuite.make(name, "Panda", **options))
+
+
+class Mjlab:
+    title, quick = "mjlab", "Mjlab-Lift-Cube-Yam"
+
+    def names(self):
+        walkers = "Flat-Unitree-Go1", "Rough-Unitree-Go1", "Flat-Unitree-G1"
+        return [self.quick, "Mjlab-Cartpole-Swingup", *(f"Mjlab-Velocity-{x}" for x in walkers)]
+
+    def player(self, name):
+        import mjlab.tasks  # noqa: F401
+        from mjlab.envs import ManagerBasedRlEnv
+        from mjlab.tasks.registry import load_env_cfg
+
+        cfg = load_env_cfg(name)
+        cfg.scene.num_envs, cfg.seed = 1, 0
+        with contextlib.suppress(AttributeError):
+            cfg.scene.terrain.terrain_generator.seed = 0
+        cfg.viewer.height, cfg.viewer.width = SIZE.values()
+        cfg.viewer.enable_shadows = cfg.viewer.enable_reflections = False
+        env = ManagerBasedRlEnv(cfg, "cpu", "rgb_array")
+        # In software, a replay of mjlab has no multisampling.
+        env._offline_renderer.close()
+        env._offline_renderer._model.vis.quality.offsamples = 0
+        env._offline_renderer.initialize()
+        return MjlabPlayer(env)
+
+
+FAMILIES = {
+    "gymnasium": Gymnasium(),
+    "robotics": Robotics(),
+    "suite": Suite(),
+    "composer": Composer(),
+    "metaworld": MetaWorld(),
+    "aloha": Aloha(),
+    "myosuite": MyoSuite(),
+    "robosuite": Robosuite(),
+    "mjlab": Mjlab(),
+}
