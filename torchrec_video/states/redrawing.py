@@ -93,8 +93,8 @@ class _Redrawing:
     def folder(self, folder: Path) -> list[Clip]:
         """One clip that cannot be drawn holds up no other."""
         clips, failures = [], {}
-        for parent, _, listed in os.walk(folder):
-            remove_abandoned_drafts(Path(parent), listed)
+        for parent, folders, files in os.walk(folder):
+            remove_abandoned_drafts(Path(parent), folders + files)
         undrawn, damaged = read_undrawn(folder)
         for file, cause in damaged.items():
             warnings.warn(f"Cannot draw {file}: {cause}", stacklevel=3)

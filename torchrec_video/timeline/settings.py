@@ -30,8 +30,8 @@ from torchrec_video.compose.overlays.text import Text
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
-from torchrec_video.deliver.window import Window
 from torchrec_video.deliver.retention import Keep
+from torchrec_video.deliver.window import Window
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
 from torchrec_video.timeline.events import Event, period_of

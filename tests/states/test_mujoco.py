@@ -11,7 +11,8 @@ import pytest
 import torch
 from torchrl.envs import DMControlEnv, GymEnv, ParallelEnv, SerialEnv
 
-from tests.kit import GymClock, decode, error, run, slow
+from tests.kit import GymClock, decode, run, slow
+from tests.states.kit import frames_of, matches
 from torchrec_video import Event, Recorder, Replay, read_clips
 
 mujoco = pytest.importorskip("mujoco")
@@ -31,7 +32,7 @@ def both_ways(folder, play, replay):
     assert len(found[0]) == len(found[1]) > 1
     for live, drawn in zip(*found, strict=True):
         assert live.frames().float().std() > 10
-        assert error(live.frames(), drawn.frames()) < 1
+        assert all(matches(frames_of([live]), frames_of([drawn])))
     return found[1]
 
 
@@ -111,7 +112,7 @@ def test_a_machine_that_cannot_draw_says_so_once_and_the_command_draws_later(tmp
             if k not in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY")
         }
         command = [sys.executable, "-m", "torchrec_video", "draw", *map(str, arguments)]
-        subprocess.run(command, env=unset, cwd=Path(__file__).parents[1], check=True)
+        subprocess.run(command, env=unset, cwd=Path(__file__).parents[2], check=True)
 
     draw(tmp_path)
     (clip,) = read_clips(tmp_path)
@@ -122,8 +123,10 @@ def test_a_machine_that_cannot_draw_says_so_once_and_the_command_draws_later(tmp
     assert 40 < centres[0] < centres[1] < centres[2]
 
 
-def test_another_model_needs_another_recorder(tmp_path):
-    recorder = Recorder(tmp_path, render=Replay.mujoco(), episode_trigger=False)
-    (env := recorder.wrap(gymnasium.make("HalfCheetah-v5"))).reset(), env.close()
-    with pytest.raises(ValueError, match="Recorder of its own"), recorder:
-        recorder.wrap(gymnasium.make("Walker2d-v5")).reset()
+def test_one_recorder_follows_one_model_after_another(tmp_path):
+    with Recorder(tmp_path, render=Replay.mujoco(size=32), per_episode=True) as recorder:
+        for name in "InvertedPendulum-v5", "Reacher-v5":
+            (env := recorder.wrap(gymnasium.make(name))).reset()
+            env.step(env.action_space.sample()), env.close()
+    assert [clip.data()["state/qpos"].shape for clip in read_clips(tmp_path)] == [(2, 2), (2, 4)]
+    assert len(list(tmp_path.glob("*.mjb"))) == 2

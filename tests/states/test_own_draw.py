@@ -16,6 +16,7 @@ import pytest
 import torch
 
 from tests.kit import Clock, Tape, decode, gym_vector, moments, run, warnings_as
+from tests.states.kit import flat, record
 from torchrec_video import (
     Camera,
     Event,
@@ -39,20 +40,6 @@ SCHEDULES = {
     "episodes": {"per_episode": True, "skip": 2, "filename": "e{env}_{episode}"},
     "events": {"event_trigger": Event("terminated", before=2), "step": "dump"},
 }
-
-
-def flat(side=8):
-    """A closure, as the drawing process should not need these tests, which import torch."""
-    return lambda state: np.full((side, side, 3), state, np.uint8)
-
-
-def record(folder, replay, episodes=1, steps=3, **options):
-    recorder = Recorder(folder, render=replay, **{"per_episode": True, "format": "png"} | options)
-    for episode in range(episodes):
-        recorder.add(np.array([1.0, episode, 0]))
-        for t in range(1, steps + 1):
-            recorder.add(np.array([1.0, episode, t]), reward=episode, terminated=t == steps)
-    return recorder
 
 
 @pytest.mark.filterwarnings("ignore:.*has no room")
@@ -210,7 +197,7 @@ print("drawing", flush=True)
 def test_the_drawing_process_never_outlives_the_job_whose_states_stay(tmp_path, end):
     (script := tmp_path / "no_main_guard.py").write_text(SCRIPT)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     with subprocess.Popen([sys.executable, script, tmp_path, end], env=environment, **pipes) as job:
         assert job.stdout.readline() == "drawing\n"
         drawer = psutil.Process(int((tmp_path / "pid").read_text()))
