@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
 
-.PHONY: demo test test-slower test-all test-oldest test-sims lint examples bench bench-quick soak ffmpeg screens browser
+.PHONY: demo test test-slower test-all test-oldest test-sims test-replay lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -56,6 +56,13 @@ test-sims: .venv-jax/.has .venv-mjlab/.has .venv-sims/.has ffmpeg screens
 		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py
+
+# Replayed frames against each library's own. SWEEP=--quick takes one env of each, and
+# SWEEP="--pairs FOLDER" saves each env's worst pair.
+test-replay: .venv-mjlab/.has .venv-robots/.has ffmpeg screens
+	$(BIN)/python -m tests.sims.sweep gymnasium suite composer $(SWEEP)
+	.venv-robots/bin/python -m tests.sims.sweep robotics metaworld aloha myosuite robosuite $(SWEEP)
+	.venv-mjlab/bin/python -m tests.sims.sweep mjlab $(SWEEP)
 
 # Brax's PPO calls a function that JAX 0.10 has dropped.
 .venv-jax/.has: PACKAGES = "jax==0.9.*" "brax==0.14.*" "playground==0.2.*"

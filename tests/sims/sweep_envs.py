@@ -32,6 +32,17 @@ class Player:
         return self.base.render()
 
 
+class FastPlayer(Player):
+    """Its limbs move by several pixels in a substep, by which Gymnasium's picture is late."""
+
+    def render(self):
+        import mujoco
+
+        for stage in mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight:
+            stage(self.base.model, self.base.data)
+        return self.base.render()
+
+
 class DmControlPlayer(Player):
     def reset(self, seed):
         return self.env.reset().observation
@@ -94,7 +105,7 @@ class Gymnasium:
         return registered(r"gymnasium\.envs\.mujoco")
 
     def player(self, name):
-        return made(name, **SIZE)
+        return FastPlayer(made(name, **SIZE).env)
 
 
 class Robotics:

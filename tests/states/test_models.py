@@ -112,5 +112,7 @@ def test_a_folder_of_the_first_release_with_states_still_draws(tmp_path):
     (name,) = named_models(folder)
     mujoco.mj_saveModel(Table().model, str(folder / name))
     env = Table(lambda env: env.model.site_pos[0].fill(env.episode / 2))
-    assert all(matches(frames_of(clips := redraw(folder)), play(env, 2, env.render)))
+    live = play(env, 2, env.render)
+    assert all(matches(frames_of(clips := redraw(folder)), live))
+    assert not any(matches(live[:3], live[3:]))
     assert [np.shape(clip.data()["state/qpos"]) for clip in clips] == [(3, 7)] * 2

@@ -1,4 +1,4 @@
-"""What an env changes in its model or its view is in the replay, or a warning says that it is not."""
+"""What an env changes in its model or its view is in the replay, or a warning says so."""
 
 import importlib
 import sys
@@ -63,7 +63,7 @@ def test_a_batch_may_have_a_model_for_each_env(tmp_path, mode):
         batch = gymnasium.vector.SyncVectorEnv(makers)
     else:
         batch = gymnasium.vector.AsyncVectorEnv(makers, context="spawn")
-    options = {"video_length": 9, "format": "png", "layout": "row"}
+    options = {"video_length": 9, "format": "png", "layout": "horizontal"}
     env = Recorder(tmp_path, render=Replay.mujoco(size=48), **options).wrap(batch)
     env.reset(), env.step(np.zeros((2, 1)))
     live = batch.render()
