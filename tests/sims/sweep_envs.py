@@ -117,7 +117,7 @@ class Robotics:
         return registered(r"gymnasium_robotics\.envs\.(?!mujoco)")  # those need mujoco-py
 
     def player(self, name):
-        return made(f"gymnasium_robotics:{name}", **SIZE)
+        return FastPlayer(made(f"gymnasium_robotics:{name}", **SIZE).env)
 
 
 class Suite:
