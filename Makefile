@@ -59,9 +59,10 @@ test-sims: .venv-jax/.has .venv-mjlab/.has .venv-sims/.has ffmpeg screens
 
 # Replayed frames against each library's own. SWEEP=--quick takes one env of each, and
 # SWEEP="--pairs FOLDER" saves each env's worst pair.
-test-replay: .venv-mjlab/.has .venv-robots/.has ffmpeg screens
+test-replay: .venv-mjlab/.has .venv-myosuite/.has .venv-robots/.has ffmpeg screens
 	$(BIN)/python -m tests.sims.sweep gymnasium suite composer $(SWEEP)
-	.venv-robots/bin/python -m tests.sims.sweep robotics metaworld aloha myosuite robosuite $(SWEEP)
+	.venv-robots/bin/python -m tests.sims.sweep robotics metaworld aloha robosuite $(SWEEP)
+	.venv-myosuite/bin/python -m tests.sims.sweep myosuite $(SWEEP)
 	.venv-mjlab/bin/python -m tests.sims.sweep mjlab $(SWEEP)
 
 # Brax's PPO calls a function that JAX 0.10 has dropped.
@@ -69,9 +70,10 @@ test-replay: .venv-mjlab/.has .venv-robots/.has ffmpeg screens
 # Meta-World pins this MuJoCo, and the others run on it. The pins of their viewers and solvers
 # conflict, so only what their envs import is installed.
 .venv-robots/.has: PACKAGES = --no-deps "mujoco==3.3.0" "dm_control==1.0.28" "gymnasium==1.2.*" \
-	"gymnasium-robotics==1.4.*" "metaworld==3.1.*" "gym-aloha==0.1.*" "myosuite==3.1.*" \
-	"myo-sim==0.2.5" "robosuite==1.5.*" colorednoise flatten_dict h5py llvmlite ml-collections numba \
-	opencv-python-headless pettingzoo termcolor
+	"gymnasium-robotics==1.4.*" "metaworld==3.1.*" "gym-aloha==0.1.*" "robosuite==1.5.*" \
+	h5py llvmlite numba opencv-python-headless pettingzoo termcolor
+.venv-myosuite/.has: PACKAGES = --no-deps "mujoco==3.11.*" "gymnasium==1.2.*" "myosuite==3.1.*" \
+	"myo-sim==0.2.5" colorednoise flatten_dict h5py ml-collections termcolor
 .venv-mjlab/.has: PACKAGES = "mjlab==1.6.*"
 .venv-sims/.has: PACKAGES = envpool mani_skill mo-gymnasium pettingzoo pymunk "ray[rllib]" supersuit
 SITE = -c "import site; print(site.getsitepackages()[0])"

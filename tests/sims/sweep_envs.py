@@ -32,8 +32,8 @@ class Player:
         return self.base.render()
 
 
-class FastPlayer(Player):
-    """Its limbs move by several pixels in a substep, by which Gymnasium's picture is late."""
+class UpdatedPlayer(Player):
+    """Gymnasium's picture is a substep late, in which a limb can move by several pixels."""
 
     def render(self):
         import mujoco
@@ -105,7 +105,7 @@ class Gymnasium:
         return registered(r"gymnasium\.envs\.mujoco")
 
     def player(self, name):
-        return FastPlayer(made(name, **SIZE).env)
+        return UpdatedPlayer(made(name, **SIZE).env)
 
 
 class Robotics:
@@ -117,7 +117,7 @@ class Robotics:
         return registered(r"gymnasium_robotics\.envs\.(?!mujoco)")  # those need mujoco-py
 
     def player(self, name):
-        return FastPlayer(made(f"gymnasium_robotics:{name}", **SIZE).env)
+        return UpdatedPlayer(made(f"gymnasium_robotics:{name}", **SIZE).env)
 
 
 class Suite:
@@ -161,7 +161,10 @@ class MetaWorld:
         return list(metaworld.ALL_V3_ENVIRONMENTS)
 
     def player(self, name):
-        return made("metaworld:Meta-World/MT1", env_name=name, seed=0, camera_name="corner", **SIZE)
+        options = {"env_name": name, "seed": 0, "camera_name": "corner"}
+        player = made("metaworld:Meta-World/MT1", **options, **SIZE)
+        # This one's reset opens the window, which its own picture shows only after a step.
+        return UpdatedPlayer(player.env) if name == "window-close-v3" else player
 
 
 class Aloha:
