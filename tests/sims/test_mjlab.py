@@ -122,7 +122,7 @@ def test_each_world_has_its_own_mesh(tmp_path):
     from mjlab.tasks.registry import load_env_cfg
 
     def prop(vertices):
-        return lambda: mujoco.MjSpec.from_xml_string(
+        return lambda: mujoco.MjSpec.from_string(
             f"""<mujoco><asset><mesh name="shape" vertex="{vertices}" scale=".1 .1 .1"/></asset>
             <worldbody><body name="cube"><freejoint/>
             <geom name="cube_geom" type="mesh" mesh="shape" rgba="1 0 0 1"/>

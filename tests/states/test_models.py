@@ -9,7 +9,7 @@ import pytest
 
 from tests.states.kit import Table, frames_of, matches, play
 from torchrec_video import Keep, Recorder, Replay, read_clips, redraw
-from torchrec_video.states import opengl
+from torchrec_video.states import opengl, scenes
 
 mujoco = pytest.importorskip("mujoco")
 
@@ -20,7 +20,9 @@ def new_cloth(env):
 
 
 def record(folder, episodes, edit=new_cloth, **options):
-    with Recorder(folder, render=Replay.mujoco(size=16), per_episode=True, **options) as recorder:
+    with Recorder(
+        folder, render=Replay.mujoco(camera=0, size=16), per_episode=True, **options
+    ) as recorder:
         play(recorder.wrap(Table(edit)), episodes)
 
 
@@ -59,6 +61,26 @@ def test_a_model_outlives_the_first_of_its_clips_and_another_recorders_too(tmp_p
     record(tmp_path, 4, edit, keep=Keep(last=2))
     assert named_models(tmp_path) == saved_models(tmp_path)
     assert len(read_clips(tmp_path)) == 4
+
+
+def test_an_open_clip_holds_few_of_its_models_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(scenes, "_SPOOL_BYTES", 1)
+    replay = Replay.mujoco(camera=0, size=48)
+    with Recorder(tmp_path, render=replay, video_length=99, format="png") as recorder:
+        env = recorder.wrap(Table(edit := lambda env: env.model.tex_data.fill(80 * env.episode)))
+        play(env, 3)
+        recorder.flush()
+        (files,) = recorder._recording._preparer._clips.values()
+        assert [bool(scene.model) for scene, _ in files.scenes.used] == [True, False, False]
+    env = Table(edit)
+    assert all(matches(frames_of(read_clips(tmp_path)), play(env, 3, env.render)))
+
+
+def test_a_run_with_another_mujoco_saves_a_model_of_its_own(tmp_path, monkeypatch):
+    record(tmp_path, 1)
+    monkeypatch.setattr(mujoco, "__version__", "9.9")
+    record(tmp_path, 1)
+    assert len(saved_models(tmp_path)) == 2
 
 
 def undrawn(folder, monkeypatch):

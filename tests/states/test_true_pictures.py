@@ -18,7 +18,7 @@ EPISODES = {"per_episode": True, "format": "png"}
 
 def replayed(folder, env, episodes=2, replay=None, **options):
     with Recorder(
-        folder, render=replay or Replay.mujoco(size=48), **EPISODES | options
+        folder, render=replay or Replay.mujoco(camera=0, size=48), **EPISODES | options
     ) as recorder:
         play(recorder.wrap(env), episodes)
     return frames_of(read_clips(folder))
@@ -64,7 +64,7 @@ def test_a_batch_may_have_a_model_for_each_env(tmp_path, mode):
     else:
         batch = gymnasium.vector.AsyncVectorEnv(makers, context="spawn")
     options = {"video_length": 9, "format": "png", "layout": "horizontal"}
-    env = Recorder(tmp_path, render=Replay.mujoco(size=48), **options).wrap(batch)
+    env = Recorder(tmp_path, render=Replay.mujoco(camera=0, size=48), **options).wrap(batch)
     env.reset(), env.step(np.zeros((2, 1)))
     live = batch.render()
     env.close()
@@ -83,23 +83,36 @@ def test_an_events_history_has_the_model_of_its_episode(tmp_path):
     assert all(matches(drawn, rendered(Table(edit), 4)))
 
 
-def recolour_the_cloth(env):
-    env.model.tex_data[:] = 80 * (env.t % 4)
+def flash_the_cloth(env):
+    """Briefly and late, in a model whose goal moves on every step too."""
+    if not (env.t or env.episode):
+        env.compile(PUCK.format("box") + '<site size=".01" pos="0 0 -1"/>' * 80)
+    env.model.site_pos[0, 1] = env.t % 2
+    env.model.tex_data[:] = 200 * (env.t == 95)
 
 
 def test_a_texture_that_changes_within_an_episode_is_followed_after_one_warning(tmp_path):
     with pytest.warns(UserWarning, match="Replay.*earlier clips may lack it") as caught:
-        drawn = replayed(tmp_path, Table(recolour_the_cloth))
-    assert (len(caught), all(matches(drawn, rendered(Table(recolour_the_cloth))))) == (1, True)
+        drawn = replayed(tmp_path, Table(flash_the_cloth, steps=97), 1)
+    env = Table(flash_the_cloth, steps=97)
+    live = play(env, 1, lambda: env.t > 93 and env.render())
+    assert (len(caught), all(matches(drawn[94:], live[94:]))) == (1, True)
 
 
-def test_a_change_on_every_step_ends_in_a_warning_and_not_in_a_model_a_step(tmp_path, monkeypatch):
+@pytest.mark.parametrize("skip", [1, 2])
+def test_a_change_on_every_step_ends_in_a_warning_and_in_few_models(tmp_path, monkeypatch, skip):
     monkeypatch.setattr(mujoco_reader, "MAX_MODELS_AN_EPISODE", 2)
     env = Table(lambda env: env.model.tex_data.fill(env.t), steps=9)
     with pytest.warns(UserWarning, match="Replay") as caught:
-        replayed(tmp_path, env, 1)
+        replayed(tmp_path, env, 1, skip=skip)
     assert "leaves the rest out" in str(caught[-1].message)
     assert len(list(tmp_path.glob("*.mjb"))) == 3
+
+
+def test_an_env_whose_camera_is_not_known_is_told_how_to_choose(tmp_path):
+    with pytest.warns(UserWarning, match=r"Replay.mujoco\(camera=\)") as caught:
+        replayed(tmp_path, Table(), replay=Replay.mujoco(), episode_trigger=False)
+    assert len(caught) == 1
 
 
 def test_a_render_that_edits_the_scene_gets_one_warning(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.simulators.batches import read_each
-from torchrec_video.adapters.simulators.reader import Reading
+from torchrec_video.adapters.simulators.reader import UNKNOWN_CAMERA, Reading
 from torchrec_video.adapters.states import EachEnv
 from torchrec_video.states.scenes import SCENE, Arrays, ClipScenes
 from torchrec_video.threads.problems import Problems
@@ -40,6 +40,10 @@ class Readings:
         self._batch: Reading | None = None
 
     @property
+    def _has_own_view(self) -> bool:
+        return bool(self._replay._scene or self._replay._choices.get("cameras"))
+
+    @property
     def has_read(self) -> bool:
         return bool(self._calls or self._batch)
 
@@ -52,7 +56,8 @@ class Readings:
         readings = read_each(env, step, models)
         for reading in readings:
             for warning in reading.warnings:
-                self._problems.warn_once(warning)
+                if not (warning == UNKNOWN_CAMERA and self._has_own_view):
+                    self._problems.warn_once(warning)
         if not self._newest:
             self._begin(readings, after_frames)
         self._newest = readings

@@ -31,7 +31,7 @@ from torchrec_video.states.clip_files import (
     remove_draft,
 )
 from torchrec_video.states.frames import DrawState, Frame, FrameMaker, drawn_pictures
-from torchrec_video.states.locks import lock
+from torchrec_video.states.locks import folder_lock, lock
 from torchrec_video.states.mujoco_draw import MujocoDraw
 from torchrec_video.states.process import DrawingProcess
 from torchrec_video.states.replay import Replay
@@ -96,8 +96,12 @@ class _Redrawing:
         for parent, folders, files in os.walk(folder):
             remove_abandoned_drafts(Path(parent), folders + files)
         undrawn, damaged = read_undrawn(folder)
-        for file, cause in damaged.items():
-            warnings.warn(f"Cannot draw {file}: {cause}", stacklevel=3)
+        for file in damaged:
+            try:
+                with folder_lock(file.parent):  # its job may have been renaming it
+                    read_sidecar(file, or_undrawn=True)
+            except (OSError, ValueError) as error:
+                warnings.warn(f"Cannot draw {file}: {error}", stacklevel=3)
         for sidecar in undrawn:
             states = StatesOnDisk.of(sidecar)
             try:

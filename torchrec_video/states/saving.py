@@ -61,13 +61,14 @@ class StatesFiles(ClipFiles):
         problems: Problems,
     ) -> None:
         super().__init__(clip, [], Stream(0, 0, clip.fps), {}, problems)
-        self.sources, self.scenes = sources, ClipScenes()
+        self.sources = sources
         self._numbers: dict[StatesFolder, int] = {}
         self._created_ns = time.time_ns()
         for folder in folders:
             with self._starting(folder):
                 self._numbers[folder] = folder.take_number()
-        spools = next(iter(self._numbers), folders[0]).prefix.parent
+        self._spools = spools = next(iter(self._numbers), folders[0]).prefix.parent
+        self.scenes = ClipScenes(spools)
         # Most of a MuJoCo state stays the same from row to row.
         self.numbers: NumbersWriter = NumbersWriter(spools, is_compressed=True)
         self.overlays = OverlayValues(spools) if has_overlays else None
@@ -98,7 +99,7 @@ class StatesFiles(ClipFiles):
             with self._starting(folder):
                 origin = number, self._created_ns, self.scenes, paths
                 self.targets.append(UndrawnTarget(folder, self.clip, *origin))
-        self.scenes = ClipScenes()  # it may wait long, and the models are on the disk
+        self.scenes = ClipScenes(self._spools)  # it may wait long, and the models are on the disk
         self.close()
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
+import tempfile
+import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +15,7 @@ import numpy as np
 from torchrec_video.adapters.simulators.scene import Scene, View
 
 SCENE = "state/scene"  # for each frame and env, the index of its scene
+_SPOOL_BYTES = 2**22
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 Described = dict[str, Any]  # a scene in a sidecar
@@ -23,10 +27,23 @@ class _Used(NamedTuple):
 
 
 class ClipScenes:
-    """Those that a clip's frames have shown so far."""
+    """Those that a clip's frames have shown so far.
 
-    def __init__(self) -> None:
+    A long clip may have a model for each episode, so all but the first wait in a nameless file.
+    """
+
+    def __init__(self, folder: Path) -> None:
         self.used: list[_Used] = []
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
+        self._spooled: dict[str, tuple[int, int]] = {}  # by digest: its start and its size
+
+    def model_of(self, scene: Scene) -> bytes:
+        if scene.digest not in self._spooled:
+            return scene.model
+        start, size = self._spooled[scene.digest]
+        self._spool.seek(start)
+        return self._spool.read(size)
 
     def add(self, scene: Scene, choices: View, shapes: Shapes | None = None) -> int:
         """Returns its index."""
@@ -35,8 +52,19 @@ class ClipScenes:
             other, other_shapes = self.used[index]
             if (other.digest, other_shapes, other.view) == (scene.digest, shapes, scene.view):
                 return index
+        if self.used and scene.digest != self.used[0].scene.digest:
+            with contextlib.suppress(OSError):  # with no room it stays in memory
+                scene = self._without_model(scene)
         self.used.append(_Used(scene, shapes))
         return len(self.used) - 1
+
+    def _without_model(self, scene: Scene) -> Scene:
+        if scene.digest not in self._spooled:
+            start = self._spool.seek(0, os.SEEK_END)
+            self._spool.write(scene.model)
+            self._spool.flush()
+            self._spooled[scene.digest] = start, len(scene.model)
+        return scene._replace(model=b"")
 
 
 class ModelFiles:
@@ -78,7 +106,7 @@ class ModelFiles:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 draft = file.with_name(f".{file.name}.{os.getpid()}{self._own_word}")
                 try:
-                    draft.write_bytes(scene.model)
+                    draft.write_bytes(scenes.model_of(scene))
                     draft.replace(file)
                 finally:
                     draft.unlink(missing_ok=True)

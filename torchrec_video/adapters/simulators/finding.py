@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from torchrec_video.adapters.simulators import families
 from torchrec_video.adapters.simulators.fields import MODEL_FIELDS, MOVING_FIELDS
 from torchrec_video.adapters.simulators.mujoco_reader import MujocoReader
-from torchrec_video.adapters.simulators.reader import OWN_STATE, Reader, Reading
+from torchrec_video.adapters.simulators.reader import OWN_STATE, UNKNOWN_CAMERA, Reader, Reading
 
 _MAX_DEPTH = 3
 _USUAL_NAMES = ("model", "data"), ("mj_model", "mj_data"), ("_model", "_data")
@@ -61,6 +61,8 @@ def _follow(env: Any) -> _Found:
         for owner in (_at(env, found.path[:depth]) for depth in range(len(found.path) + 1))
         if (names := _ADDS_TO_A_PICTURE.intersection(_names_in_render(type(owner))))
     ]
+    if isinstance(found.reader, _PlainReader) and _has_own_render(type(env)):
+        warnings.append(UNKNOWN_CAMERA)
     weakref.finalize(env, _FOUND.pop, id(env), None)
     _FOUND[id(env)] = found = found._replace(warnings=tuple(warnings))
     return found
@@ -111,6 +113,13 @@ def _plain_reader(env: Any) -> _PlainReader | None:
             if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
                 return reader
     return None
+
+
+def _has_own_render(kind: type) -> bool:
+    return getattr(getattr(kind, "render", None), "__module__", None) not in (
+        None,
+        "gymnasium.core",
+    )
 
 
 def _names_in_render(kind: type) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import itertools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _ELEMENTS = "body_", "jnt_", "geom_", "site_", "cam_", "light_", "mat_", "tendon
 _COLLISION_RULES = "_contype", "_conaffinity", "_condim", "_priority"
 # Less than a page, so the bytes between two arrays can be read.
 _MAX_GAP_BYTES = 2048
+_SAMPLE_SIZE = 12
 
 
 class Spans:
@@ -61,6 +63,8 @@ class ModelWatch:
     """For one `MjModel`. `small` is cheap enough to compare on every step, unlike the content."""
 
     def __init__(self, model: Any) -> None:
+        import mujoco
+
         self.model = model
         self.appearance = [x for x in APPEARANCE_FIELDS if hasattr(model, x.partition(".")[0])]
         self._settable = arrays_of(model, [*VISUAL_FIELDS, *self.appearance])
@@ -70,12 +74,14 @@ class ModelWatch:
         ]
         tree = [x for x in arrays_of(model, elements) if x.dtype.kind != "f"] + [model.wrap_prm]
         assets = arrays_of(model, (name for name in names if name.startswith(_ASSETS)))
-        self.small, self.tree = Spans([*self._settable, *tree]), Spans(tree)
+        samples = _samples_of_assets(model)
+        self.small = Spans([*self._settable, *tree, *samples])
+        self.tree, self.samples = Spans(tree), Spans(samples)
         self._content = [array.data for array in (*tree, *assets) if array.size]
         self.content_bytes = sum(array.nbytes for array in self._content)
         # A renderer reads the sizes of planes only when it is made.
         planes = model.geom_size[model.geom_type == 0].tolist()
-        self._settings = repr((_visual_settings(model), model.names, planes))
+        self._settings = repr((mujoco.__version__, _visual_settings(model), model.names, planes))
 
     def content(self, earlier: Content | None) -> Content:
         """`earlier`, if it still holds. That may be of the model before a new compilation."""
@@ -103,6 +109,16 @@ class ModelWatch:
             "model": np.concatenate([*parts[:count], lookat], None),
             "appearance": np.concatenate(parts[count:], None, dtype=np.float32),
         }
+
+
+def _samples_of_assets(model: Any) -> list[np.ndarray]:
+    """A few numbers from the middle of each texture and terrain, which most changes reach."""
+    pixels = model.tex_data if hasattr(model, "tex_data") else model.tex_rgb  # before MuJoCo 3.2
+    samples = []
+    for numbers, starts in (pixels, model.tex_adr), (model.hfield_data, model.hfield_adr):
+        bounds = itertools.pairwise([*starts.tolist(), len(numbers)])
+        samples += [numbers[(start + end) // 2 :][:_SAMPLE_SIZE] for start, end in bounds]
+    return samples
 
 
 def _visual_settings(model: Any) -> list[Any]:

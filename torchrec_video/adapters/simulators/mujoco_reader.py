@@ -28,8 +28,8 @@ _TOO_MANY_MODELS = (
 class MujocoReader(Reader):
     """A family says where the model is and how the env looks at it.
 
-    What a state can set in the model is compared on every step. The rest of the scene is compared
-    wherever a reset may have come, and now and then within an episode.
+    What a state can set in the model is compared on every step, and so are samples of its assets.
+    The whole scene is compared wherever a reset may have come, and now and then within an episode.
     """
 
     def __init__(self) -> None:
@@ -73,12 +73,15 @@ class MujocoReader(Reader):
         if watch is None or watch.model is not model:
             watch, newest = ModelWatch(model), None
         is_edited = watch.small.differ()
+        has_new_tree = is_edited and watch.tree.differ()
+        is_due = self._reads >= self._check_at or (is_edited and watch.samples.differ())
         if newest is None or not self._goes_on(newest, data, time, step):
-            self._models = 0
+            if newest is None or time < self._time or step == self._step:  # and not just a gap
+                self._models = 0
             scene = self._read_scene(env, watch, newest and newest.scene)
-        elif self._reads >= self._check_at or (is_edited and watch.tree.differ()):
+        elif is_due or has_new_tree:
             scene = self._read_scene(env, watch, newest.scene)
-            if scene is not newest.scene and not is_edited:
+            if scene is not newest.scene and not has_new_tree:
                 self._changes_within_episodes, self._check_at = True, 0
                 self.warn(_FOLLOWED_FROM_NOW)
         else:
@@ -115,6 +118,7 @@ class MujocoReader(Reader):
             self._models += content is not self._content
             self._content = content
         watch.tree.remember()
+        watch.samples.remember()
         steps = max(_MIN_STEPS_BETWEEN_CHECKS, watch.content_bytes // _COMPARED_BYTES_A_STEP)
         if not self._changes_within_episodes:
             self._check_at = self._reads + min(self._reads // 8, steps)

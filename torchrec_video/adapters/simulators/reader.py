@@ -10,6 +10,10 @@ import numpy as np
 from torchrec_video.adapters.simulators.scene import Scene
 
 OWN_STATE = "For all of it, pass Replay(draw, state=) with a draw function of your own."
+UNKNOWN_CAMERA = (
+    "Replay.mujoco cannot tell which camera this env renders with, so the clips show the model's "
+    "first one, or else the free one. Choose with Replay.mujoco(camera=)."
+)
 
 
 class Reading(NamedTuple):
