@@ -8,7 +8,7 @@ PACKAGE = Path(__file__).parents[1] / "torchrec_video"
 TOP_LEVEL = ""
 # From the bottom up.
 PLACES = [
-    {"threads", "clip", "sidecar", "decode", "_checks"},
+    {"threads", "clip", "sidecar", "counts", "decode", "_checks"},
     {"compose"},
     {"encode"},
     {"deliver"},

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from torchrec_video.gallery import UsageError, table
 from torchrec_video.gallery.catalog import Catalog
+from torchrec_video.gallery.event_counts import counts_tables
 from torchrec_video.gallery.serve import DEFAULT_PORT, serve
 
 
@@ -29,19 +30,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _list(options: argparse.Namespace) -> None:
-    entries = list(_read(options.folder).entries.values())
+    catalog = _read(options.folder, options.undrawn)
+    entries = list(catalog.entries.values())
     chosen = table.select(entries, options.where, options.sort, options.reverse)[: options.limit]
-    rates = table.success_rates(chosen)
+    problems: list[str] = []
+    summaries = ["\n".join(table.success_rates(chosen))]
+    summaries += counts_tables(catalog.counts_files, problems)
+    for problem in problems:
+        _tell(problem)
     if options.json:
         print(table.as_json(chosen))
-        for rate in rates:
-            _tell(rate)
     elif chosen:
-        print(table.as_table(chosen), *([""] if rates else []), *rates, sep="\n")
+        print(table.as_table(chosen))
     elif entries:
         _tell(f"None of the {len(entries):,} clips meets the conditions.")
-    else:
+    elif not catalog.counts_files:
         _tell(f"{options.folder} has no clips yet. Pass the folder given to Recorder(to=).")
+    for summary in filter(None, summaries):
+        if options.json:
+            print(summary, file=sys.stderr)
+        else:
+            print(f"\n{summary}")
 
 
 def _serve(options: argparse.Namespace) -> None:
@@ -106,8 +115,8 @@ def _draw(options: argparse.Namespace) -> None:
         _tell(f"{options.source} has no undrawn clips that can be drawn now.")
 
 
-def _read(folder: str) -> Catalog:
-    catalog = Catalog([folder])
+def _read(folder: str, has_undrawn: bool = False) -> Catalog:
+    catalog = Catalog([folder], has_undrawn)
     catalog.refresh()
     for problem in catalog.problems:
         _tell(problem)
@@ -128,7 +137,9 @@ def _parser() -> argparse.ArgumentParser:
         part.set_defaults(run=run)
         return part
 
-    add = command("list", _list, "print a table of the clips, oldest first").add_argument
+    add = command(
+        "list", _list, "print the clips, oldest first, and the counts of events"
+    ).add_argument
     add("folder", metavar="FOLDER", help="its subfolders count too")
     add(
         "--where",
@@ -140,6 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sort", metavar="FIELD", help="lowest first: step, return, an info name or any field")
     add("--reverse", action="store_true", help="highest or newest first")
     add("--limit", type=_count, metavar="N", help="print only the first N")
+    add("--undrawn", action="store_true", help="also list the clips that are still states")
     add("--json", action="store_true", help="print all fields as JSON")
 
     add = command("serve", _serve, "show the gallery in a browser").add_argument

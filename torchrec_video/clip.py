@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
+_FILE_ENDINGS = ".mp4", ".webm", ".gif", ".npz"
 _MAX_INLINE_BYTES = 50 * 2**20
 
 
@@ -42,6 +43,7 @@ class Clip:
         complete: False if `dump`, `close`, a pause, a failure or a crash cut the clip short.
         info: The values that `Recorder(info=)` names, as of the clip's last step.
         event: The name of the event that it shows, or `"crash"`.
+        cause: The name of that event's flag, if its `when` gives a mapping.
         event_frame: The index of that event's frame.
         success: Whether `Recorder(success=)` held at any step of that episode so far.
         seed: The seed that the episode was reset with, where `wrap` can know it.
@@ -67,6 +69,7 @@ class Clip:
     event_frame: int | None = None
     success: bool | None = None
     seed: int | None = None
+    cause: str | None = None
 
     def frames(self) -> Tensor:
         """Decode the clip as uint8 `[T, 3, H, W]` on the CPU, without a video's padding."""
@@ -75,6 +78,11 @@ class Clip:
 
         if self.path is None:
             raise ValueError("This clip has no file. Add a folder to Recorder(to=) to keep one.")
+        if not self.width:
+            raise FileNotFoundError(
+                f"{self.path} is not drawn yet. Run `torchrec-video draw` or redraw on its folder, "
+                "and read the clip again."
+            )
         box = 0, 0, self.width, self.height
         planes = [
             np.asarray(picture.crop(box)).transpose(2, 0, 1) for picture in pictures(self.path)
@@ -94,13 +102,24 @@ class Clip:
         with np.load(file) as arrays:
             return {name: arrays[f"{name}.npy"] for name in arrays}
 
+    def labels(self) -> dict[str, list[str]]:
+        """The names of a vector's elements, or of a matrix's rows, by its key in `data()`.
+
+        They are those of `Recorder(labels=)`, and those that the simulator has.
+        """
+        if self.path is None or not (file := sidecar_of(self.path)).exists():
+            return {}
+        return json.loads(file.read_bytes()).get("labels") or {}
+
     def _repr_html_(self) -> str:
         text = html.escape(caption(self))
         return f"<figure>{_inline(self.path, text)}<figcaption>{text}</figcaption></figure>"
 
 
 def sidecar_of(path: Path) -> Path:
-    return Path(f"{path}.json") if path.is_dir() else path.with_suffix(".json")
+    """The clip may be yet to be drawn."""
+    is_folder = path.is_dir() or (not path.exists() and path.suffix not in _FILE_ENDINGS)
+    return Path(f"{path}.json") if is_folder else path.with_suffix(".json")
 
 
 def data_file(sidecar: Path) -> Path | None:
@@ -127,7 +146,7 @@ def caption(clip: Clip) -> str:
     parts = [clip.tag, *([clip.camera] if clip.camera else []), f"step {clip.step}"]
     numbers = {"env": clip.env, "episode": clip.episode}
     parts += [f"{name} {number}" for name, number in numbers.items() if number is not None]
-    parts += [clip.event] if clip.event else []
+    parts += filter(None, [clip.event, clip.cause])
     if clip.episode_return is not None:
         parts.append(f"return {clip.episode_return:.6g}")
     return ", ".join(parts)

@@ -26,6 +26,7 @@ from torchrec_video.states.settings import check_replay, parse_pictures
 from torchrec_video.timeline.data import parse_data
 from torchrec_video.timeline.events import Event, parse_events
 from torchrec_video.timeline.info import InfoSpec, parse_info
+from torchrec_video.timeline.labels import parse_labels
 from torchrec_video.timeline.settings import (
     Settings,
     parse_envs,
@@ -34,6 +35,7 @@ from torchrec_video.timeline.settings import (
     parse_places,
     parse_step,
     parse_success,
+    parse_values,
 )
 from torchrec_video.timeline.triggers import Schedule, Trigger, parse_trigger
 from torchrec_video.transform import Handle, RecordingTransform
@@ -82,6 +84,9 @@ class Recorder(RecordingTransform):
         data: Keys, or patterns with `*`, whose values are saved for each frame. See `Clip.data`.
         success: A key, or a function of the step's results, that is true for an env that succeeds.
         filename: A template for finished clips' names, such as `"seed{seed}_{success}"`.
+        values: A function of the base env that gives a mapping of arrays, envs first. They join the
+            step's results, as the env's `terms` do where an option names them.
+        labels: Names for the elements of vectors, as in `{"action": ["hip", "knee"]}`.
     """
 
     def __init__(
@@ -111,6 +116,8 @@ class Recorder(RecordingTransform):
         data: Key | Sequence[Key] = (),
         success: Key | Callable[[Any], Any] | None = None,
         filename: str | None = None,
+        values: Callable[[Any], Mapping[str, Any]] | None = None,
+        labels: Mapping[Key, Sequence[str]] | None = None,
     ) -> None:
         layout, encoding = plain(layout), plain(encoding)
         if not isinstance(layout, Grid):
@@ -148,6 +155,8 @@ class Recorder(RecordingTransform):
             info=parse_info(info),
             data=parse_data(data),
             success=parse_success(success),
+            values=parse_values(values),
+            labels=parse_labels(labels),
             filename=parse_filename(filename, parse_info(info), format),
             encoding=Encoding() if encoding is None else encoding,
         )

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import multiprocessing
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,7 @@ class Stats:
         seconds_waited: How long steps have waited for the encoders or a logger.
         events: The events that got a clip.
         events_missed: Those that got none, because of an `Event`'s `limit`.
+        counts: All events, with or without a clip, by `"name"` or `"name/cause"`.
     """
 
     clips: int
@@ -48,6 +50,7 @@ class Stats:
     seconds_waited: float
     events: int
     events_missed: int
+    counts: Counter[str] = dataclasses.field(default_factory=Counter, hash=False)
 
 
 class Recording(Intake):
@@ -68,7 +71,7 @@ class Recording(Intake):
             preparer = Preparer(settings.overlays, settings.encodings, delivery, problems)
         super().__init__(settings, enabled, problems, delivery, preparer)
         if settings.replay and settings.render is True:
-            self.render = self._read_simulator
+            self.render, self.readings = self._read_simulator, self._readings
         self.drops_undumped = False  # at the very end, instead of delivering them
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
@@ -109,6 +112,7 @@ class Recording(Intake):
                 self.adapter.settle(is_cut=False)
             if self.timeline:
                 self.timeline.flush()
+            self.progress.counts.save()
 
         if not self.calls.must_defer:
             self.turn(close_ended)
@@ -164,9 +168,10 @@ class Recording(Intake):
 
     def stats(self) -> Stats:
         timeline = self.timeline
-        missed = self.count(timeline)[1] if timeline else self.progress.events_missed
-        events = self.progress.events, missed
-        return Stats(*self._delivery.totals, self._pressure.seconds_waited, *events)
+        tally = self.count(timeline)[1] if timeline else self.progress.counts.total
+        (clips, frames), waited = self._delivery.totals, self._pressure.seconds_waited
+        counts = self.progress.counts.by_name(tally)
+        return Stats(clips, frames, waited, self.progress.events, tally.missed, counts)
 
     def restore(self, steps: int, episodes: list[int]) -> None:
         def restore() -> None:
@@ -213,6 +218,7 @@ class Recording(Intake):
         if self._exit_hook and (changes is not None or self.settings.step != "dump"):
             self._outbox.call(self._delivery.release, changes or {})
         self._cut(changes)
+        self.progress.counts.save()
 
     def _end_all(self, changes: dict[str, Any] | None) -> None:
         self._end_clips(changes)

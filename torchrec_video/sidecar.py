@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import os
@@ -33,7 +34,7 @@ _CLIP_TYPES: dict[str, Any] = {
     "episode_return": int | float | str | None,
     **dict.fromkeys(("terminated", "truncated", "complete"), bool),
     "info": dict | None,
-    "event": str | None,
+    **dict.fromkeys(("event", "cause"), str | None),
     **dict.fromkeys(("event_frame", "seed"), int | None),
     "success": bool | None,
 }
@@ -46,6 +47,7 @@ _ORIGIN_TYPES: dict[str, Any] = {
     "models": list | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
+_ONLY_IF_KNOWN = "success", "seed", "cause"
 _MARKS = "writing", "requested", "split", "named"
 
 
@@ -81,6 +83,15 @@ class Sidecar:
         return self.path == self.data
 
     @property
+    def future_clip(self) -> Clip:
+        """With the path that it has once it is drawn."""
+        if not self.is_undrawn:
+            return self.clip
+        format = (self.replay or {}).get("format", "mp4")
+        name = self.path.stem + {"png": "", "gif": ".gif", "webm": ".webm"}.get(format, ".mp4")
+        return dataclasses.replace(self.clip, path=self.path.with_name(name))
+
+    @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.status.st_mode)
 
@@ -107,7 +118,7 @@ def json_fields(clip: Clip) -> dict[str, Any]:
     if clip.episode_return is not None and not math.isfinite(clip.episode_return):
         fields["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity
     fields["info"] = {name: _to_json(value) for name, value in clip.info.items()}
-    return {k: v for k, v in fields.items() if v is not None or k not in ("success", "seed")}
+    return {k: v for k, v in fields.items() if v is not None or k not in _ONLY_IF_KNOWN}
 
 
 def _to_json(value: Any) -> Any:
@@ -132,12 +143,17 @@ def _float(name: str, value: Any) -> float:
         raise ValueError(f"its {name!r} is damaged.") from None
 
 
-def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
+def read_clips(folder: str | os.PathLike[str], *, undrawn: bool = False) -> list[Clip]:
     """Read back the clips in a folder and its subfolders, oldest first.
 
     >>> failures = [clip for clip in read_clips("videos") if clip.terminated]  # doctest: +SKIP
 
     Other files are passed over. A damaged sidecar gives a warning and hides no other clip.
+
+    Args:
+        folder: The one that was given to `Recorder(to=)`.
+        undrawn: Also give the clips that are still states. Such a clip's `path` is that of its
+            future video, its size is 0, and `data()` works.
     """
     root = Path(folder).expanduser()
     if not root.is_dir():
@@ -148,12 +164,12 @@ def read_clips(folder: str | os.PathLike[str]) -> list[Clip]:
             warnings.warn(f"Skipped the link {link}. Pass it to read_clips itself.", stacklevel=2)
         for file in (Path(parent, name) for name in sidecar_names(names)):
             try:
-                if (sidecar := read_sidecar(file)) and not sidecar.awaits_frames():
+                if (sidecar := read_sidecar(file, undrawn)) and not sidecar.awaits_frames():
                     found[sidecar.path] = sidecar
             except (OSError, ValueError) as error:
                 if file.exists():  # else a running job has deleted or renamed the clip meanwhile
                     warnings.warn(f"Skipped the sidecar {file}: {error}", stacklevel=2)
-    return [s.clip for s in sorted(found.values(), key=lambda s: (s.created_ns, s.path))]
+    return [s.future_clip for s in sorted(found.values(), key=lambda s: (s.created_ns, s.path))]
 
 
 def links_out(parent: str, folders: Iterable[str], roots: Sequence[Path]) -> list[Path]:

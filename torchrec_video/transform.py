@@ -45,7 +45,7 @@ class RecordingTransform(VideoRecorder):
 
     @property
     def stats(self) -> Stats:
-        """Counts so far: `clips`, `frames`, `seconds_waited`, `events` and `events_missed`."""
+        """So far: `clips`, `frames`, `seconds_waited`, `events`, `events_missed`, `counts`."""
         return self._recording.stats()
 
     def flush(self) -> None:

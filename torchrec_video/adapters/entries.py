@@ -11,6 +11,7 @@ from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from torchrec_video.adapters.images import Images, unpack
+from torchrec_video.adapters.keys import nested
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.states import as_view, read_states, state_source
 from torchrec_video.compose.camera import (
@@ -81,13 +82,14 @@ def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
         return _state_sources(cameras[0][1], data)
     found: list[tuple[str, Key, Camera]] = []
     for given, camera in cameras or ((None, Camera("pixels")),):
-        entry = _entry(data, camera.key)
-        name = given or "_".join(key_parts(camera.key))
+        key = nested(data, camera.key)
+        entry = _entry(data, key)
+        name = given or "_".join(key_parts(key))
         if not _is_nested(entry):
-            found.append((name, camera.key, camera))
+            found.append((name, key, camera))
         elif paths := image_paths(entry):
             stem = (name,) if given or len(cameras) > 1 else ()
-            found += [("_".join(stem + p), key_parts(camera.key) + p, camera) for p in paths]
+            found += [("_".join(stem + p), key_parts(key) + p, camera) for p in paths]
         else:
             raise ValueError(f"{camera.key!r} holds no image. {_suggest(data)}")
     repeats: collections.Counter[str] = collections.Counter()
@@ -101,7 +103,7 @@ def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
 
 
 def _state_sources(camera: Camera, data: TensorDictBase) -> list[Source]:
-    root = key_parts(camera.key)
+    root = key_parts(nested(data, camera.key))
     keys = [key_parts(key) for key in data.keys(True, True) if key_parts(key)[: len(root)] == root]
     if not keys:
         raise KeyError(

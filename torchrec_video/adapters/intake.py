@@ -5,19 +5,24 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import torch
 
+from torchrec_video.counts import CountsLine
+from torchrec_video.deliver.counts_files import CountsFiles
 from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.deliver.requests import Requests
 from torchrec_video.threads.calls import Calls
+from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.native import allow_beside_graph_capture
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.backpressure import Backpressure
 from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counts import Counts, Tally
+from torchrec_video.timeline.named_keys import NamedKeys
 from torchrec_video.timeline.row import Episodes
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch
@@ -35,6 +40,18 @@ class Adapter(Protocol):
         """Pass on what is known by now. Before a cut, that includes an unfinished step."""
 
 
+class SimulatorReadings(Protocol):
+    """Behind the states of `Replay.mujoco()`."""
+
+    reads_before_resets: bool  # of a batch's members
+
+    def before_resets(self, ended: Column | None) -> Any:
+        """The newest states, but those of the `ended` envs from just before their reset."""
+
+    def labels(self) -> dict[str, list[str]]:
+        """Those of the newest models, if they all have the same."""
+
+
 class Intake:
     """The part of a recording that adapters use. Its subclass adds the lifetime."""
 
@@ -48,7 +65,8 @@ class Intake:
     ) -> None:
         self.settings, self.problems, self._delivery = settings, problems, delivery
         self.render = settings.render
-        self.progress = Progress(enabled=enabled)
+        self.readings: SimulatorReadings | None = None
+        self.progress = Progress(Counts(settings.events, self._save_counts), enabled=enabled)
         self.calls = Calls(self.problems)
         self.adapter: Adapter | None = None
         self.timeline: Timeline | None = None
@@ -61,6 +79,8 @@ class Intake:
         self._requests = Requests(
             [folder for to in delivery.destinations for folder in to.folders()]
         )
+        self.named_keys = NamedKeys(settings, self._composer.needs)
+        self._counts_files = CountsFiles(delivery.destinations, problems)
         self._pressure = Backpressure(self._preparer, delivery, self.problems)
 
     @property
@@ -133,8 +153,8 @@ class Intake:
         episodes, _ = self.count(timeline)
         return self.progress.steps, episodes.next_numbers()
 
-    def count(self, timeline: Timeline) -> tuple[Episodes, int]:
-        """The episodes and the missed events so far. Where it can, this waits for the device."""
+    def count(self, timeline: Timeline) -> tuple[Episodes, Tally]:
+        """The episodes and the events so far. Where it can, this waits for the device."""
         if timeline.rows.unread and not self.calls.must_defer:
             self.turn(timeline.rows.catch_up)
         return timeline.peek()
@@ -157,6 +177,11 @@ class Intake:
 
     def _end_clips(self, changes: dict[str, Any] | None) -> None:
         raise NotImplementedError
+
+    def _save_counts(self, lines: Sequence[CountsLine]) -> None:
+        if self._counts_files.folders:
+            self._note_clip_opened()  # so that the thread is stopped at exit
+            self._delivery.worker.submit(self._counts_files.write, lines)
 
     def _on_envs_stream(self, function: Callable[..., T], args: tuple[Any, ...]) -> T:
         with self._streams.of_env():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -12,6 +12,8 @@ from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Camera, Key, Source
 from torchrec_video.compose.shapes import as_tensor
 
+MARKERS = "markers"
+AT_END = "\0at the end"  # the first part of a path that no user's state has
 States = dict[tuple[str, ...], Tensor]  # by their path in a mapping. A lone array has the empty one
 
 
@@ -19,10 +21,20 @@ class EachEnv(dict[str, Any]):
     """Arrays with one row for each env, whatever the batch's own dimensions are."""
 
 
+class StateParts(NamedTuple):
+    """A step's states with what goes with them."""
+
+    states: Any
+    markers: Any = None
+    at_end: StateParts | None = None  # as they were just before any reset within the step
+
+
 def unpack_states(
     output: Any, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...] = ()
 ) -> States:
     """Take `rows` of an array, a mapping of arrays, or a list with either for each env."""
+    if isinstance(output, StateParts):
+        return _unpack_parts(output, batch_size, rows, path)
     if isinstance(output, EachEnv):
         batch_size = [math.prod(batch_size)]
     if isinstance(output, list | tuple) and output and isinstance(output[0], Mapping):
@@ -45,6 +57,34 @@ def unpack_states(
         f"{name!r} has the shape {list(tensor.shape)}, but the batch is {list(batch_size)}. A "
         "state has the envs first."
     )
+
+
+def _unpack_parts(
+    parts: StateParts, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...]
+) -> States:
+    states = unpack_states(parts.states, batch_size, rows, path)
+    if parts.markers is not None:
+        if path in states:  # a lone array is MuJoCo's
+            states = {(*path, "qpos"): states[path]}
+        states |= _checked_markers(parts.markers, batch_size, rows, (*path, MARKERS))
+    if parts.at_end is not None:
+        states |= _unpack_parts(parts.at_end, batch_size, rows, (AT_END,))
+    return states
+
+
+def _checked_markers(
+    given: Any, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...]
+) -> States:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"markers= must return a mapping of names to arrays, got {given!r:.80}.")
+    markers = unpack_states(given, batch_size, rows, path)
+    for name, tensor in markers.items():
+        if tensor.ndim < 2 or tensor.shape[-1] not in (3, 6):
+            raise ValueError(
+                f"The marker {name[-1]!r} has {list(tensor.shape[1:])} numbers for each env. Give "
+                "points as [..., 3], and arrows as [..., 6]: a start and a vector."
+            )
+    return markers
 
 
 def read_states(

@@ -112,6 +112,12 @@ def key_parts(key: Key) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else key
 
 
+def first_parts(key: Key) -> set[str]:
+    """The names that the key may begin with, as any of its slashes may stand for nesting."""
+    pieces = "/".join(key_parts(key)).removeprefix("next/").split("/")
+    return {"/".join(pieces[:count]) for count in range(1, len(pieces) + 1)} | {*key_parts(key)}
+
+
 def _bounds(pair: Any) -> tuple[float, float]:
     try:
         low, high = map(float, pair)

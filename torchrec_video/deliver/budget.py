@@ -105,11 +105,17 @@ class Budget:
         return has_ended and not held.is_cut_short and self._score(held) is not None
 
     def _newest(self, clips: list[Held]) -> set[Held]:
-        """One that was cut short takes no whole one's place."""
+        """Of each cause. One that was cut short takes no whole one's place."""
         if not (last := self._keep.last):
             return set()
-        clips = [x for x in clips if not is_crash(x.clip)]
-        return {*clips[-last:], *[x for x in clips if not x.is_cut_short][-last:]}
+        by_cause: dict[Any, list[Held]] = collections.defaultdict(list)
+        for held in clips:
+            if not is_crash(clip := held.clip):
+                by_cause[clip.cause and (clip.event, clip.cause)].append(held)
+        newest: set[Held] = set()
+        for own in by_cause.values():
+            newest.update(own[-last:], [x for x in own if not x.is_cut_short][-last:])
+        return newest
 
     def _extremes(self, clips: list[Held]) -> set[Held]:
         """The best and the worst. NaN is worst, and of equal ones the older stays."""

@@ -36,6 +36,7 @@ class Ending(NamedTuple):
     is_requested: bool = False  # by `start`
     is_split: bool = False  # such a clip took over from it
     envs: list[int] | None = None  # of a grid that has numbers
+    labels: dict[str, list[str]] = {}  # noqa: RUF012
 
 
 class Delivery:
@@ -127,7 +128,8 @@ class Delivery:
                 on_disk |= dict.fromkeys(files.in_folders, clip)
                 on_disk |= {target: _as_far_as_it_plays(target, clip) for target in files.broken}
         for target in on_disk:
-            target.mark(requested=ending.is_requested, split=ending.is_split, envs=ending.envs)
+            target.mark(requested=ending.is_requested, split=ending.is_split)
+            target.mark(envs=ending.envs, labels=ending.labels)
         is_kept, discards = True, list[Callable[[], None]]()
         if self._keeper and kept:
             marks = ending.is_requested, ending.is_split

@@ -89,7 +89,7 @@ class Folder(Destination):
         numbers = {"rank": rank, "worker": worker, "env": clip.env, "ep": clip.episode}
         words = [self.prefix.name, f"{number:06d}", *([names.safe_name(suffix)] if suffix else [])]
         words += [f"{word}{number}" for word, number in numbers.items() if number is not None]
-        words += [names.safe_name(clip.event, 24)] if clip.event else []
+        words += [names.safe_name(word, 24) for word in (clip.event, clip.cause) if word]
         words += [] if clip.camera is None else [names.safe_name(clip.camera)]
         return "_".join(words)
 

@@ -24,7 +24,7 @@ class Keep:
     cameras of a clip go together.
 
     Args:
-        last: How many of the newest clips to hold.
+        last: How many of the newest clips to hold, of each cause.
         best: How many of those with the highest `by`.
         worst: How many of those with the lowest, or with NaN.
         by: A number in `Clip`, or a name from `Recorder(info=)`.

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torchrec_video.counts import tag_of_counts
 from torchrec_video.decode import frame_count, frame_name
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
@@ -52,7 +53,7 @@ class Entry:
 class Catalog:
     """`refresh` replaces its results whole, so other threads may use them during a scan."""
 
-    def __init__(self, folders: Sequence[str | Path]) -> None:
+    def __init__(self, folders: Sequence[str | Path], has_undrawn: bool = False) -> None:
         paths = [Path(os.path.expanduser(folder)) for folder in folders]
         for path in paths:
             if not path.is_dir():
@@ -62,13 +63,20 @@ class Catalog:
         self.names = shortest_names(self.roots)
         self.entries: dict[str, Entry] = {}
         self.problems: list[str] = []
+        self.counts_files: dict[str, list[Path]] = {}  # by their folder and tag
+        self._has_undrawn = has_undrawn
         self._known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
 
     def refresh(self) -> None:
         known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
         entries: dict[tuple[str, str], Entry] = {}
         problems: list[str] = []
+        counts_files: dict[str, list[Path]] = {}
         for root, label, parent, names in self._folders(problems):
+            for name in names:
+                if tag := tag_of_counts(name):
+                    recorder = Path(label, Path(parent).relative_to(root), tag).as_posix()
+                    counts_files.setdefault(recorder, []).append(Path(parent, name))
             for name in sidecar_names(names):
                 file = os.path.join(parent, name)
                 try:
@@ -82,7 +90,7 @@ class Catalog:
                         problems.append(f"Skipped the sidecar {file}: {error}")
                     continue
                 known[file] = stamp, entry
-                if entry and entry.size:
+                if entry and (entry.size or (self._has_undrawn and entry.sidecar.is_undrawn)):
                     entries[parent, entry.sidecar.path.name] = entry
         undrawn = collections.Counter(
             x.root for _, x in known.values() if x and x.sidecar.is_undrawn
@@ -99,6 +107,7 @@ class Catalog:
                 entry = replace(entry, id=_id(entry.id + entry.file))
             by_id[entry.id] = entry
         self.entries, self.problems, self._known = by_id, problems, known
+        self.counts_files = counts_files
 
     def find_again(self, id: str) -> Entry | None:
         """The clip that has this id when a folder above or below the present one is served."""
@@ -168,6 +177,7 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         raise ValueError(f"{path.name} is not a clip.")
     if clip.complete and not (size or sidecar.is_undrawn):
         raise ValueError(f"its clip {path.name} is empty.")
+    path = sidecar.future_clip.path or path
     relative = "/".join(path.parts[len(root.parts) :])
     return Entry(
         id=_clip_id(f"{label}/{relative}", sidecar),

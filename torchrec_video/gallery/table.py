@@ -16,7 +16,7 @@ from torchrec_video.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
 _COLUMNS = ("file", "step", "env", "episode", "return", "length", "frames", "outcome", "event")
-_INFO_FIRST = ("success", "seed")  # these were `info`'s names before they were fields
+_INFO_FIRST = ("cause", "success", "seed")  # these were `info`'s names before they were fields
 
 Row = dict[str, Any]
 
@@ -45,7 +45,9 @@ def select(
 
 def as_json(entries: Sequence[Entry]) -> str:
     rows = [
-        json_fields(entry.sidecar.clip) | _beyond_clip(entry) | {"path": str(entry.sidecar.path)}
+        json_fields(clip := entry.sidecar.future_clip)
+        | _beyond_clip(entry)
+        | {"path": str(clip.path)}
         for entry in entries
     ]
     return json.dumps(rows, indent=2)
@@ -96,7 +98,7 @@ def _beyond_clip(entry: Entry) -> Row:
 
 
 def _row(entry: Entry) -> Row:
-    row = vars(entry.sidecar.clip) | _beyond_clip(entry)
+    row = vars(entry.sidecar.future_clip) | _beyond_clip(entry)
     info = {f"info.{name}": value for name, value in row.pop("info").items()}
     return row | info
 

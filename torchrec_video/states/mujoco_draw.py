@@ -16,6 +16,7 @@ from torchrec_video.adapters.simulators.fields import (
     arrays_of,
 )
 from torchrec_video.adapters.simulators.scene import Scene, needs_dynamics
+from torchrec_video.states.markers import Markers
 
 _DEFAULT_SIZE = 240, 320
 _SOFTWARE = b"llvmpipe", b"softpipe", b"swrast", b"software"
@@ -131,6 +132,7 @@ class _Renderer:
             setattr(self._free, name, value)
 
         self._model, self._data = model, mujoco.MjData(model)
+        self._markers = None if view.get("hides_markers") else Markers(model, view)
         self._needs_dynamics = needs_dynamics(model, view)
         self._visual = arrays_of(model, VISUAL_FIELDS)
         self._appearance = arrays_of(model, view.get("appearance", ()))
@@ -140,11 +142,12 @@ class _Renderer:
         self._context.free()
 
     def draw(self, state: Any) -> Any:
-        self._pose(state if isinstance(state, Mapping) else {"qpos": state})
-        pictures = {name: self._picture(camera) for name, camera in self._cameras.items()}
+        state = state if isinstance(state, Mapping) else {"qpos": state}
+        self._pose(state)
+        pictures = {name: self._picture(camera, state) for name, camera in self._cameras.items()}
         return pictures if len(pictures) > 1 else pictures.popitem()[1]
 
-    def _picture(self, camera_id: int) -> np.ndarray:
+    def _picture(self, camera_id: int, state: Mapping[str, Any]) -> np.ndarray:
         import mujoco
 
         camera = self._free
@@ -155,6 +158,8 @@ class _Renderer:
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, camera, everything, self._shapes
         )
+        if self._markers:
+            self._markers.add(self._shapes, self._data, state)
         frame, pixels = mujoco.MjrRect(0, 0, width, height), np.empty((height, width, 3), np.uint8)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         mujoco.mjr_render(frame, self._shapes, self._context)
@@ -166,7 +171,7 @@ class _Renderer:
 
         model, data, camera = self._model, self._data, self._free
         if np.size(state.get("qpos", ())) != model.nq:
-            shapes = {name: list(value.shape) for name, value in state.items()}
+            shapes = {name: list(np.shape(value)) for name, value in state.items()}
             raise CannotDraw(f"The model needs a qpos of {model.nq} numbers, and got {shapes}.")
         # A vector of another length is that of another model than the one that the user gave.
         for fields in (self._visual, [*self._visual, camera.lookat]):

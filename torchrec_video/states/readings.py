@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.simulators.batches import read_each
+from torchrec_video.adapters.simulators.labels import Labels
 from torchrec_video.adapters.simulators.reader import UNKNOWN_CAMERA, Reading
 from torchrec_video.adapters.states import EachEnv
-from torchrec_video.states.scenes import SCENE, Arrays, ClipScenes
+from torchrec_video.states.scenes import SCENE, Arrays, ClipScenes, shared_labels
+from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.block import BLOCK_STEPS
 from torchrec_video.timeline.settings import Settings
@@ -35,6 +37,8 @@ class Readings:
         self._kept_rows = _SPARE_ROWS + (settings.longest_before if settings.events else 0)
         self._taken: dict[int, list[Reading]] = {}  # by the number of the call
         self._newest: list[Reading] = []  # none, until the env has been read
+        self._earlier: list[Reading] = []
+        self.reads_before_resets = False
         self._calls, self._oldest = 0, 0
         self._row, self._first_calls = -1, list[int]()  # of each of the newest rows
         self._batch: Reading | None = None
@@ -53,16 +57,18 @@ class Readings:
         `after_frames` runs a task on the preparing thread, behind the frames so far.
         """
         models = {reading.scene.digest: reading.scene.model for reading in self._newest}
-        readings = read_each(env, step, models)
+        readings = read_each(env, step, models, self.reads_before_resets)
         for reading in readings:
             for warning in reading.warnings:
                 if not (warning == UNKNOWN_CAMERA and self._has_own_view):
                     self._problems.warn_once(warning)
         if not self._newest:
             self._begin(readings, after_frames)
-        self._newest = readings
-        if readings[0].is_batch:
-            return EachEnv(readings[0].moving)
+        self._earlier, self._newest = self._newest or readings, readings
+        if (first := readings[0]).is_batch:
+            if first.markers is None or self._replay._choices.get("hides_markers"):
+                return EachEnv(first.moving)
+            return EachEnv(first.moving, task=first.markers(self._problems.warn_once))
 
         call = self._calls
         self._taken[call], self._calls = readings, call + 1
@@ -72,9 +78,22 @@ class Readings:
             if len(self._first_calls) >= self._kept_rows + _ROWS_BETWEEN_CLEAN_UPS:
                 del self._first_calls[:_ROWS_BETWEEN_CLEAN_UPS]
                 after_frames(functools.partial(self._drop_before, self._first_calls[0]))
-        index = self._index.copy()
-        index[:, 0] = call
-        return EachEnv({_INDEX: index})
+        return self._state_of(call)
+
+    def before_resets(self, ended: Column | None) -> EachEnv:
+        """An env whose reset was not heard repeats its last state."""
+        if ended is not None:
+            self._taken[self._calls] = [
+                (now.before_reset or earlier) if has_ended else now
+                for now, earlier, has_ended in zip(
+                    self._newest, self._earlier, ended.tolist(), strict=True
+                )
+            ]
+            self._calls += 1
+        return self._state_of(self._calls - 1)
+
+    def labels(self) -> Labels:
+        return shared_labels([reading.scene for reading in self._newest])
 
     def leave_env(self, after_frames: Callable[[Task], None]) -> None:
         if self._newest and self._newest[0].is_batch:
@@ -98,7 +117,13 @@ class Readings:
             numbers.append(scenes.add(given or reading.scene, choices, shapes))
         names = dict.fromkeys(name for cell in cells for name in cell)
         saved = {f"state/{name}": _stacked([cell.get(name) for cell in cells]) for name in names}
-        return saved | {SCENE: np.array(numbers, np.int32)}
+        markers = {name: x for name, x in states.items() if name != f"state/{_INDEX}"}
+        return saved | markers | {SCENE: np.array(numbers, np.int32)}
+
+    def _state_of(self, call: int) -> EachEnv:
+        index = self._index.copy()
+        index[:, 0] = call
+        return EachEnv({_INDEX: index})
 
     def _begin(self, readings: list[Reading], after_frames: Callable[[Task], None]) -> None:
         for reading in () if self._replay._scene else readings:

@@ -66,7 +66,8 @@ def redraw(
     if not isinstance(replay, Replay | None):
         raise TypeError(f"replay must be Replay(draw) or Replay.mujoco(), got {replay!r}.")
     given = source.path if isinstance(source, Clip) else source
-    if given is None or not (path := Path(given).expanduser().absolute()).exists():
+    path = Path(given or "").expanduser().absolute()
+    if given is None or not (path.exists() or sidecar_of(path).exists()):  # it may be undrawn
         raise FileNotFoundError(f"There is no clip or folder at {given}.")
     is_folder = path.is_dir() and not (path / decode.frame_name(0)).exists()
     if is_folder == (out is not None):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video._checks import nested_key, picklable, pixel_pair, plain, whole
+from torchrec_video._checks import nested_key, picklable, pixel_pair, plain, switch, whole
 from torchrec_video.adapters.simulators.fields import VISUAL_FIELDS, data_fields
 from torchrec_video.adapters.simulators.scene import Scene, View, following, scene_of_model
 from torchrec_video.compose.camera import Key
@@ -42,6 +42,7 @@ class Replay:
         self._scene: Scene | None = None  # of the user's model
         self._fields: dict[str, tuple[np.ndarray, bytes]] = {}  # its own, as they are and were
         self._reads_env = False
+        self._markers: Callable[[Any], Any] | None = None
         self._qpos_size: int | None = None  # that the user's `state` must have
 
     @classmethod
@@ -52,6 +53,7 @@ class Replay:
         camera: str | int | Sequence[str | int] | None = None,
         size: int | tuple[int, int] | None = None,
         state: State | None = None,
+        markers: bool | Callable[[Any], Any] = True,
     ) -> Replay:
         """Finds the model, the camera and the state of a MuJoCo env, also in a batch.
 
@@ -64,7 +66,12 @@ class Replay:
             state: For an env that cannot be read: a key of the step's results, or a function of
                 the base env. It gives `qpos`, a mapping of `MjData`'s and `MjModel`'s fields, or
                 an object such as `MjData` or `mjx.Data`. So do the `frames` of `add`.
+            markers: Whether to draw what mjlab's own picture shows of its task, such as its
+                velocity arrows. A function of the base env gives further ones by name: points as
+                `[envs, ..., 3]`, and arrows as `[envs, ..., 6]`, which are a start and a vector.
         """
+        if callable(markers) and not (state is None or callable(state)):
+            raise TypeError("markers= reads the env, so state= must be a function of it too.")
         if state is not None and model is None:
             raise TypeError("state= needs the model too: Replay.mujoco(model, state=...).")
         replay, camera = cls(state=state), plain(camera)
@@ -73,6 +80,10 @@ class Replay:
         replay._choices, replay._reads_env = {}, state is None
         if cameras:
             replay._choices["cameras"] = cameras
+        if callable(markers):
+            replay._markers = picklable(markers)
+        elif not switch("markers, unless it is a function,", markers):
+            replay._choices["hides_markers"] = True
         if sides := pixel_pair("size", size):
             replay._choices["size"] = sides
         if model is not None:

@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from torchrec_video.adapters.nested_arrays import where
+from torchrec_video.adapters.simulators.labels import Labels
+from torchrec_video.adapters.states import AT_END
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture
@@ -23,7 +26,7 @@ from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.numbers import NumbersWriter, Saved
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.readings import Readings
-from torchrec_video.states.scenes import Arrays, ClipScenes
+from torchrec_video.states.scenes import Arrays, ClipScenes, shared_labels
 from torchrec_video.threads.host_copy import as_column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.settings import Settings
@@ -86,10 +89,17 @@ class StatesFiles(ClipFiles):
         except OSError:  # with no room, the states matter more
             self.overlays = None
 
+    def labels(self) -> Labels:
+        """Of its joints."""
+        joints = shared_labels([scene for scene, _ in self.scenes.used]).get("state/qpos")
+        name = "state" if self.sources[0].path == () else "state/qpos"
+        return {name: joints} if joints else {}
+
     def save(self) -> None:
         """The models come first, so that no clip is ever without its own."""
         # In the `.npz`, a "/" within a key looks like one between two.
-        paths = {x.name: ["state", *x.path] for x in self.sources if "/" in "".join(x.path)}
+        own = [source for source in self.sources if AT_END not in source.path]
+        paths = {x.name: ["state", *x.path] for x in own if "/" in "".join(x.path)}
         for folder, number in self._numbers.items():
             try:
                 folder.models.save(self.scenes)
@@ -124,6 +134,7 @@ class StatesPreparer(Preparer):
         self._open_files.pop(clip, None)
         try:
             if files := self._clips.pop(clip, None):
+                ending = ending._replace(labels=files.labels() | ending.labels)
                 self._delivery.finish({files: lambda: None}, ending)
                 self._check_given_model(files)
         finally:
@@ -151,7 +162,13 @@ class StatesPreparer(Preparer):
     def _save(self, clip: Hashable, arrays: Sequence[np.ndarray], values: FrameValues) -> None:
         files = self._clips[clip]
         pairs = zip(files.sources, arrays, strict=True)
-        states = {source.name: x.reshape(len(x), *source.shape) for source, x in pairs}
+        by_path = {source.path: x.reshape(len(x), *source.shape) for source, x in pairs}
+        has_ended = values[Saved("terminated")] | values[Saved("truncated")]
+        states = {
+            "/".join(("state", *path)): _at_its_frame(x, by_path.get((AT_END, *path)), has_ended)
+            for path, x in by_path.items()
+            if path[:1] != (AT_END,)
+        }
         files.add(self._readings.completed(states, values["env"], files.scenes), values)
 
     def _check_given_model(self, files: StatesFiles) -> None:
@@ -164,3 +181,8 @@ class StatesPreparer(Preparer):
                 "as in {'qpos': data.qpos, 'site_pos': model.site_pos}.",
                 key="the given model changed",
             )
+
+
+def _at_its_frame(now: np.ndarray, at_end: np.ndarray | None, has_ended: np.ndarray) -> np.ndarray:
+    """The last frame of an episode shows its env from before a reset within that step."""
+    return now if at_end is None or not has_ended.any() else where(has_ended, at_end, now)

@@ -7,11 +7,13 @@ import os
 import secrets
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchrec_video.adapters.simulators.labels import Labels
 from torchrec_video.adapters.simulators.scene import Scene, View
 
 SCENE = "state/scene"  # for each frame and env, the index of its scene
@@ -110,6 +112,12 @@ class ModelFiles:
                     draft.replace(file)
                 finally:
                     draft.unlink(missing_ok=True)
+
+
+def shared_labels(scenes: Sequence[Scene]) -> Labels:
+    """Those that all these scenes agree on."""
+    first = scenes[0].labels if scenes else {}
+    return {key: x for key, x in first.items() if all(s.labels.get(key) == x for s in scenes)}
 
 
 def scenes_in(recipe: dict[str, Any]) -> list[Described]:

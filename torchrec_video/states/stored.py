@@ -9,6 +9,8 @@ import numpy as np
 
 from torchrec_video.states.scenes import SCENE, Arrays, scenes_in
 
+_MARKERS = "state/markers/", "state/task/"  # the user's, and the simulator's
+
 
 def load_numbers(file: Path, only_states: bool = False) -> Arrays:
     """Each as `[T, N, ...]`, also for one env."""
@@ -42,13 +44,16 @@ class StoredStates:
 
     def at(self, time: int, env: int) -> Any:
         """As the recorder was given it."""
-        if self.scenes and (shapes := self.scenes[self.scene_at(time, env)].get("shapes")):
-            return {
+        shapes = self.scenes[self.scene_at(time, env)].get("shapes") if self.scenes else None
+        root: dict[str, Any] = {}
+        if shapes:
+            root["state"] = {
                 name: np.array(self._arrays[f"state/{name}"][time, env][tuple(map(slice, shape))])
                 for name, shape in shapes.items()
             }
-        root: dict[str, Any] = {}
         for name, array in self._arrays.items():
+            if shapes and not name.startswith(_MARKERS):
+                continue
             *path, last = self._paths.get(name) or name.split("/")
             holder = root
             for part in path:
@@ -60,6 +65,8 @@ class StoredStates:
         """`[T, N]`. An array has NaN too where a frame's scene lacks it."""
         is_finite = np.ones((self.frames, self.envs), bool)
         for name, array in self._arrays.items():
+            if self.scenes and name.startswith(_MARKERS):  # one with NaN is not drawn
+                continue
             own = np.isfinite(array).reshape(self.frames, self.envs, -1).all(2)
             present = self._arrays.get(f"{name}.present")
             is_finite &= own if present is None else own | ~present

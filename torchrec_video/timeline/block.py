@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column, Copies, HostCopy, as_column
+from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.slots import Slots
 from torchrec_video.timeline.step import Restarts
@@ -89,7 +90,7 @@ def _kind_of(name: Hashable, column: Column) -> Kind:
     if isinstance(column, np.ndarray):
         column = torch.from_numpy(np.empty(column.shape, column.dtype.newbyteorder("=")))
     dtype = torch.float32 if column.dtype is torch.bfloat16 else column.dtype  # NumPy lacks it
-    is_flag = name in _FLAGS or isinstance(name, int)  # an event's `when` is under its number
+    is_flag = name in _FLAGS or isinstance(name, Cause)
     return Kind(tuple(column.shape), torch.bool if is_flag else dtype, column.device)
 
 

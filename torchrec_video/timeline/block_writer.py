@@ -11,6 +11,7 @@ from torchrec_video.threads.host_copy import Column, Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.block import Block, Buffers, Layout, layout_of
 from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counts import is_last_counted_step
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.row import Row
@@ -21,6 +22,7 @@ from torchrec_video.timeline.watcher import Watcher
 
 _MAX_LAYOUTS = 8  # an entry that comes only on some steps makes two
 Columns = dict[Hashable, Column]
+Asked = dict[Hashable, Columns | None]  # by the source of the flags, which may have failed
 
 
 class Written(NamedTuple):
@@ -29,6 +31,7 @@ class Written(NamedTuple):
     rows: list[Row]
     block: Block
     to_block: Columns
+    flags: Asked  # which are among those
     to_ring: dict[Any, Tensor]
     pictures: list[Tensor]
 
@@ -46,7 +49,7 @@ class BlockWriter:
         problems: Problems,
     ) -> None:
         """With `sends_entries`, a triggered clip may open later, and begin with their values."""
-        self.asked: Columns = {}  # flags that the next step has been asked for already
+        self.asked: Asked = {}  # flags that the next step has been asked for already
         self._settings, self._rows, self._problems = settings, rows, problems
         self._inputs, self._streams = composer.inputs, composer.streams
         self._watcher, self._sends_entries = watcher, sends_entries
@@ -60,9 +63,9 @@ class BlockWriter:
         entries = inputs.entries(row, step.values, step.reward is not None)
         columns, asked, self.asked = step.columns(), self.asked, {}
         for name in inputs.flag_sources:
-            flags = asked[name] if name in asked else inputs.flag(name, step.values)
-            if flags is not None:
-                columns[name] = flags
+            if name not in asked:
+                asked[name] = inputs.flags(name, step.values)
+            columns |= asked[name] or {}
         rows, own_entries = [row], {}
         self.describe(row, step.values, inputs.late)
         if step.restarts.within_step:
@@ -83,12 +86,12 @@ class BlockWriter:
             late.get = lambda name: self._closed(block).get()[name][at]
         block.buffers.write(at, columns, copies)
         self.finish(block, at, rows, copies)
-        if late or (watcher and not pictures) or not inputs.flag_sources.keys() <= columns.keys():
+        if late or (watcher and not pictures) or None in asked.values():
             return row, None
         to_ring = {name: entries[entry] for entry, name in row.names.items()}
         if watcher:
             to_ring |= {rows[-1].names[entry]: x for entry, x in own_entries.items()}
-        return row, Written(rows, block, columns, to_ring, pictures)
+        return row, Written(rows, block, columns, asked, to_ring, pictures)
 
     def describe(self, row: Row, values: Values, late: LateColumns | None = None) -> None:
         """Give a step its `info` and captions."""
@@ -152,7 +155,7 @@ class BlockWriter:
             return True
         if watcher is None or watcher.history is None:
             return False
-        if not row.is_watched:
+        if not row.is_watched or is_last_counted_step(row.step):
             return True
         if buffers.is_on_host:
             return watcher.edges.may_rise(buffers.arrays, at, row.step)

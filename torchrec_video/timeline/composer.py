@@ -196,7 +196,8 @@ class Composer:
         envs = None
         if self._settings.saves_numbers and clip.env is None and len(self._batch.envs) > 1:
             envs = list(self._batch.envs[: MAX_GRID_ENVS if clip.is_from_history else None])
-        return Ending(fields | (self.changes or {}), awaits, clip.is_requested, clip.is_split, envs)
+        marks = clip.is_requested, clip.is_split, envs, self.inputs.labels()
+        return Ending(fields | (self.changes or {}), awaits, *marks)
 
     def _fields(self, clip: OpenClip) -> dict[str, Any]:
         unknown = ["env"] * self._batch.is_viewport + ["success"] * (not self._settings.success)

@@ -46,21 +46,39 @@ def parse_data(data: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.removeprefix("next/") for name in names))
 
 
+class Patterns:
+    """Keys that may have `*` in them. One of a mapping takes all that is in it."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.compiled = {
+            pattern: re.compile(".*".join(map(re.escape, pattern.split("*"))) + "(/.*)?", re.S)
+            for pattern in patterns
+        }
+        self.matches = functools.cache(self._matches)
+
+    def _matches(self, name: str, is_mapping: bool) -> bool:
+        """For a mapping, whether anything in it could match."""
+        if any(pattern.fullmatch(name) for pattern in self.compiled.values()):
+            return True
+        heads = (pattern.partition("*") for pattern in self.compiled if is_mapping)
+        return any(
+            head.startswith(f"{name}/") or (star and name.startswith(head))
+            for head, star, _ in heads
+        )
+
+
 class DataInputs:
     """Finds the entries of a step or a reset, on the env's thread."""
 
     def __init__(self, patterns: tuple[str, ...], has_states: bool, problems: Problems) -> None:
-        self._patterns = {
-            pattern: re.compile(".*".join(map(re.escape, pattern.split("*"))) + "(/.*)?", re.S)
-            for pattern in patterns
-        }
+        wanted = Patterns(patterns)
+        self._patterns, self.is_wanted = wanted.compiled, wanted.matches
         self._reserved = {*ALWAYS_THERE, *(["state"] if has_states else [])}
         self._problems = problems
         self.has_observations = False
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         self._failed: set[str] = set()
         self._unseen = set(patterns) - self._reserved
-        self.is_wanted = functools.cache(self._matches)
 
     def entries(self, row: Row, values: Values) -> dict[Any, Tensor]:
         """One that cannot be saved is reported, and is a gap from then on."""
@@ -80,18 +98,8 @@ class DataInputs:
 
     def unseen(self) -> list[str]:
         """The keys and patterns that no entry has matched."""
-        names = [*self._shapes, *self._failed]
+        names = [*self.shapes, *self._failed]
         return [x for x in sorted(self._unseen) if not any(map(self._patterns[x].fullmatch, names))]
-
-    def _matches(self, name: str, is_mapping: bool) -> bool:
-        """For a mapping, whether anything in it could match."""
-        if any(pattern.fullmatch(name) for pattern in self._patterns.values()):
-            return True
-        heads = (pattern.partition("*") for pattern in self._patterns if is_mapping)
-        return any(
-            head.startswith(f"{name}/") or (star and name.startswith(head))
-            for head, star, _ in heads
-        )
 
     def _columns(self, name: str, found: Found) -> dict[Datum, Tensor]:
         is_states = "state" in self._reserved and name.startswith("state/")
@@ -103,17 +111,19 @@ class DataInputs:
                 return {}
             column = _stacked(column)
             columns[Datum(Saved(name, True))] = torch.tensor(present, device="cpu")
+        elif found.present is not None:
+            columns[Datum(Saved(name, True))] = found.present
         shape = column.shape[1:]
-        if self._shapes.get(name) != shape:
-            if name in self._shapes:
-                old = list(self._shapes[name])
+        if self.shapes.get(name) != shape:
+            if name in self.shapes:
+                old = list(self.shapes[name])
                 raise ValueError(f"its shape changed from {old} to {list(shape)}. Pad it to one.")
             if math.prod(shape) > MAX_NUMBERS or column.is_complex():
                 raise ValueError(
                     f"each env has {list(shape)} of {column.dtype}, and it takes up to "
                     f"{MAX_NUMBERS:,} real numbers. Name smaller entries."
                 )
-            self._shapes[name] = shape
+            self.shapes[name] = shape
         self.has_observations |= found.is_observation
         signed = _SIGNED.get(column.dtype)
         datum = Datum(Saved(name), found.is_observation, signed is not None)

@@ -3,93 +3,134 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from torchrec_video.timeline.events import Event, period_of
+from torchrec_video.timeline.counts import Tally
+from torchrec_video.timeline.events import Cause, Event, period_of
 from torchrec_video.timeline.row import Mask, Row, if_any
 from torchrec_video.timeline.stretch import Quiet, Steps
 
+Masks = dict[Cause, Mask]  # none of which is empty
+
 
 class Edges:
-    """Events go by their number, which is also the name of their flags in a row or a block."""
+    """Each cause has its own edges and its own limit."""
 
     def __init__(self, events: Sequence[Event]) -> None:
-        self.was_true: list[Mask | None] = [None] * len(events)
+        self.was_true: Masks = {}
         self._events = events
-        self._saved_at = [collections.deque[int](maxlen=event.limit) for event in events]
-        self._room_from = [0] * len(events)  # the first step on which each has room
+        self._saved_at: dict[Cause, collections.deque[int]] = {}
+        self._room_from: dict[Hashable, int] = {}  # the first step with room, if that is not 0
 
-    def rising(self, index: int, row: Row) -> tuple[Mask | None, Mask | None]:
+    def rising(self, row: Row) -> tuple[Masks, Masks]:
         """The envs that turn true on this row, and the `was_true` to set once they are served."""
-        was, now = self.was_true[index], if_any(row.columns.get(index) if row.is_watched else None)
-        if was is None and now is None:
-            return None, None
+        flags = {key: x for key, x in row.columns.items() if type(key) is Cause and row.is_watched}
+        if not (flags or self.was_true):
+            return {}, {}
         stepped = row.moved
         if row.follows_gap and row.withheld is not None:  # there is no picture to repeat
             stepped = ~row.withheld if stepped is None else stepped & ~row.withheld
-        if was is not None and row.restarted is not None:  # a new episode's failure is a new event
-            was = was & ~row.restarted
-        if now is None:
-            if index in row.columns:
-                was = None if was is None or stepped is None else was & ~stepped
-            return None, if_any(was)
-        if stepped is not None and row.kind == "step":
-            now = now & stepped
-        rising = now.copy() if was is None else now & ~was
-        return rising, if_any(now if was is None or stepped is None else now | (was & ~stepped))
+        asked = {cause.event for cause in flags}
+        rising: dict[Cause, Mask | None] = {}
+        stays: dict[Cause, Mask | None] = {}
+        for cause in flags | self.was_true:
+            was, now = self.was_true.get(cause), if_any(flags.get(cause))
+            if was is not None and row.restarted is not None:  # a new episode's is a new event
+                was = was & ~row.restarted
+            if now is not None:
+                now = now & stepped if stepped is not None and row.kind == "step" else now.copy()
+                rising[cause] = now if was is None else now & ~was
+            if was is not None and cause.event in asked:
+                was = None if stepped is None else was & ~stepped
+            stays[cause] = was if now is None else now if was is None else now | was
+        return _not_empty(rising), _not_empty(stays)
 
-    def room(self, index: int, step: int) -> int:
-        event = self._events[index]
-        return event.limit - sum(at > step - period_of(event) for at in self._saved_at[index])
+    def served(self, rising: Masks, envs: Mask, step: int) -> Iterator[tuple[int, Cause]]:
+        """Those of `envs` that get a clip, each for the first of its causes that has room."""
+        room = {cause: left for cause in rising if (left := self._room(cause, step)) > 0}
+        if not room:
+            return
+        order = np.arange(len(envs))
+        if any(cause.name is not None for cause in rising):  # simulators give terrains out by index
+            order = np.random.RandomState(step % 2**32).permutation(order)
+        while room:
+            order = order[(envs & np.logical_or.reduce([rising[cause] for cause in room]))[order]]
+            if not len(order):
+                return
+            env, order = int(order[0]), order[1:]
+            cause = next(cause for cause in room if rising[cause][env])
+            yield env, cause
+            room[cause] -= 1
+            if not room[cause]:
+                del room[cause]
 
-    def note_clip(self, index: int, step: int) -> None:
-        self._saved_at[index].append(step)
-        self._note_room(index)
+    def note_clip(self, cause: Cause, step: int) -> None:
+        limit = self._events[cause.event].limit
+        self._saved_at.setdefault(cause, collections.deque(maxlen=limit)).append(step)
+        self._note_room(cause)
 
     def go_back_to(self, step: int) -> None:
         """After a checkpoint was loaded, the clips of later steps use up no limit."""
-        for index, saved_at in enumerate(self._saved_at):
+        for cause, saved_at in self._saved_at.items():
             while saved_at and saved_at[-1] >= step:
                 saved_at.pop()
-            self._note_room(index)
+            self._note_room(cause)
 
-    def may_rise(self, flags: Mapping[Hashable, np.ndarray], at: int, step: int) -> bool:
-        """Whether an event with room is true on this step, which is `at` in a block's `flags`."""
-        for index, first in enumerate(self._room_from):
-            if first <= step and index in flags and np.count_nonzero(flags[index][at]):
+    def may_rise(self, columns: Mapping[Hashable, np.ndarray], at: int, step: int) -> bool:
+        """Whether a cause with room is true on this step, which is `at` in a block's `columns`."""
+        for key, column in columns.items():
+            has_room = type(key) is Cause and self._room_from.get(key, 0) <= step
+            if has_room and np.count_nonzero(column[at]):
                 return True
         return False
 
     def is_true_with_room(self, step: int) -> bool:
-        pairs = zip(self._room_from, self.was_true, strict=True)
-        return any(first <= step and was is not None for first, was in pairs)
+        return any(self._room_from.get(cause, 0) <= step for cause in self.was_true)
 
-    def look_ahead(self, steps: Steps, count: int, missed: int) -> Quiet:
+    def look_ahead(self, steps: Steps, count: int) -> Quiet:
         """What `rising` would find in the first `count` steps, up to one that has room too."""
-        edges: dict[int, tuple[Mask, Mask]] = {}
-        for index, was in enumerate(self.was_true):
-            if index not in steps.columns or not (flags := steps.columns[index][:count]).any():
+        causes = [key for key in steps.columns if type(key) is Cause]
+        edges: dict[Cause, tuple[Mask, Mask]] = {}
+        for cause in causes:
+            if not (flags := steps.columns[cause][:count]).any():
                 continue
             rising = flags if steps.restart_as_they_end else flags & steps.moved[:count]
-            stays = rising > steps.restarted[:count]
+            stays, was = rising > steps.restarted[:count], self.was_true.get(cause)
             if was is not None or stays.any():  # which the flags of an end never do
                 earlier = np.zeros_like(stays[0]) if was is None else was
                 rising = rising > np.vstack([earlier, stays[:-1]])
-            edges[index] = rising, stays
-            first = max(0, self._room_from[index] - steps.rows[0].step)
+            edges[cause] = rising, stays
+            first = max(0, self._room_from.get(cause, 0) - steps.rows[0].step)
             if first < count and len(opening := np.flatnonzero(rising[first:].any(1))):
                 count = first + int(opening[0])
         if not count:
-            return Quiet(0, events_missed=missed)
-        was_true = [None if n in steps.columns else was for n, was in enumerate(self.was_true)]
-        for index, (rising, stays) in edges.items():
-            was_true[index] = if_any(stays[count - 1].copy())
-            missed += int(np.count_nonzero(rising[:count]))
-        return Quiet(count, tuple(was_true), missed)
+            return Quiet(0)
+        asked = {cause.event for cause in causes}
+        was_true = {cause: was for cause, was in self.was_true.items() if cause.event not in asked}
+        was_true |= _not_empty({cause: x[count - 1].copy() for cause, (_, x) in edges.items()})
+        risen = {cause: rising[:count] for cause, (rising, _) in edges.items()}
+        return Quiet(count, was_true, _tally_without_clips(risen, steps.episodes_ended(count)))
 
-    def _note_room(self, index: int) -> None:
-        event, saved_at = self._events[index], self._saved_at[index]
+    def _room(self, cause: Cause, step: int) -> int:
+        event, saved_at = self._events[cause.event], self._saved_at.get(cause, ())
+        return event.limit - sum(at > step - period_of(event) for at in saved_at)
+
+    def _note_room(self, cause: Cause) -> None:
+        event, saved_at = self._events[cause.event], self._saved_at[cause]
         is_full = len(saved_at) == event.limit
-        self._room_from[index] = saved_at[0] + period_of(event) if is_full else 0
+        self._room_from[cause] = saved_at[0] + period_of(event) if is_full else 0
+
+
+def _not_empty(masks: Mapping[Cause, Mask | None]) -> Masks:
+    return {cause: x for cause, x in masks.items() if x is not None and np.count_nonzero(x)}
+
+
+def _tally_without_clips(risen: Mapping[Cause, Mask], episodes: int) -> Tally:
+    """An env that has several causes at once has missed one clip."""
+    by_event: dict[int, Mask] = {}
+    for (event, _), envs in risen.items():
+        by_event[event] = by_event[event] | envs if event in by_event else envs
+    events = {cause: int(np.count_nonzero(envs)) for cause, envs in risen.items()}
+    return Tally(events, sum(int(np.count_nonzero(x)) for x in by_event.values()), episodes)

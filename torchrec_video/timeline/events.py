@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video._checks import (
     config_friendly,
@@ -31,12 +31,14 @@ class Event:
 
     Args:
         when: The key of a flag, or a function from the step's results to a flag for each env.
-            Those are TorchRL's `next` TensorDict, or `values` with the reward and flags. With
-            `None` only the history is kept, for `start`, a request or a crash.
+            Those are TorchRL's `next` TensorDict, or `values` with the reward and flags. If it
+            gives a mapping of flags, each name is a cause that is watched by itself. With `None`
+            only the history is kept, for `start`, a request or a crash.
         before: The steps before the event that its clip shows, within the episode.
         after: Likewise, after it.
         name: For `Clip.event`, the file's name and the logger's key.
-        limit: The most clips in any `per` steps, across all envs. The lowest envs come first.
+        limit: The most clips in any `per` steps, across all envs, for each cause. The lowest envs
+            come first, or with causes any.
         per: The default is `before + after`. Raise it for what happens all the time.
     """
 
@@ -61,6 +63,13 @@ class Event:
             )
 
 
+class Cause(NamedTuple):
+    """One flag of an event, and the key of its column in a row or a block."""
+
+    event: int  # its place among the events
+    name: str | None = None  # if `when` gives a mapping
+
+
 def period_of(event: Event) -> int:
     """The steps in which at most `limit` clips are saved."""
     return event.per or max(1, event.before + event.after)
@@ -78,12 +87,30 @@ def parse_events(given: Any) -> tuple[Event, ...]:
     )
 
 
-def flags_of(source: Key | Callable[[Any], Any], values: Values, takes_any_list: bool) -> Column:
-    """Whether a `when` or `success=` holds for each chosen env, in any dtype."""
+def causes_of(event: Event, index: int, values: Values) -> dict[Cause, Column]:
+    """Whether each holds for each chosen env, in any dtype."""
+    given = _given_by(event.when, values)
+    if not isinstance(given, Mapping):
+        return {Cause(index): values.flags(given)}
+    return {Cause(index, name): values.flags(flags) for name, flags in _flattened(given)}
+
+
+def success_of(source: Key | Callable[[Any], Any], values: Values) -> Column:
+    given = _given_by(source, values)
+    return values.flags([bool(item) for item in given] if isinstance(given, list) else given)
+
+
+def _given_by(source: Any, values: Values) -> Any:
     if callable(source):
-        value = source(values.results())
-    elif (value := values.entry(source)) is None:
+        return values.ask(source)
+    if (entry := values.entry(source)) is None:
         raise KeyError(f"there is no entry {source!r} among {values.numeric_keys()}")
-    if takes_any_list and isinstance(value, list):
-        value = [bool(item) for item in value]
-    return values.flags(value)
+    return entry
+
+
+def _flattened(mapping: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in mapping.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}/")
+        else:
+            yield f"{prefix}{name}", value

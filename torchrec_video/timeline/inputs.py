@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torchrec_video.compose.camera import key_parts
+from torchrec_video.compose.camera import first_parts
 from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, as_numbers
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
-from torchrec_video.timeline.events import flags_of
+from torchrec_video.timeline.events import causes_of, success_of
+from torchrec_video.timeline.labels import Labels, labels_for
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.row import Captions, Row
 from torchrec_video.timeline.settings import Settings
@@ -34,7 +35,7 @@ class Inputs:
         self.awaits_policy = bool(needs.entries or settings.data)
         self._saves_data = bool(settings.data)
         self.has_captions, self.late = bool(needs.captions), LateColumns()
-        self._events = settings.events
+        self._events, self._labels = settings.events, settings.labels
         # Each event's `when` under its number, and `success`.
         sources = dict(enumerate(event.when for event in settings.events))
         self.flag_sources: dict[Hashable, Any] = {
@@ -44,7 +45,7 @@ class Inputs:
         }
         keys = [entry.key for entry in needs.entries]
         keys += [source for source in self.flag_sources.values() if not callable(source)]
-        self._parts = {part for key in keys for part in key_parts(key)}
+        self._parts = {part for key in keys for part in first_parts(key)}
         self.is_named = functools.cache(self._is_named)
         blank = np.full(len(batch.envs), "", object)
         self._texts: Captions = {text: blank for text in needs.captions if text.key}
@@ -64,10 +65,12 @@ class Inputs:
         """Whether `entries` does the same for any two steps whose arrays have the same form."""
         return not (self._texts or self._failed)
 
-    def flag(self, name: Hashable, values: Values) -> Column | None:
-        """One of `flag_sources`, of any dtype, or `None` if it has failed."""
+    def flags(self, name: Hashable, values: Values) -> dict[Any, Column] | None:
+        """The columns of one of `flag_sources`, of any dtype, or `None` if it has failed."""
         try:
-            return flags_of(self.flag_sources[name], values, takes_any_list=name == "success")
+            if isinstance(name, int):
+                return causes_of(self._events[name], name, values)
+            return {name: success_of(self.flag_sources[name], values)}
         except Exception as error:  # raised once the step is recorded
             what = "success="
             if isinstance(name, int):
@@ -116,6 +119,9 @@ class Inputs:
                 with_note(error, "Raised for a Text, so frames go without it.")
                 self._fail(text, error)
         return captions
+
+    def labels(self) -> Labels:
+        return labels_for(self._data.shapes, self._labels, self._batch.labels, self._problems)
 
     def check_keys(self) -> None:
         """As the first clip ends. Until then, a missing key may only be a random warm-up."""

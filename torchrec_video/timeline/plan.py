@@ -70,7 +70,8 @@ class Plan:
     """It holds for as long as the steps have its `form`, and nothing else writes the ring.
 
     Attributes:
-        asked: The flags that are no views, and must be asked for on each step.
+        asked: The sources whose flags are no views, each with its columns' names. They must be
+            asked on each step.
         has_pictures: Whether the pictures are among the copies `to_ring`.
     """
 
@@ -78,7 +79,7 @@ class Plan:
         self.form, self.buffers, self.restarts, self._rows = form, buffers, restarts, rows
         self.to_block: list[Copy] = []
         self.to_ring: list[Copy] = []
-        self.asked: list[Hashable] = []
+        self.asked: dict[Hashable, list[Hashable]] = {}
         self.has_pictures = False
 
     def rows_after(self, newest: Row, number: int) -> list[Row]:

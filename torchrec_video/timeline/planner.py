@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torchrec_video.threads.host_copy import Copies
 from torchrec_video.timeline.arrays import Arrays
-from torchrec_video.timeline.block_writer import BlockWriter, Columns, Written
+from torchrec_video.timeline.block_writer import Asked, BlockWriter, Columns, Written
 from torchrec_video.timeline.inputs import Inputs
 from torchrec_video.timeline.plan import Copy, Plan, add_step
 from torchrec_video.timeline.row import Row
@@ -122,15 +122,18 @@ class Planner:
         return step_rows
 
     def _ask(self, plan: Plan, values: Values) -> Columns | None:
-        """If one fails, the writer gets them all, so that no function is called twice."""
-        flags, has_failed = {}, False
-        for name in plan.asked:
-            flags[name] = column = self._inputs.flag(name, values)
-            has_failed |= column is None
-        if has_failed:
-            self._writer.asked, self.plan = flags, None
+        """If one fails or has other causes, the writer gets them all, and asks none again."""
+        asked: Asked = {}
+        columns: Columns = {}
+        fits = True
+        for source, names in plan.asked.items():
+            asked[source] = flags = self._inputs.flags(source, values)
+            fits &= flags is not None and list(flags) == names
+            columns |= flags or {}
+        if not fits:
+            self._writer.asked, self.plan = asked, None
             return None
-        return flags
+        return columns
 
     def _plan_for(self, given: Given, written: Written) -> Plan | None:
         """If every column that was copied is a view of what was given, or a flag."""
@@ -139,21 +142,23 @@ class Planner:
         if arrays.form is None or not inputs.reads_only_arrays:
             return None
         plan = Plan(arrays.form, written.rows, buffers, written.block.restarts)
-        for name, column in written.to_block.items():
-            source, view = inputs.flag_sources.get(name), arrays.find(column)
-            if view is not None and not callable(source):
-                plan.to_block.append(Copy(view, buffers.slots[name], is_alone=not history))
-            elif source is not None:
-                plan.asked.append(name)
-            else:
+        views = {name: arrays.find(column) for name, column in written.to_block.items()}
+        for source, flags in written.flags.items():
+            names = list(flags or ())
+            if callable(inputs.flag_sources[source]) or None in map(views.get, names):
+                plan.asked[source] = names
+                views = {name: view for name, view in views.items() if name not in names}
+        for name, view in views.items():
+            if view is None:
                 return None
+            plan.to_block.append(Copy(view, buffers.slots[name], is_alone=not history))
         if history:
             to_ring = {name: arrays.find(column) for name, column in written.to_ring.items()}
             shown, *_ = given
             if shown is not None and history.takes_as_they_are(written.pictures):
-                views = list(map(arrays.find, written.pictures))
-                plan.has_pictures = None not in views
-                to_ring.update(enumerate(views if plan.has_pictures else ()))
+                pictures = list(map(arrays.find, written.pictures))
+                plan.has_pictures = None not in pictures
+                to_ring.update(enumerate(pictures if plan.has_pictures else ()))
             for name, view in to_ring.items():
                 if view is None:
                     return None

@@ -44,7 +44,7 @@ class Row:
     names: dict[Entry, Any] = field(default_factory=dict)  # of its entries' columns in the ring
     own: tuple[np.ndarray | None, dict[Any, Tensor]] | None = None  # some envs, and their columns
     # From the copy. A mask of no env is `None`, except that `moved` is then all.
-    columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or an event's number
+    columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or by `Cause`
     reward: np.ndarray | None = None
     total: np.ndarray | None = None
     success: Mask | None = None
@@ -54,6 +54,7 @@ class Row:
     restarted: Mask | None = None
     withheld: Mask | None = None
     before: Episodes | None = None  # the history keeps a few, to count the later rows again
+    episodes_ended: int = 0
     is_counted: bool = False
 
     def restarted_envs(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from torchrec_video.compose.overlays.outcome import TERMINATED
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.block import Block
 from torchrec_video.timeline.row import Episode, Episodes, Mask, Row, if_any
@@ -38,6 +39,7 @@ class Rows:
         self.unread: list[Row | Block | Stretch | Callable[[], Any]] = []
         self.open_block: Block | None = None  # the last of `unread`, while it takes further steps
         self.late_steps = LATE_STEPS["cuda"]  # a history may allow fewer
+        self.stepped_on_warning: str | None = None  # for a step of an env that has terminated
         self._reader, self._problems = reader, problems
         self._newest_slot_is_reset = False
         self._first: Mask | None = None  # of the last step that was counted
@@ -154,6 +156,8 @@ class Rows:
         steps = Steps(block, count, self.episodes, self.awaiting_reset())
         if steps.contradict_the_guess():
             self._problems.warn_once(block.restarts.guess)
+        if self.stepped_on_warning and steps.go_on_after_terminated():
+            self._problems.warn_once(self.stepped_on_warning)
         quiet = self._reader.look_ahead(steps) if count > 1 else Quiet(0)
         parts: list[Row | Stretch] = [Stretch(steps, quiet)] if quiet.steps else []
         if quiet.steps < count:
@@ -169,12 +173,16 @@ class Rows:
         row.unpack()
         row.before = before = self.episodes
         if row.kind == "step":
+            if self.stepped_on_warning and (before.outcome == TERMINATED).any():
+                self._problems.warn_once(self.stepped_on_warning)
             row.moved = before.running(row.moved)
             self._first, self._last_ends = row.first, row.outcome
         elif row.kind == "automatic reset":
             ended = before.outcome != 0
             row.restarted = if_any(ended if self._first is None else ended & self._first)
         after = before.after(row)
+        if row.outcome is not None:
+            row.episodes_ended = int(np.count_nonzero(after.outcome != before.outcome))
         if row.kind == "end" and np.array_equal(after.outcome, before.outcome):
             row.outcome = None  # so the history knows that it can do without this row
         self.episodes, row.is_counted = after.restarted(row.restarted), True

@@ -29,6 +29,7 @@ class OpenClip:
     suffix: str | None = None
     seed: int | None = None
     event: str | None = None
+    cause: str | None = None
     event_frame: int | None = None
     is_requested: bool = False
     is_split: bool = False  # a requested clip took over from it
@@ -42,7 +43,7 @@ class OpenClip:
     def fields(self) -> dict[str, Any]:
         """Its part of a `Clip`."""
         fields: dict[str, Any] = {"step": self.step, "env": self.env, "complete": self.complete}
-        fields |= {"event": self.event, "event_frame": self.event_frame}
+        fields |= {"event": self.event, "cause": self.cause, "event_frame": self.event_frame}
         if self.episode is None:
             return fields
         return fields | {

@@ -64,6 +64,8 @@ class Settings:
     events: tuple[Event, ...] = ()
     data: tuple[str, ...] = ()
     success: Key | Callable[[Any], Any] | None = None
+    values: Callable[[Any], Any] | None = None
+    labels: dict[str, list[str]] = field(default_factory=dict)
     filename: str | None = None
     replay: Any = None
     drawn_cameras: NamedCameras = ()  # the user's, for what a `Replay` draws
@@ -194,6 +196,15 @@ def parse_places(to: Any) -> tuple[Any, ...]:
     if not given:
         raise ValueError("to is empty. Give it a folder, a logger or a Window.")
     return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
+
+
+def parse_values(values: Any) -> Callable[[Any], Any] | None:
+    if not (values is None or callable(values)):
+        raise TypeError(
+            "values must be a function of the base env, as in lambda env: {'height': env.height}, "
+            f"got {values!r:.80}."
+        )
+    return values and picklable(values)
 
 
 def parse_keep(keep: Any) -> dict[str, Any]:

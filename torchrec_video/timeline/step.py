@@ -41,6 +41,7 @@ class Found(NamedTuple):
     column: Tensor | list[Any]
     is_policys: bool
     is_observation: bool
+    present: Tensor | None = None  # the envs that have it, if some may not
 
 
 # Takes a name, with its parts joined by slashes, and whether it holds further entries.
@@ -60,11 +61,11 @@ class Values(Protocol):
     def column(self, key: Key) -> Tensor | list[Any] | None:
         """The entry as `[envs, ...]` or as a list with an item for each env, if it is there."""
 
-    def results(self) -> Any:
-        """The step's results for the whole batch, as the user knows them."""
+    def ask(self, function: Callable[[Any], Any]) -> Any:
+        """Call it with the step's results for the whole batch, as the user knows them."""
 
     def entry(self, key: Key) -> Any:
-        """An entry of `results`, or `None`."""
+        """An entry of those results, or `None`."""
 
     def flags(self, value: Any) -> Column:
         """The chosen envs' part of a flag of any dtype for each env. Anything else raises."""
@@ -78,6 +79,7 @@ class Batch(NamedTuple):
     fps: float | None = None
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
     is_viewport: bool = False  # the one image need not show the env whose episodes it follows
+    labels: dict[str, list[str]] = {}  # the simulator's  # noqa: RUF012
 
 
 class Ends(NamedTuple):
@@ -110,6 +112,7 @@ class Restarts(NamedTuple):
     within_step: bool = False  # an env that ends shows its next episode: with `first`, only those
     next_step: bool = False  # `first` is the envs that ended on the step before
     guess: str | None = None  # if this is only assumed: the warning for steps that contradict it
+    shows_ends: bool = False  # within the step, its pictures have the ended episode's last one too
 
 
 # All that a raw step is read from: the arrays behind its pictures, or `None` if they must be

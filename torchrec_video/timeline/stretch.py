@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchrec_video.compose.overlays.outcome import TERMINATED
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.block import Block
+from torchrec_video.timeline.counts import Tally
+from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.row import Episodes, Mask, Row, outcomes
 from torchrec_video.timeline.step import Ends, OfReset
 
@@ -43,6 +46,18 @@ class Steps:
         if not self.restart_as_they_end:
             self._follow_restarts()
 
+    def episodes_ended(self, count: int) -> int:
+        ended = self.ended[:count]
+        return int(
+            np.count_nonzero(ended if self.restart_as_they_end else ended & self.moved[:count])
+        )
+
+    def go_on_after_terminated(self) -> bool:
+        """For a loop that resets only when it is told to, which it was not between these steps."""
+        terminated = self.columns.get("terminated")
+        has_ended = terminated is not None and terminated[:-1].any()
+        return bool(has_ended or (self.before.outcome == TERMINATED).any())
+
     def contradict_the_guess(self) -> bool:
         if self.restarts.guess is None:
             return False
@@ -62,7 +77,8 @@ class Steps:
         if self.first is not None:
             columns["first"], withheld = self.first[step], withheld & self.first[step]
         for reset in resets:
-            columns["withheld"] = withheld
+            if not self.restarts.shows_ends:
+                columns["withheld"] = withheld
             reset.copy = HostCopy(self.entries_of(reset, step), is_private=True)
         row.copy = HostCopy(columns, is_private=True)
         return [row, *resets]
@@ -92,7 +108,7 @@ class Steps:
 
     def _follow_restarts(self) -> None:
         """An env that has ended stands still until it is restarted, so this goes step by step."""
-        within_step, next_step, _ = self.restarts
+        within_step, next_step, *_ = self.restarts
         self.moved, self.restarted = np.ones_like(self.ended), np.zeros_like(self.ended)
         if next_step:
             self.first = np.zeros_like(self.ended)
@@ -117,8 +133,8 @@ class Quiet(NamedTuple):
     """So many steps open no clip, and this is what the events remember after them."""
 
     steps: int
-    was_true: tuple[Mask | None, ...] = ()
-    events_missed: int = 0
+    was_true: Mapping[Cause, Mask] = {}
+    tally: Tally = Tally()  # of these steps
 
 
 class Stretch:
@@ -170,7 +186,8 @@ class Stretch:
             fields["moved"] = [None if moved.all() else moved for moved in steps.moved[:count]]
         rows = self.rows if rows is None else rows
         if steps.restarts.within_step:
-            fields["withheld"] = _each_if_any(ended if first is None else ended & first)
+            if not steps.restarts.shows_ends:
+                fields["withheld"] = _each_if_any(ended if first is None else ended & first)
             resets = _each_if_any(restarted if opens is None else restarted > opens)
             for reset, envs in zip(rows[1::each], resets or (), strict=False):
                 reset.restarted = envs

@@ -14,6 +14,7 @@ from torchrec_video.threads.host_copy import Column, HostCopy, as_bools
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.block import Block
 from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
 from torchrec_video.timeline.raw_steps import RawSteps
@@ -206,23 +207,23 @@ class Timeline:
         if self._watcher:
             self._watcher.resume()
 
-    def peek(self) -> tuple[Episodes, int]:
-        """The episodes and the missed events, with the open block's if that is on the host.
+    def peek(self) -> tuple[Episodes, Tally]:
+        """The episodes and the events so far, with the open block's if that is on the host.
 
         It changes nothing, so it needs no turn. If the block is read meanwhile, it is left out.
         """
-        block, missed = self.rows.open_block, self._progress.events_missed
+        block, tally = self.rows.open_block, self._progress.counts.total
         if block and block.steps and block.buffers.is_on_host and self.rows.unread == [block]:
             copy = Block(block.buffers, block.restarts)
             copy.rows = block.rows
             copy.start_copy()
             steps = Steps(copy, copy.steps, self.rows.episodes, self.rows.awaiting_reset())
             if self._watcher:
-                missed = self._watcher.edges.look_ahead(steps, steps.count, missed).events_missed
+                tally = tally.plus(self._watcher.edges.look_ahead(steps, steps.count).tally)
             episodes = Stretch(steps, Quiet(steps.count)).after
             if block is self.rows.open_block:
-                return episodes, missed
-        return self.rows.episodes, self._progress.events_missed
+                return episodes, tally
+        return self.rows.episodes, self._progress.counts.total
 
     @property
     def needs_every_row(self) -> bool:
@@ -247,7 +248,7 @@ class Timeline:
         count = steps.count - 1 if is_last_needed else steps.count
         if watcher is None:
             return Quiet(count)
-        return watcher.edges.look_ahead(steps, count, self._progress.events_missed)
+        return watcher.edges.look_ahead(steps, count)
 
     def skip(self, stretch: Stretch) -> None:
         if self.live.reader:
@@ -269,7 +270,8 @@ class Timeline:
                 entries = inputs.entries(row, values, columns.get("reward") is not None)
             for name in inputs.flag_sources:
                 if row.kind == "step" if name == "success" else row.is_watched:
-                    columns[name] = as_bools(inputs.flag(name, values))
+                    for key, flags in (inputs.flags(name, values) or {}).items():
+                        columns[key] = as_bools(flags)
         late = inputs.late.take(columns)
         row.copy = copy = HostCopy(columns | entries if self.live.reader else columns)
         if late:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchrec_video._checks import picklable, plain, whole
+from torchrec_video.timeline.counts import Counts
 
 Trigger = Callable[[int], bool]
 
@@ -71,11 +72,11 @@ class StartRequest:
 class Progress:
     """What outlasts an env: the counters that a checkpoint holds, and the user's switches."""
 
+    counts: Counts
     steps: int = 0
     episodes: list[int] = field(default_factory=list)
     enabled: bool = True
     events: int = 0
-    events_missed: int = 0
     answers: dict[int, bool] = field(default_factory=dict)  # of the episode trigger, asked early
     start: StartRequest = field(default_factory=lambda: StartRequest(None, served=True))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -11,19 +12,22 @@ from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.threads.host_copy import Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.edges import Edges
+from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.outbox import Item, Past
 from torchrec_video.timeline.row import Episodes, Mask, Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
-from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.settings import MAX_EVENT_CLIPS, Settings
 from torchrec_video.timeline.step import Batch, Pictures, Step
 from torchrec_video.timeline.stretch import Stretch
 from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 
 _RUN_BYTES = 2**20  # frames leave the ring in runs of about this size
+_NUMBERS = itertools.count()  # of watchers, whose rows all begin at 0
 _GRID = None  # its key among the open clips. An event's is the event's number and the env's place.
 
 
@@ -48,7 +52,7 @@ class Watcher:
         self._composer, self._linger_steps, self._problems = composer, linger_steps, problems
         self._stored_step = -1  # the number of the newest step in the history
         self._slot_shows_resets = False  # envs that reset themselves have their next episode there
-        self._rows = rows
+        self._rows, self._number = rows, next(_NUMBERS)
         self._values: dict[OpenClip, PastValues] = {}
         self._newest_step: Row | None = None
         self._newest_reset: Row | None = None  # a grid shows it once a step follows
@@ -156,7 +160,7 @@ class Watcher:
         if row.kind == "step" and not row.is_watched and self.history:  # a pause
             scheduler.cut()
             self.history.past.clear()
-            self._newest_reset, self.edges.was_true = None, [None] * len(self._settings.events)
+            self._newest_reset, self.edges.was_true = None, {}
         if scheduler.clips:
             scheduler.close_left_behind(episodes.of, self._newest_step)
         if row.kind == "step":
@@ -168,11 +172,10 @@ class Watcher:
                 self._offer(row)
         elif row.kind == "reset" and row.has_slot_pictures:
             self._newest_reset = row
-        for index in range(len(self._settings.events)):
-            rising, was_true = self.edges.rising(index, row)
-            if rising is not None:
-                self._fire(index, row, rising, episodes)
-            self.edges.was_true[index] = was_true
+        rising, was_true = self.edges.rising(row)
+        if rising or row.kind == "step" or row.episodes_ended:
+            self._take_events(row, rising, episodes)
+        self.edges.was_true = was_true
         if row.request:
             self._open_requested(row, row.request, episodes)
         if scheduler.clips:
@@ -181,8 +184,8 @@ class Watcher:
     def skip(self, stretch: Stretch) -> None:
         self._history.past.add_stretch(stretch)
         self._newest_reset = None
-        self.edges.was_true = list(stretch.quiet.was_true)
-        self._progress.events_missed = stretch.quiet.events_missed
+        self._count(stretch.rows[0], stretch.count, stretch.quiet.tally)
+        self.edges.was_true = dict(stretch.quiet.was_true)
 
     def resume(self) -> None:
         """A checkpoint may have set the steps back."""
@@ -218,21 +221,37 @@ class Watcher:
                 self._values[clip].feed()
         self.scheduler.offer(clips, row)
 
-    def _fire(self, index: int, row: Row, rising: Mask, episodes: Episodes) -> None:
-        progress, event = self._progress, self._settings.events[index]
-        for key, clip in self.scheduler.clips.items():
+    def _take_events(self, row: Row, rising: dict[Cause, Mask], episodes: Episodes) -> None:
+        missed = 0
+        for index in sorted({cause.event for cause in rising}):
+            own = {cause: envs for cause, envs in rising.items() if cause.event == index}
+            missed += self._fire(index, row, own, episodes)
+        newest = row if row.kind == "step" else self._newest_step
+        if rising or (newest and newest.is_watched):  # a pause counts nothing
+            events = {cause: int(np.count_nonzero(envs)) for cause, envs in rising.items()}
+            self._count(row, row.kind == "step", Tally(events, missed, row.episodes_ended))
+
+    def _count(self, first: Row, steps: int, tally: Tally) -> None:
+        self._progress.counts.add((self._number, first.index), first.step, steps, tally)
+
+    def _fire(self, index: int, row: Row, rising: dict[Cause, Mask], episodes: Episodes) -> int:
+        """Returns how many envs the limit leaves without a clip."""
+        event, clips = self._settings.events[index], self.scheduler.clips
+        waiting = np.logical_or.reduce(list(rising.values()))
+        for key, clip in clips.items():
             if key is not _GRID and key[0] == index and clip.newest_row >= 0:
-                rising[clip.place] = False
-        envs, room = np.flatnonzero(rising), self.edges.room(index, row.step)
-        for env in envs[:room].tolist():
+                waiting[clip.place] = False
+        for env, cause in self.edges.served(rising, waiting, row.step):
+            if len(clips) > MAX_EVENT_CLIPS:  # which only many causes can reach
+                break
             episode = episodes.of(env)._replace(outcome=0)
-            clip = OpenClip(
-                env, self._batch.envs[env], episode, True, event.after + 1, event=event.name
-            )
+            clip = OpenClip(env, self._batch.envs[env], episode, True, event.after + 1)
+            clip.event, clip.cause = event.name, cause.name
             self._open((index, env), clip, self._history.past.frames(env, event.before + 1))
-            self.edges.note_clip(index, row.step)
-            progress.events += 1
-        progress.events_missed += len(envs[room:])
+            self.edges.note_clip(cause, row.step)
+            self._progress.events += 1
+            waiting[env] = False
+        return int(np.count_nonzero(waiting))
 
     def _open_requested(self, row: Row, request: StartRequest, episodes: Episodes) -> None:
         if old := self.scheduler.clips.get(_GRID):

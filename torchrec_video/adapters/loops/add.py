@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchrec_video.adapters.entries import read_images
+from torchrec_video.adapters.env_results import EnvResults
 from torchrec_video.adapters.images import Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.loops.arrays import ArrayAdapter, ArrayValues, Frames
+from torchrec_video.adapters.joined_values import JoinedValues
+from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
 from torchrec_video.adapters.loops.frames import (
     batch_size_of,
     check_batch,
-    copied,
     states_batch_size,
     with_data_fields,
 )
@@ -26,12 +27,13 @@ from torchrec_video.adapters.loops.results import (
     per_env,
     reward_of,
 )
+from torchrec_video.adapters.nested_arrays import copied
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.history import check_history_size
 from torchrec_video.timeline.row import if_any
-from torchrec_video.timeline.step import Ends, Restarts
+from torchrec_video.timeline.step import Ends, Given, Restarts, Values
 
 _LATE_RESET = (
     "A row that ended on the last call has a reward or an end flag on this one, so it did not just "
@@ -75,6 +77,12 @@ class Loop:
         replay = recording.settings.replay
         if replay and replay._choices is not None and replay._scene is None:
             raise ValueError("add() has no env to find a model in. Pass Replay.mujoco(model).")
+        if replay and replay._markers:
+            raise ValueError(
+                "add() has no env to call markers= with. Give them with the state, as in "
+                "{'qpos': qpos, 'markers': {'goal': goal}}."
+            )
+        self._results = EnvResults(recording)
         self._takes_data = bool(replay and replay._scene)
         self._batch_size = states_batch_size if replay else batch_size_of
         self._check_batch = (lambda frames, size: None) if replay else check_batch
@@ -130,7 +138,8 @@ class Loop:
             holders,
         )
         is_raw = not is_reset and adapter.raw is not None and adapter.raw.takes_step()
-        if is_raw and adapter.planned_step(arrays, holders, lambda: self._frames(frames)):
+        found = adapter.values_of(holders)
+        if is_raw and adapter.planned_step(arrays, found, lambda: self._frames(frames)):
             self._recording.notes.clear()
             adapter.before_step()
             return
@@ -150,10 +159,10 @@ class Loop:
             self._is_ended_known = False
             # Which of the agents' flags become columns depends on their values.
             adapter.raw_step(
-                None if is_by_agent else arrays, pictures, holders, restarts, reward, ends, first
+                None if is_by_agent else arrays, pictures, found, restarts, reward, ends, first
             )
         else:
-            self._step(pictures, holders, reward, ends, first)
+            self._step(pictures, found, reward, ends, first)
         self._is_new = False
         self._has_flags |= given is not None
         adapter.before_step()
@@ -170,14 +179,15 @@ class Loop:
             return 0
         results = {name: getattr(whole, name) for name in ("reward", "terminated", "truncated")}
         results.update(whole.values or {})
-        policys, selection = whole.policy_values or {}, adapter.selection
+        policys = whole.policy_values or {}
+        given: Given = whole.frames, whole[1:5], (results, policys)
+        if type(joined := adapter.values_of((results, policys))) is JoinedValues:
+            given = joined.given(given)
 
-        def values_of(step: int) -> ArrayValues:
-            return ArrayValues(selection, (step_of(results, step), step_of(policys, step)))
+        def values_of(step: int) -> Values:
+            return adapter.values_of((step_of(results, step), step_of(policys, step)))
 
-        count = adapter.raw.planned_steps(
-            (whole.frames, whole[1:5], (results, policys)), steps, values_of
-        )
+        count = adapter.raw.planned_steps(given, steps, values_of)
         if count:
             frames = self._frames(step_of(whole.frames, steps[count - 1]))
             adapter.timeline.live.pictures = adapter.show(frames)
@@ -199,7 +209,7 @@ class Loop:
     def _step(
         self,
         pictures: Frames,
-        values: tuple[Mapping[str, Any], ...],
+        values: Values,
         reward: Column | None,
         ends: Ends,
         first: Column | None,
@@ -265,8 +275,8 @@ class Loop:
         reward_of(columns[0], size), ends_of(columns[1], columns[2], size)
         newest = self._frames(frames)
         pictures = None if opening is None else self._frames(opening)
-        sample = pictures or (newest if newest.is_free else None)
-        self._adapter = ArrayAdapter(self._recording, size, sample=sample)
+        sample = pictures or (newest if newest.is_free or settings.events else None)
+        self._adapter = ArrayAdapter(self._recording, size, self._results, sample=sample)
         self._adapter.renderer.renders_all, self._is_new = is_on_device, self._opening is None
         if self._opening is not None:
             self._opening = None

@@ -4,34 +4,35 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from torchrec_video.adapters.array_values import ArrayValues
 from torchrec_video.adapters.entries import RepeatedViews, read_images
+from torchrec_video.adapters.env_results import Ended, EnvResults
 from torchrec_video.adapters.images import Images
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.loops.infos import FINAL_OBSERVATIONS
+from torchrec_video.adapters.joined_values import JoinedValues
 from torchrec_video.adapters.pictures import ExistingPictures, Renderer
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.compose.camera import Key, Source, key_parts
-from torchrec_video.compose.overlays.entries import Numbers
-from torchrec_video.compose.shapes import as_tensor, stack_numbers
+from torchrec_video.compose.camera import Key, Source
+from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.labels import Labels
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import (
     Batch,
     Ends,
-    Found,
     Given,
-    IsWanted,
     Pictures,
     RawStep,
     Reset,
     Restarts,
     Step,
+    Values,
 )
 
 
@@ -43,69 +44,6 @@ class Frames(NamedTuple):
     given: Any = None
 
 
-class ArrayValues(NamedTuple):
-    """Looks a key up in each of `holders` in turn. A tuple leads through nested mappings."""
-
-    selection: Selection
-    holders: tuple[Mapping[str, Any], ...]
-    # If an entry may come only on some steps, as in an env's info: whether each ever has.
-    appeared: dict[Key, bool] | None = None
-
-    def results(self) -> Mapping[str, Any]:
-        return self.holders[0]
-
-    def column(self, key: Key) -> Tensor | list[Any] | None:
-        found = (look_up(holder, key) for holder in self.holders)
-        return self._column(next((value for value in found if value is not None), None))
-
-    def find(self, is_wanted: IsWanted) -> dict[str, Found]:
-        found = {}
-        for index, holder in enumerate(self.holders):
-            for name, value in _wanted_items(holder, is_wanted, ""):
-                if (column := self._column(value)) is not None:
-                    found[name] = Found(column, index > 0, name.partition("/")[0] == "observation")
-        return found
-
-    def _column(self, value: Any) -> Tensor | list[Any] | None:
-        if value is None or isinstance(value, Mapping):
-            return None
-        size, rows = self.selection.batch_size, self.selection.rows
-        try:
-            tensor = as_tensor(value)
-        except (TypeError, ValueError):  # text, or a list with gaps
-            is_per_env = isinstance(value, list | tuple | np.ndarray) and (len(value),) == size
-            return [value[row] if is_per_env else value for row in rows]
-        if tensor.shape[: len(size)] != size:  # one value for the whole batch
-            return tensor.expand(len(rows), *tensor.shape)
-        return self.selection(tensor)
-
-    def numbers(self, key: Key) -> Numbers | None:
-        """The second holder is the policy's."""
-        for index, holder in reversed(list(enumerate(self.holders))):
-            if look_up(holder, key) is not None:
-                column = self._replace(holders=(holder,)).column(key)
-                if isinstance(column, list) and all(item is None for item in column):
-                    return None
-                return Numbers(stack_numbers(column), is_policys=index > 0)
-        return None
-
-    def numeric_keys(self) -> list[Key]:
-        keys = dict.fromkeys(key for holder in self.holders for key in _leaves(holder))
-        return [key for key in keys if isinstance(self.column(key), Tensor)]
-
-    def entry(self, key: Key) -> Any:
-        value = look_up(self.holders[0], key)
-        if self.appeared is None:
-            return value
-        self.appeared[key] = self.appeared.get(key, False) or value is not None
-        return np.zeros(self.selection.batch_size, bool) if value is None else value
-
-    def flags(self, value: Any) -> Column:
-        if isinstance(value, list):  # an env whose info lacks the entry has `None`
-            value = [False if item is None else item for item in value]
-        return self.selection.one_flag_each(value, self.selection.batch_size)
-
-
 class ArrayAdapter:
     """Follows one loop. Its methods take `Column`s of the whole batch, and `None` for no row."""
 
@@ -113,8 +51,10 @@ class ArrayAdapter:
         self,
         recording: Intake,
         batch_size: Sequence[int],
+        results: EnvResults,
         fps: float | None = None,
         sample: Frames | None = None,
+        labels: Labels | None = None,
     ) -> None:
         """If the `sample` shows that one image stands for many envs, only the first is followed."""
         self._settings = settings = recording.settings
@@ -126,13 +66,16 @@ class ArrayAdapter:
         self.selection = selection
         self._views = RepeatedViews()
         self.appeared: dict[Key, bool] | None = None
-        self._problems = recording.problems
+        self.shows_ends = False  # as in `Restarts`
+        self._results, self._problems = results if results.is_needed else None, recording.problems
         self._frames: Frames | None = None
         self._sources: list[Source] = []
         self.renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
         self._existing: ExistingPictures | None = None
         self._unheld: list[ExistingPictures] = []
-        batch = Batch(selection.rows, tuple(batch_size), fps, is_viewport=is_viewport)
+        batch = Batch(
+            selection.rows, tuple(batch_size), fps, is_viewport=is_viewport, labels=labels or {}
+        )
         self.timeline = recording.follow(batch)
         self.raw = self.timeline.raw
 
@@ -158,11 +101,29 @@ class ArrayAdapter:
         """Here too a mask of `None` is all rows."""
         chosen = self._chosen(mask)
         pictures = None if frames is None else self._pictures(frames, chosen, None)
-        found = None if values is None else ArrayValues(self.selection, (values,), self.appeared)
+        found: Values | None = None
+        if values is not None:
+            found = self.values_of((values,)) if has_results else self._values_of_reset(values)
         seeds = seeds and [seeds[row] for row in self.selection.rows]
         self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results, seeds=seeds))
         if frames and pictures and frames.is_free and mask is None:
             pictures.hold()  # for a `start` that comes before the next step
+
+    def values_of(
+        self, holders: tuple[Mapping[str, Any], ...], ended: Ended | None = None
+    ) -> Values:
+        """Once for each step. `holders` are its results and the policy's values."""
+        own = ArrayValues(self.selection, holders, self.appeared)
+        if self._results is None:
+            return own
+        results = holders[0]
+        return self._results.of_step(
+            own, self.selection, results, lambda: results.get("terminated"), ended
+        )
+
+    def _values_of_reset(self, values: Mapping[str, Any]) -> Values:
+        own = ArrayValues(self.selection, (values,), self.appeared)
+        return own if self._results is None else self._results.of_reset(own, self.selection)
 
     def before_step(self) -> None:
         """Call this while the last pictures can still be had."""
@@ -173,7 +134,7 @@ class ArrayAdapter:
     def step(
         self,
         frames: Frames,
-        values: tuple[Mapping[str, Any], ...],
+        values: Values,
         reward: Column | None = None,
         total: Column | None = None,
         ends: Ends = Ends(),  # noqa: B008
@@ -188,13 +149,15 @@ class ArrayAdapter:
             restarted = if_any(restarted)
         if self._settings.counts_episodes and not self.selection.is_everyone:
             reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
-        pictures = self._pictures(frames, None, restarted)
-        found = ArrayValues(self.selection, values, self.appeared)
-        resets = first, restarted, restarted is not None, self._chosen(total), hides
-        self.timeline.step(Step(pictures, found, reward, ends, None, *resets))
+        withheld = None if self.shows_ends else restarted
+        pictures = self._pictures(frames, None, withheld)
+        resets = first, withheld, restarted is not None, self._chosen(total), hides
+        self.timeline.step(Step(pictures, values, reward, ends, None, *resets))
         if restarted is not None:
             pictures = self._pictures(frames, restarted, None)
-            if self.renderer.newest:  # they stand in if the next step ends these episodes too
+            if (
+                self.renderer.newest and not self.shows_ends
+            ):  # they stand in if the next step ends these episodes too
                 pictures.hold(
                     None
                     if self.renderer.renders_all
@@ -203,20 +166,18 @@ class ArrayAdapter:
             new = None if next_values is None else ArrayValues(self.selection, (next_values,))
             self.timeline.reset(Reset(pictures, new, automatic=True))
 
-    def planned_step(
-        self, given: Given, values: tuple[Mapping[str, Any], ...], frames: Callable[[], Frames]
-    ) -> bool:
+    def planned_step(self, given: Given, values: Values, frames: Callable[[], Frames]) -> bool:
         """Once `raw` takes the step. If it does not fit the plan, call `raw_step`."""
         assert self.raw is not None
-        found = ArrayValues(self.selection, values, self.appeared)
         pictures = self.show(frames()) if self.raw.needs_pictures else None
-        return self.raw.planned_step(given, found, pictures)
+        given = values.given(given) if type(values) is JoinedValues else given
+        return self.raw.planned_step(given, values, pictures)
 
     def raw_step(
         self,
         given: Given | None,
         frames: Frames,
-        values: tuple[Mapping[str, Any], ...],
+        values: Values,
         restarts: Restarts,
         reward: Column | None,
         ends: Ends,
@@ -231,10 +192,11 @@ class ArrayAdapter:
         if not selection.is_everyone:
             reward, first, total = map(self._chosen, (reward, first, total))
             ends = Ends(*map(self._chosen, ends))
-        found = ArrayValues(selection, values, self.appeared)
+        if given and type(values) is JoinedValues:
+            given = values.given(given)
         new = None if next_values is None else ArrayValues(selection, (next_values,))
         columns, resets = (reward, ends, first, total), (hides, new, next_values_differ)
-        self.raw.step(RawStep(self.show(frames), found, restarts, *columns, *resets, given))
+        self.raw.step(RawStep(self.show(frames), values, restarts, *columns, *resets, given))
 
     def show(self, frames: Frames) -> Pictures:
         """A raw step's pictures."""
@@ -302,31 +264,3 @@ def _is_viewport(sample: Frames, selection: Selection) -> bool:
     if math.prod(selection.batch_size) == 1:
         return False
     return all(len(images) == 1 for images in sample.get(sample.given, [0, 1]).values())
-
-
-def look_up(holder: Any, key: Key) -> Any:
-    for part in key_parts(key):
-        holder = holder.get(part, None) if isinstance(holder, Mapping) else None
-    return holder
-
-
-def _wanted_items(
-    holder: Mapping[Any, Any], is_wanted: IsWanted, prefix: str
-) -> Iterator[tuple[str, Any]]:
-    for part in holder.keys():  # noqa: SIM118
-        if part not in FINAL_OBSERVATIONS and is_wanted(name := f"{prefix}{part}", True):
-            value = holder[part]
-            if name.startswith(("observation", "action")) and isinstance(value, tuple):
-                value = dict(enumerate(value))  # of a Tuple space
-            if isinstance(value, Mapping):
-                yield from _wanted_items(value, is_wanted, f"{name}/")
-            elif is_wanted(name, False):
-                yield name, value
-
-
-def _leaves(holder: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[Key]:
-    keys: list[Key] = []
-    for name, value in holder.items():
-        own: Key = (*path, name) if path else name
-        keys += _leaves(value, (*path, name)) if isinstance(value, Mapping) else [own]
-    return keys

@@ -18,17 +18,6 @@ def with_data_fields(frames: Any) -> Any:
     return (lambda: data_fields(frames())) if callable(frames) else data_fields(frames)
 
 
-def copied(data: Any) -> Any:
-    if isinstance(data, Mapping):
-        return {name: copied(value) for name, value in data.items()}
-    if isinstance(data, list | tuple):
-        return (list if isinstance(data, list) else tuple)(map(copied, data))
-    if isinstance(data, np.ndarray):
-        return data.copy()
-    is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
-    return as_tensor(data).clone() if is_array else data
-
-
 def batch_size_of(frames: Any) -> tuple[int, ...]:
     if isinstance(frames, Mapping):
         return max(map(batch_size_of, frames.values()), default=())

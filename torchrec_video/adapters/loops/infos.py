@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrec_video.adapters.array_values import FINAL_OBSERVATIONS
 from torchrec_video.adapters.loops.results import any_end, ends_of
+from torchrec_video.adapters.nested_arrays import where
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.step import Ends
 
-FINAL_OBSERVATIONS = "final_obs", "final_observation", "terminal_observation"
 _FINAL_INFO = "final_info"
 
 
@@ -108,6 +109,23 @@ class _Overlaid(_Keyed):
         return [was if now is None else now for was, now in zip(old, new, strict=True)]
 
 
+def without_final_observation(info: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    return _Without(info)
+
+
+class _Without(_Keyed):
+    def __init__(self, info: Mapping[Any, Any]) -> None:
+        self._info = info
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key in self._info if key not in FINAL_OBSERVATIONS)
+
+    def __getitem__(self, key: Any) -> Any:
+        if key in FINAL_OBSERVATIONS:
+            raise KeyError(key)
+        return self._info[key]
+
+
 def has_final_observation(info: Mapping[Any, Any]) -> bool:
     return _final_entry(info) is not None
 
@@ -171,6 +189,13 @@ def _with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:
             name: _with_rows(entry, {row: new[name] for row, new in replacements.items()})
             for name, entry in batch.items()
         }
+    if isinstance(batch, list | tuple):
+        if not any(isinstance(new, tuple) for new in replacements.values()):  # such as texts
+            return type(batch)(replacements.get(row, old) for row, old in enumerate(batch))
+        return tuple(
+            _with_rows(entry, {row: new[at] for row, new in replacements.items()})
+            for at, entry in enumerate(batch)
+        )
     if not hasattr(batch, "shape"):
         return batch
     is_tensor = isinstance(batch, torch.Tensor)
@@ -187,8 +212,4 @@ def _where(ended: Column, final: Any, batch: Any) -> Any:
     is_known_to_end = len(ended) == 1 and isinstance(ended, np.ndarray)
     if is_known_to_end or getattr(final, "shape", None) != getattr(batch, "shape", ()):
         return final
-    if isinstance(batch, torch.Tensor):
-        mask = torch.as_tensor(ended).to(batch.device, non_blocking=batch.is_cuda)
-        return torch.where(mask.view(-1, *[1] * (batch.ndim - 1)), final, batch)
-    ended = ended.cpu().numpy() if isinstance(ended, torch.Tensor) else ended
-    return np.where(np.reshape(ended, (-1, *[1] * (batch.ndim - 1))), final, batch)
+    return where(ended, final, batch)

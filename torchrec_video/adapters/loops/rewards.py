@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video.adapters.loops.arrays import look_up
+from torchrec_video.adapters.keys import look_up
 
 _NORMALISER = re.compile(r"Normalize\w*Reward")
 _STATISTICS = re.compile(r"RecordEpisodeStatistics|Monitor")

@@ -35,6 +35,7 @@ _MODE_OF_KIND: dict[str, ResetMode] = {
     **dict.fromkeys(("envpool", "dm_env"), "next step"),
     "mani_skill.BaseEnv": "when told",
 }
+_INNER_NAMES = "env", "venv", "_env", "_wrapped_env"
 _PARTIAL_RESET = "env_ids", "env_id", "env_idx", "reset_mask"
 _PLAIN_MODULES = (
     "gymnasium.vector",
@@ -56,8 +57,17 @@ def layers_of(env: Any) -> Iterator[Any]:
     """The env and those that it wraps, outermost first."""
     while env is not None:
         yield env
-        inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "venv", "_env"))
+        own = getattr(env, "__dict__", {})
+        inner = [own.get(name) for name in _INNER_NAMES]
+        if isinstance(simulator := getattr(own.get("_wrapped"), "simulator", None), Simulator):
+            inner.insert(0, simulator.env)  # another recorder's
         env = next((x for x in inner if hasattr(x, "reset") and x is not env), None)
+
+
+def _own_attribute(layer: Any, name: str) -> Any:
+    """Of the layer or its class, and not one that it passes on from inside."""
+    is_own = name in getattr(layer, "__dict__", {}) or hasattr(type(layer), name)
+    return getattr(layer, name, None) if is_own else None
 
 
 class Simulator:
@@ -80,12 +90,21 @@ class Simulator:
         count = getattr(env if is_own else self.base, "num_envs", None)
         self.size = () if count is None else (int(count),)
         self._base_kinds = kinds_of(self.base)
+        # Isaac Lab's gives the next episode's first observation as the terminal one.
+        self.hides_final_observation = any(
+            type(layer).__name__ == "Sb3VecEnvWrapper" for layer in self.layers
+        )
+        # Other batches often step on with the envs that have ended, until all have.
+        self.may_ignore_ends = math.prod(self.size) == 1 or "mani_skill" in self._base_kinds
 
     def reset_mode(self) -> ResetMode | None:
         """`None` if the env gives no sign."""
-        for layer in self.layers:
-            own, kinds = getattr(layer, "__dict__", {}), kinds_of(layer)
-            flag = own.get("auto_reset", getattr(own.get("cfg"), "auto_reset", None))
+        for layer in (*self.layers, self.base):
+            if "_wrapped" in (own := getattr(layer, "__dict__", {})):
+                continue  # another recorder, which passes for the class of its env
+            kinds, flag = kinds_of(layer), _own_attribute(layer, "auto_reset")
+            if flag is None:
+                flag = getattr(own.get("cfg"), "auto_reset", None)
             if isinstance(flag, bool):
                 return "same step" if flag else "when told"
             if "gymnasium.Autoreset" in kinds:
@@ -167,6 +186,8 @@ class Simulator:
         members = getattr(self.base, "envs", None) if self.renders_each_env else None
         renderer = _inside_collection(members[0] if members else self.env)
         mode = getattr(renderer, "render_mode", getattr(self.base, "render_mode", "rgb_array"))
+        if mode is None and not members:  # ManiSkill's vector wrapper does not pass it on
+            mode = getattr(self.base, "render_mode", None)
         if mode is None and "AsyncVectorEnv" in self._base_kinds:  # before Gymnasium 1.0
             mode = self.base.call("render_mode")[0]
         if mode is not None or "ray" not in self.kinds:  # RLlib's envs render without one

@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrec_video.adapters.env_facts import labels_of, warn_of_averages
+from torchrec_video.adapters.env_results import Ended, EnvResults
+from torchrec_video.adapters.env_states import EnvStates
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops import infos, rewards
 from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
+from torchrec_video.adapters.loops.bypass import warn_if_bypassed
 from torchrec_video.adapters.loops.results import (
     Contradictions,
     any_end,
@@ -33,6 +37,11 @@ _GUESSES: dict[ResetMode, str] = {
     "when told": "wrap assumes that this env resets only when told to, but an episode went on "
     "after its end.",
 }
+_STEPPED_ON = (
+    "An env was stepped on after `terminated`, with no reset. Its episode, with its clip and its "
+    "success, ends at that flag. To record the rest, wrap outside whatever ignores `terminated`, "
+    "such as ManiSkillVectorEnv, or hide that flag in a wrapper inside the Recorder's."
+)
 _SAY_HOW = " If it resets within the step, set its metadata['autoreset_mode'] to 'SameStep'."
 
 
@@ -50,10 +59,18 @@ class WrappedEnv:
         self._is_ended_known = True  # after a raw step, only the timeline knows
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
-        self._pictures = WrappedPictures(self._recording, self.simulator)
+        base, settings = self.simulator.base, self._recording.settings
+        self._results = EnvResults(self._recording, lambda: base, base)
+        self._states: EnvStates | None = None
+        if settings.replay and settings.render:
+            resets_in_step = self.simulator.reset_mode() == "same step"
+            self._states = EnvStates(self._recording, lambda: base, base, resets_in_step)
+        self._pictures = WrappedPictures(self._recording, self.simulator, self._states)
+        self._note_first_call = warn_if_bypassed(base)
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""
+        self._note_first_call()
         given = self.simulator.reset_arguments(args, options)
         mask, self._seeds = self.simulator.reset_mask(given), self.simulator.seeds(given)
         if adapter := self._current():
@@ -62,6 +79,8 @@ class WrappedEnv:
 
     def reset(self, result: Any, mask: Column | None) -> None:
         self._pictures.forget()
+        if self._states:
+            self._states.after()
         simulator, observation, info = self.simulator, result, None
         if simulator.is_sb3:
             owners = (vars(layer) for layer in reversed(simulator.layers))
@@ -91,11 +110,17 @@ class WrappedEnv:
         if adapter := self._current():
             if not (adapter.raw and adapter.raw.is_quiet):
                 self._recording.prepare(adapter.before_step)
-        elif self._adapter is not None and self._recording.adapter is not None:
+        elif self._adapter is None:
+            self._note_first_call()
+        elif self._recording.adapter is not None:
             raise RuntimeError(
                 "A Recorder follows one env at a time, and another env was reset since this one. "
                 "Give each env a Recorder of its own."
             )
+        if self._results.needs_before_step:
+            self._results.before_step()
+        if self._states:
+            self._states.before_step()
 
     def step(self, result: Any, action: Any) -> None:
         self._pictures.forget()
@@ -106,6 +131,12 @@ class WrappedEnv:
         adapter = self._current()
         is_raw = bool(adapter and adapter.raw and adapter.raw.takes_step())
         own, info, ends = self._read(result, is_raw)
+
+        def reset_envs() -> Column | None:
+            return any_end(ends_of(ends.terminated, ends.truncated, self._size))
+
+        if self._states:
+            self._states.after(reset_envs)
         if adapter is None:  # rsl_rl's runner never calls reset
             (adapter := self._follow(_joined(own, info))).reset(None, None, None)
         given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
@@ -116,7 +147,7 @@ class WrappedEnv:
             # A terminal picture would be a second one for its env, and a block has room for one.
             if not has_final or (is_same_step and self._pictures.shows_only_reset(info)):
                 reward = reward_of(given, size, is_raw=True)
-                self._raw_step(adapter, own, info, policys, reward, ends, has_final)
+                self._raw_step(adapter, own, info, policys, reward, ends, has_final, reset_envs)
                 return
             ends = ends_of(ends.terminated, ends.truncated, size)
         self._full_step(adapter, own, info, policys, reward_of(given, size), ends)
@@ -130,6 +161,7 @@ class WrappedEnv:
         reward: Column | None,
         ends: Ends,
         has_final: bool,
+        reset_envs: Ended,
     ) -> None:
         observation, self._is_ended_known = own["observation"], False
         total = rewards.true_returns(info, self._count) if self._has_true_returns else None
@@ -140,23 +172,26 @@ class WrappedEnv:
             mappings.insert(0, infos.TerminalObservation(info, observation, ends, self._size))
         results = ChainMap(*mappings)
         mappings += [policys] if new_info is info else [policys, new_info]
-        given, holders = (shown, (reward, total, has_final, *ends), mappings), (results, policys)
+        given = shown, (reward, total, has_final, *ends), mappings
+        values = adapter.values_of(
+            (results, policys), reset_envs if self._mode == "same step" else None
+        )
 
         def frames() -> Frames:
             return self._pictures.frames(_joined(own, new_info))
 
-        if adapter.planned_step(given, holders, frames):
+        if adapter.planned_step(given, values, frames):
             return
         if self._mode != "same step":
             guess = self._doubts.warning if self._doubts else None
             restarts = Restarts(next_step=self._mode == "next step", guess=guess)
-            adapter.raw_step(given, frames(), holders, restarts, reward, ends, total=total)
+            adapter.raw_step(given, frames(), values, restarts, reward, ends, total=total)
             return
         adapter.raw_step(
             given,
             frames(),
-            holders,
-            Restarts(within_step=True),
+            values,
+            Restarts(within_step=True, shows_ends=adapter.shows_ends),
             reward,
             ends,
             total=total,
@@ -191,7 +226,10 @@ class WrappedEnv:
         elif earlier is not None and self._doubts:
             self._doubts.expect_none(earlier, earlier if ended is None else ~ended)
         first = earlier if self._mode == "next step" else None
-        step = (results, policys), reward, total, ends, first
+        values = adapter.values_of(
+            (results, policys), (lambda: ended) if self._mode == "same step" else None
+        )
+        step = values, reward, total, ends, first
         if ended is None or self._mode != "same step":
             adapter.step(self._pictures.frames(results), *step)
         else:
@@ -221,6 +259,8 @@ class WrappedEnv:
             result = result[0], *result[2:]  # rsl_rl 1
         observation, reward, *flags, info = result
         info = infos.by_key(info, bool(size))
+        if self.simulator.hides_final_observation:
+            info = infos.without_final_observation(info)
         if len(flags) == 2:
             ends = ends_of(flags[0], flags[1], size, is_raw)
         elif (done := any_end(ends_of(flags[0], None, size))) is None:
@@ -256,7 +296,14 @@ class WrappedEnv:
         sample = None if is_known and simulator.renders_each_env else self._pictures.frames(results)
         if recording.settings.replay:  # a state that cannot be read is an error at once
             self._pictures.images(results, [0])
-        adapter = ArrayAdapter(recording, self._size, simulator.fps(), sample)
+        labels = labels_of(recording, simulator.base)
+        adapter = ArrayAdapter(
+            recording, self._size, self._results, simulator.fps(), sample, labels
+        )
+        adapter.shows_ends = bool(self._states and self._states.shows_ends)
+        if self._mode == "when told" and simulator.may_ignore_ends:
+            adapter.timeline.rows.stepped_on_warning = _STEPPED_ON
+        warn_of_averages(recording, simulator.base)
         recording.adapter = self._adapter = adapter
         adapter.appeared = {}
         adapter.renderer.renders_all = _is_on_device(observation)

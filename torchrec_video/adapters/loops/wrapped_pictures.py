@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torchrec_video.adapters.env_states import EnvStates
 from torchrec_video.adapters.images import STATES, Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.keys import look_up
 from torchrec_video.adapters.loops import infos
-from torchrec_video.adapters.loops.arrays import Frames, look_up
+from torchrec_video.adapters.loops.arrays import Frames
 from torchrec_video.adapters.loops.simulator import Rendered, Simulator
 from torchrec_video.adapters.simulators.fields import data_fields
 from torchrec_video.adapters.torchrl.rendering import NO_IMAGE, name_lone_image
@@ -21,7 +23,8 @@ _NOT_RENDERED = object()
 class WrappedPictures:
     """The env is rendered at most once between two calls of `forget`."""
 
-    def __init__(self, recording: Intake, simulator: Simulator) -> None:
+    def __init__(self, recording: Intake, simulator: Simulator, states: EnvStates | None) -> None:
+        self._function: Any = states or recording.render
         self._recording, self._simulator, self._size = recording, simulator, simulator.size
         self._rendered: Any = _NOT_RENDERED  # all envs, or the error that they gave
 
@@ -65,9 +68,8 @@ class WrappedPictures:
             return look_up(info, settings.cameras[0][1].key) if self._is_in_info else observation
         if not (settings.replay and settings.events):  # whose history takes them on every step
             return None
-        function: Any = self._recording.render
         try:
-            self._rendered = function(self._simulator.base)
+            self._rendered = self._function(self._simulator.base)
         except Exception as error:  # raised where the history asks for them
             self._rendered = error
             return None
@@ -99,7 +101,7 @@ class WrappedPictures:
         if isinstance(output, Exception):
             raise output
         if output is _NOT_RENDERED:
-            function = self._recording.render
+            function = self._function
             output = function(simulator.base) if callable(function) else simulator.render(rows)
             if isinstance(output, Rendered):
                 return dict(output)

@@ -1,1 +1,1 @@
-"""Reading a simulator's model and states. A batch's workers import this, and it needs no torch."""
+"""Reading a simulator's model, states and terms. Workers import this: only `terms` needs torch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -14,8 +15,15 @@ from typing import Any, NamedTuple
 
 from torchrec_video.adapters.simulators import families
 from torchrec_video.adapters.simulators.fields import MODEL_FIELDS, MOVING_FIELDS
+from torchrec_video.adapters.simulators.hooks import call_before
 from torchrec_video.adapters.simulators.mujoco_reader import MujocoReader
-from torchrec_video.adapters.simulators.reader import OWN_STATE, UNKNOWN_CAMERA, Reader, Reading
+from torchrec_video.adapters.simulators.reader import (
+    OWN_STATE,
+    UNKNOWN_CAMERA,
+    UNKNOWN_STEP,
+    Reader,
+    Reading,
+)
 
 _MAX_DEPTH = 3
 _USUAL_NAMES = ("model", "data"), ("mj_model", "mj_data"), ("_model", "_data")
@@ -35,16 +43,42 @@ class _Found(NamedTuple):
 
 
 _FOUND: dict[int, _Found] = {}  # by the env's id. An attribute would be copied and pickled with it
+_BEFORE_RESETS: dict[int, _BeforeResets] = {}  # likewise
 
 
-def read(env: Any, step: int) -> Reading:
+def read(env: Any, step: int, before_resets: bool = False) -> Reading:
+    """With `before_resets`, the env is read at each of its resets too from now on."""
     if (found := _FOUND.get(id(env))) is None:
         found = _follow(env)
     reader, path, warnings = found
-    for name in path:
-        env = getattr(env, name)
-    reading = reader.read(env, step)
+    reading = reader.read(_at(env, path) if path else env, step)
+    if before_resets:
+        watch = _BEFORE_RESETS.get(id(env)) or _BeforeResets(env)
+        reading = reading._replace(before_reset=watch.take(step))
     return reading._replace(warnings=reading.warnings + warnings) if warnings else reading
+
+
+class _BeforeResets:
+    """For a member of a batch that resets it within a step."""
+
+    def __init__(self, env: Any) -> None:
+        self._new: list[Reading] = []  # the first and the last since the env was read
+        self._chosen: Reading | None = None
+        self._step = self._chosen_at = -1
+        _BEFORE_RESETS[id(env)] = self
+        weakref.finalize(env, _BEFORE_RESETS.pop, id(env), None)
+        call_before(env, "reset", self._read)
+
+    def take(self, step: int) -> Reading | None:
+        """A wrapper may reset twice, and steps that were not read may have had resets too."""
+        if self._new:
+            self._chosen, self._chosen_at = self._new[0 if step <= self._step + 1 else -1], step
+        self._new, self._step = [], step
+        return self._chosen if step <= self._chosen_at + 1 else None
+
+    def _read(self, env: Any) -> None:
+        with contextlib.suppress(Exception):  # the next reading reports it
+            self._new[1:] = [read(env, UNKNOWN_STEP)]
 
 
 def _follow(env: Any) -> _Found:

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrec_video.adapters.simulators.fields import DYNAMIC_FIELDS, MOVING_FIELDS
 from torchrec_video.adapters.simulators.model_watch import Content, ModelWatch
-from torchrec_video.adapters.simulators.reader import OWN_STATE, Reader, Reading
+from torchrec_video.adapters.simulators.reader import OWN_STATE, UNKNOWN_STEP, Reader, Reading
 from torchrec_video.adapters.simulators.scene import Scene, View, needs_dynamics
 
 _COMPARED_BYTES_A_STEP = 2**14  # on average, of the content within an episode
@@ -102,7 +102,7 @@ class MujocoReader(Reader):
 
     def _goes_on(self, newest: Reading, data: Any, time: float, step: int) -> bool:
         """Whether the env is in the same episode. It stands still while another env is reset."""
-        if step - self._step not in (0, 1):
+        if step == UNKNOWN_STEP or step - self._step not in (0, 1):
             return False
         if time == self._time > 0:
             return data.qpos.tobytes() == newest.moving["qpos"].tobytes()

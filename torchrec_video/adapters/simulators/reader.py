@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchrec_video.adapters.simulators.scene import Scene
 
+UNKNOWN_STEP = -9  # for a reading that may come any number of steps after the last
 OWN_STATE = "For all of it, pass Replay(draw, state=) with a draw function of your own."
 UNKNOWN_CAMERA = (
     "Replay.mujoco cannot tell which camera this env renders with, so the clips show the model's "
@@ -25,6 +26,9 @@ class Reading(NamedTuple):
         warnings: What its picture will lack.
         is_batch: Whether the arrays have many envs first. Then `moving` stays on its device and
             keeps its shapes, and only the first reading's `scene` and `held` count.
+        markers: For a batch, reads further moving arrays, which the scene's markers are made of.
+            It calls its argument with any warning.
+        before_reset: The env as it was just before a reset since the last reading, if it is asked.
     """
 
     scene: Scene
@@ -32,6 +36,8 @@ class Reading(NamedTuple):
     moving: Mapping[str, Any]
     warnings: tuple[str, ...] = ()
     is_batch: bool = False
+    markers: Callable[[Callable[[str], None]], Mapping[str, Any]] | None = None
+    before_reset: Reading | None = None
 
 
 class Reader:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from torchrec_video.adapters.simulators.labels import Labels, labels_of_model
+
 
 class View(TypedDict, total=False):
     """Sidecars store it, so its names stay. What is left out is as the model has it."""
@@ -25,6 +27,8 @@ class View(TypedDict, total=False):
     center: list[float]
     meansize: float
     appearance: Sequence[str]  # the fields that a state's `appearance` is made of
+    markers: list[dict[str, Any]]  # each with its `kind`, its colour, and the state that places it
+    hides_markers: bool
 
 
 class Scene(NamedTuple):
@@ -33,6 +37,7 @@ class Scene(NamedTuple):
     version: str  # of MuJoCo
     camera_names: list[str]
     view: View
+    labels: Labels = {}  # noqa: RUF012
 
     def check_cameras(self, cameras: Sequence[int | str]) -> None:
         for camera in cameras:
@@ -53,7 +58,7 @@ def scene_of_model(model: Any, view: View, digest: str | None = None) -> Scene:
     mujoco.mj_saveModel(model, None, buffer)
     digest = digest or hashlib.blake2s(buffer.data, digest_size=6).hexdigest()
     names = [model.camera(index).name for index in range(model.ncam)]
-    return Scene(buffer.tobytes(), digest, mujoco.__version__, names, view)
+    return Scene(buffer.tobytes(), digest, mujoco.__version__, names, view, labels_of_model(model))
 
 
 def following(body: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -10,7 +11,11 @@ from typing import Any, NamedTuple
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from torchrec_video.adapters.env_facts import labels_of, warn_of_averages
+from torchrec_video.adapters.env_results import EnvResults
+from torchrec_video.adapters.env_states import EnvStates
 from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.joined_values import JoinedValues
 from torchrec_video.adapters.pictures import Renderer
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl import facts, flags
@@ -22,6 +27,7 @@ from torchrec_video.adapters.torchrl.tensordicts import (
     EntryValues,
     Specs,
     changed_rows,
+    terminated_of,
 )
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.threads.host_copy import Column
@@ -32,11 +38,13 @@ from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import (
     Batch,
     Ends,
+    Given,
     Pictures,
     RawStep,
     Reset,
     Restarts,
     Step,
+    Values,
 )
 
 _OWN = "reward", *Ends._fields
@@ -75,11 +83,20 @@ class EnvAdapter:
         if cameras is not None:
             is_shared = facts.has_later_transforms(env, is_recorder)
             self._entries = EntrySource(settings, data, len(selection), is_shared, cameras)
+        self._mode = facts.autoreset_of(env)
+        self._resets_in_step = self._mode in (Autoreset.NATIVE, Autoreset.SAME_STEP)
+        # The env's collection is what closes a forgotten recorder.
+        base_env, simulator = None if base is None else weakref.ref(base), facts.simulator_of(base)
+        self._results = EnvResults(recording, base_env, simulator)
+        self._states: EnvStates | None = None
+        if settings.replay and settings.render:
+            self._states = EnvStates(recording, base_env, simulator, self._resets_in_step)
+        self._shows_ends = bool(self._states and self._states.shows_ends)
+        self._watches_steps = self._shows_ends or self._results.needs_before_step
         self._renderer: Renderer | None = None
         if settings.render:
-            render = EnvRender(recording, base, selection, self._entries)
+            render = EnvRender(recording, base, selection, self._entries, self._states)
             self._renderer = Renderer(render, len(selection))
-        self._mode = facts.autoreset_of(env)
         # Whether, on a terminal step, the env already shows the next episode's first picture.
         self._shows_next_episode = self._mode is Autoreset.NATIVE or (
             bool(settings.render) and self._mode is Autoreset.SAME_STEP
@@ -97,7 +114,10 @@ class EnvAdapter:
         self._unfinished: Step | None = None
 
         fps = None if settings.fps or base is None else facts.steps_a_second(env, is_recorder)
-        batch = Batch(selection.rows, selection.batch_size, fps)
+        batch = Batch(
+            selection.rows, selection.batch_size, fps, labels=labels_of(recording, simulator)
+        )
+        warn_of_averages(recording, simulator)
         self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
         self._outermost = (lambda: None) if env is None else weakref.ref(env)
         self._base = None if base is None else recording.close_when_collected(base, self)
@@ -131,7 +151,9 @@ class EnvAdapter:
         mask = flags.reset_mask(request, self._selection)
         if not self._is_pretend_reset(request):
             self._awaiting_reset = self._last = None
-            values = EntryValues(self._selection, (data,))
+            if self._states:
+                self._states.after()
+            values = self._results.of_reset(EntryValues(self._selection, (data,)), self._selection)
             self.timeline.reset(
                 Reset(self._reset_pictures(data, self._selection, mask), values, mask)
             )
@@ -157,9 +179,16 @@ class EnvAdapter:
         if self._entries:
             self._entries.note_edits()
         self._step_mask, self._prepared = None, "step"
+        if self._watches_steps:
+            self._watch_step()
         return True
 
-    def before_step(self, request: TensorDictBase) -> None:
+    def _watch_step(self) -> None:
+        self._results.before_step()
+        if self._states:
+            self._states.before_step()
+
+    def before_step(self, request: TensorDictBase, has_stepped: bool = False) -> None:
         self._note_edits()
         self.settle()
         self._step_mask = request.get("_step", None)  # the env may remove it
@@ -176,19 +205,24 @@ class EnvAdapter:
             self._entries.newest.hold()
         self.timeline.before_step(is_partial, may_withhold)
         self._prepared = "step"
+        if self._watches_steps and not has_stepped:
+            self._watch_step()
 
     def step(self, before: TensorDictBase, after: TensorDictBase) -> None:
         if self._prepared != "step":
-            self.before_step(before)
+            self.before_step(before, has_stepped=True)
         self._prepared, self._has_final_flags = None, False
         if self._recording.notes and self._recording.take_notes():
             self._recording.problems.warn_once(
                 "note() is for wrap and add. In TorchRL, have the policy write into the TensorDict."
             )
         selection, moved = self._stepped_rows(after)
+        values: Values = EntryValues(selection, (after, before))
+        if self._shows_ends or self._results.is_needed:
+            values = self._with_envs_results(values, selection, after)
         is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
         if is_plain and (raw := self.timeline.raw) and raw.takes_step():
-            self._raw_step(raw, before, after)
+            self._raw_step(raw, before, after, values)
             return
         reward, ends = None, Ends()
         if self._counts_episodes or self._mode is not Autoreset.NONE:
@@ -207,9 +241,8 @@ class EnvAdapter:
         if self._entries:
             pictures = self._entries.pictures(after, selection, changed_rows(moved, withheld), True)
         if self._renderer:
-            withheld = None if self._mode is Autoreset.NEXT_STEP else ended
+            withheld = None if self._mode is Autoreset.NEXT_STEP or self._shows_ends else ended
             pictures = self._renderer.pictures(moved, withheld)
-        values = EntryValues(selection, (after, before))
         resets = first, withheld, self._shows_next_episode
         step = Step(pictures, values, reward, ends, moved, *resets, hides=_HIDES.get(self._mode))
         if self._mode is Autoreset.NEXT_STEP:
@@ -230,7 +263,19 @@ class EnvAdapter:
             )
             self.timeline.reset(Reset(shown, own, automatic=True))
 
-    def _raw_step(self, raw: RawSteps, before: TensorDictBase, after: TensorDictBase) -> None:
+    def _with_envs_results(
+        self, own: Values, selection: Selection, after: TensorDictBase
+    ) -> Values:
+        ended = functools.partial(_ended_envs, after) if self._resets_in_step else None
+        if self._states:
+            self._states.after(ended)
+        if not (self._results.is_needed and selection.is_whole_batch):
+            return own
+        return self._results.of_step(own, selection, after, lambda: terminated_of(after), ended)
+
+    def _raw_step(
+        self, raw: RawSteps, before: TensorDictBase, after: TensorDictBase, values: Values
+    ) -> None:
         selection, found = self._selection, flags.done_flags(after)
         self._last = _LastStep(after, found, flags.fingerprint(found), selection, None)
         pictures: Pictures
@@ -240,15 +285,16 @@ class EnvAdapter:
             shown = self._entries.tensors
         if self._renderer:
             pictures, shown = self._renderer.pictures(None), None
-        results, values = flags.top_entries(after), EntryValues(selection, (after, before))
-        given = shown, tuple(map(results.get, _OWN)), (results, flags.top_entries(before))
+        results = flags.top_entries(after)
+        given: Given = shown, tuple(map(results.get, _OWN)), (results, flags.top_entries(before))
+        given = values.given(given) if type(values) is JoinedValues else given
         if raw.planned_step(given, values, pictures):
             return
         is_native = self._mode is Autoreset.NATIVE
         step = RawStep(
             pictures,
             values,
-            Restarts(within_step=is_native),
+            Restarts(within_step=is_native, shows_ends=self._shows_ends),
             self._specs.reward(after, selection),
             flags.all_ends(found, selection),
             hides=_HIDES.get(self._mode),
@@ -321,6 +367,11 @@ class EnvAdapter:
             return False
         everyone = flags.reset_mask(request, Selection(self._selection.batch_size))
         return everyone is not None and not everyone.all()
+
+
+def _ended_envs(after: TensorDictBase) -> Column | None:
+    """Of the whole batch."""
+    return if_any(flags.any_end(flags.ends(flags.done_flags(after), Selection(after.batch_size))))
 
 
 def _entry_cameras(settings: Settings, data: TensorDictBase) -> NamedCameras | None:

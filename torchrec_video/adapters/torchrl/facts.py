@@ -50,6 +50,12 @@ def base_of(env: Any) -> Any:
     return env
 
 
+def simulator_of(base: Any) -> Any:
+    """The other library's innermost env behind a base env, or else that env itself."""
+    inner = None if base is None else internals.wrapped_env(base)
+    return base if inner is None else getattr(inner, "unwrapped", inner)
+
+
 def autoreset_of(env: Any) -> Autoreset:
     layer = env
     while layer is not None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchrl.envs import ParallelEnv, SerialEnv
 
 from torchrec_video.adapters.entries import read_images
+from torchrec_video.adapters.env_states import EnvStates
 from torchrec_video.adapters.images import (
     Images,
     channels_of,
@@ -42,10 +43,15 @@ class EnvRender:
     """
 
     def __init__(
-        self, recording: Intake, env: Any, selection: Selection, entries: EntrySource | None
+        self,
+        recording: Intake,
+        env: Any,
+        selection: Selection,
+        entries: EntrySource | None,
+        states: EnvStates | None,
     ) -> None:
         settings = recording.settings
-        self._function = recording.render if callable(recording.render) else None
+        self._function = states or (recording.render if callable(recording.render) else None)
         self._is_dm_control = self._function is None and is_dm_control(env)
         if self._function is None and not self._is_dm_control:
             _check_renders(env)

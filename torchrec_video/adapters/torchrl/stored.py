@@ -11,6 +11,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from torchrec_video.adapters.env_results import EnvResults
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl import flags
@@ -20,10 +21,11 @@ from torchrec_video.adapters.torchrl.tensordicts import (
     EntryValues,
     Specs,
     changed_rows,
+    terminated_of,
 )
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.row import if_any
-from torchrec_video.timeline.step import Batch, Reset, Step
+from torchrec_video.timeline.step import Batch, Reset, Step, Values
 
 _CHUNK_STEPS = 64
 _COMPARED_ROWS = 4
@@ -86,7 +88,7 @@ class StoredAdapter:
         self.playing = threading.RLock()
         self._selection = selection = Selection(first.batch_size, recording.settings.envs)
         self._source = EntrySource(recording.settings, first, len(selection))
-        self._specs = specs
+        self._specs, self._results = specs, EnvResults(recording)
         self._warn_once = recording.problems.warn_once
         self._last_result: list[Tensor] = []  # two rows of it
         self._done: Tensor | None = None
@@ -145,9 +147,10 @@ class StoredAdapter:
         withheld = self._source.blank_rows(after, selection, ended) if ended.any() else None
         changed = changed_rows(moved, withheld)
         pictures = self._source.pictures(after, selection, changed, is_step=True)
-        step = Step(
-            pictures, EntryValues(selection, (after, before)), moved=moved, withheld=withheld
-        )
+        values: Values = EntryValues(selection, (after, before))
+        if self._results.is_needed:
+            values = self._results.of_step(values, selection, after, lambda: terminated_of(after))
+        step = Step(pictures, values, moved=moved, withheld=withheld)
         step = step if if_any(withheld) is None else step._replace(hides="blank")
         if self._counts_episodes:
             ends = flags.ends(flags.done_flags(after), selection)

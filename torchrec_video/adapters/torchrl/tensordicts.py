@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from torchrl.data import Bounded
 
 from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_entries, read_entries
+from torchrec_video.adapters.keys import nested
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.torchrl.flags import edit_count, keys_named
@@ -50,6 +51,7 @@ class EntryValues(NamedTuple):
 
     def numbers(self, key: Key) -> Numbers | None:
         """What only the step's input has is the policy's. `("next", ...)` names a result."""
+        key = self._nested(key)
         if isinstance(key, tuple) and key[0] == "next":
             rest = key[1] if len(key) == 2 else key[1:]
             return EntryValues(self.selection, self.holders[:1]).numbers(rest)
@@ -60,6 +62,7 @@ class EntryValues(NamedTuple):
         return None
 
     def column(self, key: Key) -> Tensor | list[Any] | None:
+        key = self._nested(key)
         holder = next((holder for holder in self.holders if key in holder.keys(True)), None)
         entry: Any = None if holder is None else holder.get(key)
         if isinstance(entry, Tensor):
@@ -69,14 +72,22 @@ class EntryValues(NamedTuple):
         items = entry.reshape(-1).tolist() if holder.ndim else [entry.data]
         return [items[position] for position in self.selection.positions()]
 
-    def results(self) -> TensorDictBase:
-        return self.holders[0]
+    def ask(self, function: Callable[[Any], Any]) -> Any:
+        return function(self.holders[0])
 
     def entry(self, key: Key) -> Any:
-        return self.holders[0].get(key, None)
+        return self.holders[0].get(self._nested(key), None)
 
     def flags(self, value: Any) -> Column:
         return self.selection.one_flag_each(value, self.holders[0].batch_size)
+
+    def _nested(self, key: Key) -> Key:
+        if not (isinstance(key, str) and "/" in key):
+            return key
+        for holder in self.holders:
+            if (found := nested(holder, key)) in holder.keys(True):
+                return found
+        return ("next", key.removeprefix("next/")) if key.startswith("next/") else key
 
     def numeric_keys(self) -> list[Key]:
         return list(
@@ -205,6 +216,15 @@ class Specs:
         entries = (data.get(key, None) for key in self._reward_keys)
         sums = [selection.sums(entry) for entry in entries if entry is not None]
         return functools.reduce(operator.add, sums) if sums else None
+
+
+def terminated_of(data: TensorDictBase) -> Tensor | None:
+    """One flag for each env, in the batch's shape."""
+    flags = data.get("terminated", None)
+    flags = data.get("done", None) if flags is None else flags
+    if flags is None or flags.numel() == data.batch_size.numel():
+        return None if flags is None else flags.reshape(data.batch_size)
+    return flags.reshape(*data.batch_size, -1).any(-1)
 
 
 def changed_rows(moved: Column | None, withheld: Column | None) -> Column | None:

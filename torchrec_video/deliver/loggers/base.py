@@ -18,6 +18,7 @@ from torchrec_video.deliver.protocol import Destination, Target
 from torchrec_video.encode.spool import load_spool
 
 MAX_KEPT_BYTES = 256 * 2**20
+_MAX_CAUSE_BYTES = 128
 
 
 class LoggerDestination(Destination):
@@ -58,7 +59,9 @@ class LoggerDestination(Destination):
     def key(self, clip: Clip) -> str:
         env = None if clip.env is None else f"env{clip.env}"
         # An event has one key for all envs, as there may be thousands.
-        return "/".join(filter(None, (self._prefix, clip.tag, clip.event or env, clip.camera)))
+        cause = clip.cause and names.safe_name(clip.cause, _MAX_CAUSE_BYTES)  # an env chose it
+        parts = self._prefix, clip.tag, clip.event or env, cause, clip.camera
+        return "/".join(filter(None, parts))
 
     def keep(self, path: Path, clip: Clip) -> Path:
         """Move a clip that the logger did not take to where the others are."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from torchrec_video.adapters.simulators.fields import INERTIAL_FIELDS, MODEL_FIELDS, MOVING_FIELDS
+from torchrec_video.adapters.simulators.mjlab_markers import TaskMarkers
 from torchrec_video.adapters.simulators.reader import Reader, Reading
 from torchrec_video.adapters.simulators.scene import View, following, scene_of_model
 
@@ -23,7 +25,10 @@ class MjlabReader(Reader):
 
     def __init__(self, env: Any) -> None:
         sim = env.sim
-        self._scene = scene_of_model(sim.mj_model, _view(env))
+        self._markers = TaskMarkers(env)
+        self._scene = scene_of_model(
+            sim.mj_model, _view(env) | {"markers": self._markers.described}
+        )
         self._moving = MOVING_FIELDS if sim.mj_model.nmocap else MOVING_FIELDS[:1]
         self._expanded = set(sim.expanded_fields)
         own = [name for name in MODEL_FIELDS if name in self._expanded]
@@ -47,7 +52,8 @@ class MjlabReader(Reader):
                 for name in MODEL_FIELDS
                 if name in sim.expanded_fields and name not in self._expanded
             ]
-        return Reading(self._scene, self._held, moving, tuple(warnings), is_batch=True)
+        markers = functools.partial(self._markers.read, env)
+        return Reading(self._scene, self._held, moving, tuple(warnings), True, markers)
 
 
 def _on_host(tensor: Any) -> np.ndarray:

@@ -1,0 +1,40 @@
+"""What a recorder asks of the simulator behind any loop, once, as it begins to follow it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.simulators.labels import Labels, labels_of_managers, labels_of_model
+from torchrec_video.adapters.simulators.terms import contact_sensors, has_managers
+
+
+def labels_of(recording: Intake, simulator: Any) -> Labels:
+    """`simulator` is the innermost env. Those in workers are asked only for a `Replay`."""
+    if not recording.settings.data:
+        return {}
+    if has_managers(simulator):
+        return labels_of_managers(simulator, contact_sensors(simulator))
+    if labels := recording.readings and recording.readings.labels():
+        return labels
+    members = getattr(simulator, "__dict__", {}).get("envs") or [simulator]
+    found = [_labels_of_env(getattr(member, "unwrapped", member)) for member in members]
+    return found[0] if all(labels == found[0] for labels in found) else {}
+
+
+def warn_of_averages(recording: Intake, simulator: Any) -> None:
+    if has_managers(simulator) and recording.named_keys.reaches("log", True):
+        recording.problems.warn_once(
+            "This env's 'log' holds averages over its whole batch, and not the numbers of a clip's "
+            "own env. For those, name 'terms'."
+        )
+
+
+def _labels_of_env(env: Any) -> Labels:
+    if (mujoco := sys.modules.get("mujoco")) is None:
+        return {}
+    owner = env.physics if hasattr(type(env), "physics") else env  # dm_control's
+    model = getattr(owner, "model", None)
+    model = getattr(model, "ptr", model)
+    return labels_of_model(model) if isinstance(model, mujoco.MjModel) else {}

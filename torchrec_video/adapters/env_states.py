@@ -1,0 +1,73 @@
+"""The states of a `Replay` that reads the env: now, and just before a reset within the step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchrec_video.adapters.env_results import IN_STEP_RESET, Ended, can_hear_resets
+from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.nested_arrays import blank, copied, where
+from torchrec_video.adapters.simulators.batches import resets_its_members
+from torchrec_video.adapters.simulators.hooks import call_before_while_alive
+from torchrec_video.adapters.states import StateParts
+
+
+class EnvStates:
+    """Called with the base env, it gives what `unpack` takes.
+
+    Attributes:
+        shows_ends: Whether the states of a step have both the end of an episode and the start of
+            the next, for the envs that were reset within it.
+    """
+
+    def __init__(self, recording: Intake, env: Any, simulator: Any, resets_in_step: bool) -> None:
+        """`env` gives the base env. `simulator` is the innermost one."""
+        self._read: Any = recording.render
+        self._env, self._markers = env, recording.settings.replay._markers
+        self._readings = recording.readings if recording.settings.render is True else None
+        self._hears_resets = resets_in_step and can_hear_resets(simulator)
+        has_members = bool(resets_in_step and self._readings and resets_its_members(simulator))
+        self.shows_ends = self._hears_resets or has_members
+        if self._hears_resets:
+            call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
+        if self._readings:
+            self._readings.reads_before_resets = has_members
+        self._is_stepping = False
+        self._before: StateParts | Exception | None = None
+        self._ended: Ended | None = None
+
+    def before_step(self) -> None:
+        self._is_stepping, self._before, self._ended = True, None, None
+
+    def after(self, ended: Ended | None = None) -> None:
+        """A step or a reset."""
+        self._is_stepping, self._ended = False, ended
+
+    def __call__(self, env: Any) -> Any:
+        if not (self.shows_ends or self._markers):
+            return self._read(env)
+        now = self._parts(env)
+        if not self.shows_ends:
+            return now
+        if isinstance(before := self._before, Exception):
+            self._before = None
+            raise before
+        if self._hears_resets:  # each step has the same form, so that it can follow a plan
+            return now._replace(at_end=before or StateParts(*copied(now)))
+        assert self._readings is not None
+        ended = self._ended() if self._ended else None
+        markers = now.markers
+        if markers is not None and ended is not None:  # they are the next episode's
+            markers = where(ended, blank(markers), markers)
+        return now._replace(at_end=StateParts(self._readings.before_resets(ended), markers))
+
+    def _parts(self, env: Any) -> StateParts:
+        return StateParts(self._read(env), self._markers(env) if self._markers else None)
+
+    def _before_reset(self, simulator: Any) -> None:
+        if self._is_stepping:
+            self._is_stepping = False
+            try:
+                self._before = StateParts(*copied(self._parts(self._env())))
+            except Exception as error:  # raised where the states are asked for
+                self._before = error

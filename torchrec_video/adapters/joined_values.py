@@ -1,0 +1,118 @@
+"""A step's own values, together with those that were read from its env."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrec_video.adapters.array_values import ArrayValues
+from torchrec_video.adapters.keys import look_up
+from torchrec_video.adapters.selection import Selection
+from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.compose.overlays.entries import Numbers
+from torchrec_video.threads.host_copy import Column, as_column
+from torchrec_video.timeline.named_keys import NamedKeys
+from torchrec_video.timeline.step import Found, Given, IsWanted, Values
+
+TERMS = "terms"
+
+
+class JoinedValues(NamedTuple):
+    """Of two entries with one name, the `extra` one counts.
+
+    Attributes:
+        present: The envs that have what `values=` gave, if some may not. The others have NaN or 0.
+        add_all_terms: Puts them into `extra`, unless they are there or cannot be had.
+    """
+
+    own: Values
+    extra: dict[str, Any]
+    selection: Selection
+    named: NamedKeys
+    present: Any = None
+    add_all_terms: Callable[[], bool] | None = None
+
+    def given(self, own: Given) -> Given:
+        """What a raw step with these values is read from."""
+        shown, arrays, mappings = own
+        return (shown, (*arrays, self.present), (*mappings, self.extra)) if self.extra else own
+
+    def numbers(self, key: Key) -> Numbers | None:
+        result = "/".join(key_parts(key)).removeprefix("next/")
+        return (self.extra and self._extra_values.numbers(result)) or self.own.numbers(key)
+
+    def find(self, is_wanted: IsWanted) -> dict[str, Found]:
+        def is_extra_wanted(name: str, is_mapping: bool) -> bool:
+            if self.add_all_terms and _is_term(name):
+                return self.named.data.matches(name, is_mapping)
+            return is_wanted(name, is_mapping)
+
+        found = self.own.find(is_wanted)
+        present = None if self.present is None else self.selection(self.present)
+        for name, entry in self._extra_values.find(is_extra_wanted).items():
+            found[name] = Found(entry.column, False, False, None if _is_term(name) else present)
+        return found
+
+    def numeric_keys(self) -> list[Key]:
+        return list(dict.fromkeys([*self.own.numeric_keys(), *self._extra_values.numeric_keys()]))
+
+    def column(self, key: Key) -> Tensor | list[Any] | None:
+        if (column := self._extra_values.column(key)) is None:
+            return self.own.column(key)
+        if self.present is None or _is_term(key_parts(key)[0]):
+            return column
+        present = as_column(self.selection(self.present))
+        if not isinstance(present, np.ndarray) or present.all():  # a device is not waited for
+            return column
+        column = column.clone() if isinstance(column, Tensor) else column
+        return [x if is_there else None for x, is_there in zip(column, present, strict=True)]
+
+    def ask(self, function: Callable[[Any], Any]) -> Any:
+        """A function names a term by asking for it, and is then called again."""
+        try:
+            return self._ask(function)
+        except KeyError as error:
+            may_be_term = TERMS in self.extra or TERMS in str(error)
+            if not (may_be_term and self.add_all_terms and self.add_all_terms()):
+                raise
+        return self._ask(function)
+
+    def entry(self, key: Key) -> Any:
+        entry = look_up(self.extra, key)
+        return self.own.entry(key) if entry is None else entry
+
+    def flags(self, value: Any) -> Column:
+        return self.own.flags(value)
+
+    @property
+    def _extra_values(self) -> ArrayValues:
+        return ArrayValues(self.selection, (self.extra,))
+
+    def _ask(self, function: Callable[[Any], Any]) -> Any:
+        if not self.extra:
+            return self.own.ask(function)
+        return self.own.ask(lambda results: function(_joined(results, self.extra)))
+
+
+class _Results(ChainMap[Any, Any]):
+    def __missing__(self, key: Any) -> Any:
+        """A nested key, as a tuple or with slashes."""
+        for holder in self.maps:
+            if isinstance(key, str | tuple) and (entry := look_up(holder, key)) is not None:
+                return entry
+        raise KeyError(key)
+
+
+def _joined(results: Any, extra: dict[str, Any]) -> Mapping[Any, Any]:
+    if isinstance(results, TensorDictBase):
+        return results.copy().update(extra)
+    return _Results(extra, results)
+
+
+def _is_term(name: str) -> bool:
+    return name.partition("/")[0] == TERMS

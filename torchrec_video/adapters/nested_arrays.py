@@ -1,0 +1,63 @@
+"""Small operations on arrays of any library, and on mappings of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.threads.host_copy import Column
+
+
+def copied(data: Any) -> Any:
+    if type(data) is Tensor:
+        return data.detach().clone() if data.requires_grad else data.clone()
+    if isinstance(data, Mapping):
+        return {name: copied(value) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return (list if isinstance(data, list) else tuple)(map(copied, data))
+    if isinstance(data, np.ndarray):
+        return data.copy()
+    is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
+    return as_tensor(data).clone() if is_array else data
+
+
+def blank(data: Any) -> Any:
+    """Of the same form, with NaN where that fits, and else with 0."""
+    if isinstance(data, Mapping):
+        return {name: blank(value) for name, value in data.items()}
+    if isinstance(data, Tensor):
+        return torch.full_like(data, torch.nan if data.is_floating_point() else 0)
+    array = np.asarray(data)
+    return np.full_like(array, np.nan) if array.dtype.kind == "f" else np.zeros_like(array)
+
+
+def where(envs: Column, theirs: Any, others: Any) -> Any:
+    """The rows of `theirs` for these envs. An entry that it lacks is as in `others`."""
+    if isinstance(others, Mapping):
+        return {name: where(envs, theirs.get(name, x), x) for name, x in others.items()}
+    if isinstance(others, Tensor):
+        mask = torch.as_tensor(envs).to(others.device, non_blocking=others.is_cuda)
+        return torch.where(mask.reshape(_across(envs, others)), theirs, others)
+    envs = envs.cpu().numpy() if isinstance(envs, Tensor) else envs
+    return np.where(np.reshape(envs, _across(envs, others)), theirs, others)
+
+
+def check_envs_first(data: Mapping[Any, Any], batch_size: tuple[int, ...]) -> None:
+    for name, value in data.items():
+        if isinstance(value, Mapping):
+            check_envs_first(value, batch_size)
+        elif (shape := tuple(np.shape(value)))[: len(batch_size)] != batch_size:
+            raise ValueError(
+                f"{name!r} has the shape {list(shape)}, but the batch is {list(batch_size)}. Each "
+                "array has the envs first."
+            )
+
+
+def _across(envs: Column, array: Any) -> list[int]:
+    """The shape in which a mask of envs covers the array's rows."""
+    return [len(envs), *[1] * (np.ndim(array) - 1)][: np.ndim(array)]

@@ -1,0 +1,154 @@
+"""The terms of an env that has mjlab's or Isaac Lab's managers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Group = dict[str, Tensor]  # by the terms' names
+GROUPS = "reward", "termination", "command", "contact"
+
+
+def has_managers(env: Any) -> bool:
+    return hasattr(env, "reward_manager") or hasattr(env, "termination_manager")
+
+
+def contact_sensors(env: Any) -> dict[str, Any]:
+    sensors = getattr(getattr(env, "scene", None), "sensors", {})
+    return {name: x for name, x in sensors.items() if "Contact" in type(x).__name__}
+
+
+class ManagerTerms:
+    """It reads only the `wanted` ones. One that cannot be read costs a warning, and is left out."""
+
+    def __init__(
+        self, env: Any, wanted: Callable[[str], bool], warn: Callable[[str], None]
+    ) -> None:
+        """`wanted` takes a group's name, or `GROUP/NAME`."""
+        self._env, self._warn = env, warn
+        self._names: dict[str, list[str]] = {}
+        for group in filter(wanted, GROUPS):
+            try:
+                self._names[group] = [x for x in self._list(group) if wanted(f"{group}/{x}")]
+            except Exception as error:
+                self._give_up(group, error)
+        self._commands: Group = {}  # as the policy had them
+        self._contacts: Group | None = None  # from before a reset within the step
+        self._rewards: _Rewards | None = None
+
+    def before_step(self) -> None:
+        self._commands, self._contacts = self._copies("command", self._command), None
+
+    def before_reset(self) -> None:
+        """Rewards and terminations outlast it."""
+        self._contacts = self._copies("contact", self._contact)
+
+    def after_step(self, only: ManagerTerms | None = None) -> dict[str, Group]:
+        """If these terms were wanted only after the step began, `only` has those that were held."""
+        terms = {}
+        if "reward" in self._names:
+            try:
+                self._rewards = self._rewards or _Rewards(self._env, self._names["reward"])
+                terms["reward"] = self._rewards.read()
+            except Exception as error:
+                self._give_up("reward", error)
+        if "termination" in self._names:
+            terms["termination"] = self._read("termination", self._termination)
+        held = only or self
+        for group, read, before in (
+            ("command", self._command, held._commands),
+            ("contact", self._contact, held._contacts),
+        ):
+            if group not in self._names:
+                continue
+            if before is not None and list(before) == self._names[group]:
+                terms[group] = before
+            else:
+                terms[group] = _with_earlier(self._read(group, read), before)
+        return terms
+
+    def _list(self, group: str) -> Iterable[str]:
+        env = self._env
+        if group == "contact":
+            return [name for name, x in contact_sensors(env).items() if _measures_force(x)]
+        if (manager := getattr(env, f"{group}_manager", None)) is None:
+            return []
+        if group == "termination":
+            return [x for x in manager.active_terms if not manager.get_term_cfg(x).time_out]
+        return manager.active_terms
+
+    def _termination(self, name: str) -> Any:
+        return self._env.termination_manager.get_term(name)
+
+    def _command(self, name: str) -> Any:
+        return self._env.command_manager.get_command(name)
+
+    def _contact(self, name: str) -> Any:
+        data = self._env.scene.sensors[name].data
+        return data.force if hasattr(data, "force") else data.net_forces_w
+
+    def _copies(self, group: str, read: Callable[[str], Any]) -> Group:
+        return {name: tensor.clone() for name, tensor in self._read(group, read).items()}
+
+    def _read(self, group: str, read: Callable[[str], Any]) -> Group:
+        terms, envs = {}, self._env.num_envs
+        for name in self._names.get(group, ()):
+            try:
+                term = read(name)
+                if type(term) is not Tensor:
+                    term = term.torch  # Isaac Lab 3 gives proxies
+                if term.shape[0] != envs:
+                    raise ValueError(f"it has the shape {list(term.shape)} for {envs} envs")
+                terms[name] = term
+            except Exception as error:
+                self._names[group] = [other for other in self._names[group] if other != name]
+                self._give_up(f"{group}/{name}", error)
+        return terms
+
+    def _give_up(self, name: str, error: Exception) -> None:
+        self._names.pop(name, None)
+        self._warn(
+            f"'terms/{name}' cannot be read from this version of the simulator, and is left out "
+            f"({type(error).__name__}: {error}). Pass values= a function that reads it."
+        )
+
+
+def _measures_force(sensor: Any) -> bool:
+    return "force" in getattr(getattr(sensor, "cfg", None), "fields", ["force"])
+
+
+def _with_earlier(now: Group, before: Group | None) -> Group:
+    """One that has changed since and was not held is NaN."""
+    if before is None:
+        return now
+    return {
+        name: before[name] if name in before else torch.full_like(x, torch.nan, dtype=torch.float)
+        for name, x in now.items()
+    }
+
+
+class _Rewards:
+    """All envs' terms are only in a private matrix, so their sum is checked now and then."""
+
+    def __init__(self, env: Any, wanted: list[str]) -> None:
+        self._env, self._steps = env, 0
+        names, matrix = list(env.reward_manager.active_terms), env.reward_manager._step_reward
+        self._scale = env.step_dt if getattr(env.reward_manager, "_scale_by_dt", True) else 1.0
+        with torch.inference_mode(False):  # it must be writable outside that mode too
+            self._rows = matrix.new_empty(len(names), env.num_envs)
+            self._terms = {name: self._rows[names.index(name)] for name in wanted}
+
+    def read(self) -> Group:
+        matrix, rows = self._env.reward_manager._step_reward, self._rows
+        if matrix.shape[::-1] != rows.shape:
+            raise ValueError(f"{len(rows)} terms have values of the shape {list(matrix.shape)}")
+        torch.mul(matrix.detach().T, self._scale, out=rows)
+        self._steps += 1
+        if self._steps.bit_count() == 1:  # ever more seldom, as it waits for the device
+            error = (rows.sum(0) - self._env.reward_buf).abs()
+            if (error > 1e-6 + 1e-3 * rows.abs().sum(0)).any():
+                raise ValueError("the terms do not add up to the reward")
+        return self._terms

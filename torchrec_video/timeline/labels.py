@@ -1,0 +1,49 @@
+"""`labels=`: names for the elements of a clip's vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from torchrec_video._checks import plain
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.data import parse_data
+
+Labels = dict[str, list[str]]  # by the key of the saved array
+
+
+def parse_labels(given: Any) -> Labels:
+    given = {} if given is None else plain(given)
+    example = "{'action': ['hip', 'knee']}"
+    if not isinstance(given, Mapping):
+        raise TypeError(f"labels must be like {example}, got {given!r}.")
+    labels = {}
+    for key, names in given.items():
+        if isinstance(names, str | bytes) or not hasattr(names, "__iter__"):
+            raise TypeError(f"labels[{key!r}] must be a list, as in {example}, got {names!r}.")
+        labels[parse_data([key])[0]] = list(map(str, names))
+    return labels
+
+
+def labels_for(
+    shapes: Mapping[str, tuple[int, ...]], given: Labels, found: Labels, problems: Problems
+) -> Labels:
+    """The user's, and those that were `found` in the simulator for the arrays that are saved.
+
+    They name all of an array's elements, or its first axis. Others would mislead.
+    """
+
+    def fit(key: str, names: list[str]) -> bool:
+        return len(names) in (math.prod(shapes[key]), *shapes[key][:1])
+
+    labels = {key: names for key, names in found.items() if key in shapes and fit(key, names)}
+    for key, names in given.items():
+        if key in shapes and not fit(key, names):
+            problems.warn_once(
+                f"labels[{key!r}] has {len(names)} names, but each env has {list(shapes[key])} "
+                "numbers there, so they are left out. Give one name for each."
+            )
+        else:
+            labels[key] = names
+    return labels

@@ -1,0 +1,32 @@
+"""Which entries a recorder's options name, so that no others are read from an env."""
+
+from __future__ import annotations
+
+from torchrec_video.compose.camera import key_parts
+from torchrec_video.compose.overlays.painter import Needs
+from torchrec_video.timeline.data import Patterns
+from torchrec_video.timeline.settings import Settings
+
+
+class NamedKeys:
+    """A bare `*` in `data=` names nothing here.
+
+    Attributes:
+        has_functions: Whether a `when` or `success=` is a function, which may ask for anything.
+    """
+
+    def __init__(self, settings: Settings, needs: Needs) -> None:
+        flags = [*(event.when for event in settings.events), settings.success]
+        shown = [entry.key for entry in needs.entries] + [text.key for text in needs.captions]
+        sources = [*flags, *settings.info.values(), *shown]
+        keys = ("/".join(key_parts(x)) for x in sources if x is not None and not callable(x))
+        self._keys = [key.removeprefix("next/") + "/" for key in keys]
+        self.data = Patterns([pattern for pattern in settings.data if pattern != "*"])
+        self.has_functions = any(map(callable, flags))
+
+    def reaches(self, name: str, is_mapping: bool) -> bool:
+        """Whether a key names this entry or what holds it, or for a mapping anything in it."""
+        path = f"{name}/"
+        if any(path.startswith(key) or key.startswith(path) for key in self._keys):
+            return True
+        return self.data.matches(name, is_mapping)
