@@ -11,6 +11,7 @@ from torchrl.envs import EnvBase
 
 from tests.kit import SIDE, Tape, needs, warnings_as
 from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text
+from torchrec_video.counts import read_counts
 
 RESTARTS = "same step", "next step", "when told"
 
@@ -41,7 +42,7 @@ class World:
         self.shown[:] = self.clock if self.shown.ndim == 2 else self.clock[:, None, None]
         return self.shown
 
-    def step(self):
+    def step(self, reset=None):
         """Returns the terminal pictures. `shown` and `results` have the rest."""
         moved, draws = ~self.over, self.random.random((6, len(self.over)))
         if self.restarts == "next step":
@@ -60,8 +61,8 @@ class World:
             self.results[name][:] = column
         self.over = self.results["terminated"] | self.results["truncated"]
         terminal = self.draw().copy()
-        if self.restarts == "same step":
-            self.reset(self.over.copy())
+        if self.restarts == "same step" and self.over.any():
+            (reset or self.reset)(self.over.copy())
         return terminal
 
 
@@ -122,8 +123,11 @@ class Simulator:
     def reset(self, reset_mask=None):
         return self.form(self.world.reset(True if reset_mask is None else reset_mask)), {}
 
+    def _reset_idx(self, mask):
+        self.world.reset(mask)
+
     def step(self, action):
-        terminal = self.world.step()
+        terminal = self.world.step(self._reset_idx)
         info = {name: self.form(column) for name, column in self.world.results.items()}
         own = [info.pop(name) for name in ("reward", "terminated", "truncated")]
         if self.gives_final and self.world.restarts == "same step":
@@ -197,10 +201,14 @@ WAYS = {
 }
 
 
-def options_of(choose, has_states, calls):
+def options_of(choose, has_states, calls, has_env):
     def is_low(step):
         calls.append("when")
         return step["low"]
+
+    def causes(step):
+        calls.append("causes")
+        return {"low": step["low"], "won": step["won"], **step["terms"]["termination"]}
 
     def is_due(step):
         calls.append(step)
@@ -212,9 +220,10 @@ def options_of(choose, has_states, calls):
 
     period = choose([7, 45])
     fell, low = event("terminated", "fell"), event(is_low, "low")
+    why = event(choose([causes, "terms/termination"]), "why")
     options = {
-        "event_trigger": choose([None, fell, fell, low, [fell, low]]),
-        "data": choose([(), "action", ["action", "height", "observation"], "h*"]),
+        "event_trigger": choose([None, fell, why, low, [fell, low], [why, low]]),
+        "data": choose([(), "action", ["action", "height", "observation"], "h*", ["terms", "h*"]]),
         "success": choose([None, "won"]),
         "info": choose([None, None, {"height": "height"}]),
         "envs": choose([None, None, 2, [2, 0]]),
@@ -224,8 +233,11 @@ def options_of(choose, has_states, calls):
     if options["event_trigger"] is None or choose([False, False, True]):
         options["step_trigger"] = is_due
         options |= choose([{}, {"video_length": 3}, {"per_episode": True}])
+    if has_env and choose([False, True]):
+        options["values"] = lambda env: {"hour": env.world.clock.astype("f4")}
     if has_states:
-        return options | {"render": Replay()}
+        state = choose([None, lambda env: env.world.clock]) if has_env else None
+        return options | {"render": Replay(state=state)}
     shown = [Label("env", "episode", "step", "return", "height"), Outcome()]
     overlays = choose([[], shown, shown, [Plot(), Outcome()], [Label("action"), Text(key="won")]])
     return options | {"in_keys": "observation", "overlays": overlays, "format": "gif"}
@@ -238,7 +250,7 @@ def play(seed, way, folder):
     has_states = choose([False, True])
     restarts = choose(RESTARTS[::2] if way == "transform" else RESTARTS)
     world = World(seed, choose([3, 6]), restarts, has_states)
-    tape, options = Tape(), options_of(choose, has_states, calls)
+    tape, options = Tape(), options_of(choose, has_states, calls, "add" not in way)
     with (
         warnings_as("always", record=True) as caught,
         Recorder(folder if has_states else [folder, tape], **options) as recorder,
@@ -249,7 +261,7 @@ def play(seed, way, folder):
             "reset some": lambda: loop.reset(world.over | (world.random.random() < world.ending)),
             "start": lambda: recorder.start(length=choose([None, 2])),
             "pause": lambda: setattr(recorder, "enabled", False),
-            "stats": lambda: seen.append((recorder.stats.events, recorder.stats.events_missed)),
+            "stats": lambda: seen.append(counts_of(recorder.stats)),
             "checkpoint": lambda: seen.append(recorder.state_dict()["counters"].tolist()),
             "flush": recorder.flush,
             "dump": recorder.dump,
@@ -266,7 +278,12 @@ def play(seed, way, folder):
     return {"seen": seen, "calls": sorted(map(str, calls)), "warned": warned} | {
         "clips": contents(folder),
         "videos": videos,
+        "counts": [x._replace(time=0) for file in folder.glob("*.csv") for x in read_counts(file)],
     }
+
+
+def counts_of(stats):
+    return stats.events, stats.events_missed, stats.counts
 
 
 def contents(folder):
@@ -283,6 +300,6 @@ def contents(folder):
 
 
 FIELDS = (
-    *("step", "env", "event", "event_frame", "num_frames", "complete", "episode", "info"),
+    *("step", "env", "event", "cause", "event_frame", "num_frames", "complete", "episode", "info"),
     *("episode_return", "episode_length", "terminated", "truncated", "success"),
 )

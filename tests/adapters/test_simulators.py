@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.kit import GymClock, Tape, gym_vector, moments, picture, story, warnings_as
+from tests.kit import GymClock, Tape, gym_vector, moments, needs, picture, story, warnings_as
 from torchrec_video import Camera, Event, Label, Recorder
 from torchrec_video.compose.canvas import _averaged_by_products
 
@@ -157,11 +157,66 @@ def test_isaac_labs_wrapper_for_stable_baselines3():
 
         def step_wait(self):
             observation, reward, done, _, _ = self.env.step(0)
-            infos = [{} for _ in done]
-            return {"camera": observation["camera"].numpy()}, reward.numpy(), done.numpy(), infos
+            pictures = observation["camera"].numpy()  # after the reset
+            infos = [{"terminal_observation": {"camera": x}} for x in pictures]
+            infos = [info if has_ended else {} for info, has_ended in zip(infos, done, strict=True)]
+            return {"camera": pictures}, reward.numpy(), done.numpy(), infos
 
     assert lengths(play(Sb3VecEnvWrapper(IsaacLab()))) == [(None, 3, 3)] * 2
-    assert len(play(Sb3VecEnvWrapper(IsaacLab()), in_keys="camera")) == 4
+    clips = play(Sb3VecEnvWrapper(IsaacLab()), in_keys="camera")
+    assert [{episode for episode, _ in moments(v)} for _, v in clips] == [{0}, {0}, {1}, {1}]
+
+
+@pytest.mark.parametrize("flag", [True, property(lambda self: True)])
+def test_auto_reset_may_be_the_classs_or_a_property(flag):
+    with warnings_as("error"):
+        clips = play(type("Env", (Robots,), {"auto_reset": flag})(), in_keys="camera")
+    assert lengths(clips) == [(0, 3, 3), (0, 3, 3), (1, 4, 4), (1, 4, 4)]
+
+
+def test_an_env_that_is_stepped_past_its_wrapper_gets_a_warning_at_once():
+    base = Recorder(Tape()).wrap(IsaacLab()).unwrapped  # as multi_agent_to_single_agent does
+    base.reset()
+    with pytest.warns(UserWarning, match="no step has come") as caught:
+        base.step(0), base.step(0)
+    assert (len(caught), "step" in vars(base), base.time.tolist()) == (1, False, [2, 2])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"event_trigger": Event("truncated"), "per_episode": False}]
+)
+def test_one_env_that_steps_on_after_terminated_gets_a_warning(options):
+    with pytest.warns(UserWarning, match="after `terminated`.*wrap outside") as caught:
+        play(GymClock(3), 5, 0, **options)
+    assert len(caught) == 1
+
+
+def test_text_in_a_terminal_observation_is_the_ending_episodes():
+    class Mission(GymClock):
+        observation_space = gymnasium.spaces.Dict(mission=gymnasium.spaces.Text(9))
+
+        def reset(self, **options):
+            return super().reset() and {"mission": f"go{self.episode}"}, {}
+
+        def step(self, action):
+            return {"mission": f"go{self.episode}"}, *super().step(action)[1:]
+
+    needs("gymnasium", "1.1")
+    envs = gymnasium.vector.SyncVectorEnv([lambda: Mission(2)] * 2, autoreset_mode="SameStep")
+    clips = play(envs, 4, [0, 0], info={"mission": "observation/mission"})
+    assert [clip.info["mission"] for clip, _ in clips] == ["go0", "go0", "go1", "go1"]
+
+
+@pytest.mark.parametrize("has_reset", [False, True])
+def test_add_of_a_viewport_takes_an_event(has_reset):
+    camera, recorder = GymClock(9), Recorder(tape := Tape(), event_trigger=Event("terminated"))
+    if has_reset:
+        recorder.add(camera.render)
+    for time in (1, 2, 3):
+        camera.step(0)
+        recorder.add(camera.render, reward=np.ones(4), terminated=np.full(4, time == 3))
+    (clip,) = recorder.dump()
+    assert (clip.env, moments(tape.videos[0])[-3:]) == (None, [(0, 1), (0, 2), (0, 3)])
 
 
 def test_no_picture_in_rgb_array_mode_names_cameras_and_replay():

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.kit import Tape
-from torchrec_video import Event, Recorder
+from torchrec_video import Event, Recorder, read_clips
 
 
 def recorded(env, **options):
@@ -134,3 +134,39 @@ def test_maniskill(form):
         (3, 4, 20)
     ] * 2
     assert [video[-1].equal(x) for (_, video), x in zip(clips, last, strict=True)] == [True] * 2
+
+
+def maniskill(**options):
+    import gymnasium
+    import mani_skill.envs  # noqa: F401
+    import sapien
+
+    try:
+        sapien.render.get_device_summary()
+    except RuntimeError:
+        pytest.skip("needs Vulkan. Mesa's lavapipe serves, but not Debian 12's")
+    backends = {"sim_backend": "physx_cpu", "render_backend": "cpu"}
+    return gymnasium.make("PickCube-v1", render_mode="rgb_array", **backends, **options)
+
+
+def test_maniskills_vector_wrapper_renders_as_its_env_does(tmp_path):
+    from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
+
+    with Recorder(tmp_path, max_size=64) as recorder:
+        (env := recorder.wrap(ManiSkillVectorEnv(maniskill()))).reset(seed=0)
+        env.step(torch.ones(1, 8))
+    (clip,) = read_clips(tmp_path)
+    assert (clip.num_frames, clip.frames().float().std() > 10) == (2, True)
+
+
+def test_maniskills_ignored_terminations_get_a_warning(tmp_path):
+    from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
+
+    env = maniskill()
+    evaluate = env.unwrapped.evaluate
+    env.unwrapped.evaluate = lambda: evaluate() | {"success": torch.ones(1, dtype=torch.bool)}
+    recorder = Recorder(tmp_path, per_episode=True, max_size=64)
+    (env := ManiSkillVectorEnv(recorder.wrap(env), ignore_terminations=True)).reset(seed=0)
+    with pytest.warns(UserWarning, match="`terminated`.*ManiSkillVectorEnv"):
+        env.step(torch.ones(1, 8)), env.step(torch.ones(1, 8))
+    recorder.close()

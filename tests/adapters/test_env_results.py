@@ -1,0 +1,315 @@
+"""`values=`, `terms`, labels and an episode's last state. `tests/sims` has them on real mjlab."""
+
+import copy
+from types import SimpleNamespace
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+from tests.kit import AnyModeWrapper, Clock, Tape, gym_vector, needs, run, slow, warnings_as
+from tests.states.kit import Table, frames_of, play
+from torchrec_video import Event, Label, Recorder, Replay, read_clips
+
+FALLS = {"event_trigger": Event("terminated", before=9, after=0, per=1)}
+GAP = pytest.approx(np.nan, nan_ok=True)
+
+
+class ContactSensor:
+    primary_names = ("left", "right")
+
+    def __init__(self, env):
+        self.env, self.reads = env, 0
+
+    @property
+    def data(self):
+        self.reads += 1
+        return SimpleNamespace(force=self.env.time.view(-1, 1, 1).expand(-1, 2, 3))
+
+
+class Managed:
+    """With mjlab's managers, whose time and command a reset clears. Env `n` falls after `3 + n`."""
+
+    num_envs, step_dt, auto_reset = 2, 0.5, True
+
+    def __init__(self):
+        self.time, self.command = torch.zeros(2), torch.zeros(2, 1)
+        self.fell = torch.zeros(2, dtype=torch.bool)
+        self.scene = SimpleNamespace(sensors={"feet": ContactSensor(self)})
+        self.reward_manager = SimpleNamespace(active_terms=["a", "b/c"])
+        self.reward_manager._step_reward = torch.zeros(2, 2)
+        self.command_manager = SimpleNamespace(active_terms=["go"], get_command=self.get_command)
+        self.termination_manager = SimpleNamespace(
+            active_terms=["time_out", "fell"],
+            get_term=self.get_term,
+            get_term_cfg=lambda name: SimpleNamespace(time_out=name == "time_out"),
+        )
+
+    def get_command(self, name):
+        return self.command
+
+    def get_term(self, name):
+        return self.fell
+
+    def _reset_idx(self, envs):
+        self.time[envs] = self.command[envs] = 0
+
+    def reset(self):
+        self._reset_idx(slice(None))
+        return self.time, {}
+
+    def step(self, action):
+        self.time += 1
+        self.fell[:] = self.time >= torch.tensor([3, 4])
+        self.reward_manager._step_reward[:] = self.time[:, None] * torch.tensor([2, 4])
+        self.reward_buf = 3 * self.time
+        self.command += 10
+        if self.fell.any():
+            self._reset_idx(self.fell.nonzero().flatten())
+        return self.time, self.reward_buf, self.fell, self.fell & False, {"log": {"x": 1.0}}
+
+
+def clips_of(folder, env, steps=12, **options):
+    options = {"render": Replay(state=lambda env: env.time)} | options
+    with Recorder(folder, **options) as recorder:
+        (env := recorder.wrap(env)).reset()
+        for _ in range(steps):
+            env.step(torch.zeros(2, 1))
+    return [clip for clip in read_clips(folder, undrawn=True) if clip.complete]
+
+
+@pytest.mark.parametrize("schedule", [FALLS, {"per_episode": True}])
+def test_states_values_and_terms_end_on_the_fall(tmp_path, schedule):
+    options = {"values": lambda env: {"t": env.time}, "data": ["terms", "t"], "info": {"t": "t"}}
+    with warnings_as("error"):
+        clips = clips_of(tmp_path, Managed(), 72, **options, **schedule)
+    assert len(clips) == 24 + 18
+    for clip in clips:
+        data, times = {k: x.tolist() for k, x in clip.data().items()}, [*range(4 + clip.env)]
+        assert (data["state"], data["t"][1:], clip.info) == (times, times[1:], {"t": times[-1]})
+        assert data["terms/reward/a"] == [GAP, *times[1:]]
+        assert (
+            np.add(data["terms/reward/a"], data["terms/reward/b/c"])[1:].tolist()
+            == data["reward"][1:]
+        )
+        assert data["terms/termination/fell"] == data["terminated"]
+        assert data["terms/command/go"][1:] == [[10 * t] for t in times[:-1]]
+        assert data["terms/contact/feet"][1:] == [[[t] * 3] * 2 for t in times[1:]]
+        assert "terms/termination/time_out" not in data
+        assert clip.labels() == {"terms/contact/feet": ["left", "right"]}
+
+
+def test_a_grid_shows_each_envs_fall_and_then_its_next_episode(tmp_path):
+    (clip,) = clips_of(tmp_path, Managed(), 5, video_length=6)
+    assert clip.data()["state"].T.tolist() == [[0, 1, 2, 3, 1, 2], [0, 1, 2, 3, 4, 1]]
+
+
+def test_only_what_is_named_is_read_and_a_star_names_no_term(tmp_path):
+    event = Event("terms/termination", after=0, name="fell")
+    options = {"event_trigger": event, "data": "*", "info": {"c": "terms/reward/b/c"}}
+    first, *_ = clips_of(tmp_path, env := Managed(), **options)
+    assert (first.cause, first.info, env.scene.sensors["feet"].reads) == ("fell", {"c": 6}, 0)
+    assert not any(name.startswith("terms") for name in first.data())
+
+
+def test_a_function_names_a_term_by_asking_for_it(tmp_path):
+    seen = []
+
+    def pressed(step):
+        seen.append(step["terms"]["command"]["go"][0].item())
+        return step["terms/contact/feet"][:, 0, 0] == 3
+
+    clips = clips_of(tmp_path, Managed(), 4, event_trigger=Event(pressed, after=0))
+    assert (seen, [clip.data()["state"][-1] for clip in clips]) == ([0, 10, 20, 0], [3, 3])
+
+
+@pytest.mark.parametrize("fault", ["gone", "other scale", "other shape"])
+def test_a_manager_of_another_version_costs_one_entry_and_a_warning(tmp_path, fault):
+    env, lost = Managed(), "terms/reward"
+    if fault == "gone":
+        env.command_manager.get_command, lost = None, "terms/command/go"
+    elif fault == "other scale":
+        env.step_dt = 0.25
+    else:
+        env.reward_manager.active_terms = ["a"]
+    with pytest.warns(UserWarning, match=f"'{lost}' cannot be read") as caught:
+        first, *_ = clips_of(tmp_path, env, data="terms", **FALLS)
+    groups = {name.split("/")[1] for name in first.data() if name.startswith("terms/")}
+    assert (len(caught), len(groups), lost.split("/")[1] in groups) == (1, 3, False)
+
+
+def test_the_batchs_averages_are_not_offered_as_one_envs(tmp_path):
+    with pytest.warns(UserWarning, match="choose from") as caught:
+        clips_of(tmp_path, Managed(), data="rewards", **FALLS)
+    assert "log" not in str(caught[0].message)
+    with pytest.warns(UserWarning, match="averages over its whole batch"):
+        clips_of(tmp_path, Managed(), data="log", **FALLS)
+
+
+def test_stacked_recorders_both_end_on_the_fall_and_a_copy_of_the_env_is_its_own(tmp_path):
+    inner = Recorder(tmp_path / "inner", render=Replay(state=lambda env: env.time), **FALLS)
+    base = Managed()
+    base.unwrapped = base
+    outer = clips_of(tmp_path / "outer", inner.wrap(base), 4, per_episode=True)
+    for clips in outer, read_clips(tmp_path / "inner", undrawn=True):
+        assert [clip.data()["state"].tolist() for clip in clips] == [[0, 1, 2, 3], [0, 1, 2, 3, 4]]
+    (twin := copy.deepcopy(base)).reset()
+    assert (twin.time.tolist(), base.time.tolist()) == ([0, 0], [1, 0])
+
+
+def test_an_envs_own_terms_stay(tmp_path):
+    env = Managed()
+    env.step = lambda action: (*Managed.step(env, action)[:4], {"terms": {"mine": env.fell}})
+    first, *_ = clips_of(tmp_path, env, data="*", event_trigger=Event("terms", after=0))
+    assert (first.cause, "terms/mine" in first.data()) == ("mine", True)
+
+
+def test_in_torchrl_terms_are_terminated_and_values_join_the_step(tmp_path, written):
+    events = [
+        Event("terms/termination", after=0, name="fell"),
+        Event(lambda step: (step["own", "t"] == 2) & ~step["terms", "termination", "terminated"]),
+    ]
+    options = {"data": ["terms", "own"], "overlays": Label("own/t"), "event_trigger": events}
+    values = lambda env: {"own": {"t": torch.tensor(env.time)}}  # noqa: E731
+    run(
+        Clock([3], side=96).append_transform(
+            recorder := Recorder(tmp_path, values=values, **options)
+        ),
+        3,
+    )
+    clips = {clip.event: clip for clip in recorder.dump()}
+    assert (clips["fell"].cause, clips["event"].event_frame) == ("terminated", 2)
+    assert clips["fell"].data()["own/t"].tolist() == [0, 1, 2, 3]
+    assert clips["fell"].data()["terms/termination/terminated"].tolist() == [0, 0, 0, 1]
+    assert written[-1][0].endswith("3")
+
+
+def test_values_are_a_gap_where_a_batch_has_reset_its_env(tmp_path):
+    options = {"data": "t", "info": {"t": "t"}, "per_episode": True, "in_keys": "pixels"}
+    event = Event(lambda step: step["t"] == 0, name="wrong")
+
+    def values(batch):
+        return {"t": np.array([env.time for env in batch.envs], float)}
+
+    with Recorder(tmp_path, values=values, event_trigger=event, episode_trigger=1, **options) as r:
+        (envs := r.wrap(gym_vector([2, 9], "SAME_STEP"))).reset()
+        envs.step([0, 0]), envs.step([0, 0])
+    first = read_clips(tmp_path)[0]
+    assert (first.data()["t"].tolist(), first.info, r.stats.counts) == ([0, 1, GAP], {}, {})
+    assert first.data()["t.present"].tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"values": {"a": 1}}, "function of the base env"),
+        ({"values": lambda env: env.time}, "mapping of arrays"),
+        ({"values": lambda env: {"a": np.zeros(3)}}, "envs first"),
+        ({"labels": ["hip"]}, "labels must be like"),
+        ({"labels": {"action": "hip"}}, "must be a list"),
+    ],
+)
+def test_bad_options_are_refused(tmp_path, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        clips_of(tmp_path, Managed(), **options, **FALLS)
+
+
+def test_add_has_no_env_for_values():
+    with pytest.raises(ValueError, match=r"add\(values=\)"):
+        Recorder(Tape(), values=lambda env: {}).add(np.zeros((8, 8, 3)))
+
+
+def test_labels_are_saved_unless_they_do_not_fit(tmp_path):
+    labels = {"action": np.array(["hip"]), ("terms", "command", "go"): ["x", "y"]}
+    with pytest.warns(UserWarning, match=r"'terms/command/go'\] has 2 names"):
+        first, *_ = clips_of(
+            tmp_path, Managed(), data=["action", "terms/command"], labels=labels, **FALLS
+        )
+    assert first.labels() == {"action": ["hip"]}
+
+
+def hopper():
+    return gymnasium.make("Hopper-v5", terminate_when_unhealthy=False, max_episode_steps=3)
+
+
+def batch_of(kind):
+    if kind in ("DummyVecEnv", "SubprocVecEnv"):
+        (
+            envs := getattr(pytest.importorskip("stable_baselines3.common.vec_env"), kind)(
+                [hopper] * 2
+            )
+        ).seed(0)
+        return envs, {}
+    workers = {"context": "spawn"} if kind == "AsyncVectorEnv" else {}
+    envs = getattr(gymnasium.vector, kind)([hopper] * 2, autoreset_mode="SameStep", **workers)
+    return envs, {"seed": 0}
+
+
+@pytest.mark.parametrize(
+    "schedule", [{"event_trigger": Event("truncated", per=1)}, {"per_episode": True}]
+)
+@pytest.mark.parametrize(
+    "kind", ["SyncVectorEnv", "DummyVecEnv", slow("AsyncVectorEnv"), slow("SubprocVecEnv")]
+)
+def test_a_mujoco_batch_that_resets_in_the_step_gives_the_last_state(
+    tmp_path, monkeypatch, kind, schedule
+):
+    pytest.importorskip("mujoco"), needs("gymnasium", "1.1")
+
+    def observations(envs, seed):
+        envs.reset(**seed)
+        found = [envs.step(np.ones((2, 3)))[0].tolist() for _ in range(9)]
+        envs.close()
+        return found
+
+    recorder = Recorder(
+        tmp_path, render=Replay.mujoco(), data=["observation", "action"], **schedule
+    )
+    monkeypatch.setattr(recorder._recording._drawing, "start", lambda: None)
+    envs, seed = batch_of(kind)
+    assert observations(recorder.wrap(envs), seed) == observations(*batch_of(kind))
+    clips = [clip for clip in read_clips(tmp_path, undrawn=True) if clip.complete]
+    assert len(clips) == 6
+    for clip in clips:
+        data = clip.data()
+        assert data["state/qpos"][:, 1:].tolist() == data["observation"][:, :5].tolist()
+        assert clip.labels()["action"] == clip.labels()["state/qpos"][3:]
+        assert clip.labels()["action"] == ["thigh_joint", "leg_joint", "foot_joint"]
+
+
+def test_so_does_one_in_torchrl(tmp_path, monkeypatch):
+    pytest.importorskip("mujoco"), needs("gymnasium", "1.1")
+
+    recorder = Recorder(tmp_path, render=Replay.mujoco(), data="observation", per_episode=True)
+    monkeypatch.setattr(recorder._recording._drawing, "start", lambda: None)
+    run(env := AnyModeWrapper(batch_of("SyncVectorEnv")[0]).append_transform(recorder), 6)
+    env.close()
+    for clip in (clips := [x for x in read_clips(tmp_path, undrawn=True) if x.complete]):
+        assert np.allclose(clip.data()["state/qpos"][:, 1:], clip.data()["observation"][:, :5])
+    assert len(clips) == 4
+
+
+def test_a_function_gives_points_and_arrows_that_are_stored_and_drawn(tmp_path):
+    pytest.importorskip("mujoco")
+
+    def markers(env):
+        return {"goal": np.array([[0.8, 0.8, 0.5], [np.nan] * 3]), "push": [-1, -0.8, 0.5, 2, 0, 0]}
+
+    def drawn(name, markers):
+        replay = Replay.mujoco(camera=0, size=200, markers=markers)
+        with Recorder(tmp_path / name, render=replay, per_episode=True, format="png") as recorder:
+            play(recorder.wrap(Table()), 1)
+        return read_clips(tmp_path / name)
+
+    marked, plain = drawn("marked", markers), drawn("plain", False)
+    rows, columns = np.nonzero((frames_of(marked)[2] != frames_of(plain)[2]).any(2))
+    pixels_a_metre = 100 / np.tan(np.pi / 8) / 2.5
+    goal, push = columns[rows < 100], columns[rows > 100]
+    assert goal.mean() == pytest.approx(100 + 0.8 * pixels_a_metre, abs=2)
+    assert [push.min(), push.max()] == pytest.approx(
+        [100 - pixels_a_metre, 100 + pixels_a_metre], abs=10
+    )
+    assert marked[0].data()["state/markers/push"].shape == (3, 6)
+    with pytest.raises(ValueError, match=r"'goal' has \[2\] numbers"):
+        drawn("bad", lambda env: {"goal": np.zeros(2)})
