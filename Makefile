@@ -54,7 +54,7 @@ test-sims: .venv-jax/.has .venv-mjlab/.has .venv-sims/.has ffmpeg screens
 		|| micromamba create -q -y -p $(VULKAN) -c conda-forge mesa-lavapipe
 	LD_LIBRARY_PATH=$(VULKAN)/lib VK_ICD_FILENAMES=$$(ls $(VULKAN)/share/vulkan/icd.d/* 2>/dev/null) \
 		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
-	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py
+	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py
 
 # Replayed frames against each library's own. SWEEP=--quick takes one env of each, and

@@ -19,6 +19,7 @@ PARTS = {
     "steps": "benchmarks.steps:run",
     "events": "benchmarks.events:run_cpu",
     "watched": "benchmarks.watched:run",
+    "causes": "benchmarks.causes:run",
     "states": "benchmarks.states:run",
     "training": "benchmarks.training:run",
     "gallery": "benchmarks.gallery:run",

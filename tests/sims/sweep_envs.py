@@ -79,7 +79,8 @@ class MjlabPlayer(Player):
         return self.env.step(torch.as_tensor(action, dtype=torch.float32))[:2]
 
     def render(self):
-        self.base._offline_renderer.update(self.base.sim.data)  # without the task's markers
+        """With the task's markers, and without its sensors' rays."""
+        self.base._offline_renderer.update(self.base.sim.data, self.base.command_manager.debug_vis)
         return self.base._offline_renderer.render()
 
 

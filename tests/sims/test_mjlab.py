@@ -98,7 +98,8 @@ def mjlabs_picture(env, index):
 
 def first_frames(folder, env):
     """Each env's replay, and mjlab's own picture of it."""
-    with Recorder(folder, render=Replay.mujoco(), per_episode=True, format="png") as recorder:
+    replay = Replay.mujoco(markers=False)
+    with Recorder(folder, render=replay, per_episode=True, format="png") as recorder:
         (wrapped := recorder.wrap(env)).reset(seed=0)
         live = [mjlabs_picture(env, index) for index in range(env.num_envs)]
         wrapped.step(torch.zeros(env.action_space.shape))

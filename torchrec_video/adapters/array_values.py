@@ -14,6 +14,7 @@ from torchrec_video.compose.camera import Key
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import as_tensor, stack_numbers
 from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.named_columns import NamedColumns
 from torchrec_video.timeline.step import Found, IsWanted
 
 FINAL_OBSERVATIONS = "final_obs", "final_observation", "terminal_observation"
@@ -30,6 +31,9 @@ class ArrayValues(NamedTuple):
     def ask(self, function: Callable[[Any], Any]) -> Any:
         return function(self.holders[0])
 
+    def terminated(self) -> Any:
+        return self.holders[0].get("terminated")
+
     def column(self, key: Key) -> Tensor | list[Any] | None:
         found = (look_up(holder, key) for holder in self.holders)
         return self._column(next((value for value in found if value is not None), None))
@@ -38,7 +42,10 @@ class ArrayValues(NamedTuple):
         found = {}
         for index, holder in enumerate(self.holders):
             for name, value in _wanted_items(holder, is_wanted, ""):
-                if (column := self._column(value)) is not None:
+                if isinstance(value, NamedColumns):
+                    parts = tuple((f"{name}/{part}", at) for part, at in value.places.items())
+                    found[name] = Found(self.selection(value.matrix), index > 0, False, parts=parts)
+                elif (column := self._column(value)) is not None:
                     found[name] = Found(column, index > 0, name.partition("/")[0] == "observation")
         return found
 
@@ -97,10 +104,17 @@ def _wanted_items(
             value = holder[part]
             if name.startswith(("observation", "action")) and isinstance(value, tuple):
                 value = dict(enumerate(value))  # of a Tuple space
-            if isinstance(value, Mapping):
+            if isinstance(value, NamedColumns) and _is_all_wanted(name, value, is_wanted):
+                yield name, value
+            elif isinstance(value, Mapping):
                 yield from _wanted_items(value, is_wanted, f"{name}/")
             elif is_wanted(name, False):
                 yield name, value
+
+
+def _is_all_wanted(name: str, columns: NamedColumns, is_wanted: IsWanted) -> bool:
+    is_whole = len(columns) == columns.matrix.shape[1] > 0
+    return is_whole and all(is_wanted(f"{name}/{part}", False) for part in columns)
 
 
 def _leaves(holder: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[Key]:

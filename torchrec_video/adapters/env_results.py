@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.joined_values import TERMS, JoinedValues
-from torchrec_video.adapters.nested_arrays import blank, check_envs_first, copied, where
+from torchrec_video.adapters.joined_values import TERMS, JoinedValues, OwnValues
+from torchrec_video.adapters.nested_arrays import Snapshot, blank, check_envs_first, where
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.simulators.hooks import call_before_while_alive
 from torchrec_video.adapters.simulators.terms import ManagerTerms, has_managers
@@ -27,7 +27,12 @@ def can_hear_resets(simulator: Any) -> bool:
 
 
 class EnvResults:
-    """For one env. If it `needs_before_step`, call that while it shows what the policy saw."""
+    """For one env.
+
+    Attributes:
+        is_needed: Whether the steps' values go through `of_step`.
+        needs_before_step: Whether to call that, while the env shows what the policy saw.
+    """
 
     def __init__(
         self, recording: Intake, env: Callable[[], Any] | None = None, simulator: Any = None
@@ -43,22 +48,22 @@ class EnvResults:
         self._named, self._problems = recording.named_keys, recording.problems
         self._managed = simulator if has_managers(simulator) else None
         self._gives_terms = self._named.reaches(TERMS, True)
-        self._may_give_all = self._named.has_functions
-        self.is_needed = bool(self._function or self._gives_terms or self._may_give_all)
+        self._gives_all = False
+        self.is_needed = bool(self._function or self._gives_terms)
         self._terms: ManagerTerms | None = None
         self._first_terms: ManagerTerms | None = None  # all, in case that a function asks
         if self._managed is not None and self._gives_terms:
             self._terms = self._manager_terms(self._is_named)
-        if self._managed is not None and self._may_give_all:
+        if self._managed is not None and self._named.has_functions:
             self._first_terms = ManagerTerms(self._managed, lambda name: True, lambda text: None)
-        self._hears_resets = self.is_needed and can_hear_resets(simulator)
-        if self._hears_resets:
+        self.needs_before_step = bool(self._terms or self._first_terms)
+        self._hears_resets = can_hear_resets(simulator)
+        if self._hears_resets and (self._function or self.needs_before_step):
+            self.needs_before_step = True
             call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
-        self.needs_before_step = self._hears_resets or (
-            self.is_needed and self._managed is not None
-        )
         self._is_stepping = False
         self._before: Mapping[str, Any] | None = None  # `values=`, before a reset within the step
+        self._values_copy = Snapshot()
         self._held: ManagerTerms | None = None  # which has followed the newest step
 
     def before_step(self) -> None:
@@ -67,39 +72,38 @@ class EnvResults:
         if self._held:
             self._held.before_step()
 
-    def of_reset(self, own: Values, selection: Selection) -> Values:
+    def of_reset(self, own: OwnValues) -> Values:
         self._is_stepping = False
         if not self._function:
             return own
-        return JoinedValues(own, self._read_values(selection), selection, self._named)
+        return JoinedValues(own, self._read_values(own.selection), self._named)
 
-    def of_step(
-        self,
-        own: Values,
-        selection: Selection,
-        results: Mapping[str, Any],
-        terminated: Callable[[], Any],
-        ended: Ended | None = None,
-    ) -> JoinedValues:
-        """`own` are the `results` that the step returned. `terminated` has the batch's shape."""
+    def of_step(self, own: OwnValues, ended: Ended | None = None) -> JoinedValues:
+        """`ended` is for a loop that resets within the step."""
         self._is_stepping = False
-        extra, present = self._values_of_step(selection, ended) if self._function else ({}, None)
-        if self._gives_terms and (TERMS in extra or results.get(TERMS, None) is not None):
-            self._gives_terms, self._may_give_all, self._terms = False, False, None
+        extra, present = (
+            self._values_of_step(own.selection, ended) if self._function else ({}, None)
+        )
+        if self._gives_terms and (TERMS in extra or TERMS in own.holders[0]):
+            self._gives_terms, self._terms = False, None
         if self._gives_terms:
-            extra[TERMS] = self._read_terms(selection, terminated)
+            extra[TERMS] = self._read_terms(own)
+        return JoinedValues(own, extra, self._named, present, self._gives_terms)
 
-        def add_all_terms() -> bool:
-            is_taken = not self._gives_terms and (TERMS in extra or TERMS in results)
-            if is_taken or not self._may_give_all:
-                return False
-            self._gives_terms, self._may_give_all = True, False
-            if self._managed is not None:
-                self._terms = self._manager_terms(lambda name: True)
-            extra[TERMS] = self._read_terms(selection, terminated)
-            return True
+    def with_all_terms(self, values: Any, error: KeyError) -> Values | None:
+        """For a function that has failed on a step's `values`, as it may have asked for a term.
 
-        return JoinedValues(own, extra, selection, self._named, present, add_all_terms)
+        The later steps have all terms too.
+        """
+        joined = values if type(values) is JoinedValues else JoinedValues(values, {}, self._named)
+        is_taken = TERMS in joined.extra or TERMS in joined.own.holders[0]
+        if not (joined.has_terms or (TERMS in str(error) and not is_taken)):
+            return None
+        if not self._gives_all and self._managed is not None:
+            self._terms = self._manager_terms(lambda name: True)
+        self.is_needed = self._gives_terms = self._gives_all = True
+        extra = joined.extra | {TERMS: self._read_terms(joined.own)}
+        return joined._replace(extra=extra, has_terms=True)
 
     def _is_named(self, name: str) -> bool:
         return self._named.reaches(f"{TERMS}/{name}", "/" not in name)
@@ -107,11 +111,11 @@ class EnvResults:
     def _manager_terms(self, wanted: Callable[[str], bool]) -> ManagerTerms:
         return ManagerTerms(self._managed, wanted, self._problems.warn_once)
 
-    def _read_terms(self, selection: Selection, terminated: Callable[[], Any]) -> dict[str, Any]:
+    def _read_terms(self, own: OwnValues) -> dict[str, Any]:
         if self._terms:
             return self._terms.after_step(self._held)
-        flags = terminated()
-        flags = np.zeros(selection.batch_size, bool) if flags is None else flags
+        flags = own.terminated()
+        flags = np.zeros(own.selection.batch_size, bool) if flags is None else flags
         return {"termination": {"terminated": flags}}
 
     def _before_reset(self, simulator: Any) -> None:
@@ -120,7 +124,7 @@ class EnvResults:
             if self._held:
                 self._held.before_reset()
             if self._function:
-                self._before = copied(self._read_values(None))
+                self._before = self._values_copy(self._read_values(None))
 
     def _values_of_step(
         self, selection: Selection, ended: Ended | None

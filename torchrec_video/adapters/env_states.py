@@ -6,7 +6,7 @@ from typing import Any
 
 from torchrec_video.adapters.env_results import IN_STEP_RESET, Ended, can_hear_resets
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.nested_arrays import blank, copied, where
+from torchrec_video.adapters.nested_arrays import Snapshot, blank, where
 from torchrec_video.adapters.simulators.batches import resets_its_members
 from torchrec_video.adapters.simulators.hooks import call_before_while_alive
 from torchrec_video.adapters.states import StateParts
@@ -35,6 +35,7 @@ class EnvStates:
         self._is_stepping = False
         self._before: StateParts | Exception | None = None
         self._ended: Ended | None = None
+        self._states_copy, self._markers_copy = Snapshot(), Snapshot()
 
     def before_step(self) -> None:
         self._is_stepping, self._before, self._ended = True, None, None
@@ -53,7 +54,7 @@ class EnvStates:
             self._before = None
             raise before
         if self._hears_resets:  # each step has the same form, so that it can follow a plan
-            return now._replace(at_end=before or StateParts(*copied(now)))
+            return now._replace(at_end=before or self._copy_of(now))
         assert self._readings is not None
         ended = self._ended() if self._ended else None
         markers = now.markers
@@ -64,10 +65,13 @@ class EnvStates:
     def _parts(self, env: Any) -> StateParts:
         return StateParts(self._read(env), self._markers(env) if self._markers else None)
 
+    def _copy_of(self, parts: StateParts) -> StateParts:
+        return StateParts(self._states_copy(parts.states), self._markers_copy(parts.markers))
+
     def _before_reset(self, simulator: Any) -> None:
         if self._is_stepping:
             self._is_stepping = False
             try:
-                self._before = StateParts(*copied(self._parts(self._env())))
+                self._before = self._copy_of(self._parts(self._env()))
             except Exception as error:  # raised where the states are asked for
                 self._before = error

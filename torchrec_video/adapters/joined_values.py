@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tensordict import TensorDictBase
@@ -22,20 +22,33 @@ from torchrec_video.timeline.step import Found, Given, IsWanted, Values
 TERMS = "terms"
 
 
+class OwnValues(Values, Protocol):
+    """Those that a step returned."""
+
+    @property
+    def selection(self) -> Selection: ...
+
+    @property
+    def holders(self) -> Sequence[Any]:
+        """The results come first."""
+
+    def terminated(self) -> Any:
+        """That flag of each env, in the batch's shape, if it is there."""
+
+
 class JoinedValues(NamedTuple):
     """Of two entries with one name, the `extra` one counts.
 
     Attributes:
         present: The envs that have what `values=` gave, if some may not. The others have NaN or 0.
-        add_all_terms: Puts them into `extra`, unless they are there or cannot be had.
+        has_terms: Whether the `terms` in `extra` are the recorder's, and not from `values=`.
     """
 
-    own: Values
+    own: OwnValues
     extra: dict[str, Any]
-    selection: Selection
     named: NamedKeys
     present: Any = None
-    add_all_terms: Callable[[], bool] | None = None
+    has_terms: bool = False
 
     def given(self, own: Given) -> Given:
         """What a raw step with these values is read from."""
@@ -48,14 +61,14 @@ class JoinedValues(NamedTuple):
 
     def find(self, is_wanted: IsWanted) -> dict[str, Found]:
         def is_extra_wanted(name: str, is_mapping: bool) -> bool:
-            if self.add_all_terms and _is_term(name):
+            if self.has_terms and _is_term(name):
                 return self.named.data.matches(name, is_mapping)
             return is_wanted(name, is_mapping)
 
         found = self.own.find(is_wanted)
-        present = None if self.present is None else self.selection(self.present)
+        present = None if self.present is None else self.own.selection(self.present)
         for name, entry in self._extra_values.find(is_extra_wanted).items():
-            found[name] = Found(entry.column, False, False, None if _is_term(name) else present)
+            found[name] = entry if _is_term(name) else Found(entry.column, False, False, present)
         return found
 
     def numeric_keys(self) -> list[Key]:
@@ -66,21 +79,14 @@ class JoinedValues(NamedTuple):
             return self.own.column(key)
         if self.present is None or _is_term(key_parts(key)[0]):
             return column
-        present = as_column(self.selection(self.present))
+        present = as_column(self.own.selection(self.present))
         if not isinstance(present, np.ndarray) or present.all():  # a device is not waited for
             return column
         column = column.clone() if isinstance(column, Tensor) else column
         return [x if is_there else None for x, is_there in zip(column, present, strict=True)]
 
     def ask(self, function: Callable[[Any], Any]) -> Any:
-        """A function names a term by asking for it, and is then called again."""
-        try:
-            return self._ask(function)
-        except KeyError as error:
-            may_be_term = TERMS in self.extra or TERMS in str(error)
-            if not (may_be_term and self.add_all_terms and self.add_all_terms()):
-                raise
-        return self._ask(function)
+        return self.own.ask(lambda results: function(_joined(results, self.extra)))
 
     def entry(self, key: Key) -> Any:
         entry = look_up(self.extra, key)
@@ -91,12 +97,7 @@ class JoinedValues(NamedTuple):
 
     @property
     def _extra_values(self) -> ArrayValues:
-        return ArrayValues(self.selection, (self.extra,))
-
-    def _ask(self, function: Callable[[Any], Any]) -> Any:
-        if not self.extra:
-            return self.own.ask(function)
-        return self.own.ask(lambda results: function(_joined(results, self.extra)))
+        return ArrayValues(self.own.selection, (self.extra,))
 
 
 class _Results(ChainMap[Any, Any]):
@@ -110,8 +111,13 @@ class _Results(ChainMap[Any, Any]):
 
 def _joined(results: Any, extra: dict[str, Any]) -> Mapping[Any, Any]:
     if isinstance(results, TensorDictBase):
-        return results.copy().update(extra)
+        return results.copy().update(_as_dicts(extra))
     return _Results(extra, results)
+
+
+def _as_dicts(data: Any) -> Any:
+    """TensorDict takes no other mapping."""
+    return {k: _as_dicts(x) for k, x in data.items()} if isinstance(data, Mapping) else data
 
 
 def _is_term(name: str) -> bool:

@@ -14,8 +14,6 @@ from torchrec_video.threads.host_copy import Column
 
 
 def copied(data: Any) -> Any:
-    if type(data) is Tensor:
-        return data.detach().clone() if data.requires_grad else data.clone()
     if isinstance(data, Mapping):
         return {name: copied(value) for name, value in data.items()}
     if isinstance(data, list | tuple):
@@ -24,6 +22,31 @@ def copied(data: Any) -> Any:
         return data.copy()
     is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
     return as_tensor(data).clone() if is_array else data
+
+
+class Snapshot:
+    """Copies the same things on each step, into tensors that it reuses."""
+
+    def __init__(self) -> None:
+        self._newest: Any = None
+
+    def __call__(self, data: Any) -> Any:
+        """It holds until the next call."""
+        self._newest = _copied_into(self._newest, data)
+        return self._newest
+
+
+def _copied_into(old: Any, data: Any) -> Any:
+    if type(data) is Tensor:
+        form = data.shape, data.dtype, data.device
+        if type(old) is not Tensor or (old.shape, old.dtype, old.device) != form:
+            with torch.inference_mode(False):  # it must be writable outside that mode too
+                old = torch.empty(data.shape, dtype=data.dtype, device=data.device)
+        return old.copy_(data.detach() if data.requires_grad else data)
+    if isinstance(data, dict):
+        old = old if isinstance(old, dict) else {}
+        return {name: _copied_into(old.get(name), value) for name, value in data.items()}
+    return None if data is None else copied(data)
 
 
 def blank(data: Any) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import TORCH_DTYPES, Column
+from torchrec_video.timeline.named_columns import NamedColumns
 from torchrec_video.timeline.step import Given
 
 _ARRAYS, _NESTED = (Tensor, np.ndarray), (dict, tuple, Mapping)
@@ -99,6 +100,9 @@ def _collect(items: Iterable[Any], names: list[Any], found: dict[int, tuple[int,
             names += name, found.setdefault(id(value), (len(found), value))[0]
         elif value is None or isinstance(value, bool):
             names += name, str(value)
+        elif type(value) is NamedColumns:
+            names += name, value.places
+            _collect([(name, value.matrix)], names, found)
         elif isinstance(value, _NESTED):
             names += name, "begins"
             _collect(enumerate(value) if isinstance(value, tuple) else value.items(), names, found)

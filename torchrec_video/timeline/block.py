@@ -19,7 +19,8 @@ from torchrec_video.timeline.slots import Slots
 from torchrec_video.timeline.step import Restarts
 
 BLOCK_STEPS = 32
-_HOST_FACTOR = 3  # on the host no event waits for the end of its block, so blocks are longer
+_HOST_FACTOR = 4  # on the host no event waits for the end of its block, so blocks are longer
+_MAX_STEPS = 125  # they are counted in int8, and two such blocks fill a stretch of the counts
 _MAX_BLOCK_BYTES = 64 * 2**20
 _FLAGS = frozenset(("terminated", "truncated", "done", "first", "success"))
 Layout = tuple[tuple[Any, ...], ...]
@@ -56,7 +57,7 @@ class Buffers:
         size = sum(math.prod(x.shape) * x.dtype.itemsize * len(names[x]) for x in names)
         self.is_on_host = all(map(_is_on_host, names))
         most = BLOCK_STEPS * (_HOST_FACTOR if self.is_on_host else 1)
-        self.steps = max(1, min(most, _MAX_BLOCK_BYTES // max(1, size)))
+        self.steps = max(1, min(most, _MAX_STEPS, _MAX_BLOCK_BYTES // max(1, size)))
         self.places = {name: (kind, at) for kind in names for at, name in enumerate(names[kind])}
         self.by_kind: dict[Kind, Tensor] = {}
         self.slots: dict[Hashable, Slots] = {}
@@ -70,6 +71,7 @@ class Buffers:
             for name, slots in self.slots.items()
             if slots.column.is_cpu and type(slots.column) is Tensor
         }
+        self.causes = [(name, x) for name, x in self.arrays.items() if isinstance(name, Cause)]
 
     def write(self, step: int, columns: Mapping[Hashable, Column], copies: Copies) -> None:
         """Those of the host are copied at once, and a device's join `copies`."""

@@ -158,5 +158,5 @@ class BlockWriter:
         if not row.is_watched or is_last_counted_step(row.step):
             return True
         if buffers.is_on_host:
-            return watcher.edges.may_rise(buffers.arrays, at, row.step)
+            return watcher.edges.may_rise(buffers.causes, at, row.step)
         return at >= watcher.history.ring.spare

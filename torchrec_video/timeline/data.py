@@ -19,7 +19,7 @@ from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.encode.numbers import ALWAYS_THERE, Saved
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.row import Mask, Row
-from torchrec_video.timeline.step import Found, Values
+from torchrec_video.timeline.step import Found, Parts, Values
 
 MAX_NUMBERS = 65_536
 _OWN = "reward", "terminated", "truncated"  # a step's own, which are saved anyway
@@ -33,6 +33,7 @@ class Datum(NamedTuple):
     saved: Saved
     is_observation: bool = False
     is_unsigned: bool = False
+    parts: Parts = ()
 
 
 def parse_data(data: Any) -> tuple[str, ...]:
@@ -106,6 +107,9 @@ class DataInputs:
         if name in self._reserved or is_states or name.endswith(".present"):
             raise ValueError("the recorder saves an array of its own under that name. Rename it.")
         column, columns = found.column, {}
+        if found.parts and isinstance(column, Tensor):
+            self.shapes |= {part: () for part, _ in found.parts}
+            return {Datum(Saved(name), parts=found.parts): column}
         if isinstance(column, list):
             if not any(present := [item is not None for item in column]):
                 return {}
@@ -204,6 +208,9 @@ def _arrays(
         if datum.saved.is_presence or (only_observations and not datum.is_observation):
             continue
         array, present = columns[datum], columns.get(Datum(Saved(datum.saved.name, True)))
+        if datum.parts:
+            yield from ((Saved(name), array[:, at], present) for name, at in datum.parts)
+            continue
         if ended is not None and datum.is_observation:
             hidden = ended if row.hides == "all" else ended & _is_blank(array)
             present = ~hidden if present is None else present & ~hidden

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -22,7 +24,7 @@ class Edges:
         self.was_true: Masks = {}
         self._events = events
         self._saved_at: dict[Cause, collections.deque[int]] = {}
-        self._room_from: dict[Hashable, int] = {}  # the first step with room, if that is not 0
+        self._room_from: dict[Cause, int] = {}  # the first step with room, if that is not 0
 
     def rising(self, row: Row) -> tuple[Masks, Masks]:
         """The envs that turn true on this row, and the `was_true` to set once they are served."""
@@ -78,11 +80,10 @@ class Edges:
                 saved_at.pop()
             self._note_room(cause)
 
-    def may_rise(self, columns: Mapping[Hashable, np.ndarray], at: int, step: int) -> bool:
-        """Whether a cause with room is true on this step, which is `at` in a block's `columns`."""
-        for key, column in columns.items():
-            has_room = type(key) is Cause and self._room_from.get(key, 0) <= step
-            if has_room and np.count_nonzero(column[at]):
+    def may_rise(self, flags: Sequence[tuple[Cause, np.ndarray]], at: int, step: int) -> bool:
+        """Whether a cause with room is true on this step, which is `at` in a block's `flags`."""
+        for cause, column in flags:
+            if self._room_from.get(cause, 0) <= step and np.count_nonzero(column[at]):
                 return True
         return False
 
@@ -129,8 +130,12 @@ def _not_empty(masks: Mapping[Cause, Mask | None]) -> Masks:
 
 def _tally_without_clips(risen: Mapping[Cause, Mask], episodes: int) -> Tally:
     """An env that has several causes at once has missed one clip."""
-    by_event: dict[int, Mask] = {}
-    for (event, _), envs in risen.items():
-        by_event[event] = by_event[event] | envs if event in by_event else envs
     events = {cause: int(np.count_nonzero(envs)) for cause, envs in risen.items()}
-    return Tally(events, sum(int(np.count_nonzero(x)) for x in by_event.values()), episodes)
+    missed = 0
+    for index in {cause.event for cause in risen}:
+        own = [cause for cause in risen if cause.event == index]
+        if len(own) == 1:
+            missed += events[own[0]]
+        else:
+            missed += int(np.count_nonzero(functools.reduce(operator.or_, map(risen.get, own))))
+    return Tally(events, missed, episodes)

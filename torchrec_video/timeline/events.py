@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from torchrec_video._checks import (
     config_friendly,
     nested_key,
@@ -87,24 +89,21 @@ def parse_events(given: Any) -> tuple[Event, ...]:
     )
 
 
-def causes_of(event: Event, index: int, values: Values) -> dict[Cause, Column]:
-    """Whether each holds for each chosen env, in any dtype."""
-    given = _given_by(event.when, values)
-    if not isinstance(given, Mapping):
-        return {Cause(index): values.flags(given)}
-    return {Cause(index, name): values.flags(flags) for name, flags in _flattened(given)}
+def causes_of(event: Cause, given: Any, values: Values) -> dict[Cause, Column]:
+    """From what a `when` gave: whether each cause holds for each chosen env, in any dtype."""
+    if type(given) is Tensor or not isinstance(given, Mapping):
+        return {event: values.flags(given)}
+    return {event._replace(name=name): values.flags(flags) for name, flags in _flattened(given)}
 
 
-def success_of(source: Key | Callable[[Any], Any], values: Values) -> Column:
-    given = _given_by(source, values)
-    return values.flags([bool(item) for item in given] if isinstance(given, list) else given)
+def success_of(given: Any, values: Values) -> dict[str, Column]:
+    flags = [bool(item) for item in given] if isinstance(given, list) else given
+    return {"success": values.flags(flags)}
 
 
-def _given_by(source: Any, values: Values) -> Any:
-    if callable(source):
-        return values.ask(source)
-    if (entry := values.entry(source)) is None:
-        raise KeyError(f"there is no entry {source!r} among {values.numeric_keys()}")
+def entry_of(key: Key, values: Values) -> Any:
+    if (entry := values.entry(key)) is None:
+        raise KeyError(f"there is no entry {key!r} among {values.numeric_keys()}")
     return entry
 
 

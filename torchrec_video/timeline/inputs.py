@@ -16,7 +16,7 @@ from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
-from torchrec_video.timeline.events import causes_of, success_of
+from torchrec_video.timeline.events import Cause, causes_of, entry_of, success_of
 from torchrec_video.timeline.labels import Labels, labels_for
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.row import Captions, Row
@@ -43,6 +43,8 @@ class Inputs:
             for name, source in (sources | {"success": settings.success}).items()
             if source is not None
         }
+        self._readers: dict[Hashable, Any] = {"success": success_of}
+        self._readers |= {n: functools.partial(causes_of, Cause(n)) for n in sources}
         keys = [entry.key for entry in needs.entries]
         keys += [source for source in self.flag_sources.values() if not callable(source)]
         self._parts = {part for key in keys for part in first_parts(key)}
@@ -67,10 +69,16 @@ class Inputs:
 
     def flags(self, name: Hashable, values: Values) -> dict[Any, Column] | None:
         """The columns of one of `flag_sources`, of any dtype, or `None` if it has failed."""
+        source, read = self.flag_sources[name], self._readers[name]
         try:
-            if isinstance(name, int):
-                return causes_of(self._events[name], name, values)
-            return {name: success_of(self.flag_sources[name], values)}
+            try:
+                return read(
+                    values.ask(source) if callable(source) else entry_of(source, values), values
+                )
+            except KeyError as error:  # a function names a term by asking for it
+                if not (callable(source) and (more := self._batch.with_all_terms(values, error))):
+                    raise
+            return read(more.ask(source), more)
         except Exception as error:  # raised once the step is recorded
             what = "success="
             if isinstance(name, int):

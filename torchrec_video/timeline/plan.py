@@ -70,8 +70,8 @@ class Plan:
     """It holds for as long as the steps have its `form`, and nothing else writes the ring.
 
     Attributes:
-        asked: The sources whose flags are no views, each with its columns' names. They must be
-            asked on each step.
+        asked: The sources whose flags are no views, and must be asked for on each step.
+        asked_names: Those of their columns.
         has_pictures: Whether the pictures are among the copies `to_ring`.
     """
 
@@ -79,7 +79,8 @@ class Plan:
         self.form, self.buffers, self.restarts, self._rows = form, buffers, restarts, rows
         self.to_block: list[Copy] = []
         self.to_ring: list[Copy] = []
-        self.asked: dict[Hashable, list[Hashable]] = {}
+        self.asked: list[Hashable] = []
+        self.asked_names: list[Hashable] = []
         self.has_pictures = False
 
     def rows_after(self, newest: Row, number: int) -> list[Row]:

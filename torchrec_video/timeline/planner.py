@@ -125,12 +125,10 @@ class Planner:
         """If one fails or has other causes, the writer gets them all, and asks none again."""
         asked: Asked = {}
         columns: Columns = {}
-        fits = True
-        for source, names in plan.asked.items():
+        for source in plan.asked:
             asked[source] = flags = self._inputs.flags(source, values)
-            fits &= flags is not None and list(flags) == names
-            columns |= flags or {}
-        if not fits:
+            columns.update(flags or ())
+        if [*columns] != plan.asked_names:
             self._writer.asked, self.plan = asked, None
             return None
         return columns
@@ -146,7 +144,8 @@ class Planner:
         for source, flags in written.flags.items():
             names = list(flags or ())
             if callable(inputs.flag_sources[source]) or None in map(views.get, names):
-                plan.asked[source] = names
+                plan.asked.append(source)
+                plan.asked_names += names
                 views = {name: view for name, view in views.items() if name not in names}
         for name, view in views.items():
             if view is None:

@@ -35,6 +35,9 @@ class Pictures(Protocol):
         """Keep these true after the env moves on. Pixels that exist already are all copied."""
 
 
+Parts = tuple[tuple[str, int], ...]  # each column's name and index
+
+
 class Found(NamedTuple):
     """An entry as `[envs, ...]`, or as a list with an item for each env."""
 
@@ -42,6 +45,7 @@ class Found(NamedTuple):
     is_policys: bool
     is_observation: bool
     present: Tensor | None = None  # the envs that have it, if some may not
+    parts: Parts = ()  # if its columns are entries of their own
 
 
 # Takes a name, with its parts joined by slashes, and whether it holds further entries.
@@ -80,6 +84,8 @@ class Batch(NamedTuple):
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
     is_viewport: bool = False  # the one image need not show the env whose episodes it follows
     labels: dict[str, list[str]] = {}  # the simulator's  # noqa: RUF012
+    # For a function that failed on a step's values: those with the terms, if it may lack one.
+    with_all_terms: Callable[[Values, KeyError], Values | None] = lambda values, error: None
 
 
 class Ends(NamedTuple):

@@ -67,7 +67,7 @@ class ArrayAdapter:
         self._views = RepeatedViews()
         self.appeared: dict[Key, bool] | None = None
         self.shows_ends = False  # as in `Restarts`
-        self._results, self._problems = results if results.is_needed else None, recording.problems
+        self._results, self._problems = results, recording.problems
         self._frames: Frames | None = None
         self._sources: list[Source] = []
         self.renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
@@ -76,7 +76,7 @@ class ArrayAdapter:
         batch = Batch(
             selection.rows, tuple(batch_size), fps, is_viewport=is_viewport, labels=labels or {}
         )
-        self.timeline = recording.follow(batch)
+        self.timeline = recording.follow(batch._replace(with_all_terms=results.with_all_terms))
         self.raw = self.timeline.raw
 
     def settle(self, is_cut: bool) -> None:
@@ -102,8 +102,10 @@ class ArrayAdapter:
         chosen = self._chosen(mask)
         pictures = None if frames is None else self._pictures(frames, chosen, None)
         found: Values | None = None
-        if values is not None:
-            found = self.values_of((values,)) if has_results else self._values_of_reset(values)
+        if values is not None and has_results:
+            found = self.values_of((values,))
+        elif values is not None:
+            found = self._results.of_reset(ArrayValues(self.selection, (values,), self.appeared))
         seeds = seeds and [seeds[row] for row in self.selection.rows]
         self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results, seeds=seeds))
         if frames and pictures and frames.is_free and mask is None:
@@ -114,16 +116,7 @@ class ArrayAdapter:
     ) -> Values:
         """Once for each step. `holders` are its results and the policy's values."""
         own = ArrayValues(self.selection, holders, self.appeared)
-        if self._results is None:
-            return own
-        results = holders[0]
-        return self._results.of_step(
-            own, self.selection, results, lambda: results.get("terminated"), ended
-        )
-
-    def _values_of_reset(self, values: Mapping[str, Any]) -> Values:
-        own = ArrayValues(self.selection, (values,), self.appeared)
-        return own if self._results is None else self._results.of_reset(own, self.selection)
+        return self._results.of_step(own, ended) if self._results.is_needed else own
 
     def before_step(self) -> None:
         """Call this while the last pictures can still be had."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -131,10 +132,7 @@ class WrappedEnv:
         adapter = self._current()
         is_raw = bool(adapter and adapter.raw and adapter.raw.takes_step())
         own, info, ends = self._read(result, is_raw)
-
-        def reset_envs() -> Column | None:
-            return any_end(ends_of(ends.terminated, ends.truncated, self._size))
-
+        reset_envs = functools.partial(_ended_envs, ends, self._size)
         if self._states:
             self._states.after(reset_envs)
         if adapter is None:  # rsl_rl's runner never calls reset
@@ -309,6 +307,10 @@ class WrappedEnv:
         adapter.renderer.renders_all = _is_on_device(observation)
         self._watch = recording.close_when_collected(self._wrapper(), adapter)
         return adapter
+
+
+def _ended_envs(ends: Ends, size: tuple[int, ...]) -> Column | None:
+    return any_end(ends_of(ends.terminated, ends.truncated, size))
 
 
 def _joined(own: dict[str, Any], info: Any) -> ChainMap[str, Any]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Group = dict[str, Tensor]  # by the terms' names
+from torchrec_video.adapters.nested_arrays import Snapshot
+from torchrec_video.timeline.named_columns import NamedColumns
+
+Group = Mapping[str, Tensor]  # by the terms' names
 GROUPS = "reward", "termination", "command", "contact"
 
 
@@ -37,18 +40,22 @@ class ManagerTerms:
                 self._give_up(group, error)
         self._commands: Group = {}  # as the policy had them
         self._contacts: Group | None = None  # from before a reset within the step
+        self._commands_copy, self._contacts_copy = Snapshot(), Snapshot()
         self._rewards: _Rewards | None = None
 
     def before_step(self) -> None:
-        self._commands, self._contacts = self._copies("command", self._command), None
+        self._commands, self._contacts = (
+            self._commands_copy(self._read("command", self._command)),
+            None,
+        )
 
     def before_reset(self) -> None:
         """Rewards and terminations outlast it."""
-        self._contacts = self._copies("contact", self._contact)
+        self._contacts = self._contacts_copy(self._read("contact", self._contact))
 
     def after_step(self, only: ManagerTerms | None = None) -> dict[str, Group]:
         """If these terms were wanted only after the step began, `only` has those that were held."""
-        terms = {}
+        terms: dict[str, Group] = {}
         if "reward" in self._names:
             try:
                 self._rewards = self._rewards or _Rewards(self._env, self._names["reward"])
@@ -89,9 +96,6 @@ class ManagerTerms:
     def _contact(self, name: str) -> Any:
         data = self._env.scene.sensors[name].data
         return data.force if hasattr(data, "force") else data.net_forces_w
-
-    def _copies(self, group: str, read: Callable[[str], Any]) -> Group:
-        return {name: tensor.clone() for name, tensor in self._read(group, read).items()}
 
     def _read(self, group: str, read: Callable[[str], Any]) -> Group:
         terms, envs = {}, self._env.num_envs
@@ -138,17 +142,17 @@ class _Rewards:
         names, matrix = list(env.reward_manager.active_terms), env.reward_manager._step_reward
         self._scale = env.step_dt if getattr(env.reward_manager, "_scale_by_dt", True) else 1.0
         with torch.inference_mode(False):  # it must be writable outside that mode too
-            self._rows = matrix.new_empty(len(names), env.num_envs)
-            self._terms = {name: self._rows[names.index(name)] for name in wanted}
+            scaled = torch.empty(env.num_envs, len(names), dtype=matrix.dtype, device=matrix.device)
+        self._terms = NamedColumns(scaled, {name: names.index(name) for name in wanted})
 
     def read(self) -> Group:
-        matrix, rows = self._env.reward_manager._step_reward, self._rows
-        if matrix.shape[::-1] != rows.shape:
-            raise ValueError(f"{len(rows)} terms have values of the shape {list(matrix.shape)}")
-        torch.mul(matrix.detach().T, self._scale, out=rows)
+        matrix, scaled = self._env.reward_manager._step_reward, self._terms.matrix
+        if matrix.shape != scaled.shape:
+            raise ValueError(f"{scaled.shape[1]} terms have values of the shape {[*matrix.shape]}")
+        torch.mul(matrix.detach() if matrix.requires_grad else matrix, self._scale, out=scaled)
         self._steps += 1
         if self._steps.bit_count() == 1:  # ever more seldom, as it waits for the device
-            error = (rows.sum(0) - self._env.reward_buf).abs()
-            if (error > 1e-6 + 1e-3 * rows.abs().sum(0)).any():
+            error = (scaled.sum(1) - self._env.reward_buf).abs()
+            if (error > 1e-6 + 1e-3 * scaled.abs().sum(1)).any():
                 raise ValueError("the terms do not add up to the reward")
         return self._terms

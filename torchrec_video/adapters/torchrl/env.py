@@ -27,7 +27,6 @@ from torchrec_video.adapters.torchrl.tensordicts import (
     EntryValues,
     Specs,
     changed_rows,
-    terminated_of,
 )
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.threads.host_copy import Column
@@ -117,6 +116,7 @@ class EnvAdapter:
         batch = Batch(
             selection.rows, selection.batch_size, fps, labels=labels_of(recording, simulator)
         )
+        batch = batch._replace(with_all_terms=self._results.with_all_terms)
         warn_of_averages(recording, simulator)
         self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
         self._outermost = (lambda: None) if env is None else weakref.ref(env)
@@ -153,7 +153,7 @@ class EnvAdapter:
             self._awaiting_reset = self._last = None
             if self._states:
                 self._states.after()
-            values = self._results.of_reset(EntryValues(self._selection, (data,)), self._selection)
+            values = self._results.of_reset(EntryValues(self._selection, (data,)))
             self.timeline.reset(
                 Reset(self._reset_pictures(data, self._selection, mask), values, mask)
             )
@@ -217,9 +217,9 @@ class EnvAdapter:
                 "note() is for wrap and add. In TorchRL, have the policy write into the TensorDict."
             )
         selection, moved = self._stepped_rows(after)
-        values: Values = EntryValues(selection, (after, before))
-        if self._shows_ends or self._results.is_needed:
-            values = self._with_envs_results(values, selection, after)
+        returned = EntryValues(selection, (after, before))
+        reads_env = self._shows_ends or self._results.is_needed
+        values = self._with_envs_results(returned) if reads_env else returned
         is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
         if is_plain and (raw := self.timeline.raw) and raw.takes_step():
             self._raw_step(raw, before, after, values)
@@ -263,15 +263,13 @@ class EnvAdapter:
             )
             self.timeline.reset(Reset(shown, own, automatic=True))
 
-    def _with_envs_results(
-        self, own: Values, selection: Selection, after: TensorDictBase
-    ) -> Values:
-        ended = functools.partial(_ended_envs, after) if self._resets_in_step else None
+    def _with_envs_results(self, own: EntryValues) -> Values:
+        """Once for each step."""
+        ended = functools.partial(_ended_envs, own.holders[0]) if self._resets_in_step else None
         if self._states:
             self._states.after(ended)
-        if not (self._results.is_needed and selection.is_whole_batch):
-            return own
-        return self._results.of_step(own, selection, after, lambda: terminated_of(after), ended)
+        has_results = self._results.is_needed and own.selection.is_whole_batch
+        return self._results.of_step(own, ended) if has_results else own
 
     def _raw_step(
         self, raw: RawSteps, before: TensorDictBase, after: TensorDictBase, values: Values

@@ -21,11 +21,10 @@ from torchrec_video.adapters.torchrl.tensordicts import (
     EntryValues,
     Specs,
     changed_rows,
-    terminated_of,
 )
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.row import if_any
-from torchrec_video.timeline.step import Batch, Reset, Step, Values
+from torchrec_video.timeline.step import Batch, Reset, Step
 
 _CHUNK_STEPS = 64
 _COMPARED_ROWS = 4
@@ -96,6 +95,7 @@ class StoredAdapter:
         self._running_rows: list[int] = []  # a few rows that the last batch left in mid-episode
         self._last_pictures: list[Tensor] = []  # of those rows
         batch = Batch(selection.rows, selection.batch_size, bounds=specs.bounds)
+        batch = batch._replace(with_all_terms=self._results.with_all_terms)
         self._counts_episodes = recording.settings.counts_episodes
         self.timeline = recording.follow(batch)
 
@@ -147,9 +147,8 @@ class StoredAdapter:
         withheld = self._source.blank_rows(after, selection, ended) if ended.any() else None
         changed = changed_rows(moved, withheld)
         pictures = self._source.pictures(after, selection, changed, is_step=True)
-        values: Values = EntryValues(selection, (after, before))
-        if self._results.is_needed:
-            values = self._results.of_step(values, selection, after, lambda: terminated_of(after))
+        own = EntryValues(selection, (after, before))
+        values = self._results.of_step(own) if self._results.is_needed else own
         step = Step(pictures, values, moved=moved, withheld=withheld)
         step = step if if_any(withheld) is None else step._replace(hides="blank")
         if self._counts_episodes:

@@ -75,6 +75,14 @@ class EntryValues(NamedTuple):
     def ask(self, function: Callable[[Any], Any]) -> Any:
         return function(self.holders[0])
 
+    def terminated(self) -> Tensor | None:
+        results = self.holders[0]
+        flags = results.get("terminated", None)
+        flags = results.get("done", None) if flags is None else flags
+        if flags is None or flags.numel() == results.batch_size.numel():
+            return None if flags is None else flags.reshape(results.batch_size)
+        return flags.reshape(*results.batch_size, -1).any(-1)
+
     def entry(self, key: Key) -> Any:
         return self.holders[0].get(self._nested(key), None)
 
@@ -216,15 +224,6 @@ class Specs:
         entries = (data.get(key, None) for key in self._reward_keys)
         sums = [selection.sums(entry) for entry in entries if entry is not None]
         return functools.reduce(operator.add, sums) if sums else None
-
-
-def terminated_of(data: TensorDictBase) -> Tensor | None:
-    """One flag for each env, in the batch's shape."""
-    flags = data.get("terminated", None)
-    flags = data.get("done", None) if flags is None else flags
-    if flags is None or flags.numel() == data.batch_size.numel():
-        return None if flags is None else flags.reshape(data.batch_size)
-    return flags.reshape(*data.batch_size, -1).any(-1)
 
 
 def changed_rows(moved: Column | None, withheld: Column | None) -> Column | None:
