@@ -16,6 +16,7 @@ test: $(VENV)/.has-dev ffmpeg screens
 test-slower: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "slow or browser" tests/gallery \
 		tests/encode/test_browser.py tests/states tests/test_examples.py \
+		tests/test_causes.py tests/adapters/test_env_results.py \
 		tests/test_blocks.py::test_random_programs_leave_the_same_with_blocks_and_without
 
 test-all: $(VENV)/.has-dev ffmpeg screens browser

@@ -137,5 +137,6 @@ def _tally_without_clips(risen: Mapping[Cause, Mask], episodes: int) -> Tally:
         if len(own) == 1:
             missed += events[own[0]]
         else:
-            missed += int(np.count_nonzero(functools.reduce(operator.or_, map(risen.get, own))))
+            envs = functools.reduce(operator.or_, (risen[cause] for cause in own))
+            missed += int(np.count_nonzero(envs))
     return Tally(events, missed, episodes)

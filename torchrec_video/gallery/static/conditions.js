@@ -8,7 +8,7 @@ const SECOND_CONDITION = /[,;&|][^,;&|<>=~]+[<>=~]/;
 
 function searchText(clip) {
   const result = clip.success == null ? "" : clip.success ? "success" : "failure";
-  clip.words ??= [clip.run, clip.file, clip.tag, clip.camera, clip.outcome, clip.event, result]
+  clip.words ??= [clip.run, clip.file, clip.tag, clip.camera, clip.outcome, clip.event, clip.cause, result]
     .concat(infoText(clip)).join(" ").toLowerCase();
   return clip.words;
 }
@@ -30,7 +30,7 @@ function parseFilter(text, clips, infoNames) {
       if (isQuoted || !/[<>=!~]/.test(wanted) || isFound()) tests.push((clip) => searchText(clip).includes(wanted));
       else problems.push(`${part} is no condition. Write one like return<0 or event=fell.`);
     } else if (!read) {
-      const known = ["step", "return", "length", "env", "episode", "tag", "event", "success", "seed", ...infoNames];
+      const known = ["step", "return", "length", "env", "episode", "tag", "event", "cause", "success", "seed", ...infoNames];
       problems.push(`No clip has a field ${name}. Try ${[...new Set(known)].join(", ")}.`);
     } else if (!isQuoted && (/^[<>=]/.test(wanted) || (SECOND_CONDITION.test(wanted) && !isFound()))) {
       problems.push(`${part} has a second sign. Use one of < <= > >= = != ~, and a space between conditions.`);

@@ -9,7 +9,7 @@ const FIELDS = new Set([
   "env", "episode", "outcome", "terminated", "truncated", "complete", "event", "event_frame",
   "rank", "worker",
 ]);
-const INFO_FIRST = ["success", "seed"]; // these were `info`'s names before they were fields
+const INFO_FIRST = ["cause", "success", "seed"]; // these were `info`'s names before they were fields
 const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -65,7 +65,7 @@ function badges(clip) {
   const badge = (kind, text) => text && element("span", { className: `badge ${kind}` }, text);
   const result = clip.success ? badge("success", "✓ success")
     : clip.success === false && (hasEnded(clip) ? badge("failure", "✕ failure") : badge("", "no success yet"));
-  return [result, badge(clip.outcome, clip.outcome), badge("event", clip.event)].filter(Boolean);
+  return [result, badge(clip.outcome, clip.outcome), badge("event", clip.event), badge("event", clip.cause)].filter(Boolean);
 }
 
 // An integer that JavaScript would round arrives as its digits.
