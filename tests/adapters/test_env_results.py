@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 import torch
 
-from tests.kit import AnyModeWrapper, Clock, Tape, gym_vector, needs, run, slow, warnings_as
+from tests.kit import (
+    AnyModeWrapper,
+    Clock,
+    GymClock,
+    Tape,
+    gym_vector,
+    needs,
+    run,
+    slow,
+    warnings_as,
+)
 from tests.states.kit import Table, frames_of, play
 from torchrec_video import Event, Label, Recorder, Replay, read_clips
 
@@ -122,6 +132,53 @@ def test_a_function_names_a_term_by_asking_for_it(tmp_path):
 
     clips = clips_of(tmp_path, Managed(), 4, event_trigger=Event(pressed, after=0))
     assert (seen, [clip.data()["state"][-1] for clip in clips]) == ([0, 10, 20, 0], [3, 3])
+
+
+def test_a_function_gets_a_whole_group_of_which_another_option_names_a_part(tmp_path):
+    event = Event(lambda step: sum(step["terms"]["reward"].values()) != step["reward"])
+    assert clips_of(tmp_path, Managed(), event_trigger=event, data="terms/reward/a") == []
+
+
+def test_a_contact_that_is_first_asked_for_after_its_reset_is_nan(tmp_path):
+    seen = []
+
+    def when(step):
+        if step["terminated"].any():
+            seen.append(step["terms/contact/feet"][step["terminated"]].mean().item())
+        return step["truncated"]
+
+    clips_of(tmp_path, Managed(), 4, event_trigger=Event(when))
+    assert seen == [GAP, 4]
+
+
+def test_a_cause_that_isaac_lab_keeps_into_the_next_episode_is_no_new_fall(tmp_path):
+    manager = (env := Managed()).termination_manager
+    manager._term_dones, manager.terminated = torch.zeros(2, dtype=torch.bool), env.fell
+    manager.get_term = lambda name: manager._term_dones.logical_or_(env.fell)
+    clips = clips_of(tmp_path, env, event_trigger=Event("terms/termination", after=0, per=1))
+    assert sorted(clip.episode_length for clip in clips) == [3, 3, 3, 3, 4, 4, 4]
+
+
+def test_an_action_repeat_inside_the_recorder_gets_a_warning(tmp_path):
+    class Repeating(Managed):
+        common_step_counter = 0
+
+        def step(self, action):
+            self.common_step_counter += 2
+            return super().step(action)
+
+    with pytest.warns(UserWarning, match="repeats actions"):
+        clips_of(tmp_path, Repeating(), data="terms", **FALLS)
+
+
+def test_an_env_may_use_the_names_of_a_batch_or_a_manager_for_other_things(tmp_path):
+    env = GymClock(2)
+    env.reward_manager = env.envs = object()
+    options = {"render": False, "data": ["action", "*ion"], "success": lambda step: True}
+    event = Event("terms/termination", after=0)
+    with warnings_as("error"):
+        (clip,) = clips_of(tmp_path, env, 2, event_trigger=event, **options)
+    assert (clip.cause, clip.success) == ("terminated", True)
 
 
 @pytest.mark.parametrize("fault", ["gone", "other scale", "other shape"])
@@ -276,6 +333,23 @@ def test_a_mujoco_batch_that_resets_in_the_step_gives_the_last_state(
         assert data["state/qpos"][:, 1:].tolist() == data["observation"][:, :5].tolist()
         assert clip.labels()["action"] == clip.labels()["state/qpos"][3:]
         assert clip.labels()["action"] == ["thigh_joint", "leg_joint", "foot_joint"]
+
+
+def test_so_does_one_under_two_recorders_whose_steps_differ(tmp_path):
+    pytest.importorskip("mujoco"), needs("gymnasium", "1.1")
+    envs, seed = batch_of("SyncVectorEnv")
+    for steps in 0, 1000:
+        options = {"render": Replay.mujoco(), "data": "observation", "per_episode": True}
+        recorder = Recorder(tmp_path / str(steps), **options)
+        recorder.load_state_dict({"counters": torch.tensor([steps, 0])})
+        recorder._recording._drawing.start = lambda: None
+        envs = recorder.wrap(envs)
+    envs.reset(**seed), [envs.step(np.ones((2, 3))) for _ in range(6)], envs.close()
+    for clip in (clips := [x for x in read_clips(tmp_path, undrawn=True) if x.complete]):
+        assert (
+            clip.data()["state/qpos"][:, 1:].tolist() == clip.data()["observation"][:, :5].tolist()
+        )
+    assert len(clips) == 8
 
 
 def test_so_does_one_in_torchrl(tmp_path, monkeypatch):

@@ -122,14 +122,14 @@ def test_a_recorder_over_another_wrapper_ends_on_the_fall(tmp_path, between):
         env = inner.wrap(env)
     else:
         env = VideoRecorder(env, tmp_path / "own", step_trigger=lambda step: False)
-    height = {"values": lambda env: {"height": env.sim.data.qpos[:, 2]}, "data": "height"}
-    with inner, watching(tmp_path / "outer", **height) as outer:
+    values = {"values": lambda env: {"own": env.sim.data.qpos}, "data": "own"}
+    with inner, watching(tmp_path / "outer", **values) as outer:
         flail(outer.wrap(env), 70)
     assert len(read_clips(tmp_path, undrawn=True)) == (4 if between == "a recorder" else 2)
     for clip in read_clips(tmp_path, undrawn=True):
         qpos = clip.data()["state/qpos"]
         assert tilt(qpos[-1]) > 69
-        assert clip.data().get("height", qpos[:, 2])[-1] == qpos[-1, 2]
+        assert clip.data().get("own", qpos)[-1].tolist() == qpos[-1].tolist()
 
 
 def mjlabs_picture(env, has_markers):

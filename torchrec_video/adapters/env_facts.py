@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
@@ -18,13 +19,16 @@ def labels_of(recording: Intake, simulator: Any) -> Labels:
         return labels_of_managers(simulator, contact_sensors(simulator))
     if labels := recording.readings and recording.readings.labels():
         return labels
-    members = getattr(simulator, "__dict__", {}).get("envs") or [simulator]
+    members = getattr(simulator, "__dict__", {}).get("envs")
+    members = members if isinstance(members, list | tuple) and members else [simulator]
     found = [_labels_of_env(getattr(member, "unwrapped", member)) for member in members]
     return found[0] if all(labels == found[0] for labels in found) else {}
 
 
 def warn_of_averages(recording: Intake, simulator: Any) -> None:
-    if has_managers(simulator) and recording.named_keys.reaches("log", True):
+    is_named = recording.named_keys.reaches("log", False)
+    is_named |= any(pattern.startswith("log/") for pattern in recording.settings.data)
+    if is_named and has_managers(simulator):
         recording.problems.warn_once(
             "This env's 'log' holds averages over its whole batch, and not the numbers of a clip's "
             "own env. For those, name 'terms'."
@@ -34,7 +38,8 @@ def warn_of_averages(recording: Intake, simulator: Any) -> None:
 def _labels_of_env(env: Any) -> Labels:
     if (mujoco := sys.modules.get("mujoco")) is None:
         return {}
-    owner = env.physics if hasattr(type(env), "physics") else env  # dm_control's
-    model = getattr(owner, "model", None)
-    model = getattr(model, "ptr", model)
-    return labels_of_model(model) if isinstance(model, mujoco.MjModel) else {}
+    with contextlib.suppress(Exception):  # an env's own properties may raise anything
+        model = (env.physics if hasattr(type(env), "physics") else env).model  # dm_control's
+        if isinstance(model := getattr(model, "ptr", model), mujoco.MjModel):
+            return labels_of_model(model)
+    return {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import TERMS, JoinedValues, OwnValues
-from torchrec_video.adapters.nested_arrays import Snapshot, blank, check_envs_first, where
+from torchrec_video.adapters.nested_arrays import Snapshot, blank, where, with_envs_first
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.simulators.hooks import call_before_while_alive
 from torchrec_video.adapters.simulators.terms import ManagerTerms, has_managers
@@ -19,6 +19,10 @@ from torchrec_video.threads.problems import with_note
 from torchrec_video.timeline.step import Values
 
 IN_STEP_RESET = "_reset_idx"  # the method of mjlab's and Isaac Lab's envs
+_REPEATED_STEPS = (
+    "The simulator takes several steps for each that the Recorder sees, so its terms are those of "
+    "the last one only, and falls can be missed. Wrap inside the wrapper that repeats actions."
+)
 Ended = Callable[[], Column | None]  # the envs that were reset within the step, if any
 
 
@@ -46,29 +50,31 @@ class EnvResults:
                 "the values to add(values=), or put them in the TensorDict."
             )
         self._named, self._problems = recording.named_keys, recording.problems
-        self._managed = simulator if has_managers(simulator) else None
+        self._managed: Any = simulator if has_managers(simulator) else None
         self._gives_terms = self._named.reaches(TERMS, True)
         self._gives_all = False
         self.is_needed = bool(self._function or self._gives_terms)
         self._terms: ManagerTerms | None = None
         self._first_terms: ManagerTerms | None = None  # all, in case that a function asks
-        if self._managed is not None and self._gives_terms:
+        if self._managed is not None and (self._gives_terms or self._named.has_functions):
             self._terms = self._manager_terms(self._is_named)
         if self._managed is not None and self._named.has_functions:
             self._first_terms = ManagerTerms(self._managed, lambda name: True, lambda text: None)
-        self.needs_before_step = bool(self._terms or self._first_terms)
+        self.needs_before_step = self._terms is not None
         self._hears_resets = can_hear_resets(simulator)
         if self._hears_resets and (self._function or self.needs_before_step):
             self.needs_before_step = True
             call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
         self._is_stepping = False
         self._before: Mapping[str, Any] | None = None  # `values=`, before a reset within the step
+        self._own_steps: int | None = None  # that the simulator had counted before this one
         self._values_copy = Snapshot()
         self._held: ManagerTerms | None = None  # which has followed the newest step
 
     def before_step(self) -> None:
         self._held, self._first_terms = self._first_terms or self._terms, None
         self._is_stepping, self._before = True, None
+        self._own_steps = getattr(self._managed, "common_step_counter", None)
         if self._held:
             self._held.before_step()
 
@@ -81,6 +87,8 @@ class EnvResults:
     def of_step(self, own: OwnValues, ended: Ended | None = None) -> JoinedValues:
         """`ended` is for a loop that resets within the step."""
         self._is_stepping = False
+        if self._own_steps is not None and self._managed.common_step_counter > self._own_steps + 1:
+            self._problems.warn_once(_REPEATED_STEPS)
         extra, present = (
             self._values_of_step(own.selection, ended) if self._function else ({}, None)
         )
@@ -106,17 +114,20 @@ class EnvResults:
         return joined._replace(extra=extra, has_terms=True)
 
     def _is_named(self, name: str) -> bool:
+        if self._named.has_functions:  # which may go through a whole group
+            name = name.partition("/")[0]
         return self._named.reaches(f"{TERMS}/{name}", "/" not in name)
 
     def _manager_terms(self, wanted: Callable[[str], bool]) -> ManagerTerms:
         return ManagerTerms(self._managed, wanted, self._problems.warn_once)
 
     def _read_terms(self, own: OwnValues) -> dict[str, Any]:
-        if self._terms:
-            return self._terms.after_step(self._held)
-        flags = own.terminated()
-        flags = np.zeros(own.selection.batch_size, bool) if flags is None else flags
-        return {"termination": {"terminated": flags}}
+        terms: dict[str, Any] = self._terms.after_step(self._held) if self._terms else {}
+        if not hasattr(self._managed, "termination_manager"):
+            flags = own.terminated()
+            flags = np.zeros(own.selection.batch_size, bool) if flags is None else flags
+            terms["termination"] = {"terminated": flags}
+        return terms
 
     def _before_reset(self, simulator: Any) -> None:
         if self._is_stepping:
@@ -146,9 +157,7 @@ class EnvResults:
             values = self._function(self._env())
             if not isinstance(values, Mapping):
                 raise TypeError(f"It must return a mapping of arrays, and gave {values!r:.80}.")
-            if selection is not None:
-                check_envs_first(values, selection.batch_size)
-            return dict(values.items())
+            return with_envs_first(values, () if selection is None else selection.batch_size)
         except Exception as error:  # raised once the step is recorded
             with_note(error, "Raised for values=, which this step goes without.")
             self._problems.add(error)

@@ -70,15 +70,22 @@ def where(envs: Column, theirs: Any, others: Any) -> Any:
     return np.where(np.reshape(envs, _across(envs, others)), theirs, others)
 
 
-def check_envs_first(data: Mapping[Any, Any], batch_size: tuple[int, ...]) -> None:
+def with_envs_first(data: Mapping[Any, Any], batch_size: tuple[int, ...]) -> dict[Any, Any]:
+    """It checks that, and makes tensors of other libraries' arrays, which may be on a device."""
+    checked = {}
     for name, value in data.items():
         if isinstance(value, Mapping):
-            check_envs_first(value, batch_size)
-        elif (shape := tuple(np.shape(value)))[: len(batch_size)] != batch_size:
+            checked[name] = with_envs_first(value, batch_size)
+            continue
+        if hasattr(value, "shape") and not isinstance(value, Tensor | np.ndarray | np.generic):
+            value = as_tensor(value)
+        if (shape := tuple(np.shape(value)))[: len(batch_size)] != batch_size:
             raise ValueError(
                 f"{name!r} has the shape {list(shape)}, but the batch is {list(batch_size)}. Each "
                 "array has the envs first."
             )
+        checked[name] = value
+    return checked
 
 
 def _across(envs: Column, array: Any) -> list[int]:

@@ -67,7 +67,7 @@ class WrappedEnv:
             resets_in_step = self.simulator.reset_mode() == "same step"
             self._states = EnvStates(self._recording, lambda: base, base, resets_in_step)
         self._pictures = WrappedPictures(self._recording, self.simulator, self._states)
-        self._note_first_call = warn_if_bypassed(base)
+        self._note_first_call = warn_if_bypassed(self.simulator)
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""

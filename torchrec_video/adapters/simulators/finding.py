@@ -54,7 +54,7 @@ def read(env: Any, step: int, before_resets: bool = False) -> Reading:
     reading = reader.read(_at(env, path) if path else env, step)
     if before_resets:
         watch = _BEFORE_RESETS.get(id(env)) or _BeforeResets(env)
-        reading = reading._replace(before_reset=watch.take(step))
+        reading = reading._replace(before_reset=watch.reading)
     return reading._replace(warnings=reading.warnings + warnings) if warnings else reading
 
 
@@ -62,23 +62,18 @@ class _BeforeResets:
     """For a member of a batch that resets it within a step."""
 
     def __init__(self, env: Any) -> None:
-        self._new: list[Reading] = []  # the first and the last since the env was read
-        self._chosen: Reading | None = None
-        self._step = self._chosen_at = -1
+        self.reading: Reading | None = None  # from before the first reset since the last step
         _BEFORE_RESETS[id(env)] = self
         weakref.finalize(env, _BEFORE_RESETS.pop, id(env), None)
+        call_before(env, "step", self._forget)
         call_before(env, "reset", self._read)
 
-    def take(self, step: int) -> Reading | None:
-        """A wrapper may reset twice, and steps that were not read may have had resets too."""
-        if self._new:
-            self._chosen, self._chosen_at = self._new[0 if step <= self._step + 1 else -1], step
-        self._new, self._step = [], step
-        return self._chosen if step <= self._chosen_at + 1 else None
+    def _forget(self, env: Any) -> None:
+        self.reading = None
 
     def _read(self, env: Any) -> None:
         with contextlib.suppress(Exception):  # the next reading reports it
-            self._new[1:] = [read(env, UNKNOWN_STEP)]
+            self.reading = self.reading or read(env, UNKNOWN_STEP)
 
 
 def _follow(env: Any) -> _Found:

@@ -28,7 +28,7 @@ class Reading(NamedTuple):
             keeps its shapes, and only the first reading's `scene` and `held` count.
         markers: For a batch, reads further moving arrays, which the scene's markers are made of.
             It calls its argument with any warning.
-        before_reset: The env as it was just before a reset since the last reading, if it is asked.
+        before_reset: The env as it was just before a reset since its last step, if it is asked.
     """
 
     scene: Scene

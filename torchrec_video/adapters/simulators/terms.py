@@ -16,7 +16,8 @@ GROUPS = "reward", "termination", "command", "contact"
 
 
 def has_managers(env: Any) -> bool:
-    return hasattr(env, "reward_manager") or hasattr(env, "termination_manager")
+    managers = (getattr(env, f"{group}_manager", None) for group in ("reward", "termination"))
+    return any(hasattr(x, "active_terms") for x in managers) and hasattr(env, "num_envs")
 
 
 def contact_sensors(env: Any) -> dict[str, Any]:
@@ -88,7 +89,11 @@ class ManagerTerms:
         return manager.active_terms
 
     def _termination(self, name: str) -> Any:
-        return self._env.termination_manager.get_term(name)
+        manager = self._env.termination_manager
+        if isinstance(getattr(manager, "_term_dones", None), Tensor):
+            # Some versions of Isaac Lab keep an episode's cause until the next one ends.
+            return manager.get_term(name) & manager.terminated
+        return manager.get_term(name)
 
     def _command(self, name: str) -> Any:
         return self._env.command_manager.get_command(name)
