@@ -209,6 +209,7 @@ def test_stacked_recorders_both_end_on_the_fall_and_a_copy_of_the_env_is_its_own
     base = Managed()
     base.unwrapped = base
     outer = clips_of(tmp_path / "outer", inner.wrap(base), 4, per_episode=True)
+    inner.close()
     for clips in outer, read_clips(tmp_path / "inner", undrawn=True):
         assert [clip.data()["state"].tolist() for clip in clips] == [[0, 1, 2, 3], [0, 1, 2, 3, 4]]
     (twin := copy.deepcopy(base)).reset()
