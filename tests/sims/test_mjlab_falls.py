@@ -53,15 +53,16 @@ def swaying(cfg, file, steps=200):
     return str(file)
 
 
-def flail(env, steps, strength=3.0):
+def flail(env, steps, strength=3.0, period=1):
     """What the env returned, and for each step its commands before it and its terminations."""
     random, base, returned, seen = torch.Generator().manual_seed(0), env.unwrapped, [], []
     commands, ends = base.command_manager, base.termination_manager
     env.reset(seed=0)
-    for _ in range(steps):
+    for step in range(steps):
         had = {name: commands.get_command(name).clone() for name in commands.active_terms}
         with torch.inference_mode():  # as under rsl_rl
-            action = strength * torch.randn(base.action_space.shape, generator=random)
+            if not step % period:
+                action = strength * torch.randn(base.action_space.shape, generator=random)
             observation, reward, *_ = env.step(action)
         returned.append((observation["actor"].tolist(), reward.tolist()))
         causes = [name for name in ends.active_terms if not ends.get_term_cfg(name).time_out]
@@ -83,11 +84,13 @@ def tilt(qpos):
     return np.degrees(np.arccos(1 - 2 * (qpos[..., 4] ** 2 + qpos[..., 5] ** 2)))
 
 
-@pytest.mark.parametrize(("task", "steps"), [(GO1, 70), (LIFT, 120), (TRACKING, 30)])
+@pytest.mark.parametrize(("task", "steps"), [(GO1, 70), (LIFT, 80), (TRACKING, 30)])
 def test_terms_and_counts_are_those_of_a_plain_loop_and_the_run_is_the_same(tmp_path, task, steps):
+    envs = 32 if task == LIFT else 8
+    moves = {"period": 20 if task == LIFT else 1}  # an arm needs time to reach the ground
     with watching(tmp_path / "videos") as recorder:
-        returned, seen = flail(recorder.wrap(make(task, 8, tmp_path)), steps)
-    assert returned == flail(make(task, 8, tmp_path), steps)[0]
+        returned, seen = flail(recorder.wrap(make(task, envs, tmp_path)), steps, **moves)
+    assert returned == flail(make(task, envs, tmp_path), steps, **moves)[0]
     counts = Counter()
     for _, causes in seen:
         counts += {f"fell/{name}": int(flags.sum()) for name, flags in causes.items()}
