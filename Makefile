@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
 
-.PHONY: demo test test-slower test-all test-oldest test-sims test-replay lint examples bench bench-quick soak ffmpeg screens browser
+.PHONY: demo test test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
+	lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -50,12 +51,19 @@ test-oldest: ffmpeg screens
 
 # mjlab and MuJoCo Playground pin their own MuJoCo. ManiSkill's cameras need a newer Mesa than Debian 12 has.
 VULKAN = $(CURDIR)/.venv-vulkan
-test-sims: .venv-jax/.has .venv-mjlab/.has .venv-sims/.has ffmpeg screens
+test-sims: $(VENV)/.has-dev ffmpeg screens
+	$(MAKE) -j 2 test-mjlab test-jax test-many-libraries
+
+test-many-libraries: .venv-sims/.has ffmpeg screens
 	! command -v micromamba >/dev/null || test -d $(VULKAN) \
 		|| micromamba create -q -y -p $(VULKAN) -c conda-forge mesa-lavapipe
 	LD_LIBRARY_PATH=$(VULKAN)/lib VK_ICD_FILENAMES=$$(ls $(VULKAN)/share/vulkan/icd.d/* 2>/dev/null) \
 		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
+
+test-mjlab: .venv-mjlab/.has ffmpeg screens
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py
+
+test-jax: .venv-jax/.has ffmpeg screens
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py
 
 # Replayed frames against each library's own. SWEEP=--quick takes one env of each, and
