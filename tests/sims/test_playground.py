@@ -76,6 +76,7 @@ def test_the_recipe_for_a_scan_keeps_a_history(cartpole):
     assert (len(states), states[-1].tolist()) == (65, names["state"].data.qpos.tolist())
 
 
+@pytest.mark.timeout(900)  # JAX compiles the whole of PPO
 def test_the_recipe_for_brax_ppo_records_each_evaluation(cartpole):
     config = {"num_timesteps": 128, "episode_length": 20, "num_envs": 8, "num_eval_envs": 2}
     config |= {"unroll_length": 8, "batch_size": 8, "num_minibatches": 1, "num_evals": 2}
