@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
+Labels = dict[str, list[str]]  # the names of elements, by the key of their saved array
 _FILE_ENDINGS = ".mp4", ".webm", ".gif", ".npz"
 _MAX_INLINE_BYTES = 50 * 2**20
 
@@ -102,7 +103,7 @@ class Clip:
         with np.load(file) as arrays:
             return {name: arrays[f"{name}.npy"] for name in arrays}
 
-    def labels(self) -> dict[str, list[str]]:
+    def labels(self) -> Labels:
         """The names of a vector's elements, or of a matrix's rows, by its key in `data()`.
 
         They are those of `Recorder(labels=)`, and those that the simulator has.

@@ -185,18 +185,18 @@ def sidecar_names(names: Iterable[str]) -> list[str]:
     return sorted(names, key=len, reverse=True)
 
 
-def read_undrawn(folder: Path) -> tuple[list[Sidecar], dict[Path, Exception]]:
+def read_undrawn(folder: Path) -> tuple[list[Sidecar], list[Path]]:
     """The clips that are still states, oldest first, and the sidecars of damaged ones."""
     found: dict[Path, Sidecar] = {}
-    damaged: dict[Path, Exception] = {}
+    damaged: list[Path] = []
     for parent, _, names in os.walk(folder):
         for file in (Path(parent, name) for name in sidecar_names(names)):
             try:
                 if (sidecar := read_sidecar(file, or_undrawn=True)) and sidecar.is_undrawn:
                     found[sidecar.path] = sidecar
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError):
                 if _is_undrawn(_parse(file)):  # `read_clips` reports the others
-                    damaged[file] = error
+                    damaged.append(file)
     return sorted(found.values(), key=lambda sidecar: sidecar.created_ns), damaged
 
 

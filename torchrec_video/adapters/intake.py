@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
+from torchrec_video.clip import Labels
 from torchrec_video.counts import CountsLine
 from torchrec_video.deliver.counts_files import CountsFiles
 from torchrec_video.deliver.delivery import Delivery
@@ -48,7 +49,7 @@ class SimulatorReadings(Protocol):
     def before_resets(self, ended: Column | None) -> Any:
         """The newest states, but those of the `ended` envs from just before their reset."""
 
-    def labels(self) -> dict[str, list[str]]:
+    def labels(self) -> Labels:
         """Those of the newest models, if they all have the same."""
 
 

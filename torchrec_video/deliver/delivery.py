@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchrec_video.clip import Clip, is_crash
+from torchrec_video.clip import Clip, Labels, is_crash
 from torchrec_video.decode import measure
 from torchrec_video.deliver.keeper import Keeper
 from torchrec_video.deliver.protocol import ClipFiles, Destination, RunFinished, Target
@@ -36,7 +36,7 @@ class Ending(NamedTuple):
     is_requested: bool = False  # by `start`
     is_split: bool = False  # such a clip took over from it
     envs: list[int] | None = None  # of a grid that has numbers
-    labels: dict[str, list[str]] = {}  # noqa: RUF012
+    labels: Labels = {}  # noqa: RUF012
 
 
 class Delivery:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.simulators.batches import read_each
-from torchrec_video.adapters.simulators.labels import Labels
 from torchrec_video.adapters.simulators.reader import UNKNOWN_CAMERA, Reading
 from torchrec_video.adapters.states import EachEnv
+from torchrec_video.clip import Labels
 from torchrec_video.states.scenes import SCENE, Arrays, ClipScenes, shared_labels
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.nested_arrays import where
-from torchrec_video.adapters.simulators.labels import Labels
 from torchrec_video.adapters.states import AT_END
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, Labels
 from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture
 from torchrec_video.compose.overlays.entries import FrameValues

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrec_video.adapters.simulators.labels import Labels
 from torchrec_video.adapters.simulators.scene import Scene, View
+from torchrec_video.clip import Labels
 
 SCENE = "state/scene"  # for each frame and env, the index of its scene
 _SPOOL_BYTES = 2**22

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torchrec_video.clip import Labels
 from torchrec_video.compose.camera import first_parts
 from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, as_numbers
 from torchrec_video.compose.overlays.painter import Needs
@@ -17,7 +18,7 @@ from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
 from torchrec_video.timeline.events import Cause, causes_of, entry_of, success_of
-from torchrec_video.timeline.labels import Labels, labels_for
+from torchrec_video.timeline.labels import labels_for
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.row import Captions, Row
 from torchrec_video.timeline.settings import Settings

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchrec_video._checks import plain
+from torchrec_video.clip import Labels
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.data import parse_data
-
-Labels = dict[str, list[str]]  # by the key of the saved array
 
 
 def parse_labels(given: Any) -> Labels:

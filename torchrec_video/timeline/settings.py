@@ -20,7 +20,7 @@ from torchrec_video._checks import (
     whole,
     without_arguments,
 )
-from torchrec_video.clip import Clip
+from torchrec_video.clip import Clip, Labels
 from torchrec_video.compose.camera import Key, NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
@@ -65,7 +65,7 @@ class Settings:
     data: tuple[str, ...] = ()
     success: Key | Callable[[Any], Any] | None = None
     values: Callable[[Any], Any] | None = None
-    labels: dict[str, list[str]] = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
     filename: str | None = None
     replay: Any = None
     drawn_cameras: NamedCameras = ()  # the user's, for what a `Replay` draws

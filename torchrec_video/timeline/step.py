@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
+from torchrec_video.clip import Labels
 from torchrec_video.compose.camera import Key, Source
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.threads.host_copy import Column
@@ -83,7 +84,7 @@ class Batch(NamedTuple):
     fps: float | None = None
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
     is_viewport: bool = False  # the one image need not show the env whose episodes it follows
-    labels: dict[str, list[str]] = {}  # the simulator's  # noqa: RUF012
+    labels: Labels = {}  # the simulator's  # noqa: RUF012
     # For a function that failed on a step's values: those with the terms, if it may lack one.
     with_all_terms: Callable[[Values, KeyError], Values | None] = lambda values, error: None
 

@@ -18,10 +18,10 @@ from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import JoinedValues
 from torchrec_video.adapters.pictures import ExistingPictures, Renderer
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.clip import Labels
 from torchrec_video.compose.camera import Key, Source
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.labels import Labels
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import (
     Batch,
@@ -148,9 +148,8 @@ class ArrayAdapter:
         self.timeline.step(Step(pictures, values, reward, ends, None, *resets))
         if restarted is not None:
             pictures = self._pictures(frames, restarted, None)
-            if (
-                self.renderer.newest and not self.shows_ends
-            ):  # they stand in if the next step ends these episodes too
+            # They stand in if the next step ends these episodes too.
+            if self.renderer.newest and not self.shows_ends:
                 pictures.hold(
                     None
                     if self.renderer.renders_all

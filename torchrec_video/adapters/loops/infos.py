@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchrec_video.adapters.array_values import FINAL_OBSERVATIONS
-from torchrec_video.adapters.loops.results import any_end, ends_of
+from torchrec_video.adapters.loops.results import ended_envs
 from torchrec_video.adapters.nested_arrays import where
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.host_copy import Column
@@ -109,11 +109,7 @@ class _Overlaid(_Keyed):
         return [was if now is None else now for was, now in zip(old, new, strict=True)]
 
 
-def without_final_observation(info: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    return _Without(info)
-
-
-class _Without(_Keyed):
+class WithoutFinalObservation(_Keyed):
     def __init__(self, info: Mapping[Any, Any]) -> None:
         self._info = info
 
@@ -157,7 +153,7 @@ class TerminalObservation(_Keyed):
 
     @functools.cached_property
     def _terminal(self) -> Any:
-        if (ended := any_end(ends_of(*self._ends[:2], self._size))) is None:
+        if (ended := ended_envs(self._ends, self._size)) is None:
             return self._observation
         return final_observation(self._info, self._observation, ended)
 

@@ -99,6 +99,11 @@ def any_end(ends: Ends) -> Column | None:
     return either(terminated, truncated)
 
 
+def ended_envs(ends: Ends, size: tuple[int, ...]) -> Column | None:
+    """Likewise for a raw step's flags, which have any dtype."""
+    return any_end(ends_of(ends.terminated, ends.truncated, size))
+
+
 def either(first: Column, second: Column) -> Column:
     return operator.or_(*_alike(first, second))
 

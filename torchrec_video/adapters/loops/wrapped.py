@@ -22,6 +22,7 @@ from torchrec_video.adapters.loops.results import (
     Contradictions,
     any_end,
     both,
+    ended_envs,
     ends_of,
     per_env,
     reward_of,
@@ -132,9 +133,9 @@ class WrappedEnv:
         adapter = self._current()
         is_raw = bool(adapter and adapter.raw and adapter.raw.takes_step())
         own, info, ends = self._read(result, is_raw)
-        reset_envs = functools.partial(_ended_envs, ends, self._size)
+        find_ended = functools.partial(ended_envs, ends, self._size)
         if self._states:
-            self._states.after(reset_envs)
+            self._states.after(find_ended)
         if adapter is None:  # rsl_rl's runner never calls reset
             (adapter := self._follow(_joined(own, info))).reset(None, None, None)
         given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
@@ -145,7 +146,7 @@ class WrappedEnv:
             # A terminal picture would be a second one for its env, and a block has room for one.
             if not has_final or (is_same_step and self._pictures.shows_only_reset(info)):
                 reward = reward_of(given, size, is_raw=True)
-                self._raw_step(adapter, own, info, policys, reward, ends, has_final, reset_envs)
+                self._raw_step(adapter, own, info, policys, reward, ends, has_final, find_ended)
                 return
             ends = ends_of(ends.terminated, ends.truncated, size)
         self._full_step(adapter, own, info, policys, reward_of(given, size), ends)
@@ -159,7 +160,7 @@ class WrappedEnv:
         reward: Column | None,
         ends: Ends,
         has_final: bool,
-        reset_envs: Ended,
+        find_ended: Ended,
     ) -> None:
         observation, self._is_ended_known = own["observation"], False
         total = rewards.true_returns(info, self._count) if self._has_true_returns else None
@@ -172,7 +173,7 @@ class WrappedEnv:
         mappings += [policys] if new_info is info else [policys, new_info]
         given = shown, (reward, total, has_final, *ends), mappings
         values = adapter.values_of(
-            (results, policys), reset_envs if self._mode == "same step" else None
+            (results, policys), find_ended if self._mode == "same step" else None
         )
 
         def frames() -> Frames:
@@ -258,7 +259,7 @@ class WrappedEnv:
         observation, reward, *flags, info = result
         info = infos.by_key(info, bool(size))
         if self.simulator.hides_final_observation:
-            info = infos.without_final_observation(info)
+            info = infos.WithoutFinalObservation(info)
         if len(flags) == 2:
             ends = ends_of(flags[0], flags[1], size, is_raw)
         elif (done := any_end(ends_of(flags[0], None, size))) is None:
@@ -307,10 +308,6 @@ class WrappedEnv:
         adapter.renderer.renders_all = _is_on_device(observation)
         self._watch = recording.close_when_collected(self._wrapper(), adapter)
         return adapter
-
-
-def _ended_envs(ends: Ends, size: tuple[int, ...]) -> Column | None:
-    return any_end(ends_of(ends.terminated, ends.truncated, size))
 
 
 def _joined(own: dict[str, Any], info: Any) -> ChainMap[str, Any]:

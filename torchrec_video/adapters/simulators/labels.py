@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-Labels = dict[str, list[str]]  # by the key of the saved array
+from torchrec_video.clip import Labels
+
 _FREE_JOINT = "x", "y", "z", "qw", "qx", "qy", "qz"
 
 

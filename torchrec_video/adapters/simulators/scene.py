@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from torchrec_video.adapters.simulators.labels import Labels, labels_of_model
+from torchrec_video.adapters.simulators.labels import labels_of_model
+from torchrec_video.clip import Labels
 
 
 class View(TypedDict, total=False):
