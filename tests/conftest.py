@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from tests.kit import HAS_TORCHCODEC
 from torchrec_video.compose.overlays.label import LabelPanel
+from torchrec_video.timeline import backpressure
 
 settings.register_profile(
     "seeded",
@@ -36,6 +38,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that torch has imported
+
+
+@pytest.fixture(autouse=True)
+def no_warning_about_waiting(monkeypatch):
+    """Or the warnings that a test sees would depend on how busy the machine is."""
+    monkeypatch.setattr(backpressure, "_WAITING_SECONDS", math.inf)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
