@@ -16,7 +16,7 @@ from torchrec_video.deliver.protocol import size_of
 from torchrec_video.encode.encoding import USER_FORMATS
 from torchrec_video.sidecar import Sidecar, read_sidecar, sidecar_names
 
-_FURTHER_MODEL = re.compile(r"mujoco_[0-9a-f]+_[0-9a-f]+\.mjb")
+_FURTHER_MODEL = re.compile(r"mujoco_[0-9a-f]+_[0-9a-f]+\.(mjb|shapes)")
 
 
 def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:

@@ -27,7 +27,7 @@ from torchrec_video.states.frames import DrawState, FrameMaker, drawn_pictures
 from torchrec_video.states.locks import waited_lock
 from torchrec_video.states.mujoco_draw import MujocoDraw
 from torchrec_video.states.process import DrawFailed, DrawingProcess, ProcessLost, Stopped
-from torchrec_video.states.scenes import load_scene
+from torchrec_video.states.scenes import load_scene, scenes_in
 from torchrec_video.states.settings import recipe_of
 from torchrec_video.states.stored import StoredStates, load_numbers
 from torchrec_video.threads.native import one_torch_thread
@@ -144,6 +144,8 @@ class Drawing(Delivery):
     def _to_loggers(self, files: Any, clip: Clip) -> None:
         job = _Job(files, clip, clip.num_frames)
         if self._process is None or not job.targets:
+            return
+        if self._is_mujoco and not scenes_in(job.targets[0].recipe):  # a warning has said why
             return
         for target in files.targets:
             target.on_discard = functools.partial(self._drop_if_discarded, job)

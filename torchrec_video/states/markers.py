@@ -71,6 +71,15 @@ class Markers:
         mujoco.mjv_addGeoms(model, data, options, mujoco.MjvPerturb(), moving, shapes)
 
 
+def add_backdrop(shapes: Any, colour: Colour) -> None:
+    """A wall across the camera's far end. MuJoCo's own sky would hide some of the ground."""
+    camera = shapes.camera[0]
+    ahead, up, far = np.array(camera.forward), np.array(camera.up), camera.frustum_far
+    if wall := _new_shape(shapes, "BOX", 10 * far, camera.pos + 0.99 * far * ahead, colour):
+        wall.mat = np.stack([np.cross(ahead, up), up, -ahead], 1)
+        wall.size[2], wall.emission, wall.specular = 0.001 * far, 0.0, 0.0
+
+
 def _arrays_in(markers: Any) -> Iterator[np.ndarray]:
     if isinstance(markers, Mapping):
         for item in markers.values():
@@ -82,11 +91,12 @@ def _arrays_in(markers: Any) -> Iterator[np.ndarray]:
 def _add_velocities(
     shapes: Any, data: Any, marker: Mapping[str, Any], command: Any, qvel: Any
 ) -> None:
-    """Above the body, and in its frame. A free joint's turning is in that frame already."""
+    """Above the body, and in its frame."""
     frame = data.xmat[marker["body"]].reshape(3, 3)
     scaled = frame * marker["scale"]
     start = data.xpos[marker["body"]] + scaled @ [0, 0, marker["height"]]
-    actual = *(frame.T @ qvel[:3])[:2], qvel[5]
+    turning = frame.T @ qvel[3:] if marker.get("turns_in_world") else qvel[3:]
+    actual = *(frame.T @ qvel[:3])[:2], turning[2]
     for (x, y, turn), colours in (command[:3], _COMMANDED), (actual, _ACTUAL):
         for vector, colour in zip(([x, y, 0], [0, 0, turn]), colours, strict=True):
             _add_arrow(shapes, start, scaled @ vector, _ARROW_WIDTH, colour)

@@ -104,8 +104,9 @@ class Readings:
         """One frame's `states` as they are saved. Their scenes are added to the clip's."""
         given, choices = self._replay._scene, self._replay._choices
         if (index := states.get(f"state/{_INDEX}")) is None:
-            if given or self._batch:
-                scenes.add(given or self._batch.scene, choices)  # type: ignore[union-attr]
+            scene = given or (self._batch.scene if self._batch else None)
+            if scene and scene.model:
+                scenes.add(scene, choices)
             held = self._batch.held if self._batch else {}
             return states | {f"state/{name}": array[envs] for name, array in held.items()}
         numbers, cells = [], []

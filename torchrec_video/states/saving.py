@@ -26,6 +26,7 @@ from torchrec_video.encode.numbers import NumbersWriter, Saved
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.readings import Readings
 from torchrec_video.states.scenes import Arrays, ClipScenes, shared_labels
+from torchrec_video.states.stored import is_state
 from torchrec_video.threads.host_copy import as_column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.settings import Settings
@@ -89,10 +90,11 @@ class StatesFiles(ClipFiles):
             self.overlays = None
 
     def labels(self) -> Labels:
-        """Of its joints."""
-        joints = shared_labels([scene for scene, _ in self.scenes.used]).get("state/qpos")
-        name = "state" if self.sources[0].path == () else "state/qpos"
-        return {name: joints} if joints else {}
+        """Of its joints or bodies."""
+        labels = shared_labels([scene for scene, _ in self.scenes.used])
+        if self.sources[0].path == ():
+            return {"state": labels["state/qpos"]} if labels.get("state/qpos") else {}
+        return {name: x for name, x in labels.items() if x and is_state(name)}
 
     def save(self) -> None:
         """The models come first, so that no clip is ever without its own."""

@@ -84,7 +84,7 @@ class ModelFiles:
     def name_of(self, scene: Scene) -> str:
         self._first = self._first or scene.digest
         words = [scene.digest] if scene.digest == self._first else [scene.digest, self._own_word]
-        return f"mujoco_{'_'.join(words)}.mjb"
+        return f"mujoco_{'_'.join(words)}.{'shapes' if scene.is_shapes else 'mjb'}"
 
     def further(self, scenes: ClipScenes) -> list[str]:
         names = {scene.digest: self.name_of(scene) for scene, _ in scenes.used}

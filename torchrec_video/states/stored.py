@@ -10,6 +10,8 @@ import numpy as np
 from torchrec_video.states.scenes import SCENE, Arrays, scenes_in
 
 _MARKERS = "state/markers/", "state/task/"  # the user's, and the simulator's
+_POSES = "state/poses/"
+_MAX_SAMPLES = 128
 
 
 def load_numbers(file: Path, only_states: bool = False) -> Arrays:
@@ -59,7 +61,14 @@ class StoredStates:
             for part in path:
                 holder = holder.setdefault(part, {})
             holder[last] = np.array(array[time, env])
+        if self.scenes and "bodies" in self.scenes[0]["view"]:
+            root["state"]["clip"] = self._poses_over_time(env)
         return root["state"]
+
+    def _poses_over_time(self, env: int) -> Arrays:
+        """So that one camera can be chosen for the whole clip."""
+        times = np.linspace(0, self.frames - 1, min(self.frames, _MAX_SAMPLES)).astype(int)
+        return {x: self._arrays[_POSES + x][times, env] for x in self.scenes[0]["view"]["bodies"]}
 
     def are_finite(self) -> np.ndarray:
         """`[T, N]`. An array has NaN too where a frame's scene lacks it."""

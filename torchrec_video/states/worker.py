@@ -60,7 +60,7 @@ def main() -> None:
     os.dup2(2, 1)  # for what `draw` prints
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[:], needs_opengl, pickled = pickle.load(requests)
-    from torchrec_video.states.mujoco_draw import CannotDraw
+    from torchrec_video.states.renderer import CannotDraw
 
     def answer(work: Callable[[], Any]) -> None:
         try:

@@ -30,15 +30,24 @@ class View(TypedDict, total=False):
     appearance: Sequence[str]  # the fields that a state's `appearance` is made of
     markers: list[dict[str, Any]]  # each with its `kind`, its colour, and the state that places it
     hides_markers: bool
+    # These are for a scene of `shapes`.
+    bodies: dict[str, list[str]]  # their names, by the name of their array in a state's `poses`
+    quaternions: str  # the order of their numbers there
+    followed: str  # the array whose first body the camera follows. With none, it stands still
+    fixed_bodies: list[int]
 
 
 class Scene(NamedTuple):
-    model: bytes  # an `.mjb`
+    model: bytes  # an `.mjb`, or a file of `shapes`. It is empty if it could not be read
     digest: str  # models that draw the same for the same state share one
     version: str  # of MuJoCo
     camera_names: list[str]
     view: View
     labels: Labels = {}  # noqa: RUF012
+
+    @property
+    def is_shapes(self) -> bool:
+        return "bodies" in self.view
 
     def check_cameras(self, cameras: Sequence[int | str]) -> None:
         for camera in cameras:

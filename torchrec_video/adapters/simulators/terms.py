@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.adapters.nested_arrays import Snapshot
+from torchrec_video.adapters.simulators.isaac_assets import tensor_of
 from torchrec_video.timeline.named_columns import NamedColumns
 
 Group = Mapping[str, Tensor]  # by the terms' names
@@ -106,9 +107,7 @@ class ManagerTerms:
         terms, envs = {}, self._env.num_envs
         for name in self._names.get(group, ()):
             try:
-                term = read(name)
-                if type(term) is not Tensor:
-                    term = term.torch  # Isaac Lab 3 gives proxies
+                term = tensor_of(read(name))
                 if term.shape[0] != envs:
                     raise ValueError(f"it has the shape {list(term.shape)} for {envs} envs")
                 terms[name] = term

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.simulators.fields import INERTIAL_FIELDS, MODEL_FIELDS, MOVING_FIELDS
-from torchrec_video.adapters.simulators.mjlab_markers import TaskMarkers
 from torchrec_video.adapters.simulators.reader import Reader, Reading
 from torchrec_video.adapters.simulators.scene import View, following, scene_of_model
+from torchrec_video.adapters.simulators.task_markers import Marker, Read, TaskMarkers, sphere
 
 
 def reader_for(env: Any) -> Reader | None:
@@ -25,7 +25,7 @@ class MjlabReader(Reader):
 
     def __init__(self, env: Any) -> None:
         sim = env.sim
-        self._markers = TaskMarkers(env)
+        self._markers = TaskMarkers(env, "_debug_vis_impl", _MARKER_KINDS)
         self._scene = scene_of_model(
             sim.mj_model, _view(env) | {"markers": self._markers.described}
         )
@@ -83,3 +83,45 @@ def _followed_body(viewer: Any, entities: dict[str, Any]) -> int:
     if viewer.origin_type.name == "ASSET_ROOT" or viewer.body_name not in entity.body_names:
         return entity.indexing.root_body_id
     return entity.indexing.bodies[entity.body_names.index(viewer.body_name)].id
+
+
+def _velocity(term: Any) -> list[Marker]:
+    indexing, look = term.robot.indexing, term.cfg.viz
+    first = int(indexing.free_joint_v_adr[0])
+    marker = {"kind": "velocity", "body": int(indexing.root_body_id)}
+    marker |= {"scale": float(look.scale), "height": float(look.z_offset)}
+    reads: dict[str, Read] = {
+        "command": lambda env, term: term.command,
+        "qvel": lambda env, term: env.sim.data.qvel[:, first : first + 6],
+    }
+    return [(marker, reads)]
+
+
+def _lifting(term: Any) -> list[Marker]:
+    return [sphere(0.03, term.cfg.viz.target_color, lambda env, term: term.target_pos)]
+
+
+def _lifting_one_of_many(term: Any) -> list[Marker]:
+    cube, reads = sphere(0.01, (1, 0, 0, 1), lambda env, term: term.target_object_pos())
+    goal = sphere(0.03, (1, 0.5, 0, 0.3), lambda env, term: term.target_pos)
+    return [goal, (cube | {"height": 0.04}, reads)]
+
+
+def _motion(term: Any) -> list[Marker]:
+    indexing = term.robot.indexing
+    marker = {"kind": "pose", "colour": list(map(float, term.cfg.viz.ghost_color))}
+    marker["qpos"] = [*indexing.free_joint_q_adr.tolist(), *indexing.joint_q_adr.tolist()]
+    reads: dict[str, Read] = {
+        "position": lambda env, term: term.body_pos_w[:, 0],
+        "rotation": lambda env, term: term.body_quat_w[:, 0],
+        "joints": lambda env, term: term.joint_pos,
+    }
+    return [(marker, reads)]
+
+
+_MARKER_KINDS = {
+    "UniformVelocityCommand": _velocity,
+    "LiftingCommand": _lifting,
+    "MultiCubeLiftingCommand": _lifting_one_of_many,
+    "MotionCommand": _motion,
+}

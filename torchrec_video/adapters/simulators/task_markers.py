@@ -1,17 +1,19 @@
-"""What mjlab's own picture shows of a task's commands, as numbers that are drawn later.
+"""What a simulator's own picture shows of a task's commands, as numbers that are drawn later.
 
 Its own drawing reads the live state and waits for the device, so it cannot serve.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torchrec_video.adapters.simulators.reader import OWN_STATE
 
 Described = dict[str, Any]  # a marker in a scene's view
 Read = Callable[[Any, Any], Any]  # takes the env and the command's term
+Marker = tuple[Described, dict[str, Read]]  # with what reads each of its arrays
+Kinds = Mapping[str, Callable[[Any], list[Marker]]]  # by the name of a command's class
 
 
 class TaskMarkers:
@@ -21,7 +23,9 @@ class TaskMarkers:
         described: For the scene's view. Each names the arrays of `read` that place it.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, drawing_method: str, kinds: Kinds) -> None:
+        """A command is of the kind of the class that it has its `drawing_method` from."""
+        self._drawing_method, self._kinds = drawing_method, kinds
         self.described: list[Described] = []
         self._reads: dict[str, tuple[str, Read]] = {}  # by the array's name, with its command's
         self._warnings: list[str] = []
@@ -45,13 +49,13 @@ class TaskMarkers:
         }
 
     def _add(self, env: Any, command: str, term: Any) -> None:
-        drawing = (kind for kind in type(term).__mro__ if "_debug_vis_impl" in vars(kind))
+        drawing = (kind for kind in type(term).__mro__ if self._drawing_method in vars(kind))
         kind = next(drawing).__name__
         if kind == "CommandTerm":  # which draws nothing
             return
-        if kind not in _KINDS:
+        if kind not in self._kinds:
             raise ValueError(f"{kind} draws them itself")
-        for marker, reads in _KINDS[kind](term):
+        for marker, reads in self._kinds[kind](term):
             for read in reads.values():
                 read(env, term)  # so that another version fails here, and not in a step
             names = {
@@ -61,47 +65,5 @@ class TaskMarkers:
             self.described.append(marker | {"arrays": names})
 
 
-def _velocity(term: Any) -> list[tuple[Described, dict[str, Read]]]:
-    indexing, look = term.robot.indexing, term.cfg.viz
-    first = int(indexing.free_joint_v_adr[0])
-    marker = {"kind": "velocity", "body": int(indexing.root_body_id)}
-    marker |= {"scale": float(look.scale), "height": float(look.z_offset)}
-    reads: dict[str, Read] = {
-        "command": lambda env, term: term.command,
-        "qvel": lambda env, term: env.sim.data.qvel[:, first : first + 6],
-    }
-    return [(marker, reads)]
-
-
-def _sphere(radius: float, colour: Any, read: Read) -> tuple[Described, dict[str, Read]]:
+def sphere(radius: float, colour: Any, read: Read) -> Marker:
     return {"kind": "sphere", "radius": radius, "colour": list(map(float, colour))}, {"at": read}
-
-
-def _lifting(term: Any) -> list[tuple[Described, dict[str, Read]]]:
-    return [_sphere(0.03, term.cfg.viz.target_color, lambda env, term: term.target_pos)]
-
-
-def _lifting_one_of_many(term: Any) -> list[tuple[Described, dict[str, Read]]]:
-    cube, reads = _sphere(0.01, (1, 0, 0, 1), lambda env, term: term.target_object_pos())
-    goal = _sphere(0.03, (1, 0.5, 0, 0.3), lambda env, term: term.target_pos)
-    return [goal, (cube | {"height": 0.04}, reads)]
-
-
-def _motion(term: Any) -> list[tuple[Described, dict[str, Read]]]:
-    indexing = term.robot.indexing
-    marker = {"kind": "pose", "colour": list(map(float, term.cfg.viz.ghost_color))}
-    marker["qpos"] = [*indexing.free_joint_q_adr.tolist(), *indexing.joint_q_adr.tolist()]
-    reads: dict[str, Read] = {
-        "position": lambda env, term: term.body_pos_w[:, 0],
-        "rotation": lambda env, term: term.body_quat_w[:, 0],
-        "joints": lambda env, term: term.joint_pos,
-    }
-    return [(marker, reads)]
-
-
-_KINDS = {
-    "UniformVelocityCommand": _velocity,
-    "LiftingCommand": _lifting,
-    "MultiCubeLiftingCommand": _lifting_one_of_many,
-    "MotionCommand": _motion,
-}

@@ -1,0 +1,73 @@
+"""Choosing one view for a whole clip of free-standing bodies."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_AZIMUTHS = 125.0, 215.0, 35.0, 305.0  # the first looks at a robot's front and its right side
+_ELEVATIONS = -25.0, -40.0, -60.0, -85.0
+_FOLLOWING_MARGIN, _STANDING_MARGIN = 1.2, 1.0
+_SIGHT_LINES = 8
+NearTriangles = Callable[[np.ndarray, float], np.ndarray]  # `[T, 3, 3]`, from a point and a radius
+
+
+class Framing(NamedTuple):
+    azimuth: float
+    elevation: float
+    distance: float
+    lookat: np.ndarray | None = None  # with none, it is the followed body
+
+
+def direction(azimuth: float, elevation: float) -> np.ndarray:
+    """In which MuJoCo's free camera looks."""
+    turn, rise = np.radians([azimuth, elevation])
+    return np.array([np.cos(rise) * np.cos(turn), np.cos(rise) * np.sin(turn), np.sin(rise)])
+
+
+def following(
+    root: np.ndarray, centres: np.ndarray, radii: np.ndarray, half_angle: float, near: NearTriangles
+) -> Framing:
+    """From the flattest angle at which the ground does not hide the robot.
+
+    `root` is its place over time, and its bodies lie within balls: `[T, B, 3]` and `[B]`.
+    """
+    reach = np.median((np.linalg.norm(centres - root[:, None], axis=2) + radii).max(1))
+    distance = _FOLLOWING_MARGIN * float(reach) / np.sin(half_angle)
+    places = root[np.linspace(0, len(root) - 1, _SIGHT_LINES).astype(int)]
+    grounds = [near(place, distance) for place in places]
+    hidden: dict[Framing, int] = {}
+    for elevation, azimuth in itertools.product(_ELEVATIONS, _AZIMUTHS):
+        line, framing = (
+            -distance * direction(azimuth, elevation),
+            Framing(azimuth, elevation, distance),
+        )
+        # Also a little below the root, where its feet are.
+        lowered = places - [0, 0, 0.1 * reach]
+        hidden[framing] = sum(map(_hits, grounds, lowered, itertools.repeat(line)))
+        if not hidden[framing]:
+            break
+    return min(hidden, key=hidden.__getitem__)
+
+
+def standing(centres: np.ndarray, radii: np.ndarray, half_angle: float) -> Framing:
+    """So that all these balls stay in view."""
+    low, high = (centres - radii[:, None]).min((0, 1)), (centres + radii[:, None]).max((0, 1))
+    middle = (low + high) / 2
+    reach = (np.linalg.norm(centres - middle, axis=2) + radii).max()
+    azimuth = 160.0 if (high - low)[1] > (high - low)[0] else 110.0  # across the longer side
+    return Framing(azimuth, -20.0, _STANDING_MARGIN * float(reach) / np.sin(half_angle), middle)
+
+
+def _hits(triangles: np.ndarray, start: np.ndarray, line: np.ndarray) -> bool:
+    """A line meets a triangle if it passes all three edges on one side, and ends beyond it."""
+    first, second, third = np.moveaxis(triangles - start, 1, 0)
+    sides = np.stack(
+        [np.cross(a, b) @ line for a, b in ((first, second), (second, third), (third, first))]
+    )
+    volume, total = (np.cross(first, second) * third).sum(1), sides.sum(0)
+    passes = (sides >= 0).all(0) | (sides <= 0).all(0)
+    return bool((passes & (volume * total > 0) & (np.abs(volume) < np.abs(total))).any())
