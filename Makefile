@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
 
 .PHONY: demo test test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
-	lint examples bench bench-quick soak ffmpeg screens browser
+	test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -49,10 +49,11 @@ test-oldest: ffmpeg screens
 	PYTHONWARNINGS=ignore .venv-oldest/bin/pip install -q --only-binary av -e ".[demo,test]" $(OLDEST)
 	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery
 
-# mjlab and MuJoCo Playground pin their own MuJoCo. ManiSkill's cameras need a newer Mesa than Debian 12 has.
+# Isaac Lab, mjlab and MuJoCo Playground pin their own MuJoCo.
+# ManiSkill's cameras need a newer Mesa than Debian 12 has.
 VULKAN = $(CURDIR)/.venv-vulkan
 test-sims: $(VENV)/.has-dev ffmpeg screens
-	$(MAKE) -j 2 test-mjlab test-jax test-many-libraries
+	$(MAKE) -j 2 test-isaac test-mjlab test-jax test-many-libraries
 
 test-many-libraries: .venv-sims/.has ffmpeg screens
 	! command -v micromamba >/dev/null || test -d $(VULKAN) \
@@ -65,6 +66,25 @@ test-mjlab: .venv-mjlab/.has ffmpeg screens
 
 test-jax: .venv-jax/.has ffmpeg screens
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py
+
+test-isaac: .venv-isaac/.has $(VENV)/.has-dev ffmpeg screens
+	PYTHON_WITHOUT_ISAAC=$(abspath $(BIN))/python \
+		.venv-isaac/bin/python -m pytest -q tests/sims/test_isaac_lab.py tests/sims/test_isaac_stage.py
+
+bench-isaac: .venv-isaac/.has ffmpeg screens
+	.venv-isaac/bin/python -m benchmarks.isaac_lab
+
+# Isaac Lab 3 runs on Newton without Isaac Sim, and without the client that downloads its assets.
+ISAAC_PYTHON ?= python3.12
+ISAAC_NEEDS = torch==2.11.0 torchvision==0.26.0 "newton[sim]==1.6.1" warp-lang==1.17.0 usd-core \
+	newton-usd-schemas rsl-rl-lib==5.5.1 gymnasium h5py hydra-core lazy_loader prettytable requests \
+	rich scipy stable-baselines3 tqdm trimesh
+.venv-isaac/.has: pyproject.toml
+	PYENV_VERSION=3.12 $(ISAAC_PYTHON) -m venv .venv-isaac
+	.venv-isaac/bin/pip install -q --upgrade pip
+	PYTHONWARNINGS=ignore .venv-isaac/bin/pip install -q -e ".[test]" $(ISAAC_NEEDS)
+	.venv-isaac/bin/pip install -q --no-deps "isaaclab==3.0.*"
+	touch $@
 
 # Replayed frames against each library's own. SWEEP=--quick takes one env of each, and
 # SWEEP="--pairs FOLDER" saves each env's worst pair.

@@ -45,13 +45,10 @@ class Robots:
         return self.observe(), torch.ones(self.num_envs), done, done & False, self.extras
 
 
-class IsaacLab(Robots, gymnasium.Env):
-    """After `ManagerBasedRLEnv`, which cannot run without Isaac Sim."""
-
-    metadata = {"autoreset_mode": "SameStep"}  # noqa: RUF012
-
-
-IsaacLab2 = type("Env", (Robots, gymnasium.Env), {"__module__": "isaaclab.envs"})
+class IsaacLab2(
+    type("ManagerBasedRLEnv", (Robots, gymnasium.Env), {"__module__": "isaaclab.envs"})
+):
+    """It needs Isaac Sim. Only its package tells that it resets within the step."""
 
 
 def play(env, steps=8, action=None, **options):
@@ -67,11 +64,10 @@ def lengths(clips):
     return sorted((clip.env, clip.episode_length, clip.episode_return) for clip, _ in clips)
 
 
-@pytest.mark.parametrize("kind", [IsaacLab, IsaacLab2])
 @pytest.mark.parametrize("gives_final", [False, True])
-def test_isaac_lab_gives_a_clip_for_each_envs_camera(kind, gives_final):
+def test_isaac_lab_2_gives_a_clip_for_each_envs_camera(gives_final):
     with warnings_as("error"):
-        clips = play(kind(gives_final=gives_final), in_keys="camera")
+        clips = play(IsaacLab2(gives_final=gives_final), in_keys="camera")
     assert lengths(clips) == [(0, 3, 3), (0, 3, 3), (1, 4, 4), (1, 4, 4)]
     for clip, video in clips:
         times = [*range(clip.episode_length), clip.episode_length - (not gives_final)]
@@ -80,15 +76,15 @@ def test_isaac_lab_gives_a_clip_for_each_envs_camera(kind, gives_final):
 
 
 def test_a_batch_of_one_has_a_clip_for_each_episode():
-    assert lengths(play(IsaacLab(1), 12)) == [(0, 3, 3)] * 4
+    assert lengths(play(IsaacLab2(1), 12)) == [(0, 3, 3)] * 4
 
 
 @pytest.mark.parametrize(("envs", "length"), [(None, 3), ([2], 5)])
 def test_a_viewport_follows_the_first_chosen_env_and_names_none(envs, length, written):
-    clips = play(IsaacLab(100), 10, envs=envs, overlays=Label("env", "step"), max_size=64)
+    clips = play(IsaacLab2(100), 10, envs=envs, overlays=Label("env", "step"), max_size=64)
     assert set(lengths(clips)) == {(None, length, length)}
     assert "#" not in str(written)
-    ((clip, video),) = play(IsaacLab(100), 4, event_trigger=Event("terminated"), per_episode=False)
+    ((clip, video),) = play(IsaacLab2(100), 4, event_trigger=Event("terminated"), per_episode=False)
     assert (clip.env, moments(video)) == (None, [(0, 0), (0, 1), (0, 2), (0, 2)])
 
 
@@ -114,7 +110,7 @@ def test_the_info_at_the_first_end_tells_the_mode_and_with_no_sign_a_warning_doe
             assert len(caught) == 1
 
 
-@pytest.mark.parametrize("kind", [Robots, IsaacLab])
+@pytest.mark.parametrize("kind", [Robots, IsaacLab2])
 def test_the_wrapper_passes_on_attributes_and_survives_a_copy(kind):
     env = Recorder(Tape()).wrap(inner := kind())
     env.step_dt = 0.5
@@ -138,35 +134,6 @@ def test_rsl_rls_runner_never_resets_and_gets_time_outs_in_the_info():
     assert found == [(3, True, False), (4, False, True)]
 
 
-def test_isaac_labs_wrapper_for_stable_baselines3():
-    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
-
-    class Sb3VecEnvWrapper(vec_env.VecEnv):
-        unwrapped = property(lambda self: self.env)
-        close = set_attr = env_method = env_is_wrapped = step_async = lambda *_: None
-
-        def __init__(self, env):
-            self.env = env
-            super().__init__(env.num_envs, GymClock.observation_space, GymClock.action_space)
-
-        def get_attr(self, name, indices=None):
-            return [getattr(self.env, name)] * self.env.num_envs
-
-        def reset(self):
-            return {"camera": self.env.reset()[0]["camera"].numpy()}
-
-        def step_wait(self):
-            observation, reward, done, _, _ = self.env.step(0)
-            pictures = observation["camera"].numpy()  # after the reset
-            infos = [{"terminal_observation": {"camera": x}} for x in pictures]
-            infos = [info if has_ended else {} for info, has_ended in zip(infos, done, strict=True)]
-            return {"camera": pictures}, reward.numpy(), done.numpy(), infos
-
-    assert lengths(play(Sb3VecEnvWrapper(IsaacLab()))) == [(None, 3, 3)] * 2
-    clips = play(Sb3VecEnvWrapper(IsaacLab()), in_keys="camera")
-    assert [{episode for episode, _ in moments(v)} for _, v in clips] == [{0}, {0}, {1}, {1}]
-
-
 @pytest.mark.parametrize("flag", [True, property(lambda self: True)])
 def test_auto_reset_may_be_the_classs_or_a_property(flag):
     with warnings_as("error"):
@@ -175,7 +142,7 @@ def test_auto_reset_may_be_the_classs_or_a_property(flag):
 
 
 def test_an_env_that_is_stepped_past_its_wrapper_gets_a_warning_at_once():
-    base = Recorder(Tape()).wrap(IsaacLab()).unwrapped  # as multi_agent_to_single_agent does
+    base = Recorder(Tape()).wrap(IsaacLab2()).unwrapped  # as multi_agent_to_single_agent does
     base.reset()
     with pytest.warns(UserWarning, match="no step has come") as caught:
         base.step(0), base.step(0)
@@ -220,7 +187,7 @@ def test_add_of_a_viewport_takes_an_event(has_reset):
 
 
 def test_no_picture_in_rgb_array_mode_names_cameras_and_replay():
-    (env := IsaacLab()).render = lambda: None
+    (env := IsaacLab2()).render = lambda: None
     with pytest.raises(ValueError, match=r"in_keys=.*Replay"):
         play(env)
 

@@ -192,14 +192,14 @@ def write_cartpole(file):
 
 
 def write_crate(file):
-    """40 by 20 by 10 centimetres, off its body's origin, and mirrored. Its lid is red."""
+    """40 by 20 by 10 centimetres, turned, and off its body's origin. Its lid is red."""
     stage = new_stage(file, 0.01)
     body(stage, "/Root/crate", 1.0)
-    place(UsdGeom.Xform.Define(stage, "/Root/crate/mirror"), (5, 0, 0), 30, (-1, 1, 1))
+    place(UsdGeom.Xform.Define(stage, "/Root/crate/visuals"), (5, 0, 0), 30)
     corners = [(x, y, z) for x in (-20, 20) for y in (-10, 10) for z in (-5, 5)]
     faces = (0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)
-    shape = collider(mesh(stage, "/Root/crate/mirror/shape", corners, faces), is_seen=True)
-    UsdPhysics.MeshCollisionAPI.Apply(shape.GetPrim()).CreateApproximationAttr("convexHull")
+    shape = mesh(stage, "/Root/crate/visuals/shape", corners, faces)
+    collider(UsdGeom.Cube.Define(stage, "/Root/crate/collisions")).CreateSizeAttr(8.0)
     paint(shape.GetPrim(), "/Root/Looks/wood", (1, 1, 0))
     binding = UsdShade.MaterialBindingAPI(shape)
     paint(binding.CreateMaterialBindSubset("lid", [5]).GetPrim(), "/Root/Looks/lid", (1, 0, 0))

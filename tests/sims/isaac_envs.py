@@ -1,13 +1,15 @@
 """Isaac Lab's own tasks, and some changed ones, on a CPU."""
 
-import importlib
+import os
+from pathlib import Path
 
 import gymnasium
 import torch
 
+from tests.sims.isaac_assets import CRATE
+
 
 def config(task, envs=4):
-    importlib.import_module("isaaclab_tasks")
     from isaaclab_tasks.utils import parse_env_cfg
 
     cfg = parse_env_cfg(task, device="cpu", num_envs=envs)
@@ -16,48 +18,75 @@ def config(task, envs=4):
 
 
 def make(task, cfg=None):
-    return gymnasium.make(task, cfg=cfg or config(task))
+    cfg = cfg or config(task)
+    return gymnasium.make(task, cfg=cfg)
 
 
-def rough_ant(envs=4, terrain=None):
-    """`Isaac-Ant` on stairs and blocks, with a velocity command and a contact sensor."""
-    from isaaclab.envs import mdp
-    from isaaclab.managers import TerminationTermCfg
+def rough_ants(envs=8):
+    """The example's, with a contact sensor."""
     from isaaclab.sensors import ContactSensorCfg
-    from isaaclab.terrains.config.rough import ROUGH_TERRAINS_CFG
-    from isaaclab.utils import configclass, replace
 
-    @configclass
-    class Commands:
-        twist = mdp.UniformVelocityCommandCfg(
-            asset_name="robot",
-            resampling_time_range=(10, 10),
-            debug_vis=True,
-            ranges=mdp.UniformVelocityCommandCfg.Ranges((0.5, 1), (-1, 1), (-1, 1)),
-        )
+    from examples.isaac_lab.falls import rough_ants
 
-    cfg = config("Isaac-Ant", envs)
-    cfg.commands = Commands()
-    small = {"num_rows": 2, "num_cols": 4, "border_width": 4.0, "seed": 0, "curriculum": True}
-    cfg.scene.terrain.terrain_type = "generator"
-    cfg.scene.terrain.terrain_generator = replace(ROUGH_TERRAINS_CFG, **small | (terrain or {}))
+    cfg = rough_ants(envs, "cpu")
     cfg.scene.robot.spawn.activate_contact_sensors = True
     cfg.scene.feet = ContactSensorCfg(prim_path="{ENV_REGEX_NS}/Robot/[^/]*_foot")
-    physics = cfg.sim.physics.solver_cfg
-    physics.use_mujoco_contacts, physics.njmax, physics.nconmax = False, 400, 100
-    cfg.terminations.torso_height = None  # it goes by the height above the world's origin
-    cfg.terminations.tipped = TerminationTermCfg(mdp.bad_orientation, {"limit_angle": 1.0})
-    return make("Isaac-Ant", cfg)
+    return cfg
 
 
-def flail(env, steps, strength=1.0, period=10, after_step=lambda: None):
-    """Returns the observations and rewards."""
+def cluttered_cartpoles(envs=4):
+    """Beside each pole, a table with a crate, two balls, and a blue, cyan or magenta toy."""
+    import isaaclab.sim as sim
+    from isaaclab.assets import AssetBaseCfg, RigidObjectCfg, RigidObjectCollectionCfg
+
+    def solid(colour):
+        paint = sim.PreviewSurfaceCfg(diffuse_color=colour)
+        return {"collision_props": sim.UsdPhysicsCollisionCfg(), "visual_material": paint}
+
+    def loose(name, spawn, at):
+        spawn.rigid_props = sim.UsdPhysicsRigidBodyCfg()
+        start = RigidObjectCfg.InitialStateCfg(pos=at, rot=(0.28, 0, 0, 0.96))
+        return RigidObjectCfg(prim_path=f"{{ENV_REGEX_NS}}/{name}", spawn=spawn, init_state=start)
+
+    cfg = config("Isaac-Cartpole", envs)
+    cfg.scene.env_spacing = 12.0
+    solver = cfg.sim.physics.solver_cfg
+    solver.use_mujoco_contacts, solver.njmax, solver.nconmax = False, 400, 100
+    cfg.scene.table = AssetBaseCfg(
+        prim_path="{ENV_REGEX_NS}/Table",
+        spawn=sim.CuboidCfg(size=(1.0, 3.0, 0.2), **solid((1.0, 1.0, 1.0))),
+        init_state=AssetBaseCfg.InitialStateCfg(pos=(1.0, 0.0, 1.0)),
+    )
+    file = str(Path(os.environ["ISAACSIM_ASSET_ROOT"], CRATE))
+    cfg.scene.crate = loose(
+        "Crate", sim.UsdFileCfg(usd_path=file, scale=(0.02,) * 3), (1, -0.9, 1.5)
+    )
+    toys = [
+        sim.CuboidCfg(size=(0.2, 0.2, 0.5), **solid((0.0, 0.0, 1.0))),
+        sim.CuboidCfg(size=(0.3, 0.6, 0.1), **solid((0.0, 1.0, 1.0))),
+        sim.CuboidCfg(size=(0.4, 0.3, 0.2), **solid((1.0, 0.0, 1.0))),
+    ]
+    cfg.scene.toy = loose("Toy", sim.MultiAssetSpawnerCfg(assets_cfg=toys), (1, 0, 1.5))
+    can = sim.CylinderCfg(radius=0.1, height=0.3, axis="Y", **solid((0.5, 0.5, 0.5)))
+    cfg.scene.can = loose("Can", can, (0, -1, 1))
+    ball = sim.SphereCfg(radius=0.1, **solid((0.0, 0.0, 0.0)))
+    cfg.scene.balls = RigidObjectCollectionCfg(
+        rigid_objects={
+            name: loose(f"Ball_{name}", ball.copy(), (1, y, 1.5))
+            for name, y in (("near", 0.7), ("far", 1.1))
+        }
+    )
+    return cfg
+
+
+def flail(env, steps, after_step=lambda: None):
+    """Returns the observations and the rewards."""
     random, returned = torch.Generator().manual_seed(0), []
     env.reset(seed=0)
     for step in range(steps):
         with torch.inference_mode():  # as under rsl_rl
-            if not step % period:
-                action = strength * torch.randn(env.action_space.shape, generator=random)
+            if not step % 10:
+                action = 2 * torch.randn(env.action_space.shape, generator=random)
             observation, reward, *_ = env.step(action)
         returned.append((observation["policy"].tolist(), reward.tolist()))
         after_step()

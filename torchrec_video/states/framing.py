@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 _AZIMUTHS = 125.0, 215.0, 35.0, 305.0  # the first looks at a robot's front and its right side
-_ELEVATIONS = -25.0, -40.0, -60.0, -85.0
-_FOLLOWING_MARGIN, _STANDING_MARGIN = 1.2, 1.0
+_ELEVATIONS = -32.0, -45.0, -60.0, -85.0
+_FOLLOWING_MARGIN, _STANDING_MARGIN = 1.1, 1.0
 _SIGHT_LINES = 8
 NearTriangles = Callable[[np.ndarray, float], np.ndarray]  # `[T, 3, 3]`, from a point and a radius
 

@@ -57,6 +57,8 @@ class Replay:
     ) -> Replay:
         """Finds the model, the camera and the state of a MuJoCo env, also in a batch.
 
+        It serves Isaac Lab too, whose shapes it takes from the USD stage.
+
         >>> env = Recorder("videos", render=Replay.mujoco()).wrap(env)  # doctest: +SKIP
 
         Args:
@@ -66,7 +68,7 @@ class Replay:
             state: For an env that cannot be read: a key of the step's results, or a function of
                 the base env. It gives `qpos`, a mapping of `MjData`'s and `MjModel`'s fields, or
                 an object such as `MjData` or `mjx.Data`. So do the `frames` of `add`.
-            markers: Whether to draw what mjlab's own picture shows of its task, such as its
+            markers: Whether to draw what mjlab or Isaac Lab shows of a task, such as its
                 velocity arrows. A function of the base env gives further ones by name: points as
                 `[envs, ..., 3]`, and arrows as `[envs, ..., 6]`, which are a start and a vector.
         """

@@ -18,7 +18,8 @@ from torchrec_video.states.mesh_pieces import MAX_TRIANGLES, Piece
 _TETRAHEDRON = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
 _FACES = np.array([[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]])
 _MODEL = """<mujoco><statistic extent="1" center="0 0 0"/>
-<visual><headlight ambient=".35 .35 .35" diffuse=".3 .3 .3" specular="0 0 0"/></visual>
+<visual><headlight ambient=".35 .35 .35" diffuse=".3 .3 .3" specular="0 0 0"/>
+<quality numslices="16" numstacks="8"/></visual>
 <default><geom type="mesh" contype="0" conaffinity="0"/></default>
 <asset>
 <texture name="ground" type="2d" builtin="checker" rgb1=".62 .64 .66" rgb2=".54 .56 .59"

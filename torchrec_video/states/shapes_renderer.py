@@ -17,7 +17,7 @@ from torchrec_video.states.renderer import CannotDraw, Renderer
 from torchrec_video.states.shapes_model import model_of, upload
 
 _HIDDEN_GROUP = 5
-_FAR = 3.0  # times the camera's distance: a terrain is drawn no further
+_FAR = 2.2  # times the camera's distance: a terrain is drawn no further
 _SKY = 0.72, 0.82, 0.94, 1.0
 _KEPT_FRAMINGS = 256
 
@@ -71,7 +71,7 @@ class ShapesRenderer(Renderer):
         model.vis.map.znear, model.vis.map.zfar = 0.02 * camera.distance, far
         is_shown &= (self._bodies != WORLD) | self._in_view(far)
         model.geom_group = np.where(is_shown, 0, _HIDDEN_GROUP)
-        for index in np.flatnonzero(is_shown & ~self._is_uploaded):
+        for index in np.flatnonzero(is_shown & ~self._is_uploaded).tolist():
             upload(model, self._context, index, self._pieces[index])
         self._is_uploaded |= is_shown
 
@@ -116,7 +116,7 @@ class ShapesRenderer(Renderer):
         half_angle = float(np.arctan(self._slopes.min()))
         owners = np.array([name for name, own in self._view["bodies"].items() for _ in own])
         followed = self._view.get("followed")
-        candidates = np.flatnonzero(owners == followed) if followed else range(len(owners))
+        candidates = np.flatnonzero(owners == followed).tolist() if followed else range(len(owners))
         bodies = [x for x in candidates if (is_shown & (self._bodies == x)).any()] or [0]
         middles, radii = map(np.array, zip(*(self._ball(x, is_shown) for x in bodies), strict=True))
         centres = positions[:, bodies] + _turned(middles, rotations[:, bodies])

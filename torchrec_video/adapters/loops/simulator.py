@@ -191,7 +191,7 @@ class Simulator:
         if mode is None and "AsyncVectorEnv" in self._base_kinds:  # before Gymnasium 1.0
             mode = self.base.call("render_mode")[0]
         if mode is not None or "ray" not in self.kinds:  # RLlib's envs render without one
-            check_render_mode(mode, _EXAMPLE)
+            check_render_mode(self.base, mode, _EXAMPLE)
 
     def render(self, rows: Sequence[int]) -> Any:
         """A `Rendered` of just these envs where it can, and else all that the env gives."""

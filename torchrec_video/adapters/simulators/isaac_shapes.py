@@ -51,7 +51,8 @@ class StageShapes:
 
     def _below(self, root: Any, frame: Frame) -> list[Shape]:
         """Each body's visual shapes, or else its colliders. A plane that collides always shows."""
-        visuals, colliders, planes = defaultdict(list), defaultdict(list), []
+        visuals, colliders = defaultdict(list), defaultdict(list)
+        planes: list[Shape] = []
         for prim, own, collides in self._drawable(root, frame, False):
             if collides and prim.GetTypeName() == "Plane":
                 planes += self._shapes(prim, own, collides)

@@ -61,7 +61,9 @@ def _observations(manager: Any, group: str) -> list[str]:
 
 
 def _contacts(sensor: Any) -> list[str]:
-    names = sensor.primary_names if hasattr(sensor, "primary_names") else sensor.body_names
+    # Of mjlab, of Isaac Lab 3 on Newton, and of the rest of Isaac Lab.
+    known = (getattr(sensor, name, None) for name in ("primary_names", "sensor_names"))
+    names = next(filter(None, known), None) or sensor.body_names
     slots = getattr(getattr(sensor, "cfg", None), "num_slots", 1)
     return [label for name in names for label in _numbered(name, [slots])]
 

@@ -131,7 +131,9 @@ def _material_colour(prim: Any) -> Colour | None:
         for given in UsdShade.ConnectableAPI(own).GetInputs():
             for source in given.GetValueProducingAttributes():
                 inputs[given.GetBaseName()] = source.Get()
-    linear = next((inputs[name] for name in COLOUR_INPUTS if np.size(inputs.get(name)) == 3), None)
+    linear = next(
+        (inputs[name] for name in COLOUR_INPUTS if np.size(inputs.get(name, ())) == 3), None
+    )
     opacity = inputs.get("opacity")
     return None if linear is None else _as_seen(linear, 1.0 if opacity is None else opacity)
 

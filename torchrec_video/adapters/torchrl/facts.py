@@ -23,6 +23,7 @@ from torchrl.envs import (
 )
 from torchrl.record import PixelRenderTransform
 
+from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
 from torchrec_video.adapters.torchrl import internals
 
 _TIMESTEP_NAMES = "control_timestep", "step_dt", "dt"  # dm_control, Isaac Lab, Brax and others
@@ -63,7 +64,7 @@ def autoreset_of(env: Any) -> Autoreset:
             return Autoreset.NATIVE
         layer = layer.base_env if isinstance(layer, TransformedEnv) else None
     if not _has_transform(env, VecGymEnvTransform, AutoResetTransform):
-        return Autoreset.NONE
+        return Autoreset.SAME_STEP if is_isaac_lab(simulator_of(base_of(env))) else Autoreset.NONE
     vector = internals.wrapped_env(base_of(env))
     mode = getattr(vector, "autoreset_mode", None)
     mode = mode or getattr(vector, "metadata", {}).get("autoreset_mode")
@@ -118,7 +119,7 @@ def attribute(env: Any, name: str, default: Any) -> Any:
     if isinstance(env, SerialEnv):
         return attribute(internals.serial_workers(env)[0], name, default)
     if not isinstance(env, ParallelEnv):
-        return getattr(env, name, default)
+        return getattr(env if hasattr(env, name) else simulator_of(env), name, default)
     if internals.worker_classes_include(env, *_FORWARDED_BY.get(name, ()), only_first=True):
         return internals.ask_first_worker(env, name)
     *_, (path, names) = _worker_layers(env)

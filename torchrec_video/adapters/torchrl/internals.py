@@ -47,7 +47,8 @@ def resets_natively(env: Any) -> bool:
 
 def wrapped_env(env: Any) -> Any:
     """The other library's env inside a wrapper such as `GymWrapper`, else `None`."""
-    return vars(env).get("_env")
+    is_isaac_labs = type(env).__module__.startswith("isaaclab_rl.")
+    return vars(env).get("env" if is_isaac_labs else "_env")
 
 
 def serial_workers(env: SerialEnv) -> list[Any]:

@@ -24,6 +24,7 @@ from torchrec_video.adapters.images import (
 )
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
 from torchrec_video.adapters.torchrl import internals
 from torchrec_video.adapters.torchrl.facts import attribute, base_of, is_dm_control
 from torchrec_video.adapters.torchrl.tensordicts import EntrySource
@@ -31,8 +32,8 @@ from torchrec_video.compose.camera import Key, NamedCameras, Source, key_parts
 
 _EXAMPLE = "GymEnv('CartPole-v1', render_mode='rgb_array')"
 NO_IMAGE = (
-    "render() gave no image. If it has none even with render_mode='rgb_array', as in Isaac Lab 3, "
-    "name the env's cameras with in_keys=, or record its states with render=Replay(...)."
+    "The env's render() gives no image. Name its cameras with in_keys=, or record its states with "
+    "render=Replay.mujoco(), which serves MuJoCo, mjlab and Isaac Lab, or with Replay(draw)."
 )
 
 
@@ -138,11 +139,14 @@ def name_lone_image(images: Images, cameras: NamedCameras, entry_keys: Sequence[
     return {key_parts(next((key for key in keys if key not in entry_keys), keys[0])): images[()]}
 
 
-def check_render_mode(mode: Any, example: str) -> None:
+def check_render_mode(env: Any, mode: Any, example: str) -> None:
+    if mode is None and is_isaac_lab(env):  # version 3 has no picture in any mode
+        raise ValueError(NO_IMAGE)
     if mode in (None, "human", "ansi") or str(mode).endswith("_list"):
         raise ValueError(
             f"The recorder needs render(), but the env's render_mode is {mode!r}. Build it with a "
-            f"mode that returns an image, as in {example}."
+            f"mode that returns an image, as in {example}. MuJoCo's envs and mjlab need none with "
+            "render=Replay.mujoco()."
         )
 
 
@@ -167,7 +171,7 @@ def _check_renders(env: Any) -> None:
             )
         if "mode" in _parameters(env.render):
             return None
-    return check_render_mode(attribute(env, "render_mode", "rgb_array"), _EXAMPLE)
+    return check_render_mode(env, attribute(env, "render_mode", "rgb_array"), _EXAMPLE)
 
 
 def _parameters(method: Any) -> Any:
