@@ -51,7 +51,8 @@ def test_leaving_out_the_pieces_beyond_the_view_changes_no_pixel():
     draw = MujocoDraw()
 
     def draw_all(request):  # in the drawing process
-        ShapesRenderer._in_view = lambda self, far: True
+        ShapesRenderer._affordable_far = lambda self, camera: 2.2
+        ShapesRenderer._in_view = lambda self, camera: np.ones(len(self._pieces), bool)
         return draw(request)
 
     scene = [ground(lambda x, y: 0.2 * np.sin(5 * x) * np.cos(4 * y)), ROBOT]

@@ -27,7 +27,11 @@ Ended = Callable[[], Column | None]  # the envs that were reset within the step,
 
 
 def can_hear_resets(simulator: Any) -> bool:
-    return hasattr(type(simulator), IN_STEP_RESET)
+    """Isaac Lab's experimental envs reset inside a CUDA graph, whose replay runs no Python."""
+    in_graph = any(
+        x.__module__.startswith("isaaclab_experimental.") for x in type(simulator).__mro__
+    )
+    return hasattr(type(simulator), IN_STEP_RESET) and not in_graph
 
 
 class EnvResults:

@@ -20,6 +20,7 @@ class Framing(NamedTuple):
     elevation: float
     distance: float
     lookat: np.ndarray | None = None  # with none, it is the followed body
+    far: float = 20.0  # times the distance: nothing is drawn beyond it
 
 
 def direction(azimuth: float, elevation: float) -> np.ndarray:

@@ -17,7 +17,9 @@ from torchrec_video.states.renderer import CannotDraw, Renderer
 from torchrec_video.states.shapes_model import model_of, upload
 
 _HIDDEN_GROUP = 5
-_FAR = 2.2  # times the camera's distance: a terrain is drawn no further
+# A terrain is drawn to the furthest of these, times the camera's distance, that has few triangles.
+_FARS = 20.0, 8.0, 5.0, 3.0, 2.2
+_PIXELS_FOR_A_TRIANGLE = 6
 _SKY = 0.72, 0.82, 0.94, 1.0
 _KEPT_FRAMINGS = 256
 
@@ -63,13 +65,12 @@ class ShapesRenderer(Renderer):
         mujoco.mj_camlight(model, data)
         is_shown = (self._parts < 0) | (state["variants"][self._parts] == self._variants)
         chosen = self._framing(state["clip"], is_shown)
-        camera.azimuth, camera.elevation, camera.distance, lookat = chosen
-        if lookat is None:
-            lookat = np.nan_to_num(state["poses"][self._view["followed"]][0, :3])
-        camera.lookat = lookat
-        far = _FAR * camera.distance if "followed" in self._view else 20 * camera.distance
-        model.vis.map.znear, model.vis.map.zfar = 0.02 * camera.distance, far
-        is_shown &= (self._bodies != WORLD) | self._in_view(far)
+        followed = self._view.get("followed")
+        if followed:
+            chosen = chosen._replace(lookat=np.nan_to_num(state["poses"][followed][0, :3]))
+        camera.azimuth, camera.elevation, camera.distance, camera.lookat, far = chosen
+        model.vis.map.znear, model.vis.map.zfar = 0.02 * camera.distance, far * camera.distance
+        is_shown &= (self._bodies != WORLD) | self._in_view(chosen)
         model.geom_group = np.where(is_shown, 0, _HIDDEN_GROUP)
         for index in np.flatnonzero(is_shown & ~self._is_uploaded).tolist():
             upload(model, self._context, index, self._pieces[index])
@@ -85,9 +86,8 @@ class ShapesRenderer(Renderer):
         order = [3 + self._view["quaternions"].index(part) for part in "wxyz"]
         return joined[..., :3], joined[..., order]
 
-    def _in_view(self, far: float) -> np.ndarray:
+    def _in_view(self, camera: framing.Framing) -> np.ndarray:
         """For each piece, whether its box reaches inside all sides of the camera's pyramid."""
-        camera = self._free
         ahead = framing.direction(camera.azimuth, camera.elevation)
         up = framing.direction(camera.azimuth, camera.elevation + 90)
         across = np.array([np.cross(ahead, up), up])
@@ -95,7 +95,7 @@ class ShapesRenderer(Renderer):
         inwards = np.array([*(sides + across), *(sides - across), -ahead])
         eye = camera.lookat - camera.distance * ahead
         deepest = self._highs @ inwards.clip(min=0).T + self._lows @ inwards.clip(max=0).T
-        return (deepest - inwards @ eye >= [0, 0, 0, 0, -far]).all(1)
+        return (deepest - inwards @ eye >= [0, 0, 0, 0, -camera.far * camera.distance]).all(1)
 
     def _framing(self, clip: Mapping[str, np.ndarray], is_shown: np.ndarray) -> framing.Framing:
         key = b"".join(x.tobytes() for x in (*clip.values(), is_shown))
@@ -122,8 +122,15 @@ class ShapesRenderer(Renderer):
         centres = positions[:, bodies] + _turned(middles, rotations[:, bodies])
         if followed:
             root = positions[:, candidates[0]]
-            return framing.following(root, centres, radii, half_angle, self._near_triangles)
+            chosen = framing.following(root, centres, radii, half_angle, self._near_triangles)
+            return chosen._replace(far=self._affordable_far(chosen._replace(lookat=root[-1])))
         return framing.standing(centres, radii, half_angle)
+
+    def _affordable_far(self, camera: framing.Framing) -> float:
+        counts = np.array([len(x.triangles) for x in self._pieces]) * (self._bodies == WORLD)
+        most = np.prod(self._size) / _PIXELS_FOR_A_TRIANGLE
+        fitting = (x for x in _FARS if counts @ self._in_view(camera._replace(far=x)) <= most)
+        return next(fitting, _FARS[-1])
 
     def _ball(self, body: int, is_shown: np.ndarray) -> tuple[np.ndarray, float]:
         """Around a body, in its frame. Of a fixed one, such as a rail, only the origin counts."""
