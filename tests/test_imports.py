@@ -16,7 +16,7 @@ PLACES = [
     {"adapters"},
     {"states"},
     {TOP_LEVEL},
-    {"gallery", "cli", "__main__"},
+    {"gallery", "launch", "cli", "__main__"},
 ]
 
 

@@ -115,6 +115,18 @@ def _draw(options: argparse.Namespace) -> None:
         _tell(f"{options.source} has no undrawn clips that can be drawn now.")
 
 
+def _run(options: argparse.Namespace) -> None:
+    from torchrec_video.launch import command
+
+    words = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not words:
+        raise UsageError("run needs a command, as in: torchrec-video run -- python train.py")
+    try:
+        command.become(words, command.variables(options.to, options.recorder, options.wandb))
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
 def _read(folder: str, has_undrawn: bool = False) -> Catalog:
     catalog = Catalog([folder], has_undrawn)
     catalog.refresh()
@@ -128,7 +140,9 @@ def _tell(message: str) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("torchrec-video", description="Look at recorded clips.")
+    parser = argparse.ArgumentParser(
+        "torchrec-video", description="Record a job, and look at clips."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
@@ -136,6 +150,16 @@ def _parser() -> argparse.ArgumentParser:
         part = commands.add_parser(name, help=summary, description=sentence)
         part.set_defaults(run=run)
         return part
+
+    add = command("run", _run, "start a job, and record its batch of envs").add_argument
+    add("--to", metavar="FOLDER", help="by default a new one under videos/")
+    add(
+        "--recorder",
+        metavar="FILE.py:FUNCTION",
+        help="takes the env, and returns a Recorder or a list of them in place of the default",
+    )
+    add("--wandb", action="store_true", help="also log the clips to the script's own wandb run")
+    add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="with its arguments")
 
     add = command(
         "list", _list, "print the clips, oldest first, and the counts of events"

@@ -145,6 +145,11 @@ class Recording(Intake):
             self._close()
             self.problems.report()
 
+    def hurry(self, seconds: float | None = None) -> None:
+        """Until the next `close` is over, draw only for so long, or by default very briefly."""
+        if self._drawing:
+            self._drawing.hurry(seconds)
+
     def discard(self) -> None:
         """Drop the clips that a dump would take."""
         self.turn(self._end_clips, DISCARD)
@@ -229,18 +234,14 @@ class Recording(Intake):
 
     def _finish(self) -> None:
         """Close for good: no dump can follow, so the clips that await one are delivered."""
-        self._hurry()
+        self.hurry()
         self.turn(self._end_all, DISCARD if self.drops_undumped else {})
         self.close()
-
-    def _hurry(self) -> None:
-        if self._drawing:
-            self._drawing.hurry()
 
     def _close(self) -> None:
         self._closed_at = self.progress.steps
         if self._crashes.is_crashing() or multiprocessing.parent_process():  # it may soon be killed
-            self._hurry()
+            self.hurry()
         try:
             self.turn(self._end_all, None)
         finally:

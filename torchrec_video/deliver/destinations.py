@@ -17,7 +17,7 @@ from torchrec_video.deliver.loggers.csv import CsvDestination
 from torchrec_video.deliver.loggers.mlflow import MlflowDestination
 from torchrec_video.deliver.loggers.tensorboard import TensorboardDestination
 from torchrec_video.deliver.loggers.trackio import TrackioDestination
-from torchrec_video.deliver.loggers.wandb import WandbDestination
+from torchrec_video.deliver.loggers.wandb import CurrentWandbRunDestination, WandbDestination
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.window import Window, WindowDestination
 from torchrec_video.encode.encoding import USER_FORMATS
@@ -30,6 +30,7 @@ _VIDEO_ENDINGS = (*USER_FORMATS, "mov", "mkv", "avi", "m4v", "mpg", "mpeg", "ogv
 _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
     ("torchrl", "WandbLogger"): WandbDestination,
     ("wandb", "Run"): WandbDestination,
+    ("torchrec_video", "CurrentWandbRun"): CurrentWandbRunDestination,
     ("torchrl", "TensorboardLogger"): TensorboardDestination,
     ("torch", "SummaryWriter"): TensorboardDestination,
     ("tensorboardX", "SummaryWriter"): TensorboardDestination,

@@ -108,8 +108,9 @@ class Drawing(Delivery):
             self._process = DrawingProcess(cloudpickle.dumps(draw), self._is_late)
             self.drawer.submit(self._start_process)
 
-    def hurry(self) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + _HURRIED_SECONDS)
+    def hurry(self, seconds: float | None) -> None:
+        seconds = _HURRIED_SECONDS if seconds is None else seconds
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
 
     def wait(self, stop: bool, wait_for: Callable[[Worker], None]) -> None:
         """For the clips that are waiting now. With `stop`, the process ends."""

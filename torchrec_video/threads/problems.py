@@ -6,6 +6,7 @@ import collections
 import contextlib
 import sys
 import warnings
+from collections.abc import Callable
 
 
 def with_note(error: BaseException, note: str) -> None:
@@ -22,6 +23,7 @@ class Problems:
     """
 
     def __init__(self) -> None:
+        self.listener: Callable[[BaseException], None] | None = None  # takes them all instead
         self._failing: set[tuple[object, bool]] = set()
         self._waiting: collections.deque[BaseException] = collections.deque()
         self._warned: set[str] = set()
@@ -60,7 +62,9 @@ class Problems:
         while self._waiting:
             with contextlib.suppress(IndexError):  # another thread is reporting too
                 problem = self._waiting.popleft()
-                if isinstance(problem, Warning):
+                if self.listener:
+                    self.listener(problem)
+                elif isinstance(problem, Warning):
                     warnings.warn(problem, stacklevel=2)
                 elif first is None:
                     first = problem

@@ -68,11 +68,11 @@ class WrappedEnv:
             resets_in_step = self.simulator.reset_mode() == "same step"
             self._states = EnvStates(self._recording, lambda: base, base, resets_in_step)
         self._pictures = WrappedPictures(self._recording, self.simulator, self._states)
-        self._note_first_call = warn_if_bypassed(self.simulator)
+        self.stop_watching_for_bypass = warn_if_bypassed(self.simulator)
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""
-        self._note_first_call()
+        self.stop_watching_for_bypass()
         given = self.simulator.reset_arguments(args, options)
         mask, self._seeds = self.simulator.reset_mask(given), self.simulator.seeds(given)
         if adapter := self._current():
@@ -113,7 +113,7 @@ class WrappedEnv:
             if not (adapter.raw and adapter.raw.is_quiet):
                 self._recording.prepare(adapter.before_step)
         elif self._adapter is None:
-            self._note_first_call()
+            self.stop_watching_for_bypass()
         elif self._recording.adapter is not None:
             raise RuntimeError(
                 "A Recorder follows one env at a time, and another env was reset since this one. "

@@ -1,0 +1,1 @@
+"""`torchrec-video run`: recording a job whose script is not changed."""

@@ -1,0 +1,46 @@
+"""A recorder whose failures never reach the job."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torchrec_video.launch import job
+from torchrec_video.recorder import Recorder
+
+CLOSE_SECONDS = 10.0  # of drawing, so that a finished job frees its GPU
+
+
+class Guard:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder, self._has_failed = recorder, False
+        recorder._recording.problems.listener = _tell
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """After an error, the recorder saves what it has, and gets no further call."""
+        if self._has_failed:
+            return None
+        try:
+            return function(*args)
+        except Exception as error:
+            failure, self._has_failed = error, True
+        _tell(failure)
+        close_all([self], seconds=0)  # outside the `except`, where it would look like a crash
+        return None
+
+
+def close_all(guards: Sequence[Guard], seconds: float = CLOSE_SECONDS) -> None:
+    for guard in guards:
+        guard.recorder._recording.hurry(seconds)
+    for guard in guards:
+        with contextlib.suppress(Exception):  # its problems go to the listener
+            guard.recorder.close()
+
+
+def _tell(problem: BaseException) -> None:
+    """Advice is passed on. Of failures only the first is, as one cause leads to many."""
+    if type(problem) is UserWarning:
+        job.say_once(str(problem))
+    else:
+        job.say_once(f"a recorder failed, and the job goes on: {problem}", "failure")

@@ -1,0 +1,51 @@
+"""What the processes of one job share: its variables, and the messages that it has had."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+
+FOLDER = "TORCHREC_VIDEO_TO"
+RECORDER = "TORCHREC_VIDEO_RECORDER"
+WANDB = "TORCHREC_VIDEO_WANDB"
+PROCESS = "TORCHREC_VIDEO_PROCESS"  # the id of the command's own
+NOTES = "TORCHREC_VIDEO_NOTES"  # a temporary folder, with an empty file for each message so far
+OUTCOME = "outcome"  # the note that the job has been told what is recorded, or why nothing is
+
+_said: set[str] = set()
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # it may be a closed file, or on a full disk
+        print(f"torchrec-video: {message}\n", end="", file=sys.stderr, flush=True)
+
+
+def say_once(message: str, key: str | None = None) -> None:
+    """Among all ranks and workers. Messages with one `key` count as one."""
+    import hashlib
+
+    if is_first(key or hashlib.blake2s(message.encode(errors="replace")).hexdigest()):
+        say(message)
+
+
+def is_first(key: str) -> bool:
+    if key in _said:
+        return False
+    _said.add(key)
+    try:
+        if notes := os.environ.get(NOTES):
+            os.close(os.open(os.path.join(notes, key), os.O_CREAT | os.O_EXCL))
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True
+
+
+def say_if_nothing_was_found() -> None:
+    if os.environ.get(NOTES):  # without them, there is no telling
+        say_once(
+            "found no batch of envs that took a step, so nothing was recorded. It knows mjlab, "
+            "Isaac Lab, Gymnasium's vector envs, Stable-Baselines3's VecEnv and TorchRL's "
+            "collectors. For any other env, use Recorder(...).wrap(env) in the script.",
+            OUTCOME,
+        )

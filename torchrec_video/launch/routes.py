@@ -1,0 +1,95 @@
+"""Passing a batch's calls by its recorders, as `wrap` or the transform would."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+import weakref
+from pathlib import Path
+from typing import Any
+
+from torchrl.envs import Compose, TransformedEnv
+
+from torchrec_video.adapters.loops.wrapped import WrappedEnv
+from torchrec_video.launch import job
+from torchrec_video.launch.attachment import Call, Route
+from torchrec_video.launch.choice import recorders_for
+from torchrec_video.launch.guard import Guard, close_all
+
+
+def attach(owner: Any, number: int, reset: tuple[Call, Any] | None) -> Route:
+    """`reset` is the one that has come before the first step, with its result."""
+    is_collector = hasattr(type(owner), "rollout")
+    env = owner.env if is_collector else owner
+    guards = [Guard(recorder) for recorder in recorders_for(env, number)]
+    if not guards:
+        return Call.run
+    _announce(env, guards)
+    return _CollectorRoute(env, guards) if is_collector else _BatchRoute(env, guards, reset)
+
+
+def _announce(env: Any, guards: list[Guard]) -> None:
+    settings = [guard.recorder._recording.settings for guard in guards]
+    count = env.batch_size.numel() if hasattr(env, "batch_size") else env.num_envs
+    tags = " and ".join(repr(own.tag) for own in settings)
+    folders = dict.fromkeys(str(x) for own in settings for x in own.places if isinstance(x, Path))
+    watch = f" To watch: torchrec-video serve {shlex.join(folders)}" if folders else ""
+    job.say_once(f"records {type(env).__name__}, a batch of {count:,}, as {tags}.{watch}")
+
+
+class _BatchRoute:
+    def __init__(self, env: Any, guards: list[Guard], reset: tuple[Call, Any] | None) -> None:
+        self._guards = guards
+        self._wrapped = [(x, WrappedEnv(env, x.recorder, weakref.ref(env))) for x in guards]
+        self._action: Any = None
+        for _, wrapped in self._wrapped:
+            wrapped.stop_watching_for_bypass()
+        if reset:
+            call, result = reset
+            self(call._replace(method=lambda *_, **__: result))
+
+    def __call__(self, call: Call) -> Any:
+        if call.name == "close":
+            close_all(self._guards)
+            return call.run()
+        if call.name == "reset":
+            return self._reset(call)
+        if call.name != "step_wait":
+            self._action = next(iter([*call.args, *call.options.values()]), None)
+            for guard, wrapped in self._wrapped:
+                guard.call(wrapped.before_step)
+        result = call.run()
+        if call.name != "step_async":
+            for guard, wrapped in self._wrapped:
+                guard.call(wrapped.step, result, self._action)
+        return result
+
+    def _reset(self, call: Call) -> Any:
+        masks = [guard.call(x.before_reset, call.args, call.options) for guard, x in self._wrapped]
+        result = call.run()
+        for (guard, wrapped), mask in zip(self._wrapped, masks, strict=True):
+            guard.call(wrapped.reset, result, mask)
+        return result
+
+
+class _CollectorRoute:
+    """The collector has the recorded env only while it steps, so its checkpoints stay the same."""
+
+    def __init__(self, env: Any, guards: list[Guard]) -> None:
+        self._guards = guards
+        for guard in guards:
+            recorder: Any = guard.recorder
+            recorder._eager_hook = functools.partial(guard.call, recorder._eager_hook)
+        transforms = Compose(*(guard.recorder for guard in guards))
+        self._env, self._recorded = env, TransformedEnv(env, transforms, auto_unwrap=False)
+
+    def __call__(self, call: Call) -> Any:
+        if call.name == "shutdown":
+            close_all(self._guards)
+        if call.name == "shutdown" or call.owner.env is not self._env:
+            return call.run()
+        try:
+            call.owner.env = self._recorded
+            return call.run()
+        finally:
+            call.owner.env = self._env
