@@ -74,6 +74,7 @@ class Attachment:
             return Call.run
         try:
             with _keeping_the_jobs_settings():
+                _import_triton_safely()
                 from torchrec_video.launch.routes import attach
             return attach(owner, number, self._reset)
         except Exception as error:
@@ -95,8 +96,23 @@ def _keeping_the_jobs_settings() -> Iterator[None]:
 
     start_method = multiprocessing.get_start_method(allow_none=True)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(record=True):  # as it puts filters before ours
             warnings.simplefilter("ignore")
             yield
     finally:
         multiprocessing.set_start_method(start_method, force=True)
+
+
+def _import_triton_safely() -> None:
+    """TorchRL imports it. Its own LLVM crashes if it binds to the one that OSMesa has loaded."""
+    import ctypes
+
+    if sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        return
+    flags = sys.getdlopenflags()
+    try:
+        sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
+        with contextlib.suppress(ImportError):
+            import triton  # noqa: F401
+    finally:
+        sys.setdlopenflags(flags)

@@ -1,0 +1,39 @@
+"""Starting jobs as a user does, with `torchrec-video run` and without it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+JOBS = Path(__file__).with_name("jobs")
+RUN = [sys.executable, "-m", "torchrec_video", "run"]
+# Software drawing is slow, and a job's end waits for only ten seconds of it.
+SMALL = f"{JOBS / 'recorders.py'}:small"
+
+
+def job(name, *arguments):
+    return [sys.executable, str(JOBS / f"{name}.py"), *arguments]
+
+
+def finish(command, folder, code=0, variables=(), **options):
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | dict(variables)
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, **options
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def run(command, folder, *flags, **options):
+    return finish([*RUN, *flags, "--", *command], folder, **options)
+
+
+def messages(done):
+    start = "torchrec-video: "
+    return [line.partition(start)[2] for line in done.stderr.splitlines() if start in line]
+
+
+def weights_in(done):
+    found = sorted(line for line in done.stdout.splitlines() if line.startswith("weights"))
+    assert found
+    return found

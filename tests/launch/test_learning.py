@@ -1,0 +1,62 @@
+"""Real training scripts learn the same weights under `run`, and leave their falls."""
+
+import socket
+import sys
+
+import pytest
+
+from tests.kit import needs
+from tests.launch.kit import SMALL, finish, job, messages, run, weights_in
+from torchrec_video import read_clips
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytest.importorskip("mujoco")
+
+
+def assert_falls(clips):
+    """Each ends where Hopper's own rule says that it has fallen."""
+    assert clips
+    for clip in clips:
+        assert (clip.event, clip.cause, clip.terminated) == ("fell", "terminated", True)
+        assert clip.frames().float().std() > 10
+        assert clip.data()["action"].shape[-1] == 3
+
+
+@pytest.mark.parametrize(
+    ("script", "mode", "batch"),
+    [
+        ("gymnasium_job", "sync", "SyncVectorEnv"),
+        ("gymnasium_job", "async", "AsyncVectorEnv"),
+        ("sb3_job", "DummyVecEnv", "DummyVecEnv"),
+        ("sb3_job", "SubprocVecEnv", "SubprocVecEnv"),
+        ("torchrl_job", "parallel", "TransformedEnv"),
+        ("torchrl_job", "workers", "TransformedEnv"),
+    ],
+)
+def test_a_script_learns_the_same_weights(tmp_path, script, mode, batch):
+    needs("gymnasium", "1.1")
+    plain = finish(job(script, mode), tmp_path)
+    recorded = run(job(script, mode), tmp_path, "--recorder", SMALL)
+    assert weights_in(recorded) == weights_in(plain)
+    (folder,) = (tmp_path / "videos").iterdir()
+    assert messages(recorded) == [
+        f"records {batch}, a batch of 2, as 'video'. To watch: torchrec-video serve {folder}"
+    ]
+    assert_falls(read_clips(folder))
+    assert all(b"torchrec" not in file.read_bytes() for file in tmp_path.glob("*.pkl"))
+
+
+def test_the_ranks_of_torchrun_share_a_folder(tmp_path):
+    needs("gymnasium", "1.1")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
+    command = [*torchrun, *job("gymnasium_job", "sync")[1:]]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    plain = finish(command, tmp_path, variables=loopback)
+    recorded = run(command, tmp_path, "--recorder", SMALL, variables=loopback)
+    assert weights_in(recorded) == weights_in(plain)
+    (folder,) = (tmp_path / "videos").iterdir()
+    assert len(messages(recorded)) == 1
+    assert_falls(read_clips(folder))
+    assert {clip.rank for clip in read_clips(folder)} == {0, 1}
