@@ -13,10 +13,11 @@ from torchrec_video.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
 _SCRIPTS = (
-    "uplot/uPlot.iife.min dom fields conditions runs address server library posters cards place "
-    "chart lossless tracks pane arrays csv heat plot numbers player filters request main"
+    "uplot/uPlot.iife.min dom fields conditions runs rates address server library posters cards "
+    "place chart causes lossless tracks pane arrays csv heat legend zoom plot entries numbers "
+    "player filters request main"
 )
-_STYLES = "uplot/uPlot.min gallery numbers"
+_STYLES = "uplot/uPlot.min gallery player numbers"
 _LARGEST_EXACT_NUMBER = 2**53
 
 
@@ -30,6 +31,7 @@ def render(setup: dict[str, Any]) -> str:
     parts = {
         "scripts": f"'sha256-{digest}'{added}",
         "style": "\n".join(_static(f"{name}.css") for name in _STYLES.split()),
+        "player": _static("player.html"),
         "script": script,
         "setup": to_json(setup).replace("<", "\\u003c"),
     }

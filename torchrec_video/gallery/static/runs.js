@@ -1,4 +1,4 @@
-// Runs: their colours, their short names and their success rates.
+// Runs: their colours and their short names.
 
 const COLOURS = ["#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3", "#e25570", "#8a93a3"];
 const LONG_NAME = 28;
@@ -19,17 +19,3 @@ function shortNames(runs) {
 
 // What is still too long is cut at its start, because runs mostly differ at their ends.
 const runName = (run, names) => element("span", { className: "run one-line", title: run }, element("bdi", {}, names.get(run)));
-
-// A clip that was never closed has no result yet.
-function showRates(clips, names) {
-  const counts = new Map([...names.keys()].map((run) => [run, { won: 0, all: 0 }]));
-  for (const clip of clips.filter((clip) => clip.success != null && !isUnfinished(clip))) {
-    counts.get(clip.run).won += clip.success;
-    counts.get(clip.run).all++;
-  }
-  const rates = [...counts].flatMap(([run, { won, all }], index) => (all ? [element("span", { className: "rate" },
-    ...(names.size > 1 ? [colourDot(runColour(index)), runName(run, names), " "] : []),
-    element("b", {}, `${Math.round((1000 * won) / all) / 10}%`), ` (${won} of ${counted(all, "clip")})`)] : []));
-  $("rates").hidden = !rates.length;
-  $("rates").replaceChildren(element("span", { className: "quiet" }, "Success "), ...rates);
-}

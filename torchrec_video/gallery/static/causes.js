@@ -1,0 +1,1 @@
+// How often each cause ends an episode, over the run.

@@ -1,0 +1,1 @@
+// A plot's names and values at the cursor.
