@@ -22,6 +22,7 @@ MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
 # An open clip stands still while its job trains, so only a long silence means that the job died.
 _ABANDONED_SECONDS = 300
 _AFTER_THE_NUMBER = re.compile(r"(?<=_\d{6})_[^/]*$")
+_FROM_THE_NUMBER = re.compile(r"_\d{6}.*", re.S)
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,9 @@ class Entry:
     root: Path  # the folder that the user named
     file: str  # the clip's path from there
     run: str  # names the folder that its recorder was given
+    recorder: str | None  # for an event's clip, its key in `Catalog.counts_files`
     sidecar: Sidecar
-    size: int  # its bytes, or the frames in a folder of PNGs
+    size: int  # its bytes, or the frames in a folder of PNGs. An undrawn clip has 0
     is_recording: bool
 
     @property
@@ -49,9 +51,21 @@ class Entry:
     def recorder_folder(self) -> Path:
         return self.root.joinpath(*_recorder_parts(self.file, self.sidecar.clip.tag))
 
+    @property
+    def has_model(self) -> bool:
+        """Whether `torchrec-video draw` can draw its states."""
+        return bool((self.sidecar.replay or {}).get("mujoco"))
+
 
 class Catalog:
-    """`refresh` replaces its results whole, so other threads may use them during a scan."""
+    """`refresh` replaces its results whole, so other threads may use them during a scan.
+
+    Attributes:
+        has_undrawn: Whether `entries` has the clips that are still states.
+        skipped: What could not be read, and why.
+        problems: For a terminal: that, after a note on any undrawn clips.
+        counts_files: By their recorder, which is their folder and tag.
+    """
 
     def __init__(self, folders: Sequence[str | Path], has_undrawn: bool = False) -> None:
         paths = [Path(os.path.expanduser(folder)) for folder in folders]
@@ -62,9 +76,10 @@ class Catalog:
         self.roots = [root for root in roots if not set(root.parents) & set(roots)]
         self.names = shortest_names(self.roots)
         self.entries: dict[str, Entry] = {}
+        self.skipped: list[str] = []
         self.problems: list[str] = []
-        self.counts_files: dict[str, list[Path]] = {}  # by their folder and tag
-        self._has_undrawn = has_undrawn
+        self.counts_files: dict[str, list[Path]] = {}
+        self.has_undrawn = has_undrawn
         self._known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
 
     def refresh(self) -> None:
@@ -90,15 +105,15 @@ class Catalog:
                         problems.append(f"Skipped the sidecar {file}: {error}")
                     continue
                 known[file] = stamp, entry
-                if entry and (entry.size or (self._has_undrawn and entry.sidecar.is_undrawn)):
+                if entry and (entry.size or (self.has_undrawn and entry.sidecar.is_undrawn)):
                     entries[parent, entry.sidecar.path.name] = entry
         undrawn = collections.Counter(
-            x.root for _, x in known.values() if x and x.sidecar.is_undrawn
+            (x.root, x.has_model) for _, x in known.values() if x and x.sidecar.is_undrawn
         )
-        problems[:0] = [
-            f"{count:,} {'clip is' if count == 1 else 'clips are'} not drawn yet. Run "
-            f"`torchrec-video draw {shlex.quote(str(root))}`, or redraw in Python."
-            for root, count in undrawn.items()
+        notes = [
+            f"{count:,} {'clip is' if count == 1 else 'clips are'} not drawn yet. To draw "
+            f"{'it' if count == 1 else 'them'}, {drawing_advice(str(root), has_model)}."
+            for (root, has_model), count in undrawn.items()
         ]
         ordered = sorted(entries.values(), key=lambda entry: (entry.sidecar.created_ns, entry.file))
         by_id: dict[str, Entry] = {}
@@ -106,16 +121,22 @@ class Catalog:
             if entry.id in by_id:  # a copy that the user made
                 entry = replace(entry, id=_id(entry.id + entry.file))
             by_id[entry.id] = entry
-        self.entries, self.problems, self._known = by_id, problems, known
-        self.counts_files = counts_files
+        self.entries, self._known, self.counts_files = by_id, known, counts_files
+        self.skipped, self.problems = problems, notes + problems
+
+    def without_paths(self, text: str) -> str:
+        """With the folders' short names, for a page that others may get."""
+        for root, name in zip(self.roots, self.names, strict=True):
+            text = text.replace(f"{root}{os.sep}", f"{name}/")
+        return text
 
     def find_again(self, id: str) -> Entry | None:
         """The clip that has this id when a folder above or below the present one is served."""
         for entry in self.entries.values():
-            parts = entry.sidecar.path.parts
-            ends = ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
-            if any(_clip_id(end, entry.sidecar) == id for end in ends):
-                return entry
+            for path in {entry.sidecar.path, _lasting_path(entry.sidecar)}:
+                ends = ("/".join(path.parts[start:]) for start in range(1, len(path.parts) - 1))
+                if any(_clip_id(end, path.suffix, entry.sidecar) == id for end in ends):
+                    return entry
         return None
 
     def request_clips(self, run: str | None = None) -> list[Path]:
@@ -124,6 +145,10 @@ class Catalog:
         one_of_each = {entry.run: entry for entry in entries if run in (None, entry.run)}
         folders = [*(self.roots if run is None else [])]
         folders += [entry.recorder_folder for entry in one_of_each.values()]
+        with_clips = {entry.recorder for entry in entries}
+        for recorder, files in self.counts_files.items():
+            if recorder not in with_clips and run in (None, recorder.rpartition("/")[0]):
+                folders.append(files[0].parent)
         reached, failure = [], "There is no such run."
         for folder in dict.fromkeys(folders):
             try:
@@ -143,6 +168,16 @@ class Catalog:
                 for link in links_out(parent, folders, self.roots):
                     problems.append(f"Skipped the link {link}. Name it on the command line.")
                 yield root, label, parent, names
+
+
+def drawing_advice(folder: str, has_model: bool) -> str:
+    """The end of a sentence, with what to type in backticks."""
+    if has_model:
+        return f"run `torchrec-video draw {shlex.quote(folder)}`"
+    return (
+        f"call `redraw({folder!r}, Replay(draw))` in Python, where `draw` is your function from a "
+        "state to a picture"
+    )
 
 
 def shortest_names(paths: Sequence[Path]) -> list[str]:
@@ -178,21 +213,40 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
     if clip.complete and not (size or sidecar.is_undrawn):
         raise ValueError(f"its clip {path.name} is empty.")
     path = sidecar.future_clip.path or path
-    relative = "/".join(path.parts[len(root.parts) :])
+    *folders, name = path.parts[len(root.parts) :]
+    relative, folder = "/".join([*folders, name]), "/".join([label, *folders])
+    lasting = _lasting_path(sidecar)
     return Entry(
-        id=_clip_id(f"{label}/{relative}", sidecar),
+        id=_clip_id(f"{folder}/{lasting.name}", lasting.suffix, sidecar),
         root=root,
         file=relative,
         run="/".join([label, *_recorder_parts(relative, clip.tag)]),
+        recorder=f"{folder}/{_tag_in_names(sidecar)}" if clip.event else None,
         sidecar=sidecar,
         size=size,
         is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
     )
 
 
-def _clip_id(file: str, sidecar: Sidecar) -> str:
+def _tag_in_names(sidecar: Sidecar) -> str:
+    """The last part of its recorder's tag, as files' names have it."""
+    tag = (sidecar.base_tag or sidecar.clip.tag).rstrip("/").rpartition("/")[2]
+    if sidecar.named or sidecar.path.name.startswith(tag):
+        return tag
+    return _FROM_THE_NUMBER.sub("", sidecar.path.name)  # it had letters that a name cannot have
+
+
+def _lasting_path(sidecar: Sidecar) -> Path:
+    """The same before and after its states are drawn, which adds any camera's name."""
+    if sidecar.replay and sidecar.data and sidecar.clip.camera:
+        ending = "" if sidecar.is_folder else sidecar.path.suffix
+        return sidecar.data.with_name(sidecar.data.stem + ending)
+    return sidecar.future_clip.path or sidecar.path
+
+
+def _clip_id(file: str, ending: str, sidecar: Sidecar) -> str:
     """It outlasts a restart of the server and a dump's suffix, so addresses can be kept."""
-    return _id(f"{_AFTER_THE_NUMBER.sub(sidecar.path.suffix, file)}@{sidecar.created_ns}")
+    return _id(f"{_AFTER_THE_NUMBER.sub(ending, file)}@{sidecar.created_ns}")
 
 
 def _id(name: str) -> str:

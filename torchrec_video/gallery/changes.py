@@ -6,9 +6,10 @@ import collections
 import secrets
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video.gallery.catalog import Catalog
+from torchrec_video.gallery.event_counts import PageCounts
 from torchrec_video.gallery.page import clip_row
 
 _MIN_REST_SECONDS = 0.4
@@ -16,30 +17,40 @@ _REST_PER_SCAN = 10  # so that scanning takes under a tenth of a core from the t
 _REMEMBERED_SCANS = 200
 
 
+class _Change(NamedTuple):
+    version: str  # the one before it
+    ids: set[str]  # of the clips that came, changed or went
+    recorders: set[str]  # likewise, of the counts
+
+
 class Changes:
     """Scans the folders only while a page asks, and once for all the pages that do."""
 
     def __init__(self, catalog: Catalog) -> None:
+        catalog.has_undrawn = True  # they are cards too
         self._catalog = catalog
         self._lock = threading.Lock()
         self._rows: dict[str, dict[str, Any]] = {}
-        # Each version, with the ids that the next one changed. Random, so a restart matches none.
-        self._history: collections.deque[tuple[str, set[str]]] = collections.deque(
-            maxlen=_REMEMBERED_SCANS
-        )
-        self._version = secrets.token_hex(6)
+        self._page_counts = PageCounts(catalog)
+        self._counts: dict[str, dict[str, Any]] = {}
+        self._problems: list[str] = []
+        self._history: collections.deque[_Change] = collections.deque(maxlen=_REMEMBERED_SCANS)
+        self._version = secrets.token_hex(6)  # random, so that a restart matches none
         self._due = 0.0
 
     def since(self, version: str | None) -> dict[str, Any]:
-        """The clips that came or changed and the ids that went, or else all clips."""
+        """The clips and counts that came, changed or went, or else all of them."""
         with self._lock:
             self._scan()
-            versions = [old for old, _ in self._history] + [self._version]
-            answer = {"version": self._version, "problems": self._catalog.problems}
+            versions = [change.version for change in self._history] + [self._version]
+            answer: dict[str, Any] = {"version": self._version, "problems": self._problems}
             if version not in versions:
-                return answer | {"whole": True, "clips": list(self._rows.values())}
+                clips = list(self._rows.values())
+                return answer | {"whole": True, "clips": clips, "counts": self._counts}
             later = list(self._history)[versions.index(version) :]
-            ids = set().union(*(ids for _, ids in later))
+            if recorders := set().union(*(change.recorders for change in later)):
+                answer["counts"] = {name: self._counts.get(name) for name in recorders}
+            ids = set().union(*(change.ids for change in later))
             clips = [self._rows[id] for id in ids if id in self._rows]
             return answer | {"clips": clips, "removed": [id for id in ids if id not in self._rows]}
 
@@ -57,8 +68,12 @@ class Changes:
             if entry is not before.get(id) and (row := clip_row(entry)) != self._rows.get(id):
                 self._rows[id] = row
                 changed.add(id)
-        if changed:
-            self._history.append((self._version, changed))
+        problems = list(self._catalog.skipped)
+        old, counts = self._counts, self._page_counts.read(problems)
+        recorders = {name for name in old | counts if old.get(name) != counts.get(name)}
+        self._counts, self._problems = counts, problems
+        if changed or recorders:
+            self._history.append(_Change(self._version, changed, recorders))
             self._version = secrets.token_hex(6)
         # The first scan reads every sidecar, so it says nothing about the next.
         rest = _REST_PER_SCAN * (time.monotonic() - started) if before else 0

@@ -1,4 +1,4 @@
-"""`list`: how often each event has happened, and whether it is getting rarer."""
+"""How often each event has happened, and whether it is getting rarer: for `list` and the page."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from torchrec_video.counts import CountsLine, read_counts
+from torchrec_video.gallery.catalog import Catalog
 from torchrec_video.gallery.table import printable
 
 _PART_OF_A_RUN = 5  # its first and its last fifth are compared
@@ -17,15 +19,87 @@ def counts_tables(files: Mapping[str, Sequence[Path]], problems: list[str]) -> l
     """One for each recorder's name, whose files are those of its ranks and restarts."""
     tables = []
     for name, own in sorted(files.items()):
-        lines: list[CountsLine] = []
-        for file in own:
-            try:
-                lines += read_counts(file)
-            except (OSError, ValueError) as error:
-                problems.append(f"Skipped the counts {file}: {error}")
-        if lines:
+        if lines := [line for one in _read(own, problems) for line in one]:
             tables.append(_table(name, sorted(lines, key=lambda x: (x.time, x.first_step))))
     return tables
+
+
+def page_counts(catalog: Catalog) -> dict[str, dict[str, Any]]:
+    """Each recorder's counts as the page reads them. An exported one has them in `setup.counts`."""
+    return PageCounts(catalog).read([])
+
+
+class PageCounts:
+    """Reads a recorder's files again only when one of them has changed."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._known: dict[str, tuple[object, dict[str, Any] | None, list[str]]] = {}
+
+    def read(self, problems: list[str]) -> dict[str, dict[str, Any]]:
+        """Those of the catalog's last scan, by their recorder."""
+        known, counts = {}, {}
+        # Only a clip knows which of the folders its tag's slashes made.
+        runs = {entry.recorder: entry.run for entry in self._catalog.entries.values()}
+        for name, files in sorted(self._catalog.counts_files.items()):
+            stamp = {file: _stamp(file) for file in files}
+            old_stamp, columns, skipped = self._known.get(name, (None, None, []))
+            if stamp != old_stamp:
+                skipped = []
+                columns = _columns(_read(sorted(files), skipped))
+            known[name] = stamp, columns, skipped
+            problems += skipped
+            if columns:
+                counts[name] = columns | {"run": runs.get(name, name.rpartition("/")[0])}
+        self._known = known
+        return counts
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _read(files: Sequence[Path], problems: list[str]) -> list[list[CountsLine]]:
+    """The lines of each file that has some."""
+    found = []
+    for file in files:
+        try:
+            found.append(read_counts(file))
+        except (OSError, ValueError) as error:
+            problems.append(f"Skipped the counts {file}: {error}")
+    return [lines for lines in found if lines]
+
+
+def _columns(files: list[list[CountsLine]]) -> dict[str, Any] | None:
+    """A value for each stretch of steps, in which the ranks and restarts add up."""
+    if not files:
+        return None
+    by_step: dict[int, list[CountsLine]] = {}
+    for line in itertools.chain(*files):
+        by_step.setdefault(line.first_step, []).append(line)
+    firsts = sorted(by_step)
+    sums = [_added(by_step[first]) for first in firsts]
+    names = sorted({name for events, _ in sums for name in events})
+    return {
+        "firstSteps": firsts,
+        "lastSteps": [max(line.last_step for line in by_step[first]) for first in firsts],
+        "episodes": [episodes for _, episodes in sums],
+        "events": {name: [events[name] for events, _ in sums] for name in names},
+        "clock": _clock(files),
+    }
+
+
+def _clock(files: list[list[CountsLine]]) -> list[tuple[int, int, int]]:
+    """When each stretch ended, with its first and last step. One rank speaks for the others."""
+    chosen: list[list[CountsLine]] = []
+    for lines in sorted(files, key=len, reverse=True):
+        if all(lines[-1].time < x[0].time or lines[0].time > x[-1].time for x in chosen):
+            chosen.append(lines)
+    return sorted((x.time, x.first_step, x.last_step) for x in itertools.chain(*chosen))
 
 
 def _table(name: str, lines: list[CountsLine]) -> str:

@@ -8,7 +8,7 @@ import json
 from importlib import resources
 from typing import Any
 
-from torchrec_video.gallery.catalog import Entry
+from torchrec_video.gallery.catalog import Entry, drawing_advice
 from torchrec_video.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
@@ -48,6 +48,7 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "id": entry.id,
         "file": entry.file,
         "run": entry.run,
+        "recorder": entry.recorder,
         "kind": next((k for k in ("mp4", "webm", "gif") if entry.file.endswith(f".{k}")), "png"),
         "size": entry.size,
         "outcome": entry.outcome,
@@ -57,11 +58,19 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "hasNumbers": sidecar.data is not None or None,
         "requested": sidecar.requested or None,
     }
+    if sidecar.is_undrawn:
+        row |= {"undrawn": True, "howToDraw": _how_to_draw(entry)}
     return {name: value for name, value in row.items() if value is not None}
 
 
 def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def _how_to_draw(entry: Entry) -> str:
+    """It holds wherever the folder is moved, and tells nothing of this machine."""
+    advice = drawing_advice(".", entry.has_model)
+    return f"To draw the clips of {entry.run}, go to that folder and {advice}."
 
 
 def _exact(value: Any) -> Any:

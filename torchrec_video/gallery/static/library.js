@@ -1,9 +1,10 @@
-// The clips: embedded in an exported page, or polled from the server.
+// The clips and the counts of events: embedded in an exported page, or polled from the server.
 
 const POLL_MILLISECONDS = 1000;
 
 const library = {
   clips: new Map(),
+  counts: new Map(), // by their recorder
   problems: [],
   isLoaded: false,
 
@@ -25,8 +26,15 @@ const library = {
     }
   },
 
-  apply({ whole, clips, removed = [], problems }, onChange) {
-    if (whole) this.clips.clear();
+  apply({ whole, clips, removed = [], counts = {}, problems = [] }, onChange) {
+    if (whole) {
+      this.clips.clear();
+      this.counts.clear();
+    }
+    for (const [recorder, columns] of Object.entries(counts)) {
+      if (columns) this.counts.set(recorder, { ...columns, recorder, events: new Map(Object.entries(columns.events)) });
+      else this.counts.delete(recorder);
+    }
     for (const id of removed) this.clips.delete(id);
     for (const clip of clips) this.clips.set(clip.id, prepared(clip));
     Object.assign(this, { problems, isLoaded: true });

@@ -8,6 +8,7 @@ const posters = {
   loading: 0,
 
   show(clip, holder) {
+    if (clip.undrawn) return holder.replaceChildren("Not drawn yet");
     const key = `${clip.id} ${isUnfinished(clip)}`;
     if (this.made.has(key)) return holder.replaceChildren(this.made.get(key));
     this.waiting.push({ clip, holder, key });
