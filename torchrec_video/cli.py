@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from torchrec_video.gallery import UsageError, table
 from torchrec_video.gallery.catalog import Catalog
@@ -58,9 +59,20 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
+    from torchrec_video.gallery.copies import copy_clips
     from torchrec_video.gallery.export import export
 
-    print(table.printable(str(export(_read(options.folder)))))
+    catalog = _read(options.folder, has_undrawn=True)
+    chosen = table.select(list(catalog.entries.values()), options.where, None, False)
+    if options.where and not chosen:
+        raise UsageError(f"None of the {len(catalog.entries):,} clips meets the conditions.")
+    if options.out:
+        for problem in copy_clips(catalog, chosen, options.out):
+            _tell(problem)
+        catalog = Catalog([options.out], has_undrawn=True)
+        catalog.refresh()
+        chosen = list(catalog.entries.values())
+    print(table.printable(str(export(catalog, chosen))))
 
 
 def _record(options: argparse.Namespace) -> None:
@@ -165,13 +177,7 @@ def _parser() -> argparse.ArgumentParser:
         "list", _list, "print the clips, oldest first, and the counts of events"
     ).add_argument
     add("folder", metavar="FOLDER", help="its subfolders count too")
-    add(
-        "--where",
-        action="append",
-        default=[],
-        metavar="CONDITION",
-        help="such as 'return<0', 'event=fell' or 'tag~eval' (contains). Repeat it to narrow down",
-    )
+    _add_where(add)
     add("--sort", metavar="FIELD", help="lowest first: step, return, an info name or any field")
     add("--reverse", action="store_true", help="highest or newest first")
     add("--limit", type=_count, metavar="N", help="print only the first N")
@@ -189,8 +195,12 @@ def _parser() -> argparse.ArgumentParser:
         "Every request then needs the token in the printed link",
     )
 
-    add = command("export", _export, "write the gallery as FOLDER/index.html").add_argument
+    add = command(
+        "export", _export, "write the gallery as a page that needs no server"
+    ).add_argument
     add("folder", metavar="FOLDER")
+    _add_where(add)
+    add("--out", type=_folder, metavar="FOLDER", help="a new one, which gets copies of the clips")
 
     add = command("draw", _draw, "draw the clips that are stored as MuJoCo states").add_argument
     add("source", metavar="SOURCE", help="a folder, which is drawn in place, or one clip")
@@ -234,6 +244,22 @@ def _parser() -> argparse.ArgumentParser:
         help="leave out the times, the event's mark and the files' names",
     )
     return parser
+
+
+def _add_where(add: Callable[..., object]) -> None:
+    add(
+        "--where",
+        action="append",
+        default=[],
+        metavar="CONDITION",
+        help="such as 'return<0', 'event=fell' or 'tag~eval' (contains). Repeat it to narrow down",
+    )
+
+
+def _folder(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("expected the name of a folder")
+    return Path(text).expanduser()
 
 
 def _count(text: str) -> int:

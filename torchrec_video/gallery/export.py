@@ -6,7 +6,7 @@ import base64
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from torchrec_video.gallery import UsageError, arrays, page
 from torchrec_video.gallery.catalog import Catalog, Entry
+from torchrec_video.gallery.event_counts import page_counts
 from torchrec_video.gallery.lossless import is_rgb
 
 _MARK = '<meta name="generator" content="torchrec_video">'
@@ -21,18 +22,21 @@ _NUMBERS_FOLDER = "index_numbers"
 _OUR_SCRIPT = re.compile(r"[0-9a-f]{12}(-\d+)?\.js")
 
 
-def export(catalog: Catalog) -> Path:
+def export(catalog: Catalog, chosen: Sequence[Entry]) -> Path:
     """Write the folder's `index.html`, unless that is a page of the user's own."""
     file = catalog.roots[0] / "index.html"
     if file.exists() and _MARK.encode() not in file.read_bytes():
         raise UsageError(f"{file} is not a gallery, so it was not replaced. Move it away first.")
     # This page never learns that a clip has grown, so it must not wait for that.
-    entries = [replace(entry, is_recording=False) for entry in catalog.entries.values()]
+    entries = [replace(entry, is_recording=False) for entry in chosen]
     _write_numbers(file.with_name(_NUMBERS_FOLDER), entries)
-    clips = [_row(entry) for entry in entries]
-    _write(
-        file, page.render({"folders": catalog.names, "clips": clips, "problems": catalog.problems})
-    )
+    setup = {
+        "folders": catalog.names,
+        "clips": [_row(entry) for entry in entries],
+        "counts": page_counts(catalog),
+        "problems": [catalog.without_paths(problem) for problem in catalog.skipped],
+    }
+    _write(file, page.render(setup))
     return file
 
 
@@ -62,18 +66,18 @@ def _numbers(entry: Entry) -> Iterator[tuple[str, dict[str, Any]]]:
     if (file := entry.sidecar.data) is None:
         return
     try:
-        described = arrays.describe(file)
+        described = arrays.describe_clip(entry.sidecar, file)
     except UsageError as error:
         yield entry.id, {"problem": str(error)}
         return
-    for array in described:
+    for array in described["arrays"]:
         if "bytes" not in array and "problem" not in array:
             try:
                 values = base64.b64encode(arrays.read(file, array["number"])).decode()
                 yield f"{entry.id}-{array['number']}", {"bytes": values}
             except UsageError as error:
                 array["problem"] = str(error)
-    yield entry.id, {"arrays": described, "envs": entry.sidecar.envs}
+    yield entry.id, described
 
 
 def _write(file: Path, text: str) -> None:
