@@ -16,7 +16,7 @@ test: $(VENV)/.has-dev ffmpeg screens
 # The tests in a browser, the slower tests of blocks and states, and the examples about them.
 test-slower: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "slow or browser" tests/gallery \
-		tests/encode/test_browser.py tests/states tests/test_examples.py \
+		tests/encode/test_browser.py tests/states tests/launch tests/test_examples.py \
 		tests/test_causes.py tests/adapters/test_env_results.py \
 		tests/test_blocks.py::test_random_programs_leave_the_same_with_blocks_and_without
 
@@ -62,7 +62,8 @@ test-many-libraries: .venv-sims/.has ffmpeg screens
 		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
 
 test-mjlab: .venv-mjlab/.has ffmpeg screens
-	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py
+	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py \
+		tests/sims/test_mjlab_run.py
 
 test-jax: .venv-jax/.has ffmpeg screens
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py

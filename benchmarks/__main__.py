@@ -20,6 +20,7 @@ PARTS = {
     "events": "benchmarks.events:run_cpu",
     "watched": "benchmarks.watched:run",
     "causes": "benchmarks.causes:run",
+    "launch": "benchmarks.launch:run",
     "states": "benchmarks.states:run",
     "training": "benchmarks.training:run",
     "gallery": "benchmarks.gallery:run",

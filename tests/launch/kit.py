@@ -5,6 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
+from torchrec_video import read_clips
+
 JOBS = Path(__file__).with_name("jobs")
 RUN = [sys.executable, "-m", "torchrec_video", "run"]
 # Software drawing is slow, and a job's end waits for only ten seconds of it.
@@ -37,3 +41,18 @@ def weights_in(done):
     found = sorted(line for line in done.stdout.splitlines() if line.startswith("weights"))
     assert found
     return found
+
+
+def checkpoint_in(folder):
+    """The weights that rsl_rl saved after its second iteration."""
+    (file,) = folder.glob("logs/**/model_1.pt")
+    saved = torch.load(file, weights_only=False)
+    return [
+        x.tolist() for name in ("actor", "critic") for x in saved[f"{name}_state_dict"].values()
+    ]
+
+
+def drawn(folder):
+    """What the end of the job has left is drawn too, as its message would advise."""
+    finish([sys.executable, "-m", "torchrec_video", "draw", folder], folder)
+    return read_clips(folder)

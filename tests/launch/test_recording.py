@@ -13,7 +13,7 @@ import pytest
 
 from tests.deliver.test_loggers import wandb_rows
 from tests.kit import needs
-from tests.launch.kit import JOBS, RUN, SMALL, finish, messages, run
+from tests.launch.kit import JOBS, RUN, SMALL, drawn, finish, messages, run
 from torchrec_video import read_clips
 
 ROOT = Path(__file__).parents[2]
@@ -40,12 +40,6 @@ def new_gymnasium():
 
 def script(code):
     return [sys.executable, "-c", START + textwrap.dedent(code)]
-
-
-def drawn(folder):
-    """What the end of the job has left is drawn too, as its message would advise."""
-    finish([sys.executable, "-m", "torchrec_video", "draw", folder], folder)
-    return read_clips(folder)
 
 
 def test_the_default_keeps_a_fall_a_nan_the_crash_and_a_grid(tmp_path):

@@ -9,8 +9,8 @@ from torchrec_video import Clip, Event, Keep, Recorder, Replay
 
 
 def recorders(env: Any) -> list[Recorder]:
-    ended = Event("terms/termination", before=100, after=0, limit=1, per=500, name="ended")
-    nan = Event(has_nan, before=100, after=0, limit=1, per=500, name="nan")
+    ended = Event("terms/termination", before=100, after=0, limit=1, per=2000, name="ended")
+    nan = Event(has_nan, before=100, after=0, limit=1, per=2000, name="nan")
     is_due = now_and_then(30, 600)
 
     def is_wanted(clip: Clip) -> bool:

@@ -19,4 +19,7 @@ def failing_later(env):
             raise KeyError("curriculum")
         return step == 0
 
-    return [small(env, event_trigger=None, step_trigger=trigger, video_length=5, tag="a"), small(env)]
+    return [
+        small(env, event_trigger=None, step_trigger=trigger, video_length=5, tag="a"),
+        small(env),
+    ]

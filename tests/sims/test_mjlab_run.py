@@ -1,0 +1,36 @@
+"""mjlab's own `train` under `torchrec-video run`. `make test-mjlab` runs this."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.launch.kit import checkpoint_in, drawn, finish, messages, run
+
+TRAIN = [
+    *(str(Path(sys.executable).with_name("train")), "Mjlab-Velocity-Flat-Unitree-Go1"),
+    *("--gpu-ids", "None", "--agent.logger", "tensorboard", "--agent.max-iterations", "2"),
+    *("--env.scene.num-envs", "8", "--agent.num-steps-per-env", "10"),
+    *(
+        "--env.terminations.fell-over.params.limit-angle",
+        "0.1",
+    ),  # so that they soon count as fallen
+]
+
+
+@pytest.mark.timeout(900)  # Warp first compiles its kernels
+def test_train_learns_the_same_weights_and_leaves_a_fall_and_a_grid(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))  # this venv lacks the package
+    plain, recorded = tmp_path / "plain", tmp_path / "recorded"
+    plain.mkdir(), recorded.mkdir()
+    finish(TRAIN, plain)
+    done = run(TRAIN, recorded)
+    assert checkpoint_in(recorded) == checkpoint_in(plain)
+    assert messages(done)[0].startswith("records ManagerBasedRlEnv, a batch of 8")
+    assert not any("fail" in message for message in messages(done))
+    clips = {clip.tag: clip for clip in drawn(recorded / "videos")}
+    assert (clips["events"].event, clips["events"].cause) == ("ended", "fell_over")
+    assert clips["grid"].data()["action"].shape[1:] == (4, 12)
+    for clip in clips.values():
+        assert "terms/reward/upright" in clip.data()
+        assert clip.frames().float().std() > 10
