@@ -40,7 +40,7 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".value") == ["5.25", "1", "22"]
         assert ("frames behind" in texts(page, "figcaption")[0]) == (format == "mp4")
-        box = page.evaluate("() => document.querySelector('.u-over').getBoundingClientRect()")
+        box = page.evaluate("() => document.querySelector('.over').getBoundingClientRect()")
         page.mouse.click(box["x"] + box["width"] * 7.5 / 30, box["y"] + 20)
         until(page, lambda: shown(page) == [7])
     if format == "mp4":

@@ -1,6 +1,5 @@
 """The player's plots of a clip's numbers."""
 
-import csv
 import json
 import re
 
@@ -9,6 +8,7 @@ import pytest
 
 from tests.gallery.browser import expect, press, shown, until
 from tests.gallery.kit import add_numbers, ask, copy, record, served
+from tests.gallery.plots import download, plot, share, tick, values
 from tests.kit import slow
 from torchrec_video import Event, Recorder
 
@@ -18,29 +18,6 @@ OPAQUE_COLOURS = """canvas => {
   return [...new Set(new Uint32Array(data.buffer))].filter(pixel => pixel >>> 24 === 255)
     .map(pixel => [0, 8, 16].map(shift => (pixel >> shift) & 255));
 }"""
-
-
-def plot(page, name):
-    return page.locator(".plot", has=page.get_by_title(name, exact=True))
-
-
-def values(page, name):
-    return plot(page, name).locator(".value")
-
-
-def tick(page, name):
-    page.locator("#entries").get_by_label(name, exact=True).click()
-
-
-def share(mark):
-    return float(re.search(r"translateX\(([\d.]+)%", mark.get_attribute("style"))[1])
-
-
-def download(page):
-    with page.expect_download() as started:
-        page.click(".csv")
-    with open(started.value.path(), encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
 
 
 @pytest.mark.parametrize("mode", ["served", slow("exported")])
@@ -65,8 +42,8 @@ def test_plots_follow_the_player_with_exact_values_and_marks(page, cli, tmp_path
         expect(page.locator(".plot h3")).to_have_text(names)
         expect(page.locator("#clock")).to_contain_text("/ 9")
         action_plot = plot(page, "action")
-        width = action_plot.locator(".u-over").bounding_box()["width"]
-        action_plot.locator(".u-over").click(position={"x": 0.35 * width, "y": 20})
+        width = action_plot.locator(".over").bounding_box()["width"]
+        action_plot.locator(".over").click(position={"x": 0.35 * width, "y": 20})
         expect(page.locator("#clock")).to_contain_text("frame 3 /")
         if mode == "served":  # on file://, no script may read a video's pixels
             until(page, lambda: shown(page) == [3])
@@ -91,7 +68,7 @@ def test_plots_follow_the_player_with_exact_values_and_marks(page, cli, tmp_path
         page.get_by_text("First -inf: action[1], frame 7").click()
         expect(values(page, "action")).to_have_text(["1", "-inf"])
 
-        box = action_plot.locator(".u-over").bounding_box()
+        box = action_plot.locator(".over").bounding_box()
         page.mouse.move(box["x"] + 0.55 * width, box["y"] + 20)
         page.mouse.down()
         page.mouse.move(box["x"] + 0.85 * width, box["y"] + 20, steps=3)

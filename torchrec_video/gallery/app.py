@@ -93,7 +93,7 @@ def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
             if "number" in request.path_params:
                 values = arrays.read(file, request.path_params["number"])
                 return Response(values, 200, _FRESH, "application/octet-stream")
-            return _json({"arrays": arrays.describe(file), "envs": entry.sidecar.envs})
+            return _json(arrays.describe_clip(entry.sidecar, file))
         except UsageError as error:
             raise HTTPException(422, str(error)) from error
 

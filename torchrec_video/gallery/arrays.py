@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import base64
 import contextlib
+import json
 import math
 import re
 import zipfile
@@ -12,7 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from torchrec_video.clip import Labels, sidecar_of
 from torchrec_video.gallery import UsageError
+from torchrec_video.sidecar import Sidecar
 
 _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit
@@ -20,12 +23,19 @@ _MAX_INLINE_BYTES = 2**16
 _MAX_BYTES = 2**28  # more would strain a browser's tab
 
 
+def describe_clip(sidecar: Sidecar, file: Path) -> dict[str, Any]:
+    """All that the player needs before it reads any array of the clip's `.npz`."""
+    return {"arrays": describe(file), "envs": sidecar.envs, "columns": _grid_columns(sidecar)}
+
+
 def describe(file: Path) -> list[dict[str, Any]]:
-    """Each array's name and layout. A small one has its `bytes` too, and a bad one a `problem`."""
-    arrays = []
+    """Each array's name, layout and labels. A small one has `bytes`, and a bad one a `problem`."""
+    arrays, labels = [], _labels(file)
     with _reading(file), zipfile.ZipFile(file) as archive:
         for number, member in enumerate(archive.infolist()):
             array: dict[str, Any] = {"number": number, "name": member.filename.removesuffix(".npy")}
+            if array["name"] in labels:
+                array["labels"] = labels[array["name"]]
             try:
                 with _reading(file), archive.open(member) as stream:
                     layout, size = _layout(stream)
@@ -46,6 +56,25 @@ def read(file: Path, number: int) -> bytes:
         archive.open(archive.infolist()[number]) as stream,
     ):
         return _values(stream, _layout(stream)[1])
+
+
+def _labels(file: Path) -> Labels:
+    """Those of `Clip.labels()`. A sidecar that was edited badly costs only the labels."""
+    try:
+        labels = json.loads(sidecar_of(file).read_bytes())["labels"]
+        return {key: list(map(str, names)) for key, names in labels.items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return {}
+
+
+def _grid_columns(sidecar: Sidecar) -> int | None:
+    """Only a clip of states stores its layout."""
+    layout, count = (sidecar.replay or {}).get("layout"), len(sidecar.envs or ())
+    square = math.ceil(math.sqrt(count))
+    if isinstance(layout, dict):
+        columns = layout.get("columns") or (None if layout.get("aspect_ratio") else square)
+        return columns if isinstance(columns, int) else None
+    return {"grid": square, "horizontal": count, "vertical": 1}.get(str(layout))
 
 
 def _layout(stream: IO[bytes]) -> tuple[dict[str, Any], int]:

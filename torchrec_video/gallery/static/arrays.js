@@ -53,6 +53,13 @@ function typedArray(buffer, { dtype, shape, isFortran }) {
   });
 }
 
+// A label that several elements have gets its index too.
+function distinctLabels(labels) {
+  const counts = new Map();
+  for (const label of labels) counts.set(label, (counts.get(label) ?? 0) + 1);
+  return labels.map((label, index) => (counts.get(label) > 1 ? `${label} #${index}` : label));
+}
+
 // One array, seen as [frames, cells, width]. A clip of one env has one cell.
 class Entry {
   values = null;
@@ -63,6 +70,7 @@ class Entry {
     Object.assign(this, { clip, array, name, frames, cells, kind: dtype.slice(1), sides: shape.slice(lead.length) });
     this.width = product(this.sides);
     const fits = lead.every((side, axis) => side === shape[axis]) && this.width > 0;
+    this.labels = distinctLabels(array.labels ?? []);
     this.problem = array.problem ?? (fits ? null : "It has no values for each frame.");
   }
 
@@ -102,9 +110,24 @@ class Entry {
     return String(value);
   }
 
-  // Such as "[2][0]".
-  indexText(column) {
-    return this.sides.map((side, axis) => `[${Math.floor(column / product(this.sides.slice(axis + 1))) % side}]`).join("");
+  // An element's label, if it has one, and the indices that the label leaves open, as "[2][0]".
+  naming(column) {
+    const { labels, sides, width } = this;
+    const indices = sides.map((side, axis) => `[${Math.floor(column / product(sides.slice(axis + 1))) % side}]`);
+    if (labels.length === width) return [labels[column], ""];
+    if (labels.length === sides[0]) return [labels[Math.floor(column / (width / sides[0]))], indices.slice(1).join("")];
+    return ["", indices.join("")];
+  }
+
+  // Such as "FL_calf", "FL_foot[2]" or "[8]".
+  label(column) {
+    return this.naming(column).join("");
+  }
+
+  // Such as "action[FL_calf]" or "action[8]".
+  elementName(column) {
+    const [label, indices] = this.naming(column);
+    return this.name + (label && `[${label}]`) + indices;
   }
 
   // For each cell, the first NaN or infinity that is no gap.
@@ -128,7 +151,7 @@ class Entry {
 }
 
 async function loadNumbers(clip) {
-  const { arrays, envs } = await (isServed ? server.read(server.url(`clips/${clip.id}/numbers`), "json") : exported(clip.id));
+  const { arrays, envs, columns } = await (isServed ? server.read(server.url(`clips/${clip.id}/numbers`), "json") : exported(clip.id));
   const steps = arrays.find(({ name }) => name === "episode_step"), lead = steps?.shape ?? [];
   if (![1, 2].includes(lead.length) || !product(lead)) {
     throw new Error(steps?.problem ?? "Its .npz is damaged: it has no episode_step.");
@@ -141,5 +164,5 @@ async function loadNumbers(clip) {
     entries.delete(mask.name);
   }
   const [frames, cells = 1] = lead;
-  return { clip, entries, frames, isGrid: lead.length === 2, envs: upTo(cells).map((cell) => Number(envs?.[cell] ?? cell)), cell: 0 };
+  return { clip, entries, frames, columns, isGrid: lead.length === 2, envs: upTo(cells).map((cell) => Number(envs?.[cell] ?? cell)) };
 }

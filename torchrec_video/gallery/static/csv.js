@@ -9,7 +9,7 @@ function csvName(name) {
 }
 
 async function downloadCsv({ clip, frames, isGrid, envs }, entries) {
-  const names = entries.flatMap((entry) => upTo(entry.width).map((column) => entry.name + entry.indexText(column)));
+  const names = entries.flatMap((entry) => upTo(entry.width).map((column) => entry.elementName(column)));
   const own = (name) => (names.includes(name) ? own(`_${name}`) : name);
   const head = [own("frame"), ...(isGrid ? [own("env")] : []), ...names];
   const lines = [`\ufeff${head.map(csvName)}\r\n`]; // the mark tells Excel that it is UTF-8
@@ -23,9 +23,12 @@ async function downloadCsv({ clip, frames, isGrid, envs }, entries) {
       }
       lines.push(`${row}\r\n`);
     });
-    if (performance.now() - rested > 50) await sleep(0), (rested = performance.now());
+    if (performance.now() - rested > 50) {
+      await sleep(0);
+      rested = performance.now();
+    }
   }
   const href = URL.createObjectURL(new Blob(lines, { type: "text/csv" }));
-  element("a", { href, download: `${fileName(clip).replace(/\.(mp4|webm|gif)$/, "")}.csv` }).click();
+  element("a", { href, download: `${downloadName(clip).replace(/\.(mp4|webm|gif)$/, "")}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

@@ -48,3 +48,25 @@ function heatPicture({ entry, source }, columns, { low, scale }, first, last, ma
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
 }
+
+// Fills a chart with a band for each clip.
+function drawHeat({ ctx: context, bbox: box }, bands, columns, ranges) {
+  const height = box.height / bands.length, rowHeight = height / columns.length, unit = Math.round(devicePixelRatio);
+  const place = (frame) => ((frame - frameView.first) / frameView.count) * box.width;
+  context.save();
+  context.imageSmoothingEnabled = false;
+  bands.forEach((band, order) => {
+    const { source } = band, top = order * height;
+    const first = frameView.rowAt(source, frameView.first), last = frameView.rowAt(source, frameView.first + frameView.count - 1);
+    const left = place(frameView.frameOf(source, first)), right = place(frameView.frameOf(source, last + 1));
+    context.drawImage(heatPicture(band, columns, ranges, first, last, box.width, height), left, top, right - left, height);
+    // Rows that have room are set apart, so that the eye finds their labels.
+    for (let row = 1; rowHeight >= 8 * unit && row < columns.length; row++) {
+      context.clearRect(0, Math.round(top + row * rowHeight), box.width, unit);
+    }
+    context.fillStyle = source.colour;
+    if (frameView.isShared) context.fillRect(0, top, 4 * unit, height);
+    if (order) context.clearRect(0, top - unit, box.width, 3 * unit);
+  });
+  context.restore();
+}

@@ -1,22 +1,16 @@
-// The panel under the player: which entries and which env are plotted.
+// The panel of plots in the player: it loads the clips' numbers, and says which env they are of.
 
-const MAX_SHOWN_AT_FIRST = 8, MAX_UNASKED_VALUES = 2 ** 24;
-const BUILT_IN = ["reward", "return", "episode_step", "terminated", "truncated"];
-const isState = (name) => name === "state" || name.startsWith("state/");
-const isUnasked = (entry) => !isState(entry.name) && entry.frames * entry.cells * entry.width <= MAX_UNASKED_VALUES;
+const EXACT_FROM_WIDTH = 480; // narrower plots have no room for every digit
 
 const numbers = {
   sources: [], // the numbers of each clip that has some
   plots: new Map(),
-  chosen: new Map(), // name -> whether to show it. It outlasts the clip, as `view.columns` does.
   problems: [],
-  view: {
-    columns: new Map(),
-    rowAt(source, frame) { return Math.floor((frame * source.clip.fps) / this.fps + 1e-4); },
-    frameOf(source, row) { return Math.ceil((row * this.fps) / source.clip.fps - 1e-4); },
-    onSeek: () => {},
-    onZoom: (span) => numbers.zoom(span),
-  },
+  env: null, // the chosen one. It outlasts the clip, as the place in the list does.
+  scrolled: 0,
+  isExact: true,
+  isFolded: false,
+  onEnvChange: () => {},
 
   // Called again as the clips change, since one in progress gets its numbers when it ends.
   async show(clips) {
@@ -25,22 +19,25 @@ const numbers = {
     if (signature === this.signature) return;
     this.close();
     this.signature = signature;
-    $("numbers").hidden = !having.length;
+    $("fold").hidden = !having.length;
+    $("numbers").hidden = !having.length || this.isFolded;
     if (!having.length) return;
     setText($("numbers-problem"), "Loading the numbers");
     const turn = (this.turn = {}), problems = [];
     const sources = await Promise.all(having.map((clip) => loadNumbers(clip).then(
-      (source) => ({ ...source, colour: COLOURS[clips.indexOf(clip)] }),
+      (source) => ({ ...source, colour: COLOURS[clips.indexOf(clip)], cell: Math.max(0, source.envs.indexOf(this.env)) }),
       (error) => void problems.push(`No numbers for ${fileName(clip)}. ${error.message}`),
     )));
     if (turn !== this.turn) return;
     Object.assign(this, { sources: sources.filter(Boolean), problems });
-    const { view } = this;
-    Object.assign(view, { fps: Math.max(...clips.map((clip) => clip.fps)), isShared: clips.length > 1 });
-    view.frames = Math.max(1, ...this.sources.map((source) => view.frameOf(source, source.frames)));
-    this.zoom();
-    this.makeControls();
+    $("numbers").classList.toggle("empty", !this.sources.length);
+    frameView.set(clips, this.sources);
+    plotMenu.set(subjectsOf(this.entries()));
+    $("sources").replaceChildren(...this.sources.flatMap((source) => this.controlsOf(source)));
+    this.onEnvChange();
     await this.arrange();
+    if (turn !== this.turn) return;
+    $("plots").scrollTop = this.scrolled;
     // The first NaN may be in an entry that is not shown.
     await Promise.all(this.entries().filter(isUnasked).map((entry) => entry.load()));
     if (turn === this.turn) this.report();
@@ -50,69 +47,96 @@ const numbers = {
     return this.sources.flatMap((source) => [...source.entries.values()]);
   },
 
-  names() {
-    const rank = (name) => (isState(name) ? 9 : BUILT_IN.indexOf(name));
-    return [...new Set(this.entries().map(({ name }) => name))].sort((a, b) => rank(a) - rank(b));
+  controlsOf(source) {
+    const dot = frameView.isShared ? colourDot(source.colour) : null;
+    const csv = element("button", { className: "csv", title: `Download the numbers of ${fileName(source.clip)}` }, dot, "CSV");
+    csv.onclick = async () => {
+      csv.disabled = true;
+      await this.download(source);
+      csv.disabled = false;
+    };
+    if (!source.isGrid) return [csv];
+    source.menu = element("select", { ariaLabel: "Env", onchange: () => this.chooseCell(source, source.menu.selectedIndex) },
+      ...source.envs.map((env) => new Option(`env ${env}`)));
+    source.menu.selectedIndex = source.cell;
+    return [source.menu, csv];
   },
 
-  shownNames() {
-    const own = this.entries().filter((entry) => isUnasked(entry) && !entry.problem && !BUILT_IN.includes(entry.name));
-    const usual = [...[...new Set(own.map(({ name }) => name))].slice(0, MAX_SHOWN_AT_FIRST - 2), "reward", "return"];
-    return this.names().filter((name) => this.chosen.get(name) ?? usual.includes(name));
-  },
-
-  makeControls() {
-    this.boxes = new Map(this.names().map((name) => [name, element("input", {
-      type: "checkbox", onchange: ({ target }) => (this.chosen.set(name, target.checked), this.arrange()),
-    })]));
-    $("entries").replaceChildren(...[...this.boxes].map(([name, box]) =>
-      element("label", { className: "one-line", title: name }, box, name)));
-    $("sources").replaceChildren(...this.sources.flatMap((source) => {
-      const dot = () => (this.view.isShared ? colourDot(source.colour) : null);
-      source.menu = element("select", { ariaLabel: "Env", onchange: () => this.chooseCell(source, source.menu.selectedIndex) },
-        ...source.envs.map((env) => new Option(`env ${env}`)));
-      const csv = element("button", { className: "csv", title: `Download the numbers of ${fileName(source.clip)}` }, dot(), "CSV");
-      csv.onclick = async () => {
-        csv.disabled = true;
-        const entries = this.names().filter((name) => !isState(name) || this.chosen.get(name))
-          .map((name) => source.entries.get(name)).filter(Boolean);
-        await Promise.all(entries.map((entry) => entry.load()));
-        await downloadCsv(source, entries.filter((entry) => entry.values));
-        csv.disabled = false;
-        this.report();
-      };
-      return source.isGrid ? [source.menu, csv] : [csv];
-    }));
+  async download(source) {
+    const subjects = plotMenu.subjects.filter((subject) => !isState(subject.name) || plotMenu.isShown(subject));
+    const entries = subjects.flatMap((subject) => subject.entries).filter((entry) => entry.clip === source.clip);
+    await Promise.all(entries.map((entry) => entry.load()));
+    await downloadCsv(source, entries.filter((entry) => entry.values));
+    this.report();
   },
 
   async arrange() {
-    const { turn } = this, wanted = this.shownNames();
-    for (const [name, box] of this.boxes) box.checked = wanted.includes(name);
-    await Promise.all(this.entries().filter(({ name }) => wanted.includes(name)).map((entry) => entry.load()));
-    if (turn !== this.turn || `${wanted}` !== `${this.shownNames()}`) return;
-    for (const [name, plot] of this.plots) {
-      if (!wanted.includes(name)) plot.close(), plot.node.remove(), this.plots.delete(name);
+    const { turn } = this;
+    await Promise.all(plotMenu.shown().flatMap((subject) => subject.entries).map((entry) => entry.load()));
+    if (turn !== this.turn) return;
+    // One that was chosen meanwhile is still loading, and has a call of its own.
+    const isReady = ({ entries }) => entries.every((entry) => entry.values || entry.problem) && entries.some((entry) => entry.values);
+    const wanted = plotMenu.shown().filter(isReady);
+    for (const [subject, plot] of this.plots) {
+      if (wanted.includes(subject)) continue;
+      plot.close();
+      plot.node.remove();
+      this.plots.delete(subject);
     }
-    let before = null;
-    for (const name of wanted) {
-      const parts = this.sources.map((source) => ({ source, entry: source.entries.get(name) })).filter(({ entry }) => entry?.values);
-      if (!parts.length) continue;
-      if (!this.plots.has(name)) {
-        const plot = new Plot(name, parts, this.view);
-        this.plots.set(name, plot);
-        if (before) before.after(plot.node);
-        else $("plots").prepend(plot.node);
+    let before = $("plots-head");
+    for (const subject of wanted) {
+      if (!this.plots.has(subject)) {
+        this.plots.set(subject, new Plot(subject, this.sources, () => this.fitSoon()));
+        before.after(this.plots.get(subject).node);
       }
-      before = this.plots.get(name).node;
+      before = this.plots.get(subject).node;
     }
     this.report();
-    for (const plot of this.plots.values()) if (!plot.chart) plot.build();
+    this.fit();
+  },
+
+  fitSoon() {
+    this.fitting ??= requestAnimationFrame(() => this.fit());
+  },
+
+  // All the legends are as wide as the widest, so that the plots' frames line up.
+  fit() {
+    cancelAnimationFrame(this.fitting);
+    this.fitting = null;
+    const width = $("plots").clientWidth;
+    if (!width) return;
+    this.isExact = width >= EXACT_FROM_WIDTH;
+    const context = element("canvas").getContext("2d"), lines = [...this.plots.values()].flatMap((plot) => plot.lines);
+    const { fontSize, fontFamily } = getComputedStyle($("plots"));
+    context.font = `${fontSize} ${fontFamily}`;
+    const widest = (texts) => Math.ceil([...new Set(texts)].reduce((most, text) => Math.max(most, context.measureText(text).width), 0));
+    const labels = widest(lines.map((line) => line.label));
+    const values = widest(lines.map((line) => longLegendText(line.entry, this.isExact)));
+    $("plots").style.setProperty("--value", `${values}px`);
+    $("plots").style.setProperty("--wanted", `${labels + values + (frameView.isShared ? 50 : 36)}px`);
+    for (const plot of this.plots.values()) plot.legend.frame = null;
+    frameView.drawRuler();
+    this.countBelow();
+  },
+
+  // A scroll bar may be invisible.
+  countBelow() {
+    const { bottom } = $("plots").getBoundingClientRect();
+    const count = [...this.plots.values()].filter(({ node }) => node.getBoundingClientRect().bottom > bottom + 8).length;
+    $("below").hidden = !count;
+    setText($("below"), `↓ ${count} more below`);
+  },
+
+  scroll(pages) {
+    $("plots").scrollBy(0, pages * ($("plots").clientHeight - $("plots-head").offsetHeight));
   },
 
   chooseCell(source, cell) {
     if (source.cell === cell) return;
     source.menu.selectedIndex = source.cell = cell;
+    this.env = source.envs[cell];
     this.rebuild();
+    this.onEnvChange();
   },
 
   rebuild() {
@@ -123,50 +147,54 @@ const numbers = {
   report() {
     const unread = this.entries().filter(({ problem }) => problem).map(({ name, problem }) => `${name}: ${problem}`);
     setText($("numbers-problem"), [...this.problems, ...new Set(unread)].join(" "));
-    $("numbers").classList.toggle("empty", !this.sources.length);
     const found = this.sources.flatMap((source) => [...source.entries.values()].flatMap((entry) =>
       source.envs.flatMap((_, cell) => {
         const bad = entry.firstBad(cell);
-        return bad ? [{ ...bad, source, entry, cell, at: this.view.frameOf(source, bad.frame) }] : [];
+        return bad ? [{ ...bad, source, entry, cell, at: frameView.frameOf(source, bad.frame) }] : [];
       })));
     $("first-bad").hidden = !found.length;
     if (!found.length) return;
     const { source, entry, cell, column, frame, text, at } = found.reduce((a, b) => (b.at < a.at ? b : a));
-    const words = `First ${text}: ${entry.name}${entry.indexText(column)}${source.isGrid ? `, env ${source.envs[cell]}` : ""}, frame ${frame}`;
-    $("first-bad").replaceChildren(this.view.isShared ? colourDot(source.colour) : "", words);
+    const words = `First ${text}: ${entry.elementName(column)}${source.isGrid ? `, env ${source.envs[cell]}` : ""}, frame ${frame}`;
+    $("first-bad").replaceChildren(frameView.isShared ? colourDot(source.colour) : "", words);
+    $("first-bad").title = words;
     $("first-bad").onclick = async () => {
-      this.view.onSeek(at);
+      const subject = plotMenu.subjects.find(({ entries }) => entries.includes(entry));
+      frameView.onSeek(at);
       this.chooseCell(source, cell);
-      this.chosen.set(entry.name, true);
-      await this.arrange();
-      this.plots.get(entry.name)?.node.scrollIntoView({ block: "nearest" });
+      await plotMenu.choose([subject], true);
+      this.plots.get(subject)?.reveal(source, entry, column);
     };
   },
 
-  zoom(span) {
-    this.view.span = span ?? [-0.5, this.view.frames - 0.5];
-    $("whole").hidden = !span;
-    this.redraw();
-  },
-
-  redraw() {
-    for (const plot of this.plots.values()) plot.redraw();
+  fold() {
+    this.isFolded = !this.isFolded;
+    $("numbers").hidden = this.isFolded;
+    $("fold").ariaExpanded = !this.isFolded;
   },
 
   follow(frame, isPlaying) {
-    for (const plot of this.plots.values()) plot.follow(frame, isPlaying);
+    if (this.isFolded || !this.sources.length) return;
+    frameView.follow(frame);
+    for (const plot of this.plots.values()) plot.follow(frame, isPlaying, this.isExact);
   },
 
   close() {
-    for (const plot of this.plots.values()) plot.close();
+    if (this.plots.size) this.scrolled = $("plots").scrollTop;
+    for (const plot of this.plots.values()) {
+      plot.close();
+      plot.node.remove();
+    }
     Object.assign(this, { sources: [], plots: new Map(), signature: null, turn: null });
-    for (const id of ["plots", "entries", "sources"]) $(id).replaceChildren();
-    $("first-bad").hidden = $("whole").hidden = true;
+    $("numbers").classList.add("empty");
+    $("plot-menu").open = false;
+    $("first-bad").hidden = $("below").hidden = true;
   },
 };
 
-$("whole").onclick = () => numbers.zoom();
-$("fold").onclick = () => {
-  $("fold").ariaExpanded = !$("numbers").classList.toggle("folded");
-};
-new ResizeObserver(() => $("plots").clientWidth && numbers.redraw()).observe($("plots-width"));
+plotMenu.onChange = () => numbers.arrange();
+frameView.onChange = () => numbers.plots.forEach((plot) => plot.redraw());
+$("fold").onclick = () => numbers.fold();
+$("below").onclick = () => numbers.scroll(0.9);
+$("plots").onscroll = () => numbers.countBelow();
+new ResizeObserver(() => numbers.fitSoon()).observe($("plots"));

@@ -3,12 +3,16 @@
 const WHAT_TO_DO = {
   gone: () => ["This clip is no longer in its folder. Keep may have deleted it, or a dump renamed it."],
   offline: () => ["There is no connection to the server. The clip plays on when it is back."],
+  undrawn: (clip) => [
+    element("b", { className: "headline" }, "Not drawn yet"),
+    ...clip.howToDraw.split("`").map((text, index) => (index % 2 ? element("code", {}, text) : text)),
+  ],
   refused: (_, track) => [track.refusal],
   unplayable: (clip) => [
     element("b", {}, "This clip cannot be played here."),
     isServed ? "" : " Its file may be gone: export the folder again. Or else:",
     " It may be damaged, or lossless, or in a codec that this browser lacks. ",
-    clip.kind === "png" ? "Open its frames" : element("a", { href: fileUrl(clip), download: fileName(clip) }, "Download it"),
+    clip.kind === "png" ? "Open its frames" : element("a", { href: fileUrl(clip), download: downloadName(clip) }, "Download it"),
     " for another player, or convert it with ",
     element("code", {}, "torchrec-video compare CLIP --out clip.webm"),
   ],
@@ -17,48 +21,102 @@ const WHAT_TO_DO = {
 // Firefox gives wrong times to the B-frames around the end of an MP4's fragment.
 const mayLag = (clip) => clip.kind === "mp4" && navigator.userAgent.includes("Firefox/");
 
+// With its run and its tag's folders, since each run has the same file names.
+const downloadName = (clip) => [...clip.run.split("/"), ...clip.tag.split("/").slice(0, -1), fileName(clip)].filter(Boolean).join("_");
+
+function whyNoPlots(clip) {
+  if (isGrowing(clip)) return "Numbers from data= are plotted once the clip ends.";
+  return isUnfinished(clip) && !clip.hasNumbers ? "No plots: its job stopped before any numbers from data= were saved." : null;
+}
+
+// A grid's columns. A clip of pixels does not store them, so its cells must have a likely shape.
+function gridColumns({ columns, envs: { length: count } }, shape) {
+  const isLikely = (columns) => {
+    const cell = (shape * Math.ceil(count / columns)) / columns;
+    return cell > 0.7 && cell < 2.1;
+  };
+  return columns ?? [Math.ceil(Math.sqrt(count)), count, 1].find(isLikely);
+}
+
 class Pane {
   flag = element("div", { className: "flag one-line" });
+  tile = element("div", { className: "tile", hidden: true });
   message = element("div", { className: "message", role: "alert", hidden: true });
   caption = element("figcaption");
+  node = element("figure", { className: "pane" });
 
   constructor(clip, isAlone, colour) {
     Object.assign(this, { isAlone, colour });
-    this.track = makeTrack(clip);
-    this.track.screen.append(this.flag, this.message);
-    this.node = element("figure", { className: "pane" }, this.track.screen, this.caption);
+    this.start(clip);
     this.update(clip);
+  }
+
+  // The picture's width over its height.
+  get shape() {
+    const { width, height, undrawn } = this.track.clip;
+    return undrawn ? 16 / 9 : width / height;
+  }
+
+  start(clip) {
+    this.track?.close();
+    this.track = makeTrack(clip);
+    this.track.screen.append(this.tile, this.flag, this.message);
+    this.node.replaceChildren(this.track.screen, this.caption);
   }
 
   // What has loaded keeps playing after its clip is deleted.
   update(clip) {
+    const old = this.track.clip;
     this.isGone = !clip;
-    if (!clip) return;
+    clip ??= isGrowing(old) ? { ...old, outcome: undefined } : old;
+    // It has been drawn, or drawn again in another size.
+    if (["undrawn", "kind", "width", "height"].some((name) => clip[name] !== old[name])) this.start(clip);
     // A dump has renamed it, so what failed meanwhile is tried again.
-    if (clip.file !== this.track.clip.file) this.track.tryAgain();
+    else if (clip.file !== old.file) this.track.tryAgain();
     this.track.clip = clip;
+    this.writeCaption(clip);
+  }
+
+  writeCaption(clip) {
     const facts = [
       ["step", clip.step], [`return${soFar(clip)}`, clip.episode_return], ["length", clip.episode_length],
       ["env", clip.env], ["episode", clip.episode], ["camera", clip.camera], ["rank", clip.rank], ["seed", clip.seed],
     ].filter(([, value]) => value != null);
-    const signature = `${facts} ${infoText(clip)} ${clip.outcome} ${clip.success}`;
+    const hasFile = clip.kind !== "png" && !clip.undrawn && !this.isGone;
+    const notes = [whyNoPlots(clip), hasFile && mayLag(clip) && "In Firefox an MP4's picture may be up to three frames behind."];
+    const signature = `${facts} ${infoText(clip)} ${clip.outcome} ${clip.success} ${clip.file} ${clip.width} ${hasFile} ${notes}`;
     const fact = ([name, value]) =>
       element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value));
+    const note = (text) => (text ? element("span", { className: "fact note quiet" }, text) : "");
     const info = [...clip.info].filter(([, value]) => value != null);
     if (signature !== this.signature) {
       const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : `${clip.run}: ${fileName(clip)}`;
-      this.link = element(clip.kind === "png" ? "span" : "a", { download: fileName(clip) }, name);
+      this.link = element(hasFile ? "a" : "span", { download: downloadName(clip) }, name);
       this.caption.replaceChildren(
         this.isAlone ? "" : element("div", { className: "one-line", title: name }, colourDot(this.colour), this.link),
         ...badges(clip),
+        note(notes[0]),
         ...facts.map(fact),
         info.length ? element("span", { className: "last-info" }, element("i", { className: "quiet" }, "At the clip's last step: "), ...info.map(fact)) : "",
-        this.isAlone && clip.kind !== "png" ? this.link : "",
-        mayLag(clip) ? element("span", { className: "fact quiet" }, "In Firefox an MP4's picture may be up to three frames behind.") : "",
+        this.isAlone && hasFile ? this.link : "",
+        note(notes[1]),
       );
       this.signature = signature;
     }
     this.link.href = fileUrl(clip);
+  }
+
+  // Frames the env whose numbers are plotted.
+  markTile(source) {
+    const { screen, clip } = this.track, { shape } = this;
+    const columns = source?.envs.length > 1 && !clip.undrawn && gridColumns(source, shape);
+    this.tile.hidden = !columns;
+    if (!columns) return;
+    const width = Math.min(screen.clientWidth, screen.clientHeight * shape), height = width / shape;
+    const across = width / columns, down = height / Math.ceil(source.envs.length / columns);
+    const left = (screen.clientWidth - width) / 2 + across * (source.cell % columns);
+    const top = (screen.clientHeight - height) / 2 + down * Math.floor(source.cell / columns);
+    Object.assign(this.tile.style, { left: `${left}px`, top: `${top}px`, width: `${across}px`, height: `${down}px` });
   }
 
   resize() {
@@ -69,7 +127,7 @@ class Pane {
 
   describe(time, isPlaying) {
     const { track } = this, { clip } = track;
-    const problem = track.problem === "asking" ? this.problem : track.problem && (this.isGone ? "gone" : track.problem);
+    const problem = this.currentProblem();
     if (problem !== this.problem) {
       this.message.hidden = !problem;
       this.message.replaceChildren(element("p", {}, ...(problem ? WHAT_TO_DO[problem](clip, track) : [])));
@@ -78,9 +136,22 @@ class Pane {
     const sinceEvent = track.frames ? track.frameAt(time) - clip.event_frame : NaN;
     const atEvent = sinceEvent >= 0 && sinceEvent <= (isPlaying ? clip.fps / 3 : 0);
     const atEnd = track.frames > 0 && time >= track.duration;
-    const words = isGrowing(clip) ? "waiting for frames" : this.isAlone ? "" : "ended";
-    const state = this.isGone ? "deleted" : atEnd ? words : track.frames || problem ? "" : "loading";
-    setText(this.flag, atEvent ? clip.event : (track.note ?? state));
+    const event = [clip.event, clip.cause].filter(Boolean).join(": ");
+    setText(this.flag, atEvent ? event : (track.note ?? this.state(atEnd)));
     this.flag.classList.toggle("event", atEvent);
+  }
+
+  currentProblem() {
+    const { problem, clip } = this.track;
+    if (problem === "asking") return this.problem;
+    if (!problem && !clip.undrawn) return null;
+    return this.isGone ? "gone" : (problem ?? "undrawn");
+  }
+
+  state(atEnd) {
+    if (this.isGone) return "deleted";
+    if (atEnd && isGrowing(this.track.clip)) return "waiting for frames";
+    if (atEnd) return this.isAlone ? "" : "ended";
+    return this.track.frames || this.problem ? "" : "loading";
   }
 }

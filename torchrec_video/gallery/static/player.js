@@ -28,7 +28,11 @@ const player = {
     $("panes").replaceChildren(...this.panes.map((pane) => pane.node));
     setText($("playing"), clips.length > 1 ? `${clips.length} clips in step` : `${clips[0].run}: ${fileName(clips[0])}`);
     Object.assign(this, { time: 0, isPlaying: true, marked: null, lastTick: performance.now() });
-    if (!this.node.open) this.node.showModal(), this.node.focus(), (this.wasClicked = false);
+    if (!this.node.open) {
+      this.node.showModal();
+      this.node.focus();
+      this.wasClicked = false;
+    }
     numbers.show(clips);
     this.arrange();
     this.tick(this.lastTick);
@@ -43,8 +47,15 @@ const player = {
   },
 
   update() {
+    if (!this.panes.length) return;
+    const before = this.tracks;
     for (const pane of this.panes) pane.update(library.clips.get(pane.track.clip.id));
-    if (this.panes.length) numbers.show(this.tracks.map((track) => track.clip));
+    numbers.show(this.tracks.map((track) => track.clip));
+    if (this.tracks.some((track) => !before.includes(track))) this.arrange();
+  },
+
+  markTiles() {
+    for (const pane of this.panes) pane.markTile(numbers.sources.find(({ clip }) => clip.id === pane.track.clip.id));
   },
 
   // A video may have stalled without an error.
@@ -54,15 +65,16 @@ const player = {
 
   // The number of columns that makes the pictures largest.
   arrange() {
+    $("panes").style.setProperty("--shape", this.panes[0].shape);
     const { clientWidth, clientHeight } = $("panes"), count = this.panes.length;
-    const area = (columns) => this.tracks.reduce((sum, { clip }) => {
+    const area = (columns) => this.panes.reduce((sum, { shape }) => {
       const height = Math.max(1, clientHeight / Math.ceil(count / columns) - 82);
-      const scale = Math.min(clientWidth / columns / clip.width, height / clip.height);
-      return sum + scale ** 2 * clip.width * clip.height;
+      return sum + shape * Math.min(clientWidth / columns / shape, height) ** 2;
     }, 0);
     const best = [1, 2, count].reduce((a, b) => (area(b) > area(a) ? b : a));
     $("panes").style.setProperty("--columns", best);
     for (const pane of this.panes) pane.resize();
+    this.markTiles();
   },
 
   tick(now) {
@@ -93,7 +105,7 @@ const player = {
   describe() {
     const { frame, lastFrame, fps } = this, hasFrames = this.duration > 0;
     Object.assign($("position"), { max: lastFrame, value: frame, disabled: !hasFrames });
-    setText($("clock"), hasFrames ? `frame ${frame} / ${lastFrame} · ${(frame / fps).toFixed(2)} s` : "");
+    setText($("clock"), hasFrames ? `frame ${frame} / ${lastFrame} · ${(frame / fps).toFixed(2)}\u00a0s` : "");
     $("play").ariaLabel = this.isPlaying && hasFrames ? "Pause" : "Play";
     for (const pane of this.panes) pane.describe(this.time, this.isPlaying);
     numbers.follow(frame, this.isPlaying);
@@ -140,10 +152,17 @@ $("forward").onclick = () => player.pauseAt(player.frame + 1);
 $("position").oninput = () => player.pauseAt(Number($("position").value));
 $("panes").onclick = (event) => event.target.matches("canvas") && player.toggle();
 new ResizeObserver(() => player.panes.length && player.arrange()).observe($("panes"));
-numbers.view.onSeek = (frame) => player.pauseAt(frame);
+frameView.onSeek = (frame) => player.pauseAt(frame);
+numbers.onEnvChange = () => player.markTiles();
 
 function onPlayerKey(event) {
-  if (event.target.matches("[type=text]")) return onKey(event, { Enter: () => player.node.focus() });
+  const leave = () => {
+    $("plot-menu").open = false;
+    player.node.focus();
+  };
+  if (event.target.matches("[type=text]")) return onKey(event, { Enter: leave, Escape: leave });
+  // A menu or a long legend keeps the keys that move in it.
+  const scroll = (pages) => (event.target.closest("select, .readout, #entries") ? null : () => numbers.scroll(pages));
   const step = (direction) => () => player.pauseAt(player.frame + direction * (event.shiftKey ? 10 : 1));
   const faster = (offset) => () => {
     $("speed").selectedIndex = clamp($("speed").selectedIndex + offset, 0, $("speed").length - 1);
@@ -151,14 +170,16 @@ function onPlayerKey(event) {
   const click = (id) => () => $(id).hidden || $(id).click();
   onKey(event, {
     ArrowLeft: step(-1), ArrowRight: step(1), Home: () => player.pauseAt(0), End: () => player.pauseAt(Infinity),
-    " ": event.target.matches("button, [type=checkbox]") ? null : click("play"), k: click("play"),
+    " ": event.target.matches("button, summary, [type=checkbox]") ? null : click("play"), k: click("play"),
     "-": faster(-1), "+": faster(1), "=": faster(1), e: () => player.nextEvent(),
     d: click("fold"), l: click("loop"), s: click("sharp"), p: click("previous"), n: click("next"),
+    z: click("zoom-in"), x: click("zoom-out"), a: click("whole"), Escape: $("plot-menu").open && leave,
+    ArrowUp: scroll(-0.25), ArrowDown: scroll(0.25), PageUp: scroll(-0.9), PageDown: scroll(0.9),
   });
 }
 // A button that the mouse has pressed gives the focus back, so that Space still plays and pauses.
 player.node.addEventListener("click", (event) => {
-  if (event.detail && event.target.closest("button, label")) setTimeout(() => player.node.focus());
+  if (event.detail && event.target.closest("button, label, summary")) setTimeout(() => player.node.focus());
 });
 // So does a menu, once the mouse has chosen from it.
 player.node.addEventListener("pointerdown", ({ target }) => {
@@ -168,6 +189,8 @@ player.node.addEventListener("pointerdown", ({ target }) => {
 for (const name of ["mousedown", "click"]) {
   player.node.addEventListener(name, (event) => {
     if (event.detail === 1) player.wasClicked = true;
-    if (event.detail > 1 && !player.wasClicked) event.preventDefault(), event.stopImmediatePropagation();
+    if (event.detail <= 1 || player.wasClicked) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
   }, true);
 }

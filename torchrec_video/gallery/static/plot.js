@@ -1,199 +1,255 @@
-// One entry's plot, for all the clips in the player. Its x is the player's frame.
+// One subject's plot, for all the clips in the player. Its x is the player's frame.
 
-const MAX_LINES = 8, PLOT_HEIGHT = 96, AXIS_WIDTH = 52, MAX_LISTED = 1024;
+const MAX_LINES = 8, MAX_LISTED = 1024, MIN_PLOT_HEIGHT = 54, MIN_FLAG_HEIGHT = 30, TICK_SPACING = 26, POINTING_PIXELS = 8;
 const DASHES = [[], [6, 3], [2, 3], [8, 3, 2, 3]];
+// Each can be told from the others, on white and on black.
+const LINE_COLOURS = [
+  "#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3", "#e25570", "#8a93a3",
+  "#7d5cf0", "#8fba2b", "#a9683f", "#f08fc0", "#18848f", "#8fa9f5", "#8a8431", "#b03d82",
+];
 
-// The columns that "0-3, 7" names, or all of them.
-function chosenColumns(text, width) {
-  const spans = [...text.matchAll(/(\d+)(?:\s*-\s*(\d+))?/g)].map(([, from, to]) => [Number(from), Number(to ?? from)]);
-  const chosen = upTo(width).filter((column) => spans.some(([from, to]) => from <= column && column <= to));
-  return chosen.length ? chosen : upTo(width);
+// What a plot's height spans, with a margin.
+function valueRange(low, high) {
+  if (low == null) return [0, 1];
+  const margin = 0.08 * high - 0.08 * low || Math.abs(high) / 2 || 1;
+  return [Math.max(low - margin, -Number.MAX_VALUE), Math.min(high + margin, Number.MAX_VALUE)];
 }
 
-function tickText(value) {
-  const size = Math.abs(value), notation = size >= 1e12 || (size && size < 1e-3) ? "scientific" : "compact";
-  return new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 4 }).format(value || 0);
-}
-
-class Plot {
-  area = element("div", { className: "area" });
-  readout = element("div", { className: "readout" });
-  cursor = element("div", { className: "playhead" });
-
-  // Each part is a clip's `source` with its `entry` of this name. `view` is what the plots share.
-  constructor(name, parts, view) {
-    Object.assign(this, { name, parts, view, width: Math.max(...parts.map(({ entry }) => entry.width)) });
-    const picker = this.width > 1 ? element("input", {
-      type: "text", value: view.columns.get(name) ?? "", placeholder: `0-${this.width - 1}`,
-      ariaLabel: `Which numbers of ${name}`, title: "Which of its numbers, such as 0-3, 7",
-      oninput: () => (view.columns.set(name, picker.value), this.build()),
-    }) : null;
-    const title = element("div", { className: "bar" }, element("h3", { className: "one-line", title: name }, name), picker);
-    this.node = element("div", { className: "plot" }, element("div", { className: "side" }, title, this.readout), this.area);
-  }
-
-  build() {
-    const { parts, view } = this, quiet = getComputedStyle($("clock")).color;
-    this.close();
-    this.columns = chosenColumns(view.columns.get(this.name) ?? "", this.width);
-    this.isHeat = this.columns.length > (view.isShared ? DASHES.length : MAX_LINES);
-    this.node.classList.toggle("heat", this.isHeat);
-    this.ranges = this.isHeat && heatRanges(parts, this.columns);
-    this.lines = this.columns.slice(0, MAX_LISTED).flatMap((column, order) =>
-      parts.filter(({ entry }) => column < entry.width).map((part) => ({
-        ...part, column, dash: view.isShared && !this.isHeat ? DASHES[order] : [],
-        colour: view.isShared ? part.source.colour : this.isHeat ? null : COLOURS[order],
-      })));
-    const drawn = this.isHeat ? [] : this.lines, xs = upTo(view.frames);
-    const axis = { stroke: quiet, font: `11px ${getComputedStyle(this.area).fontFamily}`, ticks: { show: false }, gap: 3 };
-    const grid = { show: !this.isHeat, stroke: "#8884", width: 1 };
-    const isFlag = parts.every(({ entry }) => entry.kind === "b1");
-    this.chart = new uPlot({
-      ...this.size(), padding: [7, 8, 0, 0], legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 6 }, bind: { dblclick: () => null } },
-      scales: { x: { time: false, range: () => view.span }, y: this.isHeat || isFlag ? { range: [0, 1] } : {} },
-      axes: [
-        { ...axis, grid: { show: false }, size: 18, space: 70, incrs: upTo(27).map((n) => [1, 2, 5][n % 3] * 10 ** Math.floor(n / 3)) },
-        { ...axis, grid, size: AXIS_WIDTH, space: 22, values: (_, ticks) => ticks.map((tick) => (this.isHeat ? "" : tickText(tick))) },
-      ],
-      series: [{}, ...(this.isHeat ? [{ show: false }] : drawn.map(({ colour, dash }) => ({
-        stroke: colour, dash, width: xs.length > 2000 ? 1 / devicePixelRatio : 1.5, // a hairline is far quicker
-        points: { show: false, size: 4, fill: colour, filter: (chart, series) => loneIndices(chart.data[series]) },
-      })))],
-      hooks: {
-        draw: [(chart) => (this.isHeat && this.drawHeat(chart), this.placeMarks())],
-        setSelect: [(chart) => this.zoom(chart)],
-      },
-    }, [xs, ...(this.isHeat ? [xs] : drawn.map((line) => this.series(line, xs)))], this.area);
-    this.marks = element("div");
-    const { over } = this.chart;
-    over.append(this.marks, this.cursor);
-    const share = (event) => (event.clientX - over.getBoundingClientRect().left) / over.clientWidth;
-    // uPlot keeps the click that ends a drag to itself.
-    over.onclick = (event) => view.onSeek(Math.round(view.span[0] + share(event) * (view.span[1] - view.span[0])));
-    over.onmousemove = (event) => this.isHeat && this.pointAt(event);
-    this.listValues();
-  }
-
-  size() {
-    const rows = this.isHeat ? Math.max(1, 0.6 * this.parts.length) : 1;
-    return { width: Math.max(120, this.area.clientWidth), height: Math.round(PLOT_HEIGHT * rows) };
-  }
-
-  series({ entry, source, column }, xs) {
-    return xs.map((x) => {
-      const start = entry.start(this.view.rowAt(source, x), source.cell), value = entry.values[start + column];
-      return start >= 0 && Number.isFinite(value) ? value : null;
-    });
-  }
-
-  zoom(chart) {
-    const { left, width } = chart.select;
-    if (!width) return;
-    const [from, to] = [left, left + width].map((at) => Math.round(chart.posToVal(at, "x")));
-    chart.setSelect({ width: 0, height: 0 }, false);
-    if (to > from) this.view.onZoom([from - 0.5, to + 0.5]);
-  }
-
-  drawHeat({ ctx: context, bbox: box }) {
-    const { view, parts } = this, [from, to] = view.span, band = box.height / parts.length;
-    const place = (x) => box.left + ((x - from) / (to - from)) * box.width;
-    context.save();
-    context.beginPath();
-    context.rect(box.left - 8 * devicePixelRatio, box.top, box.width + 8 * devicePixelRatio, box.height);
-    context.clip();
-    context.imageSmoothingEnabled = false;
-    parts.forEach((part, order) => {
-      const [first, last] = [from + 0.5, to - 0.5].map((x) => view.rowAt(part.source, x));
-      const [left, right] = [first, last + 1].map((row) => place(view.frameOf(part.source, row) - 0.5));
-      const top = box.top + order * band, height = band - (view.isShared ? 2 : 0);
-      context.drawImage(heatPicture(part, this.columns, this.ranges, first, last, box.width, height), left, top, right - left, height);
-      context.fillStyle = part.source.colour;
-      if (view.isShared) context.fillRect(box.left - 8 * devicePixelRatio, top, 5 * devicePixelRatio, height);
-    });
-    context.restore();
-  }
-
-  // Brings the number under the pointer into view in the list.
-  pointAt(event) {
-    const { top, height } = this.chart.over.getBoundingClientRect();
-    const down = clamp((event.clientY - top) / height, 0, 0.9999) * this.parts.length;
-    const { entry } = this.parts[Math.floor(down)], column = this.columns[Math.floor((down % 1) * this.columns.length)];
-    this.readout.querySelector(".pointed")?.classList.remove("pointed");
-    const line = this.lines.find((line) => line.entry === entry && line.column === column);
-    if (!line) return;
-    line.node.classList.add("pointed");
-    this.readout.scrollTop = line.node.offsetTop - this.readout.clientHeight / 3;
-  }
-
-  placeMarks() {
-    const mark = (className, source, row, label) => {
-      const node = element("div", { className: `mark ${className}` });
-      node.dataset.label = label;
-      this.put(node, this.view.frameOf(source, row));
-      return node;
-    };
-    this.marks.replaceChildren(...this.parts.flatMap(({ entry, source }) => {
-      const { event, event_frame: frame } = source.clip, bad = entry.firstBad(source.cell);
-      return [
-        ...(frame == null ? [] : [mark("event", source, frame, event)]),
-        ...(bad ? [mark("bad", source, bad.frame, bad.text)] : []),
-      ];
-    }));
-  }
-
-  put(node, frame) {
-    const [from, to] = this.view.span, share = (frame - from) / (to - from);
-    node.hidden = share < 0 || share > 1;
-    node.style.transform = `translateX(${100 * share}%)`;
-  }
-
-  listValues() {
-    for (const line of this.lines) {
-      line.value = element("span", { className: "value" });
-      const key = line.colour ? element("i", { className: "key", style: `color: ${line.colour}` }) : null;
-      if (line.dash?.length) key.style.borderTopStyle = line.dash[0] > 2 ? "dashed" : "dotted";
-      const index = element("span", { className: "quiet" }, line.entry.indexText(line.column));
-      line.node = element("div", {}, key, index, line.value);
-    }
-    const hasLongValues = this.parts.some(({ entry }) => entry.kind[1] === "8" || entry.sides.length > 1);
-    this.readout.classList.toggle("wide", hasLongValues || this.lines.length <= 4);
-    const more = this.columns.length > MAX_LISTED ? [element("div", { className: "quiet" }, "Name others above.")] : [];
-    this.readout.replaceChildren(...this.lines.map(({ node }) => node), ...more);
-    this.readout.onscroll = () => (this.scrolled = this.readout.scrollTop / this.readout.scrollHeight, this.frame = null);
-    Object.assign(this, { frame: null, scrolled: 0 });
-  }
-
-  // While it plays, only the lines near the visible ones of a long list are kept up.
-  follow(frame, isPlaying) {
-    if (!this.chart || (frame === this.frame && isPlaying === this.wasPlaying)) return;
-    Object.assign(this, { frame, wasPlaying: isPlaying });
-    this.put(this.cursor, frame);
-    const first = Math.max(0, Math.floor(this.scrolled * this.lines.length) - 4);
-    for (const { entry, source, column, value } of isPlaying ? this.lines.slice(first, first + 24) : this.lines) {
-      // A shorter clip holds its last frame.
-      const start = entry.start(Math.min(this.view.rowAt(source, frame), entry.frames - 1), source.cell);
-      setText(value, start < 0 ? "gap" : entry.text(start + column));
-      value.classList.toggle("bad", start >= 0 && !Number.isFinite(entry.values[start + column]));
-    }
-  }
-
-  redraw() {
-    this.frame = null;
-    this.chart?.batch((chart) => {
-      chart.setSize(this.size());
-      chart.setScale("x", { min: this.view.span[0], max: this.view.span[1] });
-    });
-  }
-
-  close() {
-    this.chart?.destroy();
-    this.chart = null;
-  }
+// With as many digits as tell it from the next tick.
+function tickText(value, step) {
+  if (!value) return "0";
+  const size = Math.abs(value), digits = clamp(Math.floor(Math.log10(size) + 1e-9) - Math.floor(Math.log10(step) + 1e-9) + 1, 1, 17);
+  const rounded = Number(value.toPrecision(digits));
+  if (size >= 1e9 || size < 1e-4) return rounded.toExponential().replace("+", "");
+  return rounded.toLocaleString("en", { maximumSignificantDigits: digits });
 }
 
 // A value between two gaps has no line, so it gets a dot.
 function loneIndices(values) {
-  const lone = upTo(values.length).filter((at) => values[at] != null && values[at - 1] == null && values[at + 1] == null);
+  const lone = [];
+  values.forEach((value, at) => {
+    if (value != null && values[at - 1] == null && values[at + 1] == null) lone.push(at);
+  });
   return lone.length ? lone : null;
+}
+
+class Plot {
+  static boxTexts = new Map(); // by the subject's name. They outlast the clip.
+
+  area = element("div", { className: "area" });
+  over = element("div", { className: "over" });
+  marks = element("div");
+  cursor = element("div", { className: "playhead" });
+  count = element("span", { className: "count quiet" });
+  hint = element("p", { className: "problem hint", role: "status" });
+  side = element("div", { className: "side" });
+
+  // `onBuild` is called when its lines have changed.
+  constructor(subject, sources, onBuild) {
+    Object.assign(this, { subject, sources, onBuild });
+    const { name, width } = subject;
+    this.box = element("input", {
+      type: "text", value: width > 1 ? (Plot.boxTexts.get(name) ?? "") : "", hidden: width === 1,
+      placeholder: "show only…", spellcheck: false, autocapitalize: "off",
+      ariaLabel: `Which numbers of ${name}`, title: "Which to show, such as 0-3, -1, 4:8 or part of a name",
+      oninput: () => this.choose(this.box.value),
+    });
+    const title = element("div", { className: "title" }, element("h3", { className: "one-line", title: name }, name), this.count);
+    this.over.append(this.marks, this.cursor);
+    this.area.append(this.over);
+    this.node = element("div", { className: "plot" }, title, this.box, this.hint, this.area, this.side);
+    frameView.listen(this.over);
+    this.over.onmousemove = (event) => this.legend.point(this.lineAt(event));
+    this.over.onmouseleave = () => this.legend.point(null);
+    this.observer = new ResizeObserver(() => this.redraw());
+    this.build();
+  }
+
+  choose(text) {
+    Plot.boxTexts.set(this.subject.name, text);
+    this.box.value = text;
+    this.build();
+  }
+
+  // Brings one number into view, whatever the box said.
+  reveal(source, entry, index) {
+    const find = () => this.lines.find((line) => line.source === source && line.entry === entry && line.index === index);
+    if (!find()) this.choose("");
+    if (!find()) this.choose(String(this.subject.columnOf(entry, index)));
+    this.legend.pin(find());
+    this.legend.point(find());
+    this.node.scrollIntoView({ block: "nearest" });
+    find().node.scrollIntoView({ block: "nearest" });
+  }
+
+  build() {
+    const { subject } = this, { columns, hint } = chosenColumns(this.box.value, subject);
+    this.close();
+    this.columns = columns;
+    this.isHeat = !subject.isMapping && columns.length > (frameView.isShared ? DASHES.length : MAX_LINES);
+    this.isFlag = subject.entries.every((entry) => entry.kind === "b1");
+    this.lines = this.sources.flatMap((source, part) => this.linesOf(source, part));
+    this.legend = new Legend(this.lines, {
+      isSorted: subject.isMapping, hasMore: columns.length > MAX_LISTED, onPoint: (line) => this.emphasize(line),
+    });
+    this.side.replaceChildren(this.legend.node);
+    setText(this.hint, hint ?? "");
+    this.box.ariaInvalid = Boolean(hint);
+    const part = columns.length < subject.width ? `${columns.length} of ` : "";
+    setText(this.count, subject.width > 1 ? part + subject.width.toLocaleString("en") : "");
+    this.node.classList.toggle("heat", this.isHeat);
+    this.node.classList.toggle("flags", this.isFlag);
+    const height = Math.max(this.legend.height, this.isFlag ? MIN_FLAG_HEIGHT : MIN_PLOT_HEIGHT);
+    this.node.style.setProperty("--height", `${height}px`);
+    this.observer.observe(this.area); // which draws it, once it has a size
+    this.onBuild();
+  }
+
+  linesOf(source, part) {
+    const { subject } = this;
+    return this.columns.slice(0, MAX_LISTED).flatMap((column, order) => {
+      const { entry, index } = subject.locate(source, column);
+      if (!entry?.values || index >= entry.width) return [];
+      const label = subject.isMapping ? subject.label(column) : entry.label(index);
+      return [{ source, part, entry, index, column, label, ...this.styleOf(source, part, column, order) }];
+    });
+  }
+
+  // Clips differ by colour and elements by dashes, except in a mapping, which has too many.
+  styleOf(source, part, column, order) {
+    if (this.isHeat) return { colour: null, dash: [] };
+    if (this.subject.isMapping) return { colour: LINE_COLOURS[column] ?? runColour(column), dash: DASHES[part] };
+    return frameView.isShared ? { colour: source.colour, dash: DASHES[order] } : { colour: LINE_COLOURS[order], dash: [] };
+  }
+
+  makeChart(size) {
+    const xs = upTo(frameView.frames), drawn = this.isHeat ? [] : this.lines;
+    const data = drawn.map((line) => this.series(line, xs));
+    const series = drawn.map(({ colour, dash }, order) => {
+      const lone = loneIndices(data[order]);
+      return {
+        stroke: colour, dash, width: xs.length > 2000 ? 1 / devicePixelRatio : 1.5, // a hairline is far quicker
+        points: { show: false, size: 4, fill: colour, filter: () => lone },
+      };
+    });
+    const hooks = this.isHeat ? this.heatHooks() : { drawClear: [(chart) => this.drawGrid(chart)], draw: [(chart) => this.drawTicks(chart)] };
+    const range = (_, low, high) => (this.isFlag ? [-0.2, 1.2] : valueRange(low, high));
+    return new uPlot({
+      ...size, padding: [0, 0, 0, 0], legend: { show: false }, cursor: { show: false }, select: { show: false },
+      scales: { x: { time: false, range: () => frameView.span }, y: { range } },
+      axes: [{ show: false }, { show: false }],
+      series: [{}, ...(this.isHeat ? [{ show: false }] : series)],
+      hooks,
+    }, [xs, ...(this.isHeat ? [xs] : data)], this.area);
+  }
+
+  series({ entry, source, index }, xs) {
+    return xs.map((x) => {
+      const start = entry.start(frameView.rowAt(source, x), source.cell), value = entry.values[start + index];
+      return start >= 0 && Number.isFinite(value) ? value : null;
+    });
+  }
+
+  // Each clip that has the entry, which is a band of a heat strip.
+  bands() {
+    return [...groupedBy(this.lines, (line) => line.source).values()].map(([first]) => first);
+  }
+
+  heatHooks() {
+    const bands = this.bands(), ranges = heatRanges(bands, this.columns);
+    return { draw: [(chart) => drawHeat(chart, bands, this.columns, ranges)] };
+  }
+
+  // uPlot's own axis ends at 1e32, and would take width from the lines.
+  ticks(chart) {
+    const { min, max } = chart.scales.y;
+    if (this.isFlag || min == null) return [];
+    const room = Math.max(2, Math.floor(chart.height / TICK_SPACING));
+    let { step, ticks } = roundTicks(min, max, room);
+    if (ticks.length < 2) ({ step, ticks } = roundTicks(min, max, 2 * room + 1));
+    return ticks.map((value) => ({ y: Math.round(chart.valToPos(value, "y", true)), text: tickText(value, step) }));
+  }
+
+  drawGrid(chart) {
+    const { ctx: context, bbox: box } = chart;
+    context.save();
+    for (const { y, text } of this.ticks(chart)) {
+      context.fillStyle = text === "0" ? "#8888" : "#8883";
+      context.fillRect(0, y, box.width, Math.round(devicePixelRatio));
+    }
+    context.restore();
+  }
+
+  drawTicks(chart) {
+    const { ctx: context, bbox: box } = chart, style = getComputedStyle(this.area), unit = devicePixelRatio;
+    context.save();
+    context.setLineDash([]);
+    Object.assign(context, { font: `${10 * unit}px ${style.fontFamily}`, textAlign: "left", textBaseline: "middle" });
+    Object.assign(context, { fillStyle: style.color, strokeStyle: style.backgroundColor, lineWidth: 4 * unit, lineJoin: "round" });
+    for (const { y, text } of this.ticks(chart)) {
+      const place = [3 * unit, clamp(y, 6 * unit, box.height - 6 * unit)];
+      context.strokeText(text, ...place);
+      context.fillText(text, ...place);
+    }
+    context.restore();
+  }
+
+  // The line or the row under the pointer.
+  lineAt({ clientX, clientY }) {
+    if (!this.chart) return null;
+    const { left, top, width, height } = this.over.getBoundingClientRect();
+    if (this.isHeat) {
+      const bands = this.bands(), down = clamp((clientY - top) / height, 0, 0.9999) * bands.length;
+      const { source } = bands[Math.floor(down)], column = this.columns[Math.floor((down % 1) * this.columns.length)];
+      return this.lines.find((line) => line.source === source && line.column === column);
+    }
+    const frame = frameView.first + Math.floor(((clientX - left) / width) * frameView.count);
+    const distances = this.lines.map((_, order) => {
+      const value = this.chart.data[order + 1][frame];
+      return value == null ? Infinity : Math.abs(this.chart.valToPos(value, "y") - (clientY - top));
+    });
+    return this.lines[distances.indexOf(Math.min(POINTING_PIXELS, ...distances))];
+  }
+
+  emphasize(line) {
+    if (this.isHeat || !this.chart) return;
+    this.lines.forEach((other, order) => (this.chart.series[order + 1].alpha = !line || other === line ? 1 : 0.15));
+    this.chart.redraw(false);
+  }
+
+  placeMarks() {
+    const bad = this.sources.flatMap((source) => {
+      const entries = new Set(this.lines.filter((line) => line.source === source).map((line) => line.entry));
+      const [first] = [...entries].map((entry) => entry.firstBad(source.cell)).filter(Boolean).sort((a, b) => a.frame - b.frame);
+      return first ? [frameView.mark("bad", source, first.frame, first.text)] : [];
+    });
+    this.marks.replaceChildren(...frameView.eventMarks(false), ...bad);
+  }
+
+  follow(frame, isPlaying, isExact) {
+    if (frame !== this.frame) frameView.put(this.cursor, frame);
+    this.frame = frame;
+    this.legend.follow(frame, isPlaying, isExact);
+  }
+
+  redraw() {
+    const size = { width: this.area.clientWidth, height: this.area.clientHeight };
+    if (!size.width) return; // folded away
+    this.frame = null;
+    this.placeMarks();
+    if (!this.chart) {
+      this.chart = this.makeChart(size);
+      return;
+    }
+    this.chart.batch((chart) => {
+      chart.setSize(size);
+      chart.setScale("x", { min: frameView.span[0], max: frameView.span[1] });
+    });
+  }
+
+  close() {
+    this.observer.disconnect();
+    this.chart?.destroy();
+    this.chart = null;
+  }
 }

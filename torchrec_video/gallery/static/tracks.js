@@ -2,7 +2,9 @@
 // video's padding and scales sharply in every browser.
 
 const REPAINTS_AFTER_SEEK = 20; // counted in ticks, which a busy machine may have few of
-const PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3, SECOND_TRY_MILLISECONDS = 30000;
+// H.264 stores a frame ahead of up to three earlier ones, so an unfinished MP4 has holes at its end.
+const REORDERED_FRAMES = 4;
+const KEPT_PIXELS = 2 ** 25, PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3, SECOND_TRY_MILLISECONDS = 30000;
 
 class Track {
   frames = 0; // that can be shown, once known
@@ -44,12 +46,21 @@ class Track {
       this.triedAgainAt = performance.now();
       return this.tryAgain();
     }
+    if (answer.status === 404 && this.keepWhatHasLoaded()) {
+      Object.assign(this, { problem: null, isWaiting: false });
+      return;
+    }
     this.refusal = answer.status === 404 && (await answer.text().catch(() => ""));
     Object.assign(this, { problem: this.refusal ? "refused" : "unplayable", isWaiting: false, frames: 0 });
   }
 
   tryAgain() {
     Object.assign(this, { problem: null, size: null });
+  }
+
+  // For a clip that has gone. Returns whether there is anything to play.
+  keepWhatHasLoaded() {
+    return false;
   }
 
   // The time, if this track is playing by a clock of its own.
@@ -76,18 +87,26 @@ class VideoTrack extends Track {
         await nextEvent(video, "seeked");
       }
       if (!video.videoWidth) throw new Error("no picture");
-      if (this.video) release(this.video), this.video.remove();
+      if (this.video) {
+        release(this.video);
+        this.video.remove();
+      }
       video.onseeked = () => (this.repaints = REPAINTS_AFTER_SEEK);
       video.onerror = () => this.refuse();
       this.screen.prepend(video);
       const length = Number.isFinite(video.duration) ? video.duration : video.currentTime;
-      const frames = isUnfinished(clip) ? Math.round(length * clip.fps) : clip.num_frames;
+      const unsure = clip.kind === "mp4" ? REORDERED_FRAMES : 0;
+      const frames = isUnfinished(clip) ? Math.round(length * clip.fps) - unsure : clip.num_frames;
       Object.assign(this, { video, frames: Math.max(1, frames), problem: null, sought: null, refusals: 0 });
     } catch {
       if (!this.video || this.video.error || !isGrowing(clip)) this.refuse();
       release(video);
     }
     this.loading = null;
+  }
+
+  keepWhatHasLoaded() {
+    return Boolean(this.video) && !this.video.error;
   }
 
   refuse() {
@@ -176,20 +195,38 @@ class PictureTrack extends Track {
 
 class FolderTrack extends PictureTrack {
   images = new Map();
+  opening = []; // the first frames, which are kept in case the clip is deleted
 
   follow(time) {
-    if (!this.problem) this.frames = this.clip.size;
+    if (!this.problem) this.frames = this.clip === this.goneClip ? this.opening.length : this.clip.size;
     super.follow(time);
+  }
+
+  keepWhatHasLoaded() {
+    this.goneClip = this.opening.length ? this.clip : null;
+    return Boolean(this.goneClip);
+  }
+
+  async image(index) {
+    return this.opening[index] ?? loadImage(frameUrl(this.clip, index));
   }
 
   async show(frame) {
     const kept = this.images;
     this.images = new Map();
     for (let index = frame; index < Math.min(this.frames, frame + PREFETCHED_FRAMES); index++) {
-      this.images.set(index, kept.get(index) ?? loadImage(frameUrl(this.clip, index)).catch(() => null));
+      this.images.set(index, kept.get(index) ?? this.image(index).catch(() => null));
     }
     // One that was fetched ahead may have been half written then, or on its way to a new name.
-    this.paint((await this.images.get(frame)) ?? (await loadImage(frameUrl(this.clip, frame))));
+    this.paint((await this.images.get(frame)) ?? (await this.image(frame)));
+    this.keepOpening(this.images);
+  }
+
+  async keepOpening(images) {
+    for (const [index, loading] of images) {
+      const image = await loading, hasRoom = index * this.clip.width * this.clip.height < KEPT_PIXELS;
+      if (image && hasRoom && index === this.opening.length) this.opening.push(image);
+    }
   }
 }
 
@@ -211,6 +248,10 @@ class GifTrack extends PictureTrack {
     }
     await sleep(RELOAD_MILLISECONDS);
     this.isLoading = false;
+  }
+
+  keepWhatHasLoaded() {
+    return Boolean(this.decoder);
   }
 
   follow(time) {
@@ -254,7 +295,18 @@ class PlainGifTrack extends Track {
   jump() {}
 }
 
+// A clip that is still states has a timeline, and no pictures.
+class UndrawnTrack extends Track {
+  isWaiting = false;
+  frames = this.clip.num_frames;
+
+  follow() {}
+
+  jump() {}
+}
+
 function makeTrack(clip) {
+  if (clip.undrawn) return new UndrawnTrack(clip);
   if (clip.kind === "png") return new FolderTrack(clip);
   if (clip.kind !== "gif") return new VideoTrack(clip);
   return isServed && window.ImageDecoder ? new GifTrack(clip) : new PlainGifTrack(clip);
