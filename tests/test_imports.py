@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "torchrec_video"
@@ -58,3 +60,9 @@ def test_no_import_points_up():
 def test_no_files_form_a_circle():
     graph = imports()
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_an_envs_worker_looks_for_a_simulator_without_torch():
+    code = "import sys; from torchrec_video.adapters.simulators import batches, finding\n"
+    code += "finding._find(object(), 0); sys.exit('torch' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", code], cwd=PACKAGE.parent) == 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from torchrec_video import read_clips
+from torchrec_video import read_clips, redraw
 
 JOBS = Path(__file__).with_name("jobs")
 RUN = [sys.executable, "-m", "torchrec_video", "run"]
@@ -33,8 +33,10 @@ def run(command, folder, *flags, **options):
 
 
 def messages(done):
+    """Without the one about drawing, which comes only on a busy machine."""
     start = "torchrec-video: "
-    return [line.partition(start)[2] for line in done.stderr.splitlines() if start in line]
+    found = [line.partition(start)[2] for line in done.stderr.splitlines() if start in line]
+    return [message for message in found if "no time left to draw" not in message]
 
 
 def weights_in(done):
@@ -54,5 +56,5 @@ def checkpoint_in(folder):
 
 def drawn(folder):
     """What the end of the job has left is drawn too, as its message would advise."""
-    finish([sys.executable, "-m", "torchrec_video", "draw", folder], folder)
+    redraw(folder)
     return read_clips(folder)

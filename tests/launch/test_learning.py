@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from tests.kit import needs
-from tests.launch.kit import SMALL, finish, job, messages, run, weights_in
-from torchrec_video import read_clips
+from tests.launch.kit import SMALL, drawn, finish, job, messages, run, weights_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 pytest.importorskip("mujoco")
@@ -42,7 +41,7 @@ def test_a_script_learns_the_same_weights(tmp_path, script, mode, batch):
     assert messages(recorded) == [
         f"records {batch}, a batch of 2, as 'video'. To watch: torchrec-video serve {folder}"
     ]
-    assert_falls(read_clips(folder))
+    assert_falls(drawn(folder))
     assert all(b"torchrec" not in file.read_bytes() for file in tmp_path.glob("*.pkl"))
 
 
@@ -58,5 +57,5 @@ def test_the_ranks_of_torchrun_share_a_folder(tmp_path):
     assert weights_in(recorded) == weights_in(plain)
     (folder,) = (tmp_path / "videos").iterdir()
     assert len(messages(recorded)) == 1
-    assert_falls(read_clips(folder))
-    assert {clip.rank for clip in read_clips(folder)} == {0, 1}
+    assert_falls(drawn(folder))
+    assert {clip.rank for clip in drawn(folder)} == {0, 1}

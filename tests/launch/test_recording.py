@@ -118,7 +118,7 @@ def test_a_later_failure_costs_one_recorder_and_one_message(tmp_path):
     done = run(script("play(hoppers(), 90); print('went on')"), tmp_path, *flags)
     _, failure = messages(done)
     assert (done.stdout, "curriculum" in failure) == ("went on\n", True)
-    assert sorted(clip.tag for clip in read_clips(tmp_path)) == ["a", "video", "video"]
+    assert sorted(clip.tag for clip in drawn(tmp_path)) == ["a", "video", "video"]
 
 
 def test_on_a_full_disk_the_job_runs_on_after_one_message(tmp_path):
@@ -137,10 +137,14 @@ def test_on_a_full_disk_the_job_runs_on_after_one_message(tmp_path):
 def test_wandb_gets_the_clips_in_the_scripts_own_run(tmp_path):
     pytest.importorskip("wandb")
     code = """
-    import wandb
+    import time, wandb
+    from torchrec_video import read_clips
     envs = play(hoppers(), 2)
     with wandb.init(project="mine") as run:
-        play(envs, 60).close()
+        play(envs, 60)
+        while len(read_clips("videos")) < 2:  # as `close` would draw for only ten seconds
+            time.sleep(0.1)
+        envs.close()
         run.log({"loss": 1})
     """
     run(script(code), tmp_path, "--wandb", "--recorder", SMALL)
@@ -168,4 +172,49 @@ def test_it_works_from_a_wheel_outside_the_checkout(tmp_path):
     command = [python.with_name("torchrec-video"), "run", "--recorder", SMALL, "--"]
     done = finish([*command, python, *script(code)[1:]], tmp_path)
     assert done.stdout.startswith(str(site))
-    assert [clip.event for clip in read_clips(tmp_path / "videos")] == ["fell"] * 2
+    assert [clip.event for clip in drawn(tmp_path / "videos")] == ["fell"] * 2
+
+
+COLLECTORS = """
+import torch
+from torchrl import collectors
+from torchrl.envs import GymEnv, GymWrapper, StepCounter, TransformedEnv
+
+Collector = getattr(collectors, "Collector", None) or collectors.SyncDataCollector
+
+def collect(env):
+    collector = Collector(env, None, frames_per_batch=8, total_frames=8)
+    (batch,) = collector
+    collector.shutdown()
+    return batch
+"""
+
+
+def test_a_collectors_env_is_recorded_once_unless_that_would_skip_its_own_step(tmp_path):
+    code = """
+    class Own(TransformedEnv):
+        def step_and_maybe_reset(self, data):
+            data, after = super().step_and_maybe_reset(data)
+            data["next", "reward"].fill_(7)
+            return data, after
+
+    assert (collect(Own(GymEnv("Hopper-v5"), StepCounter()))["next", "reward"] == 7).all()
+    mode = {"autoreset_mode": "SameStep"}
+    env = GymWrapper(gymnasium.make_vec("Hopper-v5", 2, "sync", vector_kwargs=mode))
+    env.rollout(2)
+    collect(env)
+    """
+    done = run(script(COLLECTORS + textwrap.dedent(code)), tmp_path, "--recorder", SMALL)
+    refusal, record = messages(done)
+    assert ("Append a Recorder" in refusal, record[:18]) == (True, "records GymWrapper")
+
+
+def test_a_recorder_that_raises_on_a_collectors_thread_stops_the_job(tmp_path):
+    code = """
+    import threading
+    threading.Thread(target=collect, args=[GymEnv("Hopper-v5")]).start()
+    threading.Event().wait()
+    """
+    flags = "--recorder", f"{JOBS / 'recorders.py'}:raising"
+    done = run(script(COLLECTORS + textwrap.dedent(code)), tmp_path, *flags, code=-signal.SIGTERM)
+    assert messages(done)[0].endswith("The job is stopped.")

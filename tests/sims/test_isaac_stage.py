@@ -12,6 +12,9 @@ from tests.states.kit import frames_of
 from tests.states.shapes_kit import coloured, drawn_corners
 from torchrec_video import Recorder, Replay, read_clips
 from torchrec_video.adapters.simulators import isaac_shapes
+from torchrec_video.adapters.simulators.families.isaac_lab import IsaacLabReader
+from torchrec_video.adapters.simulators.isaac_assets import is_within
+from torchrec_video.adapters.simulators.shapes import WORLD, shapes_in
 from torchrec_video.adapters.simulators.usd_shapes import shapes_of
 
 WEDGE = [(0, 0, 0), (1, 0, 0), (0, 2, 0), (0, 0, 3)], [(0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 3)]
@@ -120,3 +123,25 @@ def test_a_left_handed_mesh_faces_outwards_too():
     prim = mesh(stage, "/shape", WEDGE[0], [face[::-1] for face in WEDGE[1]])
     prim.CreateOrientationAttr("leftHanded")
     assert volume(*shapes_of(prim.GetPrim(), np.eye(4))) == pytest.approx(1)
+
+
+def test_each_env_has_its_own_still_parts_and_a_broken_mesh_costs_only_itself():
+    env = IsaacLab2([1, 1, 1])
+    stage, paths = env.scene.stage, env.scene.env_prim_paths
+    for path, x, size in zip(paths, (1, 6, 1), (1, 1, 2), strict=True):
+        place(UsdGeom.Cube.Define(stage, f"{path}/Wall"), (x, 0, 0))
+        rock = mesh(stage, f"{path}/Rock", *WEDGE)
+        rock.GetPrim().RemoveProperty("extent")
+        rock.GetPointsAttr().Set(size * np.array(WEDGE[0], float))
+    mesh(stage, "/World/Broken", *WEDGE).GetPrim().RemoveProperty("points")
+    for path in "/World/Table/Visuals/top", "/World/Visuals/arrow":
+        UsdGeom.Cube.Define(stage, path)
+    reading = IsaacLabReader(env).read(env, 0)
+    assert reading.held["variants"].T.tolist()[1:] == [[0, 0, 0], [0, 1, 0], [0, 0, 1]]
+    assert "lack flag, Broken." in reading.warnings[0]
+    assert [shape.body for shape in shapes_in(reading.scene.model)].count(WORLD) == 1
+
+
+def test_a_pattern_of_envs_stays_within_one_name():
+    assert not is_within("/World/envs/env_0/Goal/Cube", "/World/envs/env_.*/Cube")
+    assert is_within("/World/envs/env_10/Cube/mesh", "/World/envs/env_.*/Cube")

@@ -9,6 +9,7 @@ import pytest
 from tests.states.shapes_kit import coloured
 from torchrec_video.adapters.simulators.scene import Scene
 from torchrec_video.adapters.simulators.shapes import Shape, file_of
+from torchrec_video.states import framing
 from torchrec_video.states.mujoco_draw import MujocoDraw, Request
 from torchrec_video.states.process import DrawingProcess
 from torchrec_video.states.renderer import CannotDraw
@@ -70,3 +71,10 @@ def test_with_nothing_to_follow_the_whole_path_is_in_view():
 def test_a_damaged_file_is_named():
     with pytest.raises(CannotDraw, match=r"own\.shapes is damaged"):
         MujocoDraw()(Request("own", {}, 1, Scene(file_of([ROBOT])[:99], "own", "", [], VIEW)))
+
+
+@pytest.mark.parametrize("places", [[(10, 10, 10)] * 3, [(0.5, 0, 0)] * 2 + [(300, 0, 0)]])
+def test_an_object_that_is_parked_or_thrown_far_away_does_not_shrink_the_robot(places):
+    centres = np.array([[(0, 0, 0), (0, 0, 0.6), place] for place in places], float)
+    chosen = framing.standing(centres, np.full(3, 0.2), np.array([True, True, False]), 0.4)
+    assert (chosen.distance < 2, np.abs(chosen.lookat).max() < 0.5) == (True, True)

@@ -18,7 +18,7 @@ _FIRST_STEPS = "step", "step_async", "rollout"
 _OUTER_BATCHES = (
     "gymnasium.vector.async_vector_env",
     "stable_baselines3.common.vec_env.subproc_vec_env",
-    "torchrl.envs.batched_envs",
+    "torchrl.envs.",
 )
 _numbers = itertools.count(1)
 
@@ -84,7 +84,7 @@ class Attachment:
 
 def _is_member_of_a_batch() -> bool:
     frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _OUTER_BATCHES:
+    while frame and not str(frame.f_globals.get("__name__")).startswith(_OUTER_BATCHES):
         frame = frame.f_back
     return frame is not None
 

@@ -6,11 +6,15 @@ import dataclasses
 import functools
 import os
 import runpy
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
+
+from torchrl.envs import EnvBase
 
 from torchrec_video.adapters.simulators.batches import read_each
 from torchrec_video.adapters.simulators.reader import UNKNOWN_STEP
@@ -23,10 +27,19 @@ from torchrec_video.recording import Recording
 from torchrec_video.transform import Handle
 
 
+class _UsersMistake(Exception):
+    """In the function that `--recorder` names."""
+
+
 def recorders_for(env: Any, number: int) -> list[Recorder]:
     """`number` counts the process's batches from 1."""
     function = os.environ.get(job.RECORDER)
-    recorders = _users(function, env) if function else _default(env)
+    try:
+        recorders = _users(function, env) if function else _default(env)
+    except _UsersMistake as mistake:
+        if number == 1:  # a later batch may come hours into the job
+            _stop(str(mistake))
+        raise
     for recorder in recorders:
         _adjust(recorder, number)
     return recorders
@@ -35,16 +48,20 @@ def recorders_for(env: Any, number: int) -> list[Recorder]:
 def _users(function: str, env: Any) -> list[Recorder]:
     file, _, name = function.rpartition(":")
     try:
-        if not callable(own := _names_in(file).get(name)):
-            _stop(f"--recorder names the function {name}, which {file} does not have.")
-        given = own(env)
+        own = _names_in(file).get(name)
+        given = own(env) if callable(own) else None
     except Exception as error:
         places = traceback.extract_tb(error.__traceback__)
         line = "".join([f", in line {x.lineno}" for x in places if x.filename == file][-1:])
-        _stop(f"--recorder {function} raised {type(error).__name__}{line}: {error}")
+        kind = type(error).__name__
+        raise _UsersMistake(f"--recorder {function} raised {kind}{line}: {error}") from None
+    if not callable(own):
+        raise _UsersMistake(f"--recorder names the function {name}, which {file} does not have.")
     recorders = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(recorder, Recorder) for recorder in recorders):
-        _stop(f"--recorder {function} must return a Recorder or a list of them, got {given!r:.80}.")
+        raise _UsersMistake(
+            f"--recorder {function} must return a Recorder or a list of them, got {given!r:.80}."
+        )
     return recorders
 
 
@@ -57,6 +74,8 @@ def _names_in(file: str) -> dict[str, Any]:
 
 def _stop(message: str) -> NoReturn:
     job.say_once(f"{message} The job is stopped.", "stopped")
+    if threading.current_thread() is not threading.main_thread():  # which would wait for ever
+        os.kill(os.getpid(), signal.SIGTERM)
     raise SystemExit(1)
 
 
@@ -76,7 +95,7 @@ def _default(env: Any) -> list[Recorder]:
 
 def _pictures_of(env: Any) -> dict[str, Any]:
     """A recorder's options for them. Those of the observation come first, as they cost nothing."""
-    if hasattr(env, "batch_size"):  # TorchRL's
+    if isinstance(env, EnvBase):
         if "pixels" in env.observation_spec.keys():  # noqa: SIM118
             return {"in_keys": "pixels"}
         return {"render": True} if attribute(env, "render_mode", None) == "rgb_array" else {}

@@ -45,7 +45,7 @@ def has_nan(step: Any) -> Any:
     """In the reward, or in a vector of the observation. A sum keeps it."""
     total, observation = step["reward"].reshape(-1), step.get("observation")
     for part in observation.values() if isinstance(observation, Mapping) else [observation]:
-        if getattr(part, "ndim", 0) == 2 and type(part) is type(total):
+        if type(part) is type(total) and part.shape[:-1] == total.shape:
             total = total + part.sum(1)
     return total != total
 

@@ -44,8 +44,8 @@ def is_first(key: str) -> bool:
 def say_if_nothing_was_found() -> None:
     if os.environ.get(NOTES):  # without them, there is no telling
         say_once(
-            "found no batch of envs that took a step, so nothing was recorded. It knows mjlab, "
-            "Isaac Lab, Gymnasium's vector envs, Stable-Baselines3's VecEnv and TorchRL's "
-            "collectors. For any other env, use Recorder(...).wrap(env) in the script.",
+            "found no batch of envs that took a step on this machine, so it recorded nothing. It "
+            "knows mjlab, Isaac Lab, Gymnasium's vector envs, Stable-Baselines3's VecEnv and "
+            "TorchRL's collectors. For any other env, use Recorder(...).wrap(env) in the script.",
             OUTCOME,
         )

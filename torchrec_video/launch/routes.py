@@ -8,7 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from torchrl.envs import Compose, TransformedEnv
+from torchrl.envs import Compose, EnvBase, TransformedEnv
 
 from torchrec_video.adapters.loops.wrapped import WrappedEnv
 from torchrec_video.launch import job
@@ -16,11 +16,16 @@ from torchrec_video.launch.attachment import Call, Route
 from torchrec_video.launch.choice import recorders_for
 from torchrec_video.launch.guard import Guard, close_all
 
+_COLLECTORS_CALLS = "step_and_maybe_reset", "reset"
+_PLAIN_MODULES = "torchrl.envs.common", "torchrl.envs.batched_envs"
+
 
 def attach(owner: Any, number: int, reset: tuple[Call, Any] | None) -> Route:
     """`reset` is the one that has come before the first step, with its result."""
     is_collector = hasattr(type(owner), "rollout")
     env = owner.env if is_collector else owner
+    if is_collector:
+        _check_that_a_transform_changes_nothing(env)
     guards = [Guard(recorder) for recorder in recorders_for(env, number)]
     if not guards:
         return Call.run
@@ -28,9 +33,20 @@ def attach(owner: Any, number: int, reset: tuple[Call, Any] | None) -> Route:
     return _CollectorRoute(env, guards) if is_collector else _BatchRoute(env, guards, reset)
 
 
+def _check_that_a_transform_changes_nothing(env: Any) -> None:
+    """A `TransformedEnv` calls only the `_step` and `_reset` of the env inside it."""
+    names = *_COLLECTORS_CALLS, "step", "maybe_reset"
+    is_own = (getattr(env, name).__module__ not in _PLAIN_MODULES for name in names)
+    if any(is_own) or vars(env).get("_compiled_step_and_maybe_reset"):
+        raise TypeError(
+            "its env is compiled or has a step or reset of its own, which recording from outside "
+            "would skip. Append a Recorder to that env in the script."
+        )
+
+
 def _announce(env: Any, guards: list[Guard]) -> None:
     settings = [guard.recorder._recording.settings for guard in guards]
-    count = env.batch_size.numel() if hasattr(env, "batch_size") else env.num_envs
+    count = env.batch_size.numel() if isinstance(env, EnvBase) else env.num_envs
     tags = " and ".join(repr(own.tag) for own in settings)
     folders = dict.fromkeys(str(x) for own in settings for x in own.places if isinstance(x, Path))
     watch = f" To watch: torchrec-video serve {shlex.join(folders)}" if folders else ""
@@ -73,7 +89,7 @@ class _BatchRoute:
 
 
 class _CollectorRoute:
-    """The collector has the recorded env only while it steps, so its checkpoints stay the same."""
+    """The collector keeps its env, so its checkpoints stay the same. Only its calls go around."""
 
     def __init__(self, env: Any, guards: list[Guard]) -> None:
         self._guards = guards
@@ -88,8 +104,10 @@ class _CollectorRoute:
             close_all(self._guards)
         if call.name == "shutdown" or call.owner.env is not self._env:
             return call.run()
+        own = vars(self._env)
         try:
-            call.owner.env = self._recorded
+            own.update({name: getattr(self._recorded, name) for name in _COLLECTORS_CALLS})
             return call.run()
         finally:
-            call.owner.env = self._env
+            for name in _COLLECTORS_CALLS:
+                own.pop(name, None)

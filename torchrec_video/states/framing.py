@@ -12,6 +12,7 @@ _AZIMUTHS = 125.0, 215.0, 35.0, 305.0  # the first looks at a robot's front and 
 _ELEVATIONS = -32.0, -45.0, -60.0, -85.0
 _FOLLOWING_MARGIN, _STANDING_MARGIN = 1.1, 1.0
 _SIGHT_LINES = 8
+_REACHES_IN_VIEW = 8
 NearTriangles = Callable[[np.ndarray, float], np.ndarray]  # `[T, 3, 3]`, from a point and a radius
 
 
@@ -54,11 +55,20 @@ def following(
     return min(hidden, key=hidden.__getitem__)
 
 
-def standing(centres: np.ndarray, radii: np.ndarray, half_angle: float) -> Framing:
-    """So that all these balls stay in view."""
-    low, high = (centres - radii[:, None]).min((0, 1)), (centres + radii[:, None]).max((0, 1))
+def standing(
+    centres: np.ndarray, radii: np.ndarray, is_robot: np.ndarray, half_angle: float
+) -> Framing:
+    """So that these balls stay in view, except where they are parked or thrown far from the robot.
+
+    `is_robot` has a bool for each of them.
+    """
+    home = np.median(centres[:, is_robot], (0, 1))
+    distances = np.linalg.norm(centres - home, axis=2) + radii
+    is_near = distances <= _REACHES_IN_VIEW * np.median(distances[:, is_robot].max(1))
+    centres, radii = centres[is_near], np.broadcast_to(radii, is_near.shape)[is_near]
+    low, high = (centres - radii[:, None]).min(0), (centres + radii[:, None]).max(0)
     middle = (low + high) / 2
-    reach = (np.linalg.norm(centres - middle, axis=2) + radii).max()
+    reach = (np.linalg.norm(centres - middle, axis=1) + radii).max()
     azimuth = 160.0 if (high - low)[1] > (high - low)[0] else 110.0  # across the longer side
     return Framing(azimuth, -20.0, _STANDING_MARGIN * float(reach) / np.sin(half_angle), middle)
 

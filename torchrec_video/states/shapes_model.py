@@ -26,8 +26,8 @@ _MODEL = """<mujoco><statistic extent="1" center="0 0 0"/>
   width="128" height="128"/>
 <material name="ground" texture="ground" texrepeat="2 2" specular="0"/>
 {meshes}</asset>
-<worldbody><light dir="-.35 .2 -1" diffuse=".55 .55 .55" specular=".1 .1 .1" directional="true"/>
-{world}{bodies}</worldbody></mujoco>"""
+<worldbody><light dir="-.35 .2 -1" diffuse=".55 .55 .55" specular=".1 .1 .1" directional="true"
+  castshadow="false"/>{world}{bodies}</worldbody></mujoco>"""
 
 
 def model_of(pieces: Sequence[Piece], bodies: Sequence[str]) -> Any:

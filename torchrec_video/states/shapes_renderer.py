@@ -124,7 +124,8 @@ class ShapesRenderer(Renderer):
             root = positions[:, candidates[0]]
             chosen = framing.following(root, centres, radii, half_angle, self._near_triangles)
             return chosen._replace(far=self._affordable_far(chosen._replace(lookat=root[-1])))
-        return framing.standing(centres, radii, half_angle)
+        is_robot = np.isin(owners[bodies], owners[self._view["fixed_bodies"]])
+        return framing.standing(centres, radii, is_robot | ~is_robot.any(), half_angle)
 
     def _affordable_far(self, camera: framing.Framing) -> float:
         counts = np.array([len(x.triangles) for x in self._pieces]) * (self._bodies == WORLD)

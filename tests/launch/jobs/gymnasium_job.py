@@ -1,4 +1,4 @@
-"""A policy gradient on Hoppers, which knows nothing of the recorder. Under torchrun it shares them."""
+"""A policy gradient on Hoppers, which knows nothing of the recorder. Ranks share its weights."""
 
 import hashlib
 import os

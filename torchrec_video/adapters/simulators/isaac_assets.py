@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from torchrec_video.adapters.simulators.isaac_parts import Part
+
+if TYPE_CHECKING:  # any env's worker imports this file, and may have no other need for torch
+    from torch import Tensor
 
 # Isaac Lab 3 has the first. Isaac Lab 2 has the others, of which a state begins with its pose.
 _POSES = "body_link_pose_w", "object_link_pose_w", "body_state_w", "object_state_w"
@@ -48,6 +49,8 @@ class Asset(NamedTuple):
 
 def assets_of(scene: Any, parts: Sequence[Part]) -> list[Asset]:
     """Without those whose rows cannot be matched to envs."""
+    import torch
+
     assets: list[Asset] = []
     groups = scene.articulations | scene.rigid_objects | scene.rigid_object_collections
     for name, group in groups.items():
@@ -80,9 +83,14 @@ def soft_objects(scene: Any) -> dict[str, str]:
 
 
 def is_within(path: str, pattern: str) -> bool:
-    return re.match(f"(?:{pattern})(/|$)", path) is not None
+    """In Isaac Lab, a `.*` stays within one name."""
+    return re.match(f"(?:{pattern.replace('.*', '[^/]*')})(/|$)", path) is not None
 
 
 def tensor_of(data: Any) -> Tensor:
-    """Isaac Lab 3 gives proxies."""
-    return data if type(data) is Tensor else data.torch
+    return data.torch if is_proxy(data) else data
+
+
+def is_proxy(data: Any) -> bool:
+    """Isaac Lab 3 gives those, and Isaac Lab 2 tensors."""
+    return type(data).__name__ != "Tensor"

@@ -95,13 +95,21 @@ def _compared_parts(scene: Any) -> list[Part]:
 
 
 def _appearance(root: Any) -> str:
-    """Equal for prims that look the same, as far as it can be told without reading meshes."""
-    from pxr import Usd
+    """Equal for prims that look the same, as far as it can be told without reading large meshes."""
+    from pxr import Usd, UsdGeom, UsdPhysics
 
     found: list[Any] = []
-    for prim in Usd.PrimRange(root):
-        authored = set(prim.GetAuthoredPropertyNames()).intersection(_VISIBLE_ATTRIBUTES)
+    prims = list(Usd.PrimRange(root))
+    bodies = [prim.GetPath() for prim in prims if prim.HasAPI(UsdPhysics.RigidBodyAPI)]
+    for prim in prims:
+        authored = set(prim.GetAuthoredPropertyNames())
+        names = sorted(authored.intersection(_VISIBLE_ATTRIBUTES))
         found += prim.GetTypeName(), prim.GetPrototype()
-        found += [(name, prim.GetAttribute(name).Get()) for name in sorted(authored)]
+        found += [(name, prim.GetAttribute(name).Get()) for name in names]
+        if "points" in authored and "extent" not in authored:
+            found.append(hash(np.asarray(prim.GetAttribute("points").Get()).tobytes()))
+        # A state has the place of a body, and so of the prims above it.
+        if "xformOpOrder" in authored and not any(x.HasPrefix(prim.GetPath()) for x in bodies):
+            found.append(UsdGeom.Xformable(prim).GetLocalTransformation())
     files = {spec.layer.identifier for spec in root.GetPrimStack()}
     return repr((found, sorted(files)))

@@ -16,6 +16,7 @@ from torchrec_video.adapters.simulators.usd_shapes import KINDS, shapes_of
 MAX_VARIANTS = 256  # of one part, unless they have few triangles
 _FEW_TRIANGLES = 500_000
 _GROUND_SIDE = 6.0  # what collides, belongs to no env and is this wide both ways is ground
+_MARKERS_PATHS = "/Visuals", "/World/Visuals"  # where Isaac Lab puts its own
 Frame = tuple[int, Any]  # a body, and the matrix from the world to it
 
 
@@ -70,7 +71,7 @@ class StageShapes:
         from pxr import Usd, UsdGeom, UsdPhysics
 
         path, kind = str(prim.GetPath()), prim.GetTypeName()
-        is_tool = kind == "Camera" or (prim.GetName() == "Visuals" and frame[0] == WORLD)
+        is_tool = kind == "Camera" or path in _MARKERS_PATHS
         if is_tool or any(is_within(path, pattern) for pattern in self._soft.values()):
             return
         if prim.HasAPI(UsdPhysics.RigidBodyAPI):
@@ -93,7 +94,11 @@ class StageShapes:
     def _shapes(self, prim: Any, frame: Frame, collides: bool) -> Iterator[Shape]:
         body, into_body = frame
         to_body = self._transforms.GetLocalToWorldTransform(prim) * into_body
-        for shape in shapes_of(prim, np.array(to_body)):
+        try:
+            shapes = list(shapes_of(prim, np.array(to_body)))
+        except (ValueError, TypeError, IndexError):  # such as a mesh with faces and no points
+            shapes, self.left_out[prim.GetName()] = [], None
+        for shape in shapes:
             is_wide = np.ptp(shape.points, axis=0)[:2].min() >= _GROUND_SIDE
             is_ground = body == WORLD and collides and is_wide
             yield shape._replace(body=body, colour=None if is_ground else shape.colour)

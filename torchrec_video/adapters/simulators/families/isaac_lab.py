@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from torchrec_video.adapters.simulators.isaac_assets import Asset, assets_of
+from torchrec_video.adapters.simulators.isaac_assets import Asset, assets_of, is_proxy
 from torchrec_video.adapters.simulators.isaac_parts import env_origins, env_parts
 from torchrec_video.adapters.simulators.isaac_shapes import StageShapes
 from torchrec_video.adapters.simulators.reader import Reader, Reading
@@ -76,7 +75,7 @@ def _view(scene: Any, assets: list[Asset]) -> View:
     robots = [x for x in assets if x.name in scene.articulations]
     fixed = [x for x in robots if scene[x.name].is_fixed_base]
     robot = next((x for x in robots if x.name == "robot"), robots[0] if robots else None)
-    is_version_2 = any(type(getattr(scene[x.name].data, x.poses_name)) is Tensor for x in assets)
+    is_version_2 = not all(is_proxy(getattr(scene[x.name].data, x.poses_name)) for x in assets)
     view: View = {
         "bodies": {asset.name: asset.bodies for asset in assets},
         "quaternions": "wxyz" if is_version_2 else "xyzw",
