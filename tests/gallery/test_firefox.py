@@ -6,6 +6,7 @@ import pytest
 from tests.gallery.browser import press, shown, texts, until
 from tests.gallery.firefox import FIREFOX, firefox
 from tests.gallery.kit import add_numbers, record, served
+from tests.gallery.plots import LABELS, TERMS, robot
 from tests.kit import slow
 
 pytest.importorskip("websockets", "15")
@@ -46,6 +47,25 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
     if format == "mp4":
         open_first(page, f"file://{cli('export', tmp_path).strip()}")
         until(page, lambda: texts(page, ".value")[:1] > ["1"])
+
+
+def test_a_robots_terms_are_sorted_beside_the_video_and_escape_leaves_the_box_first(page, tmp_path):
+    add_numbers(record(tmp_path).path, robot(), labels=LABELS)
+    with served(tmp_path) as address:
+        open_first(page, address)
+        until(page, lambda: texts(page, "#clock") > [""] and texts(page, ".label"))
+        press(page, "Home ArrowRight z")
+        until(page, lambda: texts(page, ".label")[25] == TERMS[1])
+        assert texts(page, "#ruler .tick") == ["0", "1", "2", "3", "4"]
+        screen, box = (
+            page.evaluate(f"() => document.querySelector('{x}').getBoundingClientRect()")
+            for x in (".screen", ".plot input")
+        )
+        assert screen["right"] < box["left"]
+        page.mouse.click(box["x"] + 5, box["y"] + 5)
+        press(page, "c a l f Escape")
+        until(page, lambda: texts(page, ".count")[0] == "4 of 12")
+        assert page.evaluate("() => [player.open, document.activeElement.id]") == [True, "player"]
 
 
 @pytest.mark.slow

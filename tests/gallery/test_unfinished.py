@@ -74,7 +74,7 @@ def test_an_undrawn_clip_has_plots_and_a_timeline_and_plays_once_it_is_drawn(pag
         for place in (exported, opened):
             open_paused(page, place)
             expect(page.locator(".message")).to_contain_text("Not drawn yet")
-            expect(page.locator(".message code").first).to_contain_text("draw")
+            expect(page.locator(".message code", has_text="redraw(")).to_be_visible()
             expect(page.locator("figcaption a")).to_have_count(0)
             expect(labels(page, "action").nth(8)).to_have_text("FL_calf")
             press(page, "l Space")
