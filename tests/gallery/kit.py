@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from torchrec_video import Event, Recorder
+from torchrec_video.counts import CountsLine, counts_text
 
 COMMAND = [sys.executable, "-m", "torchrec_video"]
 BANDS = (1 / 6, 1 / 2, 5 / 6)
@@ -113,3 +114,23 @@ def ask(address, path, method="GET", **headers):
     answer.body = response.read()
     connection.close()
     return answer
+
+
+def write_counts(folder, events, *, episodes=200, name="video.a", first=0, began=0):
+    """A stretch of 250 steps and 100 seconds for each number in the lists of `events`."""
+    lines = []
+    for index, counts in enumerate(zip(*events.values(), strict=True)):
+        step, ended = first + 250 * index, began + 100 * (index + 1)
+        own = dict(zip(events, counts, strict=True))
+        lines.append(CountsLine(step, step + 249, ended, episodes, own))
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / "draft"
+    draft.write_text(counts_text(lines))
+    return draft.replace(folder / f"{name}.counts.csv")
+
+
+def fall(clip, folder, name, cause, step, seconds=None, **fields):
+    """A copy of the clip, by default made when `write_counts` has that step."""
+    created_ns = int((step / 2.5 if seconds is None else seconds) * 1e9)
+    event = {"event": "fell", "cause": cause, "event_frame": 3, "named": True}
+    return copy(clip, folder, name, step=step, created_ns=created_ns, **event | fields)

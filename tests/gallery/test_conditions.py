@@ -7,6 +7,7 @@ import pytest
 from tests.gallery.kit import copy
 
 HINT = "a hint"
+SLIP = "the values that there are"
 CLIPS = {
     "a": {"step": 1000, "episode_return": 1234.5001, "success": True, "seed": 7}
     | {"info": {"level": "ice rink", "sweep": "lr=1,bs=2", "lr": 0.10000000149}},
@@ -50,6 +51,25 @@ CONDITIONS = {
     "seed>7": "bc",
     f"seed={2**63 - 1}": "b",
     f"seed>{2**63 - 2}": "b",
+    "event:fell": "bc",
+    "event: fell": "bc",
+    "step>1000, event:fell": "b",
+    "event:fell and step>1000": "b",
+    "'event=fell'": "bc",
+    '"step>1000"': "b",
+    "'event=fell and step>1000'": "b",
+    "step≥1000": "abc",
+    "step ≤ 4": "d",
+    "event≠fell": "ad",
+    "step>1 000": "b",
+    "step>=2\N{NARROW NO-BREAK SPACE}500\N{NARROW NO-BREAK SPACE}000, event=fell": "b",
+    "event=": "ad",
+    "event=fel": SLIP,
+    "event!=fel": SLIP,
+    "event:fel": SLIP,
+    "step>": HINT,
+    "step:>5": HINT,
+    "evnt:fell": HINT,
     "event=fell,step>1000": HINT,
     "event=fell&&step>1000": HINT,
     "event=fell or step>1000": HINT,
@@ -86,8 +106,11 @@ def test_list(cli, folder):
     for text, expected in CONDITIONS.items():
         if expected == HINT:
             assert cli("list", folder, "--where", text, fails=True), text
+        elif expected == SLIP:
+            listed("--where", text)
+            assert "Try 'fell', or 'event~fel'" in cli.errors, text
         else:
-            assert listed("--where", text) == expected, text
+            assert (listed("--where", text), "No clip has" in cli.errors) == (expected, False), text
     for name, expected in ORDERS.items():
         assert (listed("--sort", name), listed("--sort", name, "--reverse")) == expected, name
 
@@ -104,7 +127,9 @@ def test_the_page(page, cli, folder):
     page.goto(f"file://{cli('export', folder).strip()}")
     for text, expected in CONDITIONS.items():
         letters = cards(filter=text, order="up")
-        assert (HINT if page.inner_text("#search-problem") else letters) == expected, text
+        if problem := page.inner_text("#search-problem"):
+            letters = SLIP if "Try fell, or event~fel" in problem else HINT
+        assert letters == expected, text
     for name, expected in ORDERS.items():
         assert (cards(sort=name, order="up"), cards(sort=name)) == expected, name
     assert cards(filter="step<0 retrun<3") == ""

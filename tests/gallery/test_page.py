@@ -20,7 +20,8 @@ def test_cards_are_sorted_and_filtered_and_the_address_keeps_the_choice(page, ru
         assert (
             f"step 200 return nan terminatedenv 0, episode 0 lr 0.1 · seed {2**63 - 1}" in facts[1]
         )
-        assert "step 1,000 return -2 terminatedfell" in facts[2]
+        assert "step 1,000 return -2 terminatedenv" in facts[2]
+        expect(page.locator(".card-cause:visible")).to_have_text(["fell"])
         for text, letters in {
             "return < 6 step>=30": "ba",
             "step=1,000": "b",

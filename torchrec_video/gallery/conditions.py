@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,17 @@ _CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|!=|==|=|<|>|~)\s*(.*?)\s*", re.S)
 _AND = re.compile(
     r'(?:\s*[,;]|\s+(?:and|&&?))\s+(?=[^\s<>=!~]+\s*[<>=!~])(?=(?:[^"]*"[^"]*")*[^"]*$)', re.I
 )
+# Text in quotes, which stays, or another way to write a sign.
+_OTHER_SIGN = re.compile(
+    r""""[^"]*"|'[^']*'|[≥≤≠]|(^\s*|(?:[,;]|\sand|\s&&?)\s+)([a-z_][\w./]*):(?![^\s<>=!~]*[<>=!~])""",
+    re.I,
+)
+_USUAL_SIGNS = {"≥": ">=", "≤": "<=", "≠": "!="}
+_IN_QUOTES = re.compile(r"""\s*(["'])((?:(?!\1).)*)\1\s*""", re.S)
+_NO_VALUE = "", "-", "none", "null"
+_MOST_VALUES_IN_HINT = 8
 _SECOND_CONDITION = re.compile(r"[,;&|][^,;&|<>=~]+[<>=~]")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -36,16 +46,34 @@ class Condition:
             return value is not None and self.wanted in value_text(value).lower()
         return self._equals(value) != (self.sign == "!=")
 
-    def check(self, values: Iterable[Any]) -> None:
-        """A sweep's name may be "lr=1,bs=2". If no clip has that value, it is two conditions."""
-        if self.is_quoted or not _SECOND_CONDITION.search(self.wanted):
+    def check(self, values: Sequence[Any]) -> None:
+        """Against the clips' values. A word that none has is only told: it may yet come."""
+        if self.is_quoted:
             return
-        if not any(self.wanted in value_text(value).lower() for value in values):
+        # A sweep's name may be "lr=1,bs=2". If no clip has that value, it is two conditions.
+        has_second_sign = _SECOND_CONDITION.search(self.wanted)
+        if has_second_sign and not any(self.wanted in value_text(x).lower() for x in values):
             raise _second_sign(self.text)
+        if hint := self._unknown_value_hint(values):
+            print(hint, file=sys.stderr)
+
+    def _unknown_value_hint(self, values: Sequence[Any]) -> str | None:
+        is_word = self.number is None and self.wanted not in (*_NO_VALUE, "true", "false")
+        if self.sign == "~" or not is_word:
+            return None
+        texts = sorted({value for value in values if isinstance(value, str)})
+        if not texts or self.wanted in map(str.lower, texts):
+            return None
+        texts.sort(key=lambda text: self.wanted not in text.lower())
+        known = ", ".join(map(repr, texts[:_MOST_VALUES_IN_HINT]))
+        return (
+            f"No clip has {f'{self.name}={self.wanted}'!r}. Try {known}, or "
+            f"{f'{self.name}~{self.wanted}'!r} for a part of the text."
+        )
 
     def _equals(self, value: Any) -> bool:
         if value is None:
-            return self.wanted in ("", "-", "none", "null")
+            return self.wanted in _NO_VALUE
         number = {"true": 1, "false": 0}.get(self.wanted, self.number)
         if is_number(value) and number is not None and number in (value, *_roundings(value)):
             return True
@@ -53,7 +81,9 @@ class Condition:
 
 
 def parse(text: str) -> list[Condition]:
-    return [_parse_one(part) for part in _AND.split(text)]
+    if quoted := _IN_QUOTES.fullmatch(text):  # Windows' shell passes single quotes on
+        text = quoted[2]
+    return [_parse_one(part) for part in _AND.split(_OTHER_SIGN.sub(_usual_sign, text))]
 
 
 def is_number(value: Any) -> bool:
@@ -68,6 +98,12 @@ def value_text(value: Any) -> str:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) < 1e16 else f"{value:.6g}"
     return "-" if value is None else str(value)
+
+
+def _usual_sign(match: re.Match[str]) -> str:
+    if name := match[2]:
+        return f"{match[1]}{name}="
+    return _USUAL_SIGNS.get(match[0], match[0])
 
 
 def _parse_one(text: str) -> Condition:
@@ -95,7 +131,7 @@ def _second_sign(text: str) -> UsageError:
 
 def _number(text: str) -> float | None:
     text = text.replace("\N{MINUS SIGN}", "-")
-    text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
+    text = re.sub(r"[,\s]", "", text) if _GROUPED.fullmatch(text) else text
     try:
         return int(text) if text.lstrip("-").isdecimal() else float(text)
     except ValueError:

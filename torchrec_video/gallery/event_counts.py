@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from torchrec_video.counts import CountsLine, read_counts
-from torchrec_video.gallery.catalog import Catalog
+from torchrec_video.gallery.catalog import Catalog, Entry
 from torchrec_video.gallery.table import printable
 
 _PART_OF_A_RUN = 5  # its first and its last fifth are compared
+_SAMPLED_CLIPS = 30
+_LATE_CLIP_SECONDS = 4  # a clip is made a little after its event, and a line's time is rounded down
 
 
 def counts_tables(files: Mapping[str, Sequence[Path]], problems: list[str]) -> list[str]:
@@ -39,18 +41,21 @@ class PageCounts:
     def read(self, problems: list[str]) -> dict[str, dict[str, Any]]:
         """Those of the catalog's last scan, by their recorder."""
         known, counts = {}, {}
-        # Only a clip knows which of the folders its tag's slashes made.
-        runs = {entry.recorder: entry.run for entry in self._catalog.entries.values()}
+        clips: dict[str | None, list[Entry]] = {}
+        for entry in self._catalog.entries.values():
+            clips.setdefault(entry.recorder, []).append(entry)
         for name, files in sorted(self._catalog.counts_files.items()):
-            stamp = {file: _stamp(file) for file in files}
+            own = clips.get(name, [])
+            stamp = {file: _stamp(file) for file in files}, min(len(own), _SAMPLED_CLIPS)
             old_stamp, columns, skipped = self._known.get(name, (None, None, []))
             if stamp != old_stamp:
                 skipped = []
-                columns = _columns(_read(sorted(files), skipped))
+                columns = _columns(_read(sorted(files), skipped), own)
             known[name] = stamp, columns, skipped
             problems += skipped
             if columns:
-                counts[name] = columns | {"run": runs.get(name, name.rpartition("/")[0])}
+                # Only a clip knows which of the folders its tag's slashes made.
+                counts[name] = columns | {"run": own[0].run if own else name.rpartition("/")[0]}
         self._known = known
         return counts
 
@@ -74,7 +79,7 @@ def _read(files: Sequence[Path], problems: list[str]) -> list[list[CountsLine]]:
     return [lines for lines in found if lines]
 
 
-def _columns(files: list[list[CountsLine]]) -> dict[str, Any] | None:
+def _columns(files: list[list[CountsLine]], clips: list[Entry]) -> dict[str, Any] | None:
     """A value for each stretch of steps, in which the ranks and restarts add up."""
     if not files:
         return None
@@ -89,8 +94,29 @@ def _columns(files: list[list[CountsLine]]) -> dict[str, Any] | None:
         "lastSteps": [max(line.last_step for line in by_step[first]) for first in firsts],
         "episodes": [episodes for _, episodes in sums],
         "events": {name: [events[name] for events, _ in sums] for name in names},
-        "clock": _clock(files),
+        "clock": None if _have_the_same_steps(files, clips) else _clock(files),
     }
+
+
+def _have_the_same_steps(files: list[list[CountsLine]], clips: list[Entry]) -> bool:
+    """Whether most clips were made in the stretch that their step names, as without `step=`."""
+    newest = max(lines[-1].time for lines in files)
+    counted = [x.sidecar for x in clips if x.sidecar.created_ns // 10**9 <= newest]
+    sample = counted[:: 1 + len(counted) // _SAMPLED_CLIPS]
+    fitting = sum(
+        any(_was_at(lines, x.clip.step, x.created_ns / 1e9) for lines in files) for x in sample
+    )
+    return 2 * fitting >= len(sample)
+
+
+def _was_at(lines: list[CountsLine], step: int, time: float) -> bool:
+    began = 0
+    for line in lines:
+        is_in_time = began <= time <= line.time + _LATE_CLIP_SECONDS
+        if is_in_time and line.first_step <= step <= line.last_step:
+            return True
+        began = line.time
+    return False
 
 
 def _clock(files: list[list[CountsLine]]) -> list[tuple[int, int, int]]:

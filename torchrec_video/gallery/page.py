@@ -13,11 +13,11 @@ from torchrec_video.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
 _SCRIPTS = (
-    "uplot/uPlot.iife.min dom fields conditions runs rates address server library posters cards "
-    "place chart causes lossless tracks pane arrays csv heat legend zoom plot entries numbers "
-    "player filters request main"
+    "uplot/uPlot.iife.min dom fields conditions runs rates address server library stretches "
+    "lossless tracks pane arrays csv heat legend zoom plot entries numbers player "
+    "posters cards place chart cause_plot causes filters request main"
 )
-_STYLES = "uplot/uPlot.min gallery player numbers"
+_STYLES = "uplot/uPlot.min gallery charts player numbers"
 _LARGEST_EXACT_NUMBER = 2**53
 
 
@@ -70,7 +70,7 @@ def to_json(value: Any) -> str:
 def _how_to_draw(entry: Entry) -> str:
     """It holds wherever the folder is moved, and tells nothing of this machine."""
     advice = drawing_advice(".", entry.has_model)
-    return f"To draw the clips of {entry.run}, go to that folder and {advice}."
+    return f"To draw, go to the folder `{entry.run}` and {advice}."
 
 
 def _exact(value: Any) -> Any:

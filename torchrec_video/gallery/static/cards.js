@@ -12,9 +12,11 @@ const cards = {
   currentId: null, // the one card that Tab reaches
   anchorId: null, // the card whose row stays in place when clips come and go
   columns: 1,
+  room: 0, // the width that they were measured for
   across: 1,
   down: 1,
   runNames: new Map(),
+  causeColours: new Map(),
   showsInfo: false,
   sortedBy: null, // the name and reader of a field that the cards would not show otherwise
   letters: 0, // in the longest step and return
@@ -22,15 +24,15 @@ const cards = {
   onChoose: () => {},
 
   // With `keepPlace`, clips that come and go above the window do not move what is in it.
-  set(clips, { keepPlace, runNames, showsInfo, sortedBy }) {
+  set(clips, { keepPlace, runNames, causeColours, showsInfo, sortedBy }) {
     const hidden = -this.node.getBoundingClientRect().top;
     const first = Math.floor(hidden / this.down) * this.columns;
     const inView = keepPlace && hidden > 0 ? this.clips.slice(first, first + 4 * this.columns) : [];
-    const look = JSON.stringify([[...runNames], sortedBy?.name]);
+    const look = JSON.stringify([[...runNames], [...causeColours], sortedBy?.name]);
     if (look !== this.look) {
       for (const card of this.shown.values()) card.isStale = true;
     }
-    Object.assign(this, { clips, runNames, sortedBy, look, showsInfo: showsInfo || Boolean(sortedBy) });
+    Object.assign(this, { clips, runNames, causeColours, sortedBy, look, showsInfo: showsInfo || Boolean(sortedBy) });
     this.letters = clips.reduce((most, clip) => Math.max(most, lettersOf(clip)), 0);
     this.measure();
     const remaining = inView.filter((clip) => this.indexOf(clip.id) >= 0);
@@ -54,6 +56,7 @@ const cards = {
 
   measure() {
     const room = this.node.clientWidth;
+    this.room = room;
     const [gap, narrowest] = room < 640 ? [8, 160] : [14, 230];
     this.columns = Math.max(1, Math.floor((room + gap) / (narrowest + gap)));
     this.across = (room + gap) / this.columns;
@@ -82,7 +85,9 @@ const cards = {
       else this.currentId = this.clips[firstWhole]?.id;
     }
     for (const [id, card] of this.shown) {
-      if (!wanted.has(id)) card.node.remove(), this.shown.delete(id);
+      if (wanted.has(id)) continue;
+      card.node.remove();
+      this.shown.delete(id);
     }
     const chosen = address.ids("chosen");
     // Screen readers follow the order of the nodes. Moving one takes its focus, which returns below.
@@ -109,9 +114,9 @@ const cards = {
   },
 
   make(id) {
-    const [poster, length, facts] = ["poster", "length", "facts"].map((className) =>
+    const [poster, cause, note, length, facts] = ["poster", "card-cause", "card-note one-line", "length", "facts"].map((className) =>
       element("div", { className }));
-    const picture = element("div", { className: "picture" }, poster, length);
+    const picture = element("div", { className: "picture" }, poster, cause, note, length);
     const link = element("a", {}, picture, facts);
     const box = element("input", { type: "checkbox", onchange: () => this.onChoose(id) });
     const label = element("label", { title: "Choose, to play clips together (X)" }, box);
@@ -123,7 +128,7 @@ const cards = {
     };
     node.addEventListener("focusin", () => (this.currentId = id));
     this.node.append(node);
-    return { node, link, box, poster, length, facts, clip: null };
+    return { node, link, box, poster, cause, note, length, facts, clip: null };
   },
 
   fill(card, clip) {
@@ -138,17 +143,21 @@ const cards = {
     const [beside, below] = clip.success == null ? [where.join(", "), others] : ["", [where.join(", "), others].filter(Boolean).join(" · ")];
     card.facts.replaceChildren(
       line("numbers", number("step", clip.step), number("return", clip.episode_return, soFar(clip))),
-      line("badges", ...badges(clip), element("span", { className: "quiet" }, beside)),
+      line("badges", ...badges(clip, clip.cause == null ? [] : [clip.event]), element("span", { className: "quiet" }, beside)),
       line("info", ...first, sortedBy && below ? " · " : "", below),
       line("quiet name", name),
-      ...(this.runNames.size > 1 ? [line("quiet", runName(clip.run, this.runNames))] : []),
+      ...(this.runNames.size > 1 ? [line("quiet", runKey(clip.run, this.runNames))] : []),
     );
     card.link.title = [`${clip.run}: ${name}`, infoText(clip)].filter(Boolean).join("\n");
     card.box.ariaLabel = `Choose ${name}`;
+    card.cause.hidden = clip.event == null;
+    card.cause.style.setProperty("--cause", this.causeColours.get(countedName(clip)));
+    card.cause.replaceChildren(element("i", { className: "cause-mark" }), element("span", { className: "one-line" }, clip.cause ?? clip.event));
+    setText(card.note, clip.undrawn ? "not drawn yet" : "");
     card.length.hidden = isUnfinished(clip);
     card.length.textContent = `${(clip.num_frames / clip.fps).toFixed(1)} s`;
     card.poster.classList.toggle("small", Math.max(clip.width, clip.height) <= 128);
-    const isSame = card.clip && isUnfinished(card.clip) === isUnfinished(clip);
+    const isSame = card.clip && posterKey(card.clip) === posterKey(clip);
     if (!isSame || card.poster.textContent) posters.show(clip, card.poster);
     Object.assign(card, { clip, isStale: false });
   },
@@ -175,4 +184,3 @@ cards.node.addEventListener("keydown", (event) => {
   });
 });
 addEventListener("scroll", () => cards.draw(), { passive: true });
-addEventListener("resize", () => (cards.measure(), cards.draw()));

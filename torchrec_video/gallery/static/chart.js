@@ -1,27 +1,25 @@
 // Return against step, with a point for each clip that is shown.
 
-const REACH_PIXELS = 24;
+const REACH_PIXELS = 24, MOST_AT_ONE_SPOT = 12;
 
 const chart = {
   canvas: $("chart").querySelector("canvas"),
   clips: [],
+  runNames: new Map(),
   runs: [],
   points: [],
   currentId: null,
   onOpen: () => {},
 
-  set(clips, names) {
-    const runs = [...names.keys()];
+  // With `keepsItsRoom` it stays while it has no points.
+  set(clips, runNames, keepsItsRoom) {
     this.clips = clips.filter((clip) => Number.isFinite(clip.episode_return));
-    this.clips.sort((a, b) => a.step - b.step || a.created - b.created);
-    this.runs = runs;
-    $("chart").hidden = !this.clips.length;
-    const present = new Set(this.clips.map((clip) => clip.run));
-    const keys = runs.filter((run) => present.has(run)).map((run) =>
-      element("span", {}, colourDot(this.colour(run)), runName(run, names)));
-    $("legend").replaceChildren(...(runs.length > 1 ? keys : []));
-    setText($("chart-hint"), `Each point opens its clip${this.clips.every(hasEnded) ? "" : ". A hollow one is the return so far"}`);
-    this.draw();
+    this.clips.sort((a, b) => a.step - b.step || a.episode_return - b.episode_return || a.created - b.created);
+    this.runNames = runNames;
+    this.runs = [...runNames.keys()];
+    $("chart").hidden = !this.clips.length && !keepsItsRoom;
+    const hint = `Each point opens its clip${this.clips.every(hasEnded) ? "" : ". A hollow one is the return so far"}`;
+    setText($("chart-hint"), this.clips.length ? hint : "No clip to show");
   },
 
   colour(run) {
@@ -30,14 +28,16 @@ const chart = {
 
   draw() {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    if (!this.clips.length || !width) return;
+    if (!width) return;
     Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    this.points = [];
+    if (!this.clips.length) return this.point();
     const context = this.canvas.getContext("2d"), style = getComputedStyle(this.canvas);
     context.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(context, { font: `11px ${style.fontFamily}`, fillStyle: style.color, textBaseline: "middle" });
     const y = axis(this.clips.map((clip) => clip.episode_return), height - 28, 12, 36);
     const left = 8 + Math.max(...y.ticks.map((tick) => context.measureText(tick.text).width));
-    const x = axis(this.clips.map((clip) => clip.step), left + 14, width - 24, 110, 1);
+    const x = axis(this.clips.map((clip) => clip.step), left + 14, width - 24, 95, 1);
     context.textAlign = "right";
     for (const tick of y.ticks) {
       context.fillText(tick.text, left - 8, tick.at);
@@ -50,6 +50,7 @@ const chart = {
 
     this.points = this.clips.map((clip) => ({ clip, x: x.place(clip.step), y: y.place(clip.episode_return) }));
     const radius = clamp(50 / Math.sqrt(this.points.length), 1.5, 4.5);
+    spreadEqualPoints(this.points, radius);
     const colours = new Map(this.runs.map((run) => [run, this.colour(run)]));
     Object.assign(context, { globalAlpha: 0.8, lineWidth: radius < 2 ? 1 : 1.5 });
     for (const { clip, x, y } of this.points) {
@@ -86,13 +87,34 @@ const chart = {
     $("tip").replaceChildren(
       element("b", {}, `return ${valueText(clip.episode_return)}`),
       `${hasEnded(clip) ? "" : " so far,"} at step ${valueText(clip.step)} `,
-      element("div", { className: "quiet one-line" }, clip.file),
+      element("div", { className: "quiet one-line" }, fileName(clip)),
+      this.runs.length > 1 ? runKey(clip.run, this.runNames) : "",
     );
     const left = clamp(x - $("tip").offsetWidth / 2, 0, $("chart").clientWidth - $("tip").offsetWidth);
     Object.assign($("ring").style, { left: `${x}px`, top: `${y}px` });
     Object.assign($("tip").style, { left: `${left}px`, top: `${y + 16}px` });
   },
 };
+
+// Points at one spot, which are neighbours in `points`, stand in a ring, so that each can be reached.
+// Of very many, each run gets a place.
+function spreadEqualPoints(points, radius) {
+  for (let start = 0, end = 1; start < points.length; start = end++) {
+    const { x, y } = points[start];
+    while (points[end]?.x === x && points[end].y === y) end++;
+    if (end - start < 2) continue;
+    const equal = points.slice(start, end);
+    const ownerOf = ({ clip }) => (equal.length > MOST_AT_ONE_SPOT || radius < 2 ? clip.run : clip);
+    const owners = [...new Set(equal.map(ownerOf))];
+    if (owners.length < 2) continue;
+    const ring = (0.75 * radius) / Math.sin(Math.PI / owners.length);
+    for (const point of equal) {
+      const angle = (2 * Math.PI * owners.indexOf(ownerOf(point))) / owners.length;
+      point.x = x - ring * Math.cos(angle);
+      point.y = Math.max(y, ring + radius) - ring * Math.sin(angle);
+    }
+  }
+}
 
 // Places values between two pixels, with round ticks about `spacing` pixels apart.
 function axis(values, from, to, spacing, leastStep = 0) {
@@ -127,4 +149,3 @@ chart.canvas.onkeydown = (event) => {
   const open = () => index >= 0 && chart.onOpen(chart.currentId);
   onKey(event, { ArrowLeft: move(-1), ArrowRight: move(1), Home: move(-Infinity), End: move(Infinity), Enter: open });
 };
-addEventListener("resize", () => chart.draw());

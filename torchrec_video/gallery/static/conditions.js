@@ -3,7 +3,12 @@
 const ORDERS = {
   "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b,
 };
-const FILTER_PARTS = /(?:("[^"]*"|[^\s<>=!~"]+)\s*(<=|>=|!=|==|=|<|>|~)\s*)?("[^"]*"?|'[^']*'?|\S+|$)/g;
+// A condition's name and sign, if it has them, then its value: quoted, a number as in "1 000", or a word.
+const FILTER_PARTS =
+  /(?:("[^"]*"|[^\s<>=!~"]+)\s*(<=|>=|!=|==|=|<|>|~)\s*)?("[^"]*"?|'[^']*'?|(?<=[<>=]\s*)[+−-]?[1-9]\d{0,2}(?:\s\d{3})+(?:\.\d*)?[,;]?(?!\S)|\S+|$)/g;
+const OTHER_SIGNS = { "≥": ">=", "≤": "<=", "≠": "!=" };
+const NO_VALUE_WORDS = ["", "-", "none", "null"];
+const MOST_VALUES_IN_HINT = 8;
 const SECOND_CONDITION = /[,;&|][^,;&|<>=~]+[<>=~]/;
 
 function searchText(clip) {
@@ -13,16 +18,29 @@ function searchText(clip) {
   return clip.words;
 }
 
-// Turns 'return < 0, tag="my run" fell' into tests of a clip. A bad part is named and left out.
-function parseFilter(text, clips, infoNames) {
-  const tests = [], problems = [];
-  const unquoted = (part) => part.replace(/^["']|["']$/g, "");
+// Rewrites event:fell, step≥5 and a shell's 'event=fell' with the usual signs. Text that some clip
+// has stays a search for that text.
+function withUsualSigns(text, clips) {
+  const isText = (part) => clips.some((clip) => searchText(clip).includes(part.toLowerCase()));
   text = text.replace(/[“”]/g, '"').replace(/[‘’]/g, "'");
-  for (const [part, name, sign, rest] of text.matchAll(FILTER_PARTS)) {
+  text = text.replace(/(?<=^|\s)(?<![<>=~]\s*)(["'])([\w./]+\s*[<>=!~:≥≤≠].*?)\1(?=[,;]?(\s|$))(?!\s*[<>=!~])/g,
+    (part, quote, inside) => (isText(inside) ? part : inside));
+  return text.replace(/"[^"]*"|'[^']*'|[≥≤≠]|(?<=^|\s)(?<![<>=~]\s*)([a-z_][\w./]*):(?![^\s<>=!~]*[<>=!~])(?=(\S*))/gi, (part, name, value) => {
+    if (name) return isText(part + value) ? part : `${name}=`;
+    return OTHER_SIGNS[part] ?? part;
+  });
+}
+
+// Turns 'return < 0, tag="my run" fell' into tests of a clip. A bad part is named in `problems` and
+// left out. One that is understood but may be a slip gets a hint.
+function parseFilter(text, clips, infoNames) {
+  const tests = [], problems = [], hints = [];
+  const unquoted = (part) => part.replace(/^["']|["']$/g, "");
+  for (const [part, name, sign, rest] of withUsualSigns(text, clips).matchAll(FILTER_PARTS)) {
     const isQuoted = /^["']/.test(rest), wanted = (isQuoted ? unquoted(rest) : rest.replace(/[,;]$/, "")).toLowerCase();
-    if (!wanted || (!sign && !isQuoted && ["and", "&&", "&"].includes(wanted))) continue;
+    if (!sign && (!wanted || (!isQuoted && ["and", "&&", "&"].includes(wanted)))) continue;
     if (!sign && !isQuoted && ["or", "||", "|", "not"].includes(wanted)) {
-      return { tests: [], problems: [`The filter has no "${wanted}": a clip must meet every condition. Use != to leave clips out.`] };
+      return { tests: [], hints, problems: [`The filter has no "${wanted}": a clip must meet every condition. Use != to leave clips out.`] };
     }
     const read = sign && reader(unquoted(name), infoNames), number = parseNumber(wanted);
     const isFound = () => clips.some((clip) => (sign ? plainText(read(clip)).toLowerCase() : searchText(clip)).includes(wanted));
@@ -38,14 +56,24 @@ function parseFilter(text, clips, infoNames) {
       problems.push(`${name}${sign} needs a number, such as 0.5 or 1e6.`);
     } else {
       tests.push((clip) => meets(read(clip), sign, wanted, number));
+      const isWord = !isQuoted && number === null && ![...NO_VALUE_WORDS, "true", "false"].includes(wanted);
+      if (isWord && sign !== "~") hints.push(...unknownValueHint(name, wanted, clips.map(read)));
     }
   }
-  return { tests, problems };
+  return { tests, problems, hints };
+}
+
+// None if some clip has that text. Values that hold it come first.
+function unknownValueHint(name, wanted, values) {
+  const texts = [...new Set(values.filter((value) => typeof value === "string"))].sort();
+  if (!texts.length || texts.some((text) => text.toLowerCase() === wanted)) return [];
+  texts.sort((a, b) => b.toLowerCase().includes(wanted) - a.toLowerCase().includes(wanted));
+  return [`No clip has ${name}=${wanted}. Try ${texts.slice(0, MOST_VALUES_IN_HINT).join(", ")}, or ${name}~${wanted} for a part of the text.`];
 }
 
 function parseNumber(text) {
   text = text.replace("−", "-").replace(/(?<=\d)_(?=\d)/g, "");
-  if (/^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$/.test(text)) text = text.replaceAll(",", "");
+  if (/^[+-]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?$/.test(text)) text = text.replace(/[,\s]/g, "");
   if (/^-?\d{16,}$/.test(text)) return BigInt(text);
   if (/^[+-]?(inf|infinity|nan)$/.test(text)) return fromText(text.replace("infinity", "inf"));
   return /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/.test(text) ? Number(text) : null;
@@ -61,7 +89,7 @@ function roundings(value) {
 function meets(value, sign, wanted, number) {
   const own = asNumber(value);
   if (sign in ORDERS) return own !== null && ORDERS[sign](own, number);
-  if (value == null) return sign !== "~" && ["-", "none", "null"].includes(wanted) !== (sign === "!=");
+  if (value == null) return sign !== "~" && NO_VALUE_WORDS.includes(wanted) !== (sign === "!=");
   const text = plainText(value).toLowerCase();
   if (sign === "~") return text.includes(wanted);
   number ??= wanted === "true" ? 1 : wanted === "false" ? 0 : null;

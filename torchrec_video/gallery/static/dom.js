@@ -10,6 +10,16 @@ function element(tag, properties = {}, ...children) {
   return node;
 }
 
+function svgElement(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+// A sentence that has what to type in backticks.
+const sentenceNodes = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+
 function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }

@@ -61,11 +61,11 @@ const fileName = (clip) => clip.file.split("/").at(-1);
 const hasEnded = (clip) => clip.terminated || clip.truncated;
 const soFar = (clip) => (clip.episode_return == null || hasEnded(clip) ? "" : " so far");
 
-function badges(clip) {
+function badges(clip, events = [clip.event, clip.cause]) {
   const badge = (kind, text) => text && element("span", { className: `badge ${kind}` }, text);
   const result = clip.success ? badge("success", "✓ success")
     : clip.success === false && (hasEnded(clip) ? badge("failure", "✕ failure") : badge("", "no success yet"));
-  return [result, badge(clip.outcome, clip.outcome), badge("event", clip.event), badge("event", clip.cause)].filter(Boolean);
+  return [result, badge(clip.outcome, clip.outcome), ...events.map((name) => badge("event", name))].filter(Boolean);
 }
 
 // An integer that JavaScript would round arrives as its digits.

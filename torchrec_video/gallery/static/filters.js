@@ -1,9 +1,27 @@
 // The controls above the cards, and the clips that they leave.
 
-const MENUS = { run: "All folders", tag: "All tags", outcome: "Any outcome", event: "Any event or none", success: "Any result" };
+const MENUS = {
+  run: "All folders", tag: "All tags", outcome: "Any outcome", event: "Any event or none", cause: "Any cause", success: "Any result",
+};
 const ON_EVERY_CARD = ["created", "step", "return", "outcome", "event", "file"];
-const menuValue = (clip, name) => (name !== "success" ? clip[name] : clip.success == null ? undefined : clip.success ? "success" : "failure");
-const FILTER_NAMES = ["filter", ...Object.keys(MENUS)];
+const FILTER_NAMES = ["filter", "steps", ...Object.keys(MENUS)];
+
+function menuValue(clip, name) {
+  if (name === "cause") return countedName(clip);
+  if (name !== "success") return clip[name];
+  if (clip.success == null) return undefined;
+  return clip.success ? "success" : "failure";
+}
+
+// A run or a cause may have counts and no clip.
+function menuValues(clips, name) {
+  const values = new Set(clips.map((clip) => menuValue(clip, name)));
+  for (const counts of library.counts.values()) {
+    if (name === "run") values.add(counts.run);
+    if (name === "cause") counts.events.forEach((_, cause) => values.add(cause));
+  }
+  return values;
+}
 
 function setOptions(select, options, value) {
   if (!options.some(([option]) => option === value)) options = [...options, [value, value]];
@@ -19,14 +37,25 @@ function setOptions(select, options, value) {
 function applyFilters() {
   const all = [...library.clips.values()];
   const infoNames = new Set(all.flatMap((clip) => [...clip.info.keys()]));
-  const { tests, problems } = parseFilter(address.get("filter"), all, infoNames);
-  let runNames;
+  const { tests, problems, hints } = parseFilter(address.get("filter"), all, infoNames);
+  const steps = pickedSteps();
+  if (steps) tests.push((clip) => isAmongSteps(countedStep(clip), steps));
+  let runNames, causeColours;
   for (const [name, any] of Object.entries(MENUS)) {
-    const values = new Set(all.map((clip) => menuValue(clip, name))), wanted = address.get(name);
+    const values = menuValues(all, name), wanted = address.get(name);
     const choices = [...values].filter(Boolean).sort(collator.compare);
-    const texts = name === "run" ? (runNames = shortNames(choices)) : choices.map((value) => [value, value]);
+    let texts = choices.map((value) => [value, value]);
+    if (name === "run") {
+      runNames = shortNames(choices);
+      texts = runNames;
+    } else if (name === "cause") {
+      causeColours = new Map(choices.map((value, index) => [value, causeColour(index)]));
+      texts = choices.map((value) => [value, shortCause(value, choices)]);
+    }
     setOptions($(name), [["", any], ...texts], wanted);
-    $(name).hidden = values.size < 2 && !wanted;
+    // Without causes, their menu would repeat that of the events.
+    const isUseful = values.size > 1 && (name !== "cause" || choices.some((value) => value.includes("/")));
+    $(name).hidden = !isUseful && !wanted;
     if (wanted) tests.push((clip) => menuValue(clip, name) === wanted);
   }
   if ($("search").value !== address.get("filter")) $("search").value = address.get("filter");
@@ -45,11 +74,10 @@ function applyFilters() {
   const read = sort === "created" ? null : (reader(sort, infoNames) ?? (() => null)), name = sort.replace(/^info\./, "");
   const order = (clips) => sorted(clips, read, isRising ? 1 : -1);
   const isUnsorted = read && kept.length && kept.every((clip) => read(clip) == null);
-  const hint = isUnsorted ? [`None of these clips has a value for ${name}, so they are oldest first.`] : [];
-  setText($("search-problem"), all.length ? [...problems, ...hint].join(" ") : "");
-  setText($("no-match-title"), problems.length ? "Part of the filter was not understood" : "No clip matches");
+  if (isUnsorted) hints.push(`None of these clips has a value for ${name}, so they are oldest first.`);
+  setText($("search-problem"), all.length ? [...problems, ...hints].join(" ") : "");
   return {
-    clips: order(kept), order, runNames,
+    clips: order(kept), order, runNames, causeColours, isUnderstood: !problems.length,
     showsInfo: infoNames.size > 0 || all.some((clip) => clip.success != null),
     sortedBy: ON_EVERY_CARD.includes(sort) ? null : { name, read },
   };

@@ -3,24 +3,64 @@
 let putInOrder;
 
 function showClips(keepPlace) {
-  const { clips, order, runNames, showsInfo, sortedBy } = applyFilters(), total = library.clips.size;
+  const top = cards.node.getBoundingClientRect().top;
+  const { clips, order, runNames, causeColours, showsInfo, sortedBy, isUnderstood } = applyFilters(), total = library.clips.size;
   putInOrder = order;
   const part = clips.length < total ? `${clips.length.toLocaleString("en")} of ` : "";
   setText($("count"), part + counted(total, "clip"));
   $("empty").hidden = total > 0;
+  $("wrong-folder").hidden = library.counts.size > 0;
   $("filters").hidden = !total;
-  $("no-match").hidden = !total || clips.length > 0;
+  showProblems();
   showRates(clips, runNames);
-  chart.set(clips, runNames);
-  cards.set(clips, { keepPlace, runNames, showsInfo, sortedBy });
+  showUndrawn(clips);
+  showCharts(clips, runNames, causeColours);
+  showNoMatch(total > 0 && !clips.length, isUnderstood);
+  // What is above the cards may have changed its height.
+  if (keepPlace && top < 0) scrollBy(0, cards.node.getBoundingClientRect().top - top);
+  cards.set(clips, { keepPlace, runNames, causeColours, showsInfo, sortedBy });
+  place.noteAnew();
   request.update();
+}
+
+function showCharts(clips, runNames, causeColours) {
+  causes.set(runNames, causeColours);
+  // Or a click on a stretch without clips would widen the plots under the mouse.
+  const keepsItsRoom = causes.names.length > 0 && [...library.clips.values()].some((clip) => Number.isFinite(clip.episode_return));
+  chart.set(clips, runNames, keepsItsRoom);
+  const charted = new Set([...chart.clips, ...causes.recorders.map(({ counts }) => counts)].map(({ run }) => run));
+  const runs = runNames.size > 1 ? [...runNames.keys()].filter((run) => charted.has(run)) : [];
+  $("legend").replaceChildren(...runs.map((run) => runKey(run, runNames)));
+  drawCharts();
+}
+
+function drawCharts() {
+  causes.draw();
+  chart.draw();
+}
+
+function showNoMatch(isShown, isUnderstood) {
+  const lacksClips = causes.lacksPickedClips();
+  $("no-match").hidden = !isShown;
+  $("few-clips").hidden = !lacksClips;
+  let title = "No clip matches";
+  if (lacksClips) title = pickedSteps() ? "This stretch has no clip of that cause" : "That cause has no clip";
+  setText($("no-match-title"), isUnderstood ? title : "Part of the filter was not understood");
+}
+
+function showUndrawn(clips) {
+  const undrawn = clips.filter((clip) => clip.undrawn), ways = new Set(undrawn.map((clip) => clip.howToDraw));
+  $("undrawn-note").hidden = !undrawn.length;
+  const how = ways.size === 1 ? undrawn[0].howToDraw : "Open one to see how to draw it.";
+  const text = `${counted(undrawn.length, "clip")} ${undrawn.length === 1 ? "is" : "are"} not drawn yet. ${how}`;
+  // Replacing it would undo a selection of its command.
+  if ($("undrawn-note").textContent !== text.replaceAll("`", "")) $("undrawn-note").replaceChildren(...sentenceNodes(text));
 }
 
 function showProblems() {
   const { problems } = library;
   $("problems").hidden = !problems.length;
-  const undrawn = problems[0]?.match(/^[\d,]+ clips? \w+ not drawn yet/)?.[0];
-  setText($("problems").firstChild, undrawn ?? `Skipped ${counted(problems.length, "item")}`);
+  setText($("problems").firstChild, `Skipped ${counted(problems.length, "item")}`);
   $("problems").lastChild.replaceChildren(...problems.slice(0, 50).map((text) => element("li", {}, text)));
 }
 
@@ -105,6 +145,11 @@ address.onChange = (names) => {
 $("compare").onclick = () => address.set({ open: present(address.ids("chosen")).join(" ") }, true);
 $("clear-chosen").onclick = () => address.set({ chosen: "" });
 $("record").onclick = () => request.send();
+$("more-causes").onclick = () => {
+  causes.showsAll = !causes.showsAll;
+  drawCharts();
+  cards.draw();
+};
 $("help").onclick = () => $("keys").showModal();
 $("close").onclick = () => player.node.close();
 player.node.onclose = () => !player.node.open && address.get("open") && closePlayer();
@@ -124,6 +169,11 @@ $("theme").onclick = () => {
   chart.draw();
   localStorage.setItem("torchrec_video.theme", page.dataset.theme);
 };
+
+addEventListener("resize", () => {
+  drawCharts();
+  place.followResize();
+});
 
 addEventListener("keydown", (event) => {
   if ($("keys").open) return;
@@ -150,13 +200,18 @@ server.onChange = (isBack) => {
 };
 library.follow(() => {
   const isFirst = !$("count").textContent;
-  showProblems();
   showClips(true);
   showChosen();
-  if (isFirst) place.restore(), followLink();
+  if (isFirst) {
+    place.restore();
+    followLink();
+  }
   player.update();
   showNeighbours();
 });
 // Last, because a browser that blocks storage throws here.
 const theme = localStorage.getItem("torchrec_video.theme");
-if (theme) (page.dataset.theme = theme), chart.draw();
+if (theme) {
+  page.dataset.theme = theme;
+  chart.draw();
+}

@@ -2,14 +2,16 @@
 
 const POSTERS_AT_ONCE = 3, REMEMBERED_POSTERS = 300, POSTER_WIDTH = 560;
 
+const posterKey = (clip) => `${clip.id} ${isUnfinished(clip)} ${Boolean(clip.undrawn)}`;
+
 const posters = {
   made: new Map(),
   waiting: [],
   loading: 0,
 
   show(clip, holder) {
-    if (clip.undrawn) return holder.replaceChildren("Not drawn yet");
-    const key = `${clip.id} ${isUnfinished(clip)}`;
+    const key = posterKey(clip);
+    holder.dataset.key = key;
     if (this.made.has(key)) return holder.replaceChildren(this.made.get(key));
     this.waiting.push({ clip, holder, key });
     setTimeout(() => this.loadNext(), 60); // by then a card that flew past is gone
@@ -26,7 +28,7 @@ const posters = {
     this.loading++;
     try {
       this.made.set(key, await makePoster(clip));
-      holder.replaceChildren(this.made.get(key));
+      if (holder.dataset.key === key) holder.replaceChildren(this.made.get(key)); // else its clip has changed meanwhile
       if (this.made.size > REMEMBERED_POSTERS) this.made.delete(this.made.keys().next().value);
     } catch {
       const isReached = !isServed || (await server.ask(fileUrl(clip), { method: "HEAD" }));
@@ -44,7 +46,23 @@ async function loadImage(src) {
   return image;
 }
 
+// A clip that has no pictures yet shows its reward, in a grid the first env's.
+async function rewardPoster(clip) {
+  const { entries, frames } = await loadNumbers(clip), reward = entries.get("reward");
+  await reward.load();
+  const points = upTo(frames).map((frame) => [frame, reward.values[reward.start(frame, 0)]])
+    .filter(([frame, value]) => Number.isFinite(value) && (frame > 0 || value !== 0)); // a reset has no reward
+  const poster = svgElement("svg", {});
+  if (points.length < 2) return poster;
+  const y = axis(points.map(([, value]) => value), 100, 20, 100);
+  const line = svgElement("polyline", { points: points.map(([frame, value]) => [frame, y.place(value)]).join(" ") });
+  const plot = svgElement("svg", { viewBox: `0 0 ${frames - 1} 100`, preserveAspectRatio: "none", overflow: "visible" }, line);
+  poster.append(plot, svgElement("text", { y: 9 }, "reward"));
+  return poster;
+}
+
 async function makePoster(clip) {
+  if (clip.undrawn) return rewardPoster(clip);
   if (isServed) return loadImage(server.url(`clips/${clip.id}/poster`, { frames: isUnfinished(clip) ? 0 : clip.num_frames }));
   if (clip.isRgb) throw new Error("Its colours may be wrong.");
   const index = isUnfinished(clip) ? 0 : (clip.event_frame ?? clip.num_frames >> 1);

@@ -13,23 +13,26 @@ const request = {
     Object.assign(this, { before, run, isLate: false });
     this.update();
     await sleep(ANSWER_MILLISECONDS);
-    if (this.before === before) (this.isLate = true), this.update();
+    if (this.before !== before) return;
+    this.isLate = true;
+    this.update();
   },
 
-  // Only a finished clip says whether it was requested, so an open one may be the answer.
+  // Only a clip that has ended says whether it was requested, so an open one is never named.
   update() {
     if (!this.before) return;
     const fresh = [...library.clips.values()].filter((clip) => !this.before.has(clip.id) && [clip.run, ""].includes(this.run));
-    const clip = fresh.find(({ requested }) => requested) ?? fresh.find(isGrowing);
+    const clip = fresh.find(({ requested }) => requested);
     if (clip) {
       const open = element("button", { onclick: () => cards.onOpen(clip.id) }, "Open it");
+      const undrawn = clip.undrawn ? " It waits to be drawn." : "";
       const hidden = cards.indexOf(clip.id) < 0 ? " The filter hides it." : "";
-      return this.say(`${clip.requested ? "Recorded" : "Recording"} ${clip.run}: ${fileName(clip)}.${hidden} `, open);
+      return this.say(`Recorded ${clip.run}: ${fileName(clip)}.${undrawn}${hidden} `, open);
     }
-    this.say(this.isLate
-      ? "No clip so far. A job answers only while its env is stepping, so a finished run never does. "
-        + "A run in a subfolder is asked only once it has a clip: until then, use torchrec-video record on that subfolder."
-      : "Asked for a clip. It appears here once it has frames.");
+    const asked = "Asked for a clip. It is named here once it has ended.";
+    if (!this.isLate || fresh.some(isGrowing)) return this.say(asked);
+    this.say(`${asked} Only a job that was running then can answer, while its env is stepping, so a finished run never does. `
+      + "A run in a subfolder is asked only once it has a clip or counts: until then, use torchrec-video record on that subfolder.");
   },
 
   say(text, ...controls) {

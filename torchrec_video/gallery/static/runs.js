@@ -1,10 +1,15 @@
-// Runs: their colours and their short names.
+// The colours of runs and causes, and the runs' short names.
 
-const COLOURS = ["#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3", "#e25570", "#8a93a3"];
+const COLOURS = [
+  "#3f7be8", "#e8833a", "#2aa876", "#c65bcf", "#d4af1f", "#38b6d3",
+  "#e25570", "#8a93a3", "#7a52d6", "#8cbf2f", "#9c6240", "#f0a0c0",
+];
+const CAUSE_COLOURS = ["#e5604d", "#e9a13b", "#9a6fe0", "#2fa9a0", "#dd6fae", "#86a83a", "#b07b55", "#7f8da3"];
 const LONG_NAME = 28;
 
 // Past the list, each hue is the golden angle from the last.
 const runColour = (index) => COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 60% ${index % 2 ? 38 : 66}%)`;
+const causeColour = (index) => CAUSE_COLOURS[index] ?? runColour(index + COLOURS.length);
 const colourDot = (colour) => element("i", { className: "dot", style: `background: ${colour}` });
 
 // Long names keep the words in which they differ, each with the one before it, as in "seed_3".
@@ -19,3 +24,5 @@ function shortNames(runs) {
 
 // What is still too long is cut at its start, because runs mostly differ at their ends.
 const runName = (run, names) => element("span", { className: "run one-line", title: run }, element("bdi", {}, names.get(run)));
+const runKey = (run, names) =>
+  element("span", { className: "run-key" }, colourDot(runColour([...names.keys()].indexOf(run))), runName(run, names));
