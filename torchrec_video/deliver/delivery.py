@@ -37,6 +37,7 @@ class Ending(NamedTuple):
     is_split: bool = False  # such a clip took over from it
     envs: list[int] | None = None  # of a grid that has numbers
     labels: Labels = {}  # noqa: RUF012
+    episode_id: str | None = None
 
 
 class Delivery:
@@ -129,7 +130,7 @@ class Delivery:
                 on_disk |= {target: _as_far_as_it_plays(target, clip) for target in files.broken}
         for target in on_disk:
             target.mark(requested=ending.is_requested, split=ending.is_split)
-            target.mark(envs=ending.envs, labels=ending.labels)
+            target.mark(envs=ending.envs, labels=ending.labels, episode_id=ending.episode_id)
         is_kept, discards = True, list[Callable[[], None]]()
         if self._keeper and kept:
             marks = ending.is_requested, ending.is_split
@@ -154,9 +155,9 @@ class Delivery:
     def _count(self, clip: Clip) -> None:
         self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
 
-    def _apply_keep(self) -> None:
+    def _apply_keep(self, is_last: bool = False) -> None:
         """Clips of states may have been drawn since."""
-        for discard in self._keeper.review() if self._keeper else ():
+        for discard in self._keeper.review(is_last) if self._keeper else ():
             discard()
 
     def _describe_again(self) -> None:
@@ -171,7 +172,7 @@ class Delivery:
 
     def _close(self) -> None:
         self._describe_again()
-        self._apply_keep()
+        self._apply_keep(is_last=True)
         if self._keeper:
             self._keeper.close()
 

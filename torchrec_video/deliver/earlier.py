@@ -10,8 +10,8 @@ from pathlib import Path
 
 from torchrec_video.clip import Clip
 from torchrec_video.deliver import names
-from torchrec_video.deliver.budget import Held
 from torchrec_video.deliver.folder import Folder, delete_clip
+from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.protocol import size_of
 from torchrec_video.encode.encoding import USER_FORMATS
 from torchrec_video.sidecar import Sidecar, read_sidecar, sidecar_names

@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from torchrec_video.clip import Clip
-from torchrec_video.deliver.budget import Budget, Held
+from torchrec_video.deliver.budget import Budget
 from torchrec_video.deliver.earlier import earlier_clips
 from torchrec_video.deliver.folder import Folder, delete_model
+from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.protocol import Destination, Target, size_of
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.threads.problems import Problems
@@ -35,25 +36,28 @@ class Keeper:
         if not (folders or keep.last or keep.best or keep.worst):
             return True, []
         for folder in folders or [None]:
+            budget = self._budget(folder)  # first, so that earlier runs' clips count as older
             own = [target for target in targets if target.destination is folder]
             shown = min((targets[t] for t in own), key=lambda clip: clip.complete, default=clip)
             size = sum(target.size() for target in own)
             new = Held(shown, size, [target.discard for target in own], is_requested, is_split)
             for target in own:
                 new.states, new.models = target.states, {x: size_of(x) for x in target.models}
-            leaving = (budget := self._budget(folder)).add(new)
+            leaving = budget.add(new)
             is_kept |= new not in leaving
             discards += _discards(leaving, budget)
         return is_kept, discards
 
     def turns_down(self, clip: Clip, is_requested: bool, is_split: bool) -> bool:
         """Whether `add` would drop the clip from every folder, whatever its size."""
+        budgets = [self._budget(folder) for folder in self._folders]
         new = Held(clip, 0, [], is_requested, is_split)
-        return all(self._budget(folder).turns_down(new) for folder in self._folders)
+        return all(budget.turns_down(new) for budget in budgets)
 
-    def review(self) -> list[Callable[[], None]]:
+    def review(self, is_last: bool) -> list[Callable[[], None]]:
         """Returns what deletes the files that must go by now."""
-        return [x for budget in self._budgets.values() for x in _discards(budget.review(), budget)]
+        budgets = self._budgets.values()
+        return [x for budget in budgets for x in _discards(budget.review(is_last), budget)]
 
     def close(self) -> None:
         for budget in self._budgets.values():
@@ -81,6 +85,5 @@ class Keeper:
 
 def _discards(leaving: list[Held], budget: Budget) -> list[Callable[[], None]]:
     discards = [discard for held in leaving for discard in held.discards]
-    if models := {model for held in leaving for model in held.models}:
-        discards += [functools.partial(delete_model, model) for model in models - budget.models()]
-    return discards
+    unused = {model for held in leaving for model in held.models if not budget.uses(model)}
+    return discards + [functools.partial(delete_model, model) for model in unused]
