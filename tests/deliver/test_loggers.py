@@ -66,6 +66,50 @@ def test_any_object_with_log_video_gets_an_unpadded_tensor():
     assert torch.equal(logger.got[1], frames.permute(0, 3, 1, 2)[None])
 
 
+def test_a_log_video_that_takes_other_arguments_is_refused_at_once():
+    class Logger:
+        def log_video(self, filename, name=None, step=None):
+            pass
+
+    with pytest.raises(TypeError, match=r"Logger\.log_video cannot be called.*'filename'.*folder"):
+        Recorder(Logger())
+
+
+class CometExperiment:
+    """What the recorder meets of comet_ml 3.59's class, which is too heavy to install here."""
+
+    __module__ = "comet_ml.experiment"
+
+    def __init__(self):
+        self.alive, self.disabled, self.curr_step, self.assets = True, False, 1000, []
+
+    def _set_step(self, step):
+        self.curr_step = step
+
+    def _get_asset_upload_step(self):
+        return self.curr_step
+
+    def log_video(self, file, name=None, overwrite=False, format=None, step=None, metadata=None):
+        self._set_step(step)
+        assert Path(file).suffix in (".mp4", ".gif")
+        assert_is_the_scene(Path(file))
+        self.assets.append((name, self._get_asset_upload_step()))
+        return {"assetId": "id"}
+
+
+def test_comet_gets_a_file_that_it_takes_and_keeps_its_own_step():
+    experiment = CometExperiment()
+    log_twice(experiment)
+    assert (experiment.assets, experiment.curr_step) == ([("eval/video.mp4", 7)] * 2, 1000)
+    recorder = Recorder(experiment, format="webm", fps=10)
+    recorder(transitions(scene())), recorder.dump()
+    assert experiment.assets[2:] == [("video.mp4", 0)]
+    experiment.alive = False
+    recorder(transitions(scene()))
+    with pytest.warns(UserWarning, match="had finished"):
+        recorder.close()
+
+
 def test_a_subclass_keeps_its_own_log_video():
     needs("torchrl", "0.15")
 

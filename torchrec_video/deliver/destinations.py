@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from pathlib import Path
@@ -13,6 +14,7 @@ from torchrec_video.deliver.loggers.base import (
     ProcessDestination,
     ServiceDestination,
 )
+from torchrec_video.deliver.loggers.comet import CometDestination
 from torchrec_video.deliver.loggers.csv import CsvDestination
 from torchrec_video.deliver.loggers.mlflow import MlflowDestination
 from torchrec_video.deliver.loggers.tensorboard import TensorboardDestination
@@ -37,6 +39,7 @@ _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
     ("torchrl", "CSVLogger"): CsvDestination,
     ("torchrl", "MLFlowLogger"): MlflowDestination,
     ("torchrl", "TrackioLogger"): TrackioDestination,
+    ("comet_ml", "CometExperiment"): CometDestination,
     ("torchrl", PROCESS_CLIENT): ProcessDestination,
     ("torchrl", SERVICE_CLIENT): ServiceDestination,
 }
@@ -77,7 +80,24 @@ def make_destination(place: Any, tag: str, format: str, prefix: str = "") -> Des
         if hasattr(client, "log_video"):
             return make_destination(client, tag, format, prefix)
         raise TypeError(
-            "to must be a folder, a TorchRL logger, a wandb run, a SummaryWriter, an object with "
-            f"log_video, a Window or a list of these, got {place!r}."
+            "to must be a folder, a TorchRL logger, a wandb run, a SummaryWriter, a Comet "
+            f"experiment, an object with log_video, a Window or a list of these, got {place!r}."
         )
+    _check_log_video(place)
     return LoggerDestination(place, prefix, format)
+
+
+def _check_log_video(logger: Any) -> None:
+    try:
+        # A decorator may take other arguments than the function that it wraps.
+        signature = inspect.signature(logger.log_video, follow_wrapped=False)
+    except (TypeError, ValueError):  # it is compiled
+        return
+    try:
+        signature.bind(name=None, video=None, step=None, fps=None)
+    except TypeError as error:
+        raise TypeError(
+            f"{type(logger).__name__}.log_video cannot be called with name=, video=, step= and "
+            f"fps= ({error}). Pass an object whose log_video takes those, with a uint8 tensor "
+            "[1, T, 3, H, W], or record to a folder and log the paths of the clips from dump()."
+        ) from None

@@ -130,6 +130,16 @@ class LoggerTarget(Target):
         self.path.unlink(missing_ok=True)
 
 
+class ReadThrough:
+    """Reads a run's attributes and keeps its own writes, so the user's automatic step stays put."""
+
+    def __init__(self, run: Any) -> None:
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._run, name)
+
+
 def _own_fps(logger: Any) -> float | None:
     """The `video_fps` of a TorchRL logger, unless that is still its class's default."""
     fps: Any = getattr(logger, "__dict__", {}).get("video_fps")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from torchrec_video.clip import Clip, caption
-from torchrec_video.deliver.loggers.base import FileLoggerDestination
+from torchrec_video.deliver.loggers.base import FileLoggerDestination, ReadThrough
 from torchrec_video.deliver.loggers.keys import unrepeated
 from torchrec_video.deliver.protocol import RunFinished
 
@@ -36,14 +35,4 @@ class TrackioDestination(FileLoggerDestination):
             raise RunFinished("the run has finished")
         video = trackio.Video(str(path), caption=caption(clip), format=self.format)
         video._save(run.project, run.name, clip.step)  # here a full disk raises
-        type(run).log(_ReadThrough(run), {unrepeated(run.id, key, clip.step): video}, clip.step)
-
-
-class _ReadThrough:
-    """Reads a run's attributes and keeps its own writes, so the user's automatic step stays put."""
-
-    def __init__(self, run: Any) -> None:
-        self._run = run
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._run, name)
+        type(run).log(ReadThrough(run), {unrepeated(run.id, key, clip.step): video}, clip.step)
