@@ -22,14 +22,16 @@ class Task(GymClock):
         return *results, {"is_success": np.float32(self.goal % 2 == 0 and self.time == 2)}
 
 
-def evaluate(to, mode="NextStep", rounds=5, **options):
+def evaluate(to, mode="NextStep", rounds=5, request_at=None, **options):
     needs("gymnasium", "1.1")
     options = {"per_episode": True, "episode_trigger": "reset", "success": "is_success"} | options
     recorder = Recorder(to, format="gif", **options)
     env = recorder.wrap(gymnasium.vector.SyncVectorEnv([lambda: Task(1)] * 4, autoreset_mode=mode))
     for round in range(rounds):
         env.reset(seed=4 * round)
-        for _ in range(6):
+        for step in range(6):
+            if step == request_at:
+                recorder.start("now", length=2)
             env.step([0] * 4)
     env.close()
     return recorder.dump()
@@ -41,6 +43,21 @@ def test_each_seeded_episode_has_one_clip_and_its_true_result(tmp_path, mode):
     expected = [(seed, seed % 2 == 0, 2 + seed % 5) for seed in range(20)]
     assert sorted((c.seed, c.success, c.episode_length) for c in clips) == expected
     assert set(read_clips(tmp_path)) == set(clips)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("request_at", [0, 1, 3])
+def test_the_open_clips_answer_a_request_and_stay_whole(tmp_path, mode, request_at):
+    clips = evaluate(tmp_path, mode, 1, request_at, filename="seed{seed}_{success}")
+    assert [(c.path.stem, c.num_frames, c.tag) for c in clips] == [
+        (f"seed{seed}_{seed % 2 == 0}", 3 + seed, "video_now" if 2 + seed > request_at else "video")
+        for seed in range(4)
+    ]
+
+
+def test_a_request_between_an_evaluations_clips_opens_its_own():
+    clips = evaluate(Tape(), "SameStep", 1, 5, envs=1)
+    assert [(clip.tag, clip.seed) for clip in clips] == [("video", 0), ("video_now", None)]
 
 
 def test_episodes_that_the_env_began_have_no_seed_and_no_option_gives_no_success():

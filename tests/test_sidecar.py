@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.kit import warnings_as
-from torchrec_video import Recorder, read_clips
+from torchrec_video import Recorder, Replay, read_clips, redraw
 from torchrec_video.cli import main
 
 
@@ -60,6 +60,43 @@ def test_a_damaged_sidecar_gives_one_warning_and_hides_no_other(sidecar, name, t
     assert main(["list", str(sidecar.parent), "--sort", "step"]) == 0
     table, problems = capsys.readouterr()
     assert (table.count(".gif"), problems.count("Skipped")) == (1, 1)
+
+
+@pytest.mark.parametrize("format", ["gif", "png"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text.replace("\n}", ",\n}").encode(),
+        lambda text: text.replace("\n}", ",\n}").encode("utf-16"),
+        lambda text: text.replace('"format"', '"fromat"').encode(),
+        lambda text: b"",
+    ],
+    ids=["comma", "utf-16", "no format", "empty"],
+)
+def test_a_damaged_sidecar_gives_a_warning_whatever_its_name(tmp_path, format, damage, capsys):
+    with Recorder(tmp_path, format=format, filename="my clip") as recorder:
+        recorder.add(np.full((8, 8, 3), 9, np.uint8))
+    sidecar = tmp_path / "my clip.json"
+    sidecar.write_bytes(damage(sidecar.read_text()))
+    (tmp_path / "foreign.gif").touch()
+    (tmp_path / "foreign.json").write_text('{"loss": 1,}')
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config.json").touch()
+    with pytest.warns(UserWarning, match="my clip.json") as caught:
+        assert (read_clips(tmp_path), len(caught)) == ([], 1)
+    assert main(["list", str(tmp_path)]) == 0
+    assert capsys.readouterr().err.count("Skipped") == 1
+
+
+def test_so_does_that_of_an_undrawn_clip(tmp_path):
+    with Recorder(tmp_path, render=Replay()) as recorder:
+        recorder.add(np.ones(3))
+    (sidecar,) = tmp_path.glob("*.json")
+    sidecar.write_text(sidecar.read_text().replace("\n}", ",\n}"))
+    with pytest.warns(UserWarning, match=sidecar.name):
+        assert read_clips(tmp_path, undrawn=True) == []
+    with pytest.warns(UserWarning, match=f"Cannot draw .*{sidecar.name}"):
+        assert redraw(tmp_path, Replay(np.zeros)) == []
 
 
 def test_a_large_foreign_file_is_not_parsed_and_a_pipe_is_not_opened(sidecar):

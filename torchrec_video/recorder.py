@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
@@ -21,6 +22,7 @@ from torchrec_video.deliver.filenames import parse_filename
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import USER_FORMATS, Encoding
 from torchrec_video.recording import Recording
+from torchrec_video.sidecar import is_replaced
 from torchrec_video.states.replay import Replay
 from torchrec_video.states.settings import check_replay, parse_pictures
 from torchrec_video.timeline.data import parse_data
@@ -135,7 +137,9 @@ class Recorder(RecordingTransform):
             per_episode=switch("per_episode", per_episode),
             skip=whole("skip", skip),
         )
+        rules = parse_keep(keep)
         if schedule.only_events:  # their clips are of one env anyway
+            _warn_if_only_events_are_ranked(schedule, rules["retention"])
             schedule = dataclasses.replace(schedule, per_episode=False)
         settings = Settings(
             places=parse_places(to),
@@ -148,7 +152,7 @@ class Recorder(RecordingTransform):
             schedule=schedule,
             per_camera=switch("per_camera", per_camera),
             events=events,
-            **parse_keep(keep),
+            **rules,
             fps=None if fps is None else positive("fps", fps),
             format=format,
             step=parse_step(step),
@@ -179,6 +183,7 @@ class Recorder(RecordingTransform):
         """Open a clip on the next frame, whatever the triggers say.
 
         With an `Event`, the clip is a grid of up to 64 envs that begins with their history.
+        Without one, the open clips of `episode_trigger="reset"` answer the call, and stay whole.
 
         Args:
             suffix: Joins its tag.
@@ -200,10 +205,14 @@ class Recorder(RecordingTransform):
             suffix: Joins the tag of the open clips, as `tag_suffix`.
             step: The step that they are logged at.
         """
-        return self._recording.dump(
+        clips = self._recording.dump(
             None if suffix is None else str(suffix),
             None if step is None else whole("step", step, 0),
         )
+        settings = self._recording.settings
+        if settings.filename and settings.retention:  # another rank may take a deleted clip's name
+            return [clip for clip in clips if not is_replaced(clip)]
+        return clips
 
     def add(
         self,
@@ -309,3 +318,14 @@ class Recorder(RecordingTransform):
             )
         record_stored(self._recording, tensordict, self._handle.hooks.specs)
         return tensordict
+
+
+def _warn_if_only_events_are_ranked(schedule: Schedule, keep: Keep | None) -> None:
+    if schedule.per_episode and keep and (keep.best or keep.worst):
+        warnings.warn(
+            "With event_trigger= and no other trigger, per_episode=True records no episodes, so "
+            "Keep ranks only the events' clips, such as the falls. For both, use two recorders: "
+            "Recorder(to, 'episodes', per_episode=True, keep=Keep(best=1, worst=1)) and "
+            "Recorder(to, 'events', event_trigger=..., keep=Keep(last=20)).",
+            stacklevel=3,
+        )

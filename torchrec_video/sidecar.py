@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip, data_beside
+from torchrec_video.clip import Clip, data_beside, sidecar_of
 from torchrec_video.decode import frame_files
 
 _SIDECAR_FORMAT = "torchrec_video.clip"
 _UNDRAWN_FORMAT = "torchrec_video.states"  # so that older releases pass over it
+_FORMATS = _SIDECAR_FORMAT, _UNDRAWN_FORMAT
 _SIDECAR_VERSION = 1
 _OUR_STEM = re.compile(r".+_\d{6,}(_.*)?")
 _HEAD_BYTES = 2**16  # a longer file is parsed only if this much of it names the format
@@ -41,7 +42,7 @@ _CLIP_TYPES: dict[str, Any] = {
 _ORIGIN_TYPES: dict[str, Any] = {
     "created_ns": int,
     **dict.fromkeys(("ended_ns", "rank"), int | None),
-    **dict.fromkeys(("worker", "base_tag"), str | None),
+    **dict.fromkeys(("worker", "base_tag", "episode_id"), str | None),
     "envs": list | None,
     "replay": dict | None,
     "models": list | None,
@@ -67,6 +68,7 @@ class Sidecar:
     rank: int | None
     worker: str | None
     base_tag: str | None  # the recorder's, without a suffix
+    episode_id: str | None  # with `success=`, the same for all of a recorder's clips of one episode
     writing: bool  # the clip is open, or its process died while it was
     requested: bool
     named: bool  # by `filename=`
@@ -195,27 +197,28 @@ def read_undrawn(folder: Path) -> tuple[list[Sidecar], list[Path]]:
                 if (sidecar := read_sidecar(file, or_undrawn=True)) and sidecar.is_undrawn:
                     found[sidecar.path] = sidecar
             except (OSError, ValueError):
-                if _is_undrawn(_parse(file)):  # `read_clips` reports the others
+                if _mentions(file, _UNDRAWN_FORMAT):  # `read_clips` reports the others
                     damaged.append(file)
     return sorted(found.values(), key=lambda sidecar: sidecar.created_ns), damaged
 
 
-def _is_undrawn(fields: Any) -> bool:
-    return isinstance(fields, dict) and fields.get("format") == _UNDRAWN_FORMAT
+def is_replaced(clip: Clip) -> bool:
+    """Whether the sidecar at its path is of another clip, which has taken the name since."""
+    if clip.path is None or not isinstance(stored := _parse(sidecar_of(clip.path)), dict):
+        return False
+    own = json.loads(json.dumps(json_fields(clip)))
+    return any(stored.get(name) != value for name, value in own.items())
 
 
 def read_sidecar(file: str | Path, or_undrawn: bool = False) -> Sidecar | None:
     """`None` for a file that is not ours, or is of states. A damaged one raises `ValueError`."""
     fields = _parse(file)
-    is_undrawn = _is_undrawn(fields)
-    if is_undrawn and not (or_undrawn and not fields.get("writing")):
-        return None
-    if not (is_undrawn or (isinstance(fields, dict) and fields.get("format") == _SIDECAR_FORMAT)):
-        # Without the marker, only our kind of name beside a clip says that it was ours.
-        sidecar = Path(file)
-        beside = (sidecar.with_suffix(suffix) for suffix in (".mp4", ".webm", ".gif", ""))
-        if _OUR_STEM.fullmatch(sidecar.stem) and any(path.exists() for path in beside):
+    if not (isinstance(fields, dict) and fields.get("format") in _FORMATS):
+        if _was_sidecar(Path(file), fields):
             raise ValueError("it is damaged, though the clip beside it may still play.")
+        return None
+    is_undrawn = fields["format"] == _UNDRAWN_FORMAT
+    if is_undrawn and not (or_undrawn and not fields.get("writing")):
         return None
     if fields.get("version") != _SIDECAR_VERSION:
         raise ValueError(f"it has version {fields.get('version')!r}. Upgrade torchrec_video.")
@@ -244,6 +247,33 @@ def read_sidecar(file: str | Path, or_undrawn: bool = False) -> Sidecar | None:
     origin = {name: fields[name] for name in _ORIGIN_TYPES}
     origin |= {name: fields.get(name) is True for name in _MARKS}
     return Sidecar(clip, place, status, data_beside(file, fields.get("data")), **origin)
+
+
+def _was_sidecar(file: Path, fields: Any) -> bool:
+    """For a file that does not parse as one. `filename=` may have given it any name."""
+    if not file.is_file():
+        return False
+    if fields is None and any(_mentions(file, format) for format in _FORMATS):
+        return True
+    has_video = any(file.with_suffix(suffix).exists() for suffix in (".mp4", ".webm", ".gif"))
+    if not (has_video or any(frame_files(file.with_suffix("")))):
+        return False
+    has_our_fields = isinstance(fields, dict) and {"created_ns", "num_frames"} <= fields.keys()
+    is_empty = not _head(file).strip()  # as after a power cut
+    return has_our_fields or is_empty or bool(_OUR_STEM.fullmatch(file.stem))
+
+
+def _mentions(file: Path, format: str) -> bool:
+    return format.encode() in _head(file)
+
+
+def _head(file: Path) -> bytes:
+    """Without the zeros of UTF-16."""
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(_HEAD_BYTES).replace(b"\0", b"")
+    except OSError:
+        return b""
 
 
 def _parse(file: str | Path) -> Any:

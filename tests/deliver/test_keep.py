@@ -220,6 +220,33 @@ def test_per_holds_the_best_of_each_stretch(tmp_path):
     assert returns(tmp_path) == [9, 4, -1]
 
 
+@pytest.mark.parametrize("step", [None, "dump"])
+def test_a_deleted_clips_name_is_not_given_again(tmp_path, step):
+    recorder = recorder_for(tmp_path, Keep(last=1), filename="{terminated}", step=step)
+    play(recorder, range(5))
+    (clip,) = recorder.dump()
+    assert (clip.episode, read_clips(tmp_path)) == (4, [clip])
+    play(recorder, [5, 6]), recorder.close()
+    assert not clip.path.exists()
+
+
+def test_dump_leaves_out_a_deleted_clip_whose_name_another_rank_has_taken(tmp_path):
+    first, second = (recorder_for(tmp_path, Keep(last=1), filename="clip") for _ in range(2))
+    play(first, [1, math.nan]), play(second, [3])
+    assert [clip.episode for clip in first.dump()] == [1]
+    assert [clip.path.name for clip in second.dump()] == ["clip.gif"]
+
+
+def test_ranking_episodes_beside_an_event_alone_gives_a_warning_with_a_recipe(tmp_path):
+    options = {"event_trigger": Event("terminated"), "keep": Keep(best=1, worst=1)}
+    with pytest.warns(UserWarning, match="ranks only the events' clips.*two recorders") as caught:
+        Recorder(tmp_path, per_episode=True, **options)
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings_as("error"):
+        Recorder(tmp_path, **options)
+        Recorder(tmp_path, per_episode=True, episode_trigger=1, **options)
+
+
 def test_max_bytes_with_one_endless_clip_gives_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="video_length") as caught:
         Recorder(tmp_path, keep=Keep(max_bytes="1 GB"))

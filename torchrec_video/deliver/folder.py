@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -22,6 +23,7 @@ from torchrec_video.deliver.protocol import Destination, Target, Undrawn
 from torchrec_video.sidecar import Sidecar, sidecar_names, sidecar_text
 
 _UNFLUSHED_VIDEO_SECONDS = 2.0
+_MAX_REMEMBERED_NAMES = 10_000
 
 
 class Folder(Destination):
@@ -35,6 +37,7 @@ class Folder(Destination):
         self.root = root
         self.prefix = root / names.safe_path(tag)
         self._numbers: Iterator[int] | None = None
+        self._name_uses: collections.OrderedDict[str, int] = collections.OrderedDict()
 
     def __str__(self) -> str:
         return str(self.root)
@@ -83,6 +86,16 @@ class Folder(Destination):
             self._numbers = itertools.count(max((int(m[1]) for m in found), default=-1) + 1)
         return next(self._numbers)
 
+    def take_name(self, name: str) -> str:
+        """For `filename=`: the name, then `name_2` and so on.
+
+        None is given again once `Keep` has freed it, or an earlier `Clip` would play the new file.
+        """
+        uses = self._name_uses[name] = self._name_uses.pop(name, 0) + 1
+        if len(self._name_uses) > _MAX_REMEMBERED_NAMES:
+            self._name_uses.popitem(last=False)
+        return name if uses == 1 else f"{name}_{uses}"
+
     def stem(self, number: int, clip: Clip, rank: int | None, worker: str | None) -> str:
         """A clip's name, without its ending."""
         suffix = clip.tag.removeprefix(self.tag)[1:]
@@ -120,13 +133,15 @@ class FolderTarget(Target):
         if self.path != self.numbers:
             self.path.mkdir() if folder.format == "png" else self.path.touch()
 
+    def note_episode(self, clip: Clip, episode_id: str) -> None:
+        self._origin["episode_id"] = episode_id
+        self._describe_open(clip)
+
     def note_progress(self, clip: Clip) -> None:
         on_disk = int(clip.num_frames - _UNFLUSHED_VIDEO_SECONDS * clip.fps)
         if on_disk > self._noted_frames:
             self._noted_frames = on_disk
-            with contextlib.suppress(OSError):  # the clip's own next write reports the cause
-                so_far = dataclasses.replace(clip, num_frames=on_disk, complete=False)
-                self._describe(so_far, writing=True)
+            self._describe_open(dataclasses.replace(clip, num_frames=on_disk))
 
     def deliver(self, clip: Clip) -> Path | None:
         if self.is_discarded:  # by `Keep`, while it awaited a dump
@@ -173,12 +188,10 @@ class FolderTarget(Target):
         renames the draft into place while it is the only one.
         """
         folder = self._folder
-        for attempt in itertools.count(1):
+        while True:
             name = self._wanted_name(clip)
             is_named = "named" in self._origin
-            stem = folder.prefix.with_name(
-                f"{name}_{attempt}" if is_named and attempt > 1 else name
-            )
+            stem = folder.prefix.with_name(folder.take_name(name) if is_named else name)
             path, sidecar = Path(f"{stem}{folder.extension}"), Path(f"{stem}.json")
             others = [f"{stem}.{ending}" for ending in ("npz", folder.format)]
             with contextlib.suppress(FileExistsError):
@@ -186,10 +199,13 @@ class FolderTarget(Target):
                 if not any(map(os.path.lexists, [str(sidecar), str(path), *others])):
                     self._publish(sidecar, dataclasses.replace(clip, path=path), writing)
                     self._name = name
-                    break
+                    return path
                 _draft(sidecar).unlink()
             self._number = self._number if is_named else folder.take_number()
-        return path
+
+    def _describe_open(self, clip: Clip) -> None:
+        with contextlib.suppress(OSError):  # the clip's own next write reports the cause
+            self._describe(dataclasses.replace(clip, complete=False), writing=True)
 
     def _describe(self, clip: Clip, writing: bool = False) -> None:
         # Not the claim's draft, which another process may be holding to look at this name.

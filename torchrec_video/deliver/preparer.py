@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -30,6 +30,12 @@ from torchrec_video.threads.worker import Worker
 BACKLOG_BYTES = 32 * 2**20
 _BACKLOG_SECONDS = 1.0
 Task = Callable[[], None]
+
+
+class NewClip(Hashable, Protocol):
+    """The timeline's open clip. Once it has opened, it is only a key here."""
+
+    episode_id: str | None
 
 
 @dataclass(eq=False)
@@ -87,7 +93,7 @@ class Preparer:
         for _ in range(closes):
             self.clip_backlog.count()
 
-    def open(self, clip: Hashable, described: dict[CanvasGroup, Clip]) -> None:
+    def open(self, clip: NewClip, described: dict[CanvasGroup, Clip]) -> None:
         # Clips of different envs overlap, so the scales go by rounds in which each has ended.
         if self._round.isdisjoint(self._open_files):
             self.painter.start_clip()
@@ -98,6 +104,9 @@ class Preparer:
             stream = Stream(first.height, first.width, first.fps, alone, self._problems.warn_once)
             destinations = self._delivery.destinations
             files = ClipFiles(first, destinations, stream, self._encodings, self._problems)
+            if clip.episode_id:
+                for target in files.targets:
+                    target.note_episode(first, clip.episode_id)
             self._delivery.open(files)
             busy = [file.encoder for file in self._every_open_file()]
             encoder = min(self.pool.workers, key=busy.count)

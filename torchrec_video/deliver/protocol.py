@@ -77,6 +77,9 @@ class Target:
     def mark(self, **marks: Any) -> None:
         """The clip has ended. Note what its sidecar should say beyond the `Clip`."""
 
+    def note_episode(self, clip: Clip, episode_id: str) -> None:
+        """Note which episode a clip shows as it opens, in case the process is killed."""
+
     def note_progress(self, clip: Clip) -> None:
         """Note how far an open clip has come, in case the process is killed."""
 

@@ -12,6 +12,7 @@ from typing import Any
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
 from torchrec_video.gallery.conditions import is_number, parse, value_text
+from torchrec_video.gallery.rates import rates_of
 from torchrec_video.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
@@ -72,17 +73,7 @@ def as_table(entries: Sequence[Entry]) -> str:
 
 
 def success_rates(entries: Sequence[Entry]) -> list[str]:
-    """A line for each run that has results. A clip that was never closed has none yet."""
-    results: dict[str, list[bool]] = {}
-    for entry in entries:
-        if entry.sidecar.clip.success is not None and not entry.sidecar.writing:
-            results.setdefault(entry.run, []).append(entry.sidecar.clip.success)
-    lines = []
-    for run, wins in sorted(results.items()):
-        percent = math.floor(1000 * sum(wins) / len(wins) + 0.5) / 10  # rounded as in the page
-        count = f"{sum(wins)} of {len(wins):,} clip{'s' * (len(wins) != 1)}"
-        lines.append(printable(f"{run}: success {percent:g}% ({count})"))
-    return lines
+    return [printable(f"{name}: success {rate}") for name, rate in rates_of(entries).items()]
 
 
 def printable(text: str) -> str:

@@ -135,6 +135,8 @@ class Composer:
         self.expect_clips()
         clip.step = self.step_of(steps) if clip.step is None else clip.step
         clip.seed = clip.episode and self._rows.seed_of(clip.place, clip.episode)
+        if clip.episode and self._settings.success:
+            clip.episode_id = self._rows.id_of(clip.place, clip.episode)
         # The sidecar of an open clip must not pass its numbers so far off as the episode's.
         files, fields = {}, self._fields(clip)
         fields.update(episode_return=None, episode_length=None, success=None)
@@ -196,7 +198,7 @@ class Composer:
         envs = None
         if self._settings.saves_numbers and clip.env is None and len(self._batch.envs) > 1:
             envs = list(self._batch.envs[: MAX_GRID_ENVS if clip.is_from_history else None])
-        marks = clip.is_requested, clip.is_split, envs, self.inputs.labels()
+        marks = clip.is_requested, clip.is_split, envs, self.inputs.labels(), clip.episode_id
         return Ending(fields | (self.changes or {}), awaits, *marks)
 
     def _fields(self, clip: OpenClip) -> dict[str, Any]:

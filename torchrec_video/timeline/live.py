@@ -172,6 +172,8 @@ class LiveClips:
             lane.triggered, lane.info = False, row.info
             if clip:
                 clip.info = row.info
+        if enabled and schedule.opens_at_full_reset:
+            self._pass_request_to_whole_clips()
         self._step_has_captions, self._last = bool(row.captions), None
         if scheduler.clips:
             captions = self._composer.inputs.captions() if clips and not row.captions else {}
@@ -272,7 +274,7 @@ class LiveClips:
     def _clip_of(self, lane: Lane, before: Episode, is_triggered: bool) -> OpenClip | None:
         """The clip that gets the lane's next frame, which may open it."""
         schedule, start, previous = self._schedule, self._progress.start, lane.previous
-        is_started = lane.start is not start and not schedule.has_history
+        is_started = lane.start is not start and not (schedule.has_history or self._is_evaluating())
         is_asked_for = is_triggered or lane.triggered or is_started
         if not is_asked_for and (lane.place in self.scheduler.clips or not schedule.continuous):
             return self.scheduler.clips.get(lane.place)
@@ -288,6 +290,7 @@ class LiveClips:
             span=self.scheduler.span_of(request.length or schedule.video_length or request.limit),
             suffix=request.suffix,
             is_requested=is_started,
+            stays_whole=schedule.opens_at_full_reset and lane.triggered,
             is_endless=schedule.continuous and not (request.length or schedule.per_episode),
             info=lane.info,
         )
@@ -297,9 +300,28 @@ class LiveClips:
         if not is_asked_for and previous and previous.seen >= previous.span and is_same_episode:
             clip.seen = 1 - schedule.skip  # `skip` keeps counting across the cuts of `video_length`
         self.scheduler.open(lane.place, clip)
-        lane.previous, lane.triggered, lane.start = clip, False, start
-        start.served |= is_started
+        lane.previous, lane.triggered = clip, False
+        if is_started:
+            lane.start, start.served = start, True
         return clip
+
+    def _is_evaluating(self) -> bool:
+        """Whether episode_trigger="reset" has a clip open, or is about to open one."""
+        if not self._schedule.opens_at_full_reset:
+            return False
+        is_open = any(clip.stays_whole for clip in self.scheduler.clips.values())
+        return is_open or any(lane.triggered for lane in self._lanes)
+
+    def _pass_request_to_whole_clips(self) -> None:
+        """They answer it, so that an evaluation keeps its one clip for each episode."""
+        start = self._progress.start
+        whole = [clip for clip in self.scheduler.clips.values() if clip.stays_whole]
+        if whole and self.has_request:
+            for clip in whole:
+                clip.is_requested, clip.suffix = True, start.suffix or clip.suffix
+            for lane in self._lanes:
+                lane.start = start
+            start.served = True
 
     def _write(self, clips: list[OpenClip], shot: Shot) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -46,6 +47,8 @@ class Rows:
         self._last_ends: np.ndarray | None = None  # likewise, and not zero where an env ended
         self._seeds: dict[int, tuple[int, int | None]] = {}  # by env: an episode, and its seed
         self._doubtful = np.full(len(numbers), -1)  # each env's last episode that may lack a step
+        self._id = secrets.token_hex(6)  # ranks, workers and restarts repeat the episodes' numbers
+        self._renumbered = np.zeros(len(numbers), int)  # by how much, and so does a checkpoint
 
     def new(self, kind: Any, step: int) -> Row:
         """Resets with no step between them share a slot."""
@@ -107,6 +110,7 @@ class Rows:
     def renumber(self, next_numbers: list[int]) -> None:
         number = np.array(next_numbers) - (self.episodes.length > 0)
         self._doubtful = self._doubtful + (number - self.episodes.number)
+        self._renumbered = self._renumbered + (number - self.episodes.number)
         self.episodes = self.episodes._replace(number=number)
 
     def doubt(self) -> None:
@@ -116,6 +120,9 @@ class Rows:
     def seed_of(self, env: int, episode: Episode) -> int | None:
         number, seed = self._seeds.get(env, (-1, None))
         return seed if number == episode.number else None
+
+    def id_of(self, env: int, episode: Episode) -> str:
+        return f"{self._id}-{env}-{episode.number - self._renumbered.item(env)}"
 
     def is_whole(self, env: int, episode: Episode) -> bool:
         return bool(episode.number > self._doubtful[env])

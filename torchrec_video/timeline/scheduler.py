@@ -28,11 +28,13 @@ class OpenClip:
     step: int | None = None  # if it is not that of its first frame
     suffix: str | None = None
     seed: int | None = None
+    episode_id: str | None = None  # with `success=`
     event: str | None = None
     cause: str | None = None
     event_frame: int | None = None
     is_requested: bool = False
     is_split: bool = False  # a requested clip took over from it
+    stays_whole: bool = False  # a full reset opened it, so it takes a request instead
     is_endless: bool = False  # so a cut is its proper end
     complete: bool = True
     info: StepInfo | None = None  # of its newest step

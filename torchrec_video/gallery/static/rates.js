@@ -1,15 +1,94 @@
-// Each run's success rate.
+// Success rates, which count each episode once. gallery/rates.py has the same rules.
 
-// A clip that was never closed has no result yet.
-function showRates(clips, names) {
-  const counts = new Map([...names.keys()].map((run) => [run, { won: 0, all: 0 }]));
-  for (const clip of clips.filter((clip) => clip.success != null && !isUnfinished(clip))) {
-    counts.get(clip.run).won += clip.success;
-    counts.get(clip.run).all++;
+// What its clips so far show of one episode.
+class RatedEpisode {
+  hasSucceeded = false;
+  finalLength = null; // if it has ended
+  lengths = new Map(); // reached by each view
+
+  constructor(first) {
+    this.first = first;
   }
-  const rates = [...counts].flatMap(([run, { won, all }], index) => (all ? [element("span", { className: "rate" },
-    ...(names.size > 1 ? [colourDot(runColour(index)), runName(run, names), " "] : []),
-    element("b", {}, `${Math.round((1000 * won) / all) / 10}%`), ` (${won} of ${counted(all, "clip")})`)] : []));
+
+  // Within one episode, the clips of one view follow each other.
+  static viewOf(clip) {
+    return JSON.stringify([clip.camera, clip.event, clip.requested]);
+  }
+
+  // An open clip does not say how far it has come.
+  static lengthOf(clip) {
+    return clip.episode_length ?? Infinity;
+  }
+
+  add(clip) {
+    const length = RatedEpisode.lengthOf(clip);
+    this.lengths.set(RatedEpisode.viewOf(clip), length);
+    if (isUnfinished(clip)) return;
+    if (clip.success) this.hasSucceeded = true;
+    if (clip.terminated || clip.truncated) this.finalLength = length;
+  }
+
+  // For the next clip of its env, with no id. A restarted job repeats the numbers.
+  goesOnIn(clip) {
+    const length = RatedEpisode.lengthOf(clip);
+    if (clip.episode !== this.first.episode || clip.seed !== this.first.seed) return false;
+    if (this.finalLength !== null && length > this.finalLength) return false;
+    return length > (this.lengths.get(RatedEpisode.viewOf(clip)) ?? -1);
+  }
+}
+
+function episodesIn(clips) {
+  const oldestFirst = [...clips].sort((a, b) => a.created - b.created || (a.file < b.file ? -1 : 1));
+  const episodes = [];
+  const newest = new Map(); // by its id, or else by its env
+  for (const clip of oldestFirst) {
+    const key = clip.episodeId || JSON.stringify([clip.rank, clip.worker, clip.env ?? 0]);
+    if (!newest.has(key) || !(clip.episodeId || newest.get(key).goesOnIn(clip))) {
+      newest.set(key, new RatedEpisode(clip));
+      episodes.push(newest.get(key));
+    }
+    newest.get(key).add(clip);
+  }
+  return episodes;
+}
+
+// An undecided episode has neither succeeded nor ended in any of its clips.
+function rateParts(episodes) {
+  const successes = episodes.filter((episode) => episode.hasSucceeded).length;
+  const decided = episodes.filter((episode) => episode.hasSucceeded || episode.finalLength !== null).length;
+  const undecided = episodes.length - decided;
+  if (!decided) return [element("b", {}, "unknown"), ` (${counted(undecided, "episode")} undecided)`];
+  const percent = Math.round((1000 * successes) / decided) / 10;
+  const more = undecided ? `, and ${undecided.toLocaleString("en")} undecided` : "";
+  return [element("b", {}, `${percent}%`), ` (${successes.toLocaleString("en")} of ${counted(decided, "episode")}${more})`];
+}
+
+// For each run, the clips that count by their recorder's tag. Recorders may share an env.
+function ratedClips(clips, runs) {
+  const byRun = new Map(runs.map((run) => [run, new Map()]));
+  for (const clip of clips) {
+    if (clip.success == null && !(isUnfinished(clip) && clip.episode != null)) continue;
+    const byTag = byRun.get(clip.run);
+    const tag = clip.baseTag ?? "";
+    if (!byTag.has(tag)) byTag.set(tag, []);
+    byTag.get(tag).push(clip);
+  }
+  return byRun;
+}
+
+function showRates(clips, names) {
+  const runs = [...names.keys()];
+  const rates = [];
+  for (const [run, byTag] of ratedClips(clips, runs)) {
+    const tags = [...byTag.keys()].filter((tag) => byTag.get(tag).some((clip) => clip.success != null));
+    for (const tag of tags.sort()) {
+      const rate = element("span", { className: "rate" });
+      if (runs.length > 1) rate.append(colourDot(runColour(runs.indexOf(run))), runName(run, names), " ");
+      if (tags.length > 1) rate.append(`[${tag}] `);
+      rate.append(...rateParts(episodesIn(byTag.get(tag))));
+      rates.push(rate);
+    }
+  }
   $("rates").hidden = !rates.length;
   $("rates").replaceChildren(element("span", { className: "quiet" }, "Success "), ...rates);
 }
