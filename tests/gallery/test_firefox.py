@@ -55,16 +55,16 @@ def test_a_robots_terms_are_sorted_beside_the_video_and_escape_leaves_the_box_fi
         open_first(page, address)
         until(page, lambda: texts(page, "#clock") > [""] and texts(page, ".label"))
         press(page, "Home ArrowRight z")
-        until(page, lambda: texts(page, ".label")[25] == TERMS[1])
+        until(page, lambda: texts(page, ".label")[13] == TERMS[1])
         assert texts(page, "#ruler .tick") == ["0", "1", "2", "3", "4"]
         screen, box = (
             page.evaluate(f"() => document.querySelector('{x}').getBoundingClientRect()")
-            for x in (".screen", ".plot input")
+            for x in (".screen", ".heat input")
         )
         assert screen["right"] < box["left"]
         page.mouse.click(box["x"] + 5, box["y"] + 5)
         press(page, "c a l f Escape")
-        until(page, lambda: texts(page, ".count")[0] == "4 of 12")
+        until(page, lambda: texts(page, ".plot .count")[1] == "4 of 12")
         assert page.evaluate("() => [player.open, document.activeElement.id]") == [True, "player"]
 
 

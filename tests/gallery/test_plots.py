@@ -56,7 +56,7 @@ def address(tmp_path_factory):
 
 def test_a_mapping_is_one_plot_with_a_sorted_legend_and_elements_have_labels(page, address):
     open_paused(page, link(address, "one/fall.mp4"))
-    names = ["action", "terms/reward", "terms/termination", "terms/contact/feet"]
+    names = ["terms/reward", "action", "terms/termination", "terms/contact/feet"]
     expect(page.locator(".plot h3")).to_have_text([*names, "reward", "return"])
     expect(labels(page, "terms/reward")).to_have_text(TERMS[::-1])
     press(page, "Shift+ArrowRight Shift+ArrowRight")
@@ -101,7 +101,7 @@ def test_the_video_is_large_beside_its_plots_on_a_laptop_and_a_phone(page, addre
         assert min(screen["height"], screen["width"] * 3 / 4) >= least
         assert page.locator("#plots").bounding_box()["height"] >= 240
         whole = [page.locator(x) for x in ("#sharp", "#close", ".csv", "#below")]
-        whole += [plot(page, "action"), plot(page, "terms/reward")][: 1 + (width > 1000)]
+        whole += [plot(page, "terms/reward"), plot(page, "action")][: 1 + (width > 1000)]
         for node in whole:
             expect(node).to_be_in_viewport(ratio=1)
         label, ruler = (page.locator(x).bounding_box() for x in ("#ruler .mark span", "#ruler"))
@@ -190,7 +190,7 @@ def test_keys_alone_zoom_and_scroll_and_the_view_follows_the_cursor(page, addres
 def test_a_finger_alone_seeks_zooms_and_scrolls(browser, address):
     with browser.new_page(viewport={"width": 390, "height": 750}, has_touch=True) as page:
         open_paused(page, link(address, "one/fall.mp4"))
-        box = plot(page, "action").locator(".over").bounding_box()
+        box = plot(page, "terms/reward").locator(".over").bounding_box()
         touch = page.context.new_cdp_session(page)
 
         def swipe(*shares):

@@ -3,6 +3,8 @@
 const MAX_PLOTS_AT_FIRST = 12, MAX_UNASKED_VALUES = 2 ** 24, MIN_NAMES_WITH_PREFIX = 3;
 const BUILT_IN = ["reward", "return", "episode_step", "terminated", "truncated"];
 const isState = (name) => name === "state" || name.startsWith("state/");
+// The user's own entries, then the built-in ones, then the states.
+const rankOfName = (name) => (isState(name) ? BUILT_IN.length : BUILT_IN.indexOf(name));
 const isUnasked = (entry) => !isState(entry.name) && entry.frames * entry.cells * entry.width <= MAX_UNASKED_VALUES;
 
 // What one plot shows: the elements of one entry. Each is a column.
@@ -69,7 +71,7 @@ function prefixOf(name) {
   return name.slice(0, name.includes("/") ? name.lastIndexOf("/") + 1 : name.indexOf("_") + 1);
 }
 
-// In the order of the file, with the built-in entries and the states last.
+// A mapping of terms and the action come first, because they are what most often explains a fall.
 function subjectsOf(entries) {
   const byName = groupedBy(entries.filter((entry) => !entry.problem), (entry) => entry.name);
   const isSingle = (name) => byName.get(name).every((entry) => entry.width === 1);
@@ -85,7 +87,10 @@ function subjectsOf(entries) {
       subjects.push(new MappingSubject(title, members.flatMap((member) => byName.get(member)), prefix));
     }
   }
-  const rank = ({ name }) => (isState(name) ? BUILT_IN.length : BUILT_IN.indexOf(name));
+  const rank = ({ name, isMapping, entries }) => {
+    if (isMapping && !isState(name) && entries[0].kind !== "b1") return -3;
+    return name === "action" ? -2 : rankOfName(name);
+  };
   return subjects.sort((a, b) => rank(a) - rank(b));
 }
 

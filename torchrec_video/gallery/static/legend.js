@@ -1,6 +1,6 @@
 // A plot's names and values at the cursor, and the box that chooses among them.
 
-const MAX_LEGEND_ROWS = 32, SCROLLING_LEGEND_ROWS = 12, LEGEND_ROW_HEIGHT = 15;
+const MAX_LEGEND_ROWS = 32, SCROLLING_LEGEND_ROWS = 12;
 const LEGEND_MILLISECONDS = 120; // while it plays: faster cannot be read
 
 // Python's slice, of the numbers up to `width`.
@@ -60,6 +60,7 @@ class Legend {
   updatedAt = -Infinity;
   scrolled = 0;
   pinned = null;
+  isExact = true;
 
   // Each line is one number of one clip. `onPoint` gets the one that should stand out, or null.
   constructor(lines, { isSorted, hasMore, onPoint }) {
@@ -76,15 +77,15 @@ class Legend {
     if (hasMore) this.node.append(element("div", { className: "quiet" }, "Name others in the box."));
     this.node.onpointerleave = () => onPoint(this.pinned);
     this.node.onscroll = () => {
-      this.scrolled = Math.floor(this.node.scrollTop / LEGEND_ROW_HEIGHT);
+      this.scrolled = Math.floor(this.node.scrollTop / this.node.firstChild.offsetHeight);
       this.frame = null;
     };
     this.node.classList.toggle("scrolls", this.scrolls);
     if (this.scrolls) this.node.tabIndex = 0;
   }
 
-  get height() {
-    return LEGEND_ROW_HEIGHT * (this.scrolls ? SCROLLING_LEGEND_ROWS : this.lines.length);
+  get rows() {
+    return this.scrolls ? SCROLLING_LEGEND_ROWS : this.lines.length;
   }
 
   row(line) {
@@ -95,8 +96,17 @@ class Legend {
     line.texts = [new Text(), new Text(), new Text()];
     const [digits, decimals, power] = line.texts;
     line.valueNode = element("span", { className: "value" }, digits, element("span", { className: "faint" }, decimals), power);
-    const title = label.startsWith("[") || !label ? "" : `${label} [${column}]`;
+    const title = label.startsWith("[") ? "" : `${label} [${column}]`;
     return element("div", { title }, dot, key, element("span", { className: "label one-line" }, label), line.valueNode);
+  }
+
+  // Gives the values a column, and returns the width that it needs in all. `context` has its font.
+  fit(context, isExact) {
+    Object.assign(this, { isExact, frame: null });
+    const widest = (texts) => Math.ceil(Math.max(0, ...[...new Set(texts)].map((text) => context.measureText(text).width)));
+    const values = widest(this.lines.map(({ entry }) => longLegendText(entry, isExact)));
+    this.node.style.setProperty("--value", `${values}px`);
+    return values + widest(this.lines.map(({ label }) => label)) + (frameView.isShared ? 46 : 32);
   }
 
   pin(line) {
@@ -111,7 +121,7 @@ class Legend {
     this.pointed?.node.classList.remove("pointed");
     this.pointed = line;
     line?.node.classList.add("pointed");
-    if (line && this.scrolls) this.node.scrollTop = line.node.offsetTop - this.height / 2;
+    if (line && this.scrolls) this.node.scrollTop = line.node.offsetTop - this.node.clientHeight / 2;
   }
 
   // Of a long list, only those in view and a few around them.
@@ -120,7 +130,7 @@ class Legend {
     return this.lines.slice(Math.max(0, this.scrolled - 6), this.scrolled + SCROLLING_LEGEND_ROWS + 6);
   }
 
-  follow(frame, isPlaying, isExact) {
+  follow(frame, isPlaying) {
     const now = performance.now(), isSame = isPlaying === this.wasPlaying && this.frame !== null;
     if (isSame && (frame === this.frame || (isPlaying && now - this.updatedAt < LEGEND_MILLISECONDS))) return;
     Object.assign(this, { frame, wasPlaying: isPlaying, updatedAt: now });
@@ -129,7 +139,7 @@ class Legend {
       // A shorter clip holds its last frame.
       const start = entry.start(Math.min(frameView.rowAt(source, frame), entry.frames - 1), source.cell);
       line.value = start < 0 ? null : entry.values[start + index];
-      const texts = start < 0 ? ["gap", "", ""] : legendText(entry, start + index, isExact);
+      const texts = start < 0 ? ["gap", "", ""] : legendText(entry, start + index, this.isExact);
       texts.forEach((text, part) => setText(line.texts[part], text));
       valueNode.classList.toggle("bad", start >= 0 && !Number.isFinite(line.value));
       valueNode.classList.toggle("negative", line.value < 0);

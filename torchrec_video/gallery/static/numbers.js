@@ -8,7 +8,6 @@ const numbers = {
   problems: [],
   env: null, // the chosen one. It outlasts the clip, as the place in the list does.
   scrolled: 0,
-  isExact: true,
   isFolded: false,
   onEnvChange: () => {},
 
@@ -63,8 +62,9 @@ const numbers = {
   },
 
   async download(source) {
-    const subjects = plotMenu.subjects.filter((subject) => !isState(subject.name) || plotMenu.isShown(subject));
-    const entries = subjects.flatMap((subject) => subject.entries).filter((entry) => entry.clip === source.clip);
+    const plotted = plotMenu.shown().flatMap((subject) => subject.entries);
+    const entries = [...source.entries.values()].filter((entry) => !isState(entry.name) || plotted.includes(entry));
+    entries.sort((a, b) => rankOfName(a.name) - rankOfName(b.name));
     await Promise.all(entries.map((entry) => entry.load()));
     await downloadCsv(source, entries.filter((entry) => entry.values));
     this.report();
@@ -105,16 +105,10 @@ const numbers = {
     this.fitting = null;
     const width = $("plots").clientWidth;
     if (!width) return;
-    this.isExact = width >= EXACT_FROM_WIDTH;
-    const context = element("canvas").getContext("2d"), lines = [...this.plots.values()].flatMap((plot) => plot.lines);
-    const { fontSize, fontFamily } = getComputedStyle($("plots"));
+    const context = element("canvas").getContext("2d"), { fontSize, fontFamily } = getComputedStyle($("plots"));
     context.font = `${fontSize} ${fontFamily}`;
-    const widest = (texts) => Math.ceil([...new Set(texts)].reduce((most, text) => Math.max(most, context.measureText(text).width), 0));
-    const labels = widest(lines.map((line) => line.label));
-    const values = widest(lines.map((line) => longLegendText(line.entry, this.isExact)));
-    $("plots").style.setProperty("--value", `${values}px`);
-    $("plots").style.setProperty("--wanted", `${labels + values + (frameView.isShared ? 50 : 36)}px`);
-    for (const plot of this.plots.values()) plot.legend.frame = null;
+    const wanted = [...this.plots.values()].map(({ legend }) => legend.fit(context, width >= EXACT_FROM_WIDTH));
+    $("plots").style.setProperty("--wanted", `${Math.max(0, ...wanted)}px`);
     frameView.drawRuler();
     this.countBelow();
   },
@@ -176,7 +170,7 @@ const numbers = {
   follow(frame, isPlaying) {
     if (this.isFolded || !this.sources.length) return;
     frameView.follow(frame);
-    for (const plot of this.plots.values()) plot.follow(frame, isPlaying, this.isExact);
+    for (const plot of this.plots.values()) plot.follow(frame, isPlaying);
   },
 
   close() {

@@ -54,7 +54,7 @@ class Pane {
   // The picture's width over its height.
   get shape() {
     const { width, height, undrawn } = this.track.clip;
-    return undrawn ? 16 / 9 : width / height;
+    return undrawn ? 4 / 3 : width / height;
   }
 
   start(clip) {

@@ -65,7 +65,7 @@ const player = {
 
   // The number of columns that makes the pictures largest.
   arrange() {
-    $("panes").style.setProperty("--shape", this.panes[0].shape);
+    this.node.style.setProperty("--shape", this.panes.reduce((sum, { shape }) => sum + shape, 0));
     const { clientWidth, clientHeight } = $("panes"), count = this.panes.length;
     const area = (columns) => this.panes.reduce((sum, { shape }) => {
       const height = Math.max(1, clientHeight / Math.ceil(count / columns) - 82);

@@ -1,6 +1,6 @@
 // One subject's plot, for all the clips in the player. Its x is the player's frame.
 
-const MAX_LINES = 8, MAX_LISTED = 1024, MIN_PLOT_HEIGHT = 54, MIN_FLAG_HEIGHT = 30, TICK_SPACING = 26, POINTING_PIXELS = 8;
+const MAX_LINES = 8, MAX_LISTED = 1024, TICK_SPACING = 26, POINTING_PIXELS = 8;
 const DASHES = [[], [6, 3], [2, 3], [8, 3, 2, 3]];
 // Each can be told from the others, on white and on black.
 const LINE_COLOURS = [
@@ -99,8 +99,7 @@ class Plot {
     setText(this.count, subject.width > 1 ? part + subject.width.toLocaleString("en") : "");
     this.node.classList.toggle("heat", this.isHeat);
     this.node.classList.toggle("flags", this.isFlag);
-    const height = Math.max(this.legend.height, this.isFlag ? MIN_FLAG_HEIGHT : MIN_PLOT_HEIGHT);
-    this.node.style.setProperty("--height", `${height}px`);
+    this.node.style.setProperty("--rows", this.legend.rows);
     this.observer.observe(this.area); // which draws it, once it has a size
     this.onBuild();
   }
@@ -110,7 +109,7 @@ class Plot {
     return this.columns.slice(0, MAX_LISTED).flatMap((column, order) => {
       const { entry, index } = subject.locate(source, column);
       if (!entry?.values || index >= entry.width) return [];
-      const label = subject.isMapping ? subject.label(column) : entry.label(index);
+      const label = subject.isMapping ? subject.label(column) : entry.label(index) || entry.name.split("/").at(-1);
       return [{ source, part, entry, index, column, label, ...this.styleOf(source, part, column, order) }];
     });
   }
@@ -226,10 +225,10 @@ class Plot {
     this.marks.replaceChildren(...frameView.eventMarks(false), ...bad);
   }
 
-  follow(frame, isPlaying, isExact) {
+  follow(frame, isPlaying) {
     if (frame !== this.frame) frameView.put(this.cursor, frame);
     this.frame = frame;
-    this.legend.follow(frame, isPlaying, isExact);
+    this.legend.follow(frame, isPlaying);
   }
 
   redraw() {
