@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _ENDING = ".counts.csv"
+_MAX_STEP = 2**53  # the page would round a later one
 # A spreadsheet would take such a name for a formula, unless an apostrophe comes first.
 _NEEDS_APOSTROPHE = re.compile(r"[-=+@'\s]")
 
@@ -58,11 +59,13 @@ def read_counts(file: Path) -> list[CountsLine]:
         names, lines = [title.removeprefix("'") for title in titles[own:]], []
         for row in rows:
             first, last, time, episodes, *counts = map(int, row)
+            if not 0 <= first <= last < _MAX_STEP or min([episodes, *counts]) < 0:
+                raise ValueError
             events = dict(zip(names, counts, strict=True))
             lines.append(CountsLine(first, last, time, episodes, events))
     except (ValueError, csv.Error):
         raise ValueError(
             f"it must have the columns {', '.join(_OWN_COLUMNS)} and one for each event, with "
-            "commas between whole numbers."
+            "commas between whole numbers from 0, and no last step before its first."
         ) from None
     return lines

@@ -8,21 +8,16 @@ import pytest
 from tests.gallery.browser import expect, expect_cards, press, texts, until
 from tests.gallery.kit import copy, fall, numbered, served, write_counts
 from torchrec_video import Recorder, Replay, redraw
-from torchrec_video.gallery.catalog import Catalog
-from torchrec_video.gallery.event_counts import page_counts
-from torchrec_video.gallery.page import clip_row, render
 
 COUNTS = {"fell/trip": [160, 80, 40, 20], "fell/slip": [0, 1, 0, 0]}
 
 
-def show(page, folder, view=""):
-    """With no server, which is quicker."""
-    catalog = Catalog([folder], has_undrawn=True)
-    catalog.refresh()
-    clips = [clip_row(entry) | {"url": f"./{entry.file}"} for entry in catalog.entries.values()]
-    setup = {"folders": catalog.names, "clips": clips, "counts": page_counts(catalog)}
-    (folder / "index.html").write_text(render(setup), encoding="utf-8")
-    page.goto(f"{(folder / 'index.html').as_uri()}#{view}")
+@pytest.fixture
+def show(cli):
+    def show(page, folder):
+        page.goto(f"file://{cli('export', folder).strip()}")
+
+    return show
 
 
 def middle_of(locator):
@@ -32,7 +27,7 @@ def middle_of(locator):
 
 @pytest.mark.parametrize("per_step", [1, 4096])
 def test_a_stretch_shows_its_causes_clips_whatever_their_steps_count(
-    page, tmp_path, sample, per_step
+    page, show, tmp_path, sample, per_step
 ):
     write_counts(tmp_path, COUNTS)
     falls = {"a": ("trip", 240), "b": ("trip", 260), "c": ("slip", 300), "d": ("trip", 900)}
@@ -69,7 +64,9 @@ def test_a_stretch_shows_its_causes_clips_whatever_their_steps_count(
     expect_cards(page, "dcba")
 
 
-def test_a_finger_picks_a_stretch_and_no_cause_is_hidden_without_a_sign(browser, tmp_path, sample):
+def test_a_finger_picks_a_stretch_and_no_cause_is_hidden_without_a_sign(
+    browser, show, tmp_path, sample
+):
     write_counts(tmp_path, COUNTS | {f"fell/<b>rare {n}": [0, 0, 0, 1] for n in range(5)})
     fall(sample, tmp_path, "a", "trip", 10), fall(sample, tmp_path, "b", "trip", 300)
     with browser.new_page(viewport={"width": 360, "height": 700}, has_touch=True) as page:
@@ -138,7 +135,7 @@ def has_clip(folder):
 
 
 def test_twelve_runs_have_their_colours_and_each_point_at_one_spot_is_reached(
-    page, tmp_path, sample
+    page, show, tmp_path, sample
 ):
     for seed in range(12):
         copy(sample, tmp_path / f"seed{seed}", f"c{seed}", created_ns=10**9 - seed * 10**6)
@@ -159,7 +156,7 @@ def test_twelve_runs_have_their_colours_and_each_point_at_one_spot_is_reached(
     assert len(reached) == 12
 
 
-def test_a_resize_keeps_the_same_clips_in_view(page, tmp_path, sample):
+def test_a_resize_keeps_the_same_clips_in_view(page, show, tmp_path, sample):
     for index in range(600):
         copy(sample, tmp_path, f"c{index}", created_ns=index * 10**6)
     show(page, tmp_path)

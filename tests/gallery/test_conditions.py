@@ -143,15 +143,16 @@ def test_both_give_each_runs_success_rate_for_the_clips_shown(page, cli, tmp_pat
     copy(sample, tmp_path / "all/z", "plain")
     head, *_, x, y = cli("list", tmp_path / "all").splitlines()
     assert head.split()[-2:] == ["success", "seed"]
-    assert (x, y) == ("all/x: success 66.7% (2 of 3 clips)", "all/y: success 50% (1 of 2 clips)")
+    expected = ["66.7% (2 of 3 episodes, and 1 undecided)", "50% (1 of 2 episodes)"]
+    assert (x, y) == (f"all/x: success {expected[0]}", f"all/y: success {expected[1]}")
     assert len(json.loads(cli("list", tmp_path / "all", "--json", "--where", "seed<2"))) == 2
-    assert cli.errors == "all/x: success 100% (2 of 2 clips)\n"
+    assert cli.errors == "all/x: success 100% (2 of 2 episodes)\n"
 
     page.goto(f"file://{cli('export', tmp_path / 'all').strip()}")
     rates = page.locator(".rate")
-    assert rates.all_text_contents() == ["all/x 66.7% (2 of 3 clips)", "all/y 50% (1 of 2 clips)"]
+    assert rates.all_text_contents() == [f"all/x {expected[0]}", f"all/y {expected[1]}"]
     page.fill("#search", "seed=2")
-    assert rates.all_text_contents() == ["all/x 0% (0 of 1 clip)"]
+    assert rates.all_text_contents() == ["all/x 0% (0 of 1 episode)"]
     assert all(words in page.inner_text(".facts") for words in ("failure", "seed 2"))
     page.fill("#search", "")
     page.select_option("#success", "success")

@@ -60,7 +60,7 @@ def test_a_clip_with_a_model_names_the_command(tmp_path):
     fields["replay"]["mujoco"] = {"model": "a.mjb"}
     file.write_text(json.dumps(fields))
     (row,) = changes.Changes(Catalog([tmp_path])).since(None)["clips"]
-    assert row["howToDraw"].endswith("run `torchrec-video draw .`.")
+    assert row["howToDraw"].endswith("run `torchrec-video draw .` there.")
 
 
 def test_ranks_and_restarts_add_up_and_only_changed_counts_are_sent(tmp_path):
@@ -83,7 +83,7 @@ def test_ranks_and_restarts_add_up_and_only_changed_counts_are_sent(tmp_path):
     assert "counts" not in folders.since(first["version"])
     write_counts(other.parent, {"nan": [1, 2]})
     assert list(folders.since(first["version"])["counts"]) == ["all/other/video"]
-    other.write_text("damaged")
+    other.write_text("first_step,last_step,time,episodes,nan\n900,0,1,1,1")
     last = folders.since(first["version"])
     assert (last["counts"], len(last["problems"])) == ({"all/other/video": None}, 1)
 

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video.counts import CountsLine, read_counts
 from torchrec_video.gallery.catalog import Catalog, Entry
@@ -31,12 +31,18 @@ def page_counts(catalog: Catalog) -> dict[str, dict[str, Any]]:
     return PageCounts(catalog).read([])
 
 
+class _Known(NamedTuple):
+    stamp: object  # it changes with the recorder's files, and with its first clips
+    columns: dict[str, Any] | None
+    skipped: list[str]
+
+
 class PageCounts:
     """Reads a recorder's files again only when one of them has changed."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._known: dict[str, tuple[object, dict[str, Any] | None, list[str]]] = {}
+        self._known: dict[str, _Known] = {}
 
     def read(self, problems: list[str]) -> dict[str, dict[str, Any]]:
         """Those of the catalog's last scan, by their recorder."""
@@ -51,7 +57,7 @@ class PageCounts:
             if stamp != old_stamp:
                 skipped = []
                 columns = _columns(_read(sorted(files), skipped), own)
-            known[name] = stamp, columns, skipped
+            known[name] = _Known(stamp, columns, skipped)
             problems += skipped
             if columns:
                 # Only a clip knows which of the folders its tag's slashes made.

@@ -55,6 +55,8 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "created": sidecar.created_ns // 1000 / 1000,
         "rank": sidecar.rank,
         "worker": sidecar.worker,
+        "baseTag": sidecar.base_tag,
+        "episodeId": sidecar.episode_id,
         "hasNumbers": sidecar.data is not None or None,
         "requested": sidecar.requested or None,
     }
@@ -70,7 +72,8 @@ def to_json(value: Any) -> str:
 def _how_to_draw(entry: Entry) -> str:
     """It holds wherever the folder is moved, and tells nothing of this machine."""
     advice = drawing_advice(".", entry.has_model)
-    return f"To draw, go to the folder `{entry.run}` and {advice}."
+    ending = " there." if entry.has_model else "."  # a full stop must not follow the command's dot
+    return f"To draw, go to the folder `{entry.run}` and {advice}{ending}"
 
 
 def _exact(value: Any) -> Any:

@@ -64,10 +64,10 @@ class CausePlot {
     const values = this.series.map((series) => this.values(series));
     this.floor = height - CAUSE_MARGINS.bottom;
     const y = this.valueAxis(Math.max(...values.flat()) || 1);
-    this.left = 7 + 6.5 * Math.max(...y.ticks.map((tick) => tick.text.length));
+    this.left = 7 + 6.5 * Math.max(3, ...y.ticks.map((tick) => tick.text.length));
     const right = width - CAUSE_MARGINS.right;
     this.slot = (right - this.left) / stretches.slots;
-    const x = axis([stretches.start, stretches.steps(stretches.slots).first], this.left, right, 70, 1);
+    const x = axis([stretches.start, stretches.steps(stretches.slots).first], this.left, right, 85, 1);
     const picked = address.get("cause") === this.name && pickedSteps();
     this.band = svgElement("rect", { class: "cause-cursor", width: this.slot, height: this.floor + 10, rx: 3 });
     this.svg.replaceChildren(

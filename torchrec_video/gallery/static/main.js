@@ -162,7 +162,10 @@ for (const dialog of [player.node, $("keys")]) {
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const page = document.documentElement;
-prefersDark.onchange = () => (chart.draw(), numbers.rebuild());
+prefersDark.onchange = () => {
+  chart.draw();
+  numbers.rebuild();
+};
 $("theme").onclick = () => {
   const isDark = page.dataset.theme ? page.dataset.theme === "dark" : prefersDark.matches;
   page.dataset.theme = isDark ? "light" : "dark";

@@ -37,7 +37,10 @@ const request = {
 
   say(text, ...controls) {
     if (text === this.text && !$("request").hidden) return;
-    const dismiss = () => ((this.before = null), ($("request").hidden = true));
+    const dismiss = () => {
+      this.before = null;
+      $("request").hidden = true;
+    };
     this.text = text;
     $("request").replaceChildren(element("span", {}, text), ...controls, element("button", { onclick: dismiss }, "Dismiss"));
     $("request").hidden = false;

@@ -6,7 +6,8 @@ const LATE_CLIP_SECONDS = 4;
 // As the counts name it.
 function countedName(clip) {
   if (clip.event == null) return undefined;
-  return clip.cause == null ? clip.event : `${clip.event}/${clip.cause}`;
+  clip.countedName ??= clip.cause == null ? clip.event : `${clip.event}/${clip.cause}`;
+  return clip.countedName;
 }
 
 // The recorder's own step at a clip's event. Counts come with a clock if `step=` has given their
