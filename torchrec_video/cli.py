@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from torchrec_video.gallery import UsageError, table
 from torchrec_video.gallery.catalog import Catalog
@@ -113,18 +115,39 @@ def _draw(options: argparse.Namespace) -> None:
     from torchrec_video import Replay, redraw
 
     try:
-        cameras = [int(x) if x.lstrip("-").isdecimal() else x for x in options.camera]
-        is_chosen = cameras or options.size
-        replay = Replay.mujoco(camera=cameras or None, size=options.size) if is_chosen else None
+        choices = {"camera": _camera(options.camera), "size": options.size, "look": options.look}
+        replay = Replay.mujoco(**choices) if any(choices.values()) else None
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell(str(message))
-            result = redraw(options.source, replay, out=options.out)
+            result = redraw(
+                options.source, replay, out=options.out, speed=options.speed, poses=options.poses
+            )
     except (TypeError, ValueError) as error:
         raise UsageError(str(error).replace("out=", "--out")) from error
     for path in [result] if options.out else [clip.path for clip in result]:
         print(table.printable(str(path)))
     if not result:
         _tell(f"{options.source} has no undrawn clips that can be drawn now.")
+
+
+def _camera(words: list[str]) -> Any:
+    """Names and ids, or a mapping such as "azimuth=60,lookat=0,0,1"."""
+    if not any("=" in word for word in words):
+        return [_number_or_text(word) for word in words]
+    before, *parts = re.split(r"(\w+)\s*=", " ".join(words))
+    if before.strip():
+        raise UsageError(f"--camera takes names or pairs such as azimuth=60, not both: {before!r}.")
+    camera: dict[str, Any] = {}
+    for name, value in zip(parts[::2], parts[1::2], strict=True):
+        if name == "lookat":
+            camera[name] = list(map(_number_or_text, re.findall(r"[^][(),:\s]+", value)))
+        else:
+            camera[name] = _number_or_text(value.strip(", "))
+    return camera
+
+
+def _number_or_text(text: str) -> float | str:
+    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text) else text
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -204,9 +227,19 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("draw", _draw, "draw the clips that are stored as MuJoCo states").add_argument
     add("source", metavar="SOURCE", help="a folder, which is drawn in place, or one clip")
-    add("--camera", nargs="+", default=[], metavar="NAME", help="a name or id, or several")
+    add(
+        "--camera",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="a name or id, or several; or pairs such as azimuth=60,elevation=-20,distance=3, "
+        "with body=NAME or lookat=X,Y,Z",
+    )
     add("--size", type=_size, metavar="HEIGHTxWIDTH", help="such as 1080x1920, or 720 for a square")
-    add("--out", metavar="FILE", help="for one clip: an .mp4, .webm or .gif")
+    add("--look", metavar="NAME", help="plain is fast, full has shadows, and studio is on white")
+    add("--speed", type=float, default=1, metavar="X", help="such as 0.25 for slow motion")
+    add("--poses", type=_count, metavar="N", help="so many moments in one .png")
+    add("--out", metavar="FILE", help="for one clip: an .mp4, .webm, .gif or .png")
 
     add = command("record", _record, "ask the jobs that record there for a clip").add_argument
     add("folder", metavar="FOLDER")

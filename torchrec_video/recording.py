@@ -65,6 +65,7 @@ class Recording(Intake):
         if settings.replay:
             delivery = self._drawing = Drawing(settings, problems)
             preparer = StatesPreparer(settings, self._readings, delivery, problems)
+            preparer.painter.needs = self._drawing.needs  # whose painter has to learn the names
         else:
             rules = settings.keep, settings.retention
             delivery = Delivery(settings.destinations(), *rules, problems)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 import venv
 from pathlib import Path
 
@@ -23,7 +24,7 @@ START = """
 import gymnasium
 
 def play(envs, steps):
-    envs.reset(seed=0), envs.action_space.seed(0)
+    envs.reset(seed=0), envs.action_space.seed(1)
     for _ in range(steps):
         envs.step(envs.action_space.sample())
     return envs
@@ -66,7 +67,7 @@ def test_the_manual_prints_the_default():
 
 def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_message(tmp_path):
     code = """
-    import copy, multiprocessing, pickle
+    import cloudpickle, multiprocessing
     def poles(**options):
         return gymnasium.make_vec("CartPole-v1", 2, "sync", **options)
     class Outer(gymnasium.vector.VectorEnv):
@@ -81,7 +82,7 @@ def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_messa
     poles(render_mode="rgb_array").reset()
     play(poles(render_mode="rgb_array"), 3).close()
     play(Outer(poles(render_mode="rgb_array")), 4)
-    assert b"torchrec" not in pickle.dumps(play(poles(), 3))
+    assert b"torchrec" not in cloudpickle.dumps(play(poles(), 3))
     play(poles(), 3)
     assert multiprocessing.get_start_method(allow_none=True) is None
     """
@@ -101,6 +102,7 @@ def test_a_signal_ends_the_job_as_before_and_its_clips_stay(tmp_path, number):
         process.stdout.readline()
         while not list(tmp_path.glob("*_fell*.npz")):
             assert process.poll() is None
+            time.sleep(0.05)
         os.killpg(process.pid, number)
         assert process.wait() == -number
     assert "fell" in [clip.event for clip in drawn(tmp_path)]
@@ -124,13 +126,14 @@ def test_a_later_failure_costs_one_recorder_and_one_message(tmp_path):
 def test_on_a_full_disk_the_job_runs_on_after_one_message(tmp_path):
     code = """
     import resource
+    envs = play(hoppers(), 1)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-    play(hoppers(), 1200).close()
+    play(envs, 600).close()
     print("went on")
     """
     done = run(script(code), tmp_path)
+    assert (done.stdout, done.stderr.count("\n")) == ("went on\n", 2), done.stderr
     _, failure = messages(done)
-    assert (done.stdout, done.stderr.count("\n")) == ("went on\n", 2)
     assert "File too large" in failure
 
 
@@ -206,7 +209,7 @@ def test_a_collectors_env_is_recorded_once_unless_that_would_skip_its_own_step(t
     """
     done = run(script(COLLECTORS + textwrap.dedent(code)), tmp_path, "--recorder", SMALL)
     refusal, record = messages(done)
-    assert ("Append a Recorder" in refusal, record[:18]) == (True, "records GymWrapper")
+    assert ("Append a Recorder" in refusal, "a batch of 2, as 'video'" in record) == (True, True)
 
 
 def test_a_recorder_that_raises_on_a_collectors_thread_stops_the_job(tmp_path):

@@ -33,6 +33,7 @@ def drawn_corners(clip, time, monkeypatch):
     states = StoredStates(load_numbers(sidecar.data), sidecar.replay, clip.num_frames, "")
     renderer = shapes_renderer.ShapesRenderer(load_scene(clip.path.parent, states.scenes[0]))
     renderer._pose(states.at(time, 0))
+    renderer._show(renderer._camera(-1))
     model, data, corners = renderer._model, renderer._data, {}
     for geom in np.flatnonzero(model.geom_group == 0):
         if name := model.body(model.geom_bodyid[geom]).name.removeprefix("world"):

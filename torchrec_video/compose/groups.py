@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,9 +13,10 @@ from torchrec_video.compose.camera import Key, Shown, Source
 from torchrec_video.compose.canvas import Picture, is_interleaved
 from torchrec_video.compose.colours import Bounds, Palette, make_palette
 from torchrec_video.compose.kinds import kind_of
-from torchrec_video.compose.layout import Grid, GridLayout, as_grid, plan_grid, plan_strip
+from torchrec_video.compose.layout import Grid, GridLayout, Size, as_grid, plan_grid, plan_strip
 from torchrec_video.compose.overlays.captions import band_heights
 from torchrec_video.compose.overlays.heatmap import Heatmap
+from torchrec_video.compose.overlays.panel_bands import panel_band_heights
 from torchrec_video.compose.overlays.text import Text
 
 MAX_OPEN_CLIPS = 64
@@ -49,6 +49,15 @@ class Arrangement:
     per_camera: bool = False
     heatmaps: tuple[Heatmap, ...] = ()  # each must find its camera
     texts: tuple[Text, ...] = ()  # some need a band
+    panel_places: tuple[str, ...] = ()  # the `where` of each plot and bars
+
+    def band_heights(self, scene: Size) -> tuple[int, int]:
+        """Above and below pictures of this size."""
+        texts, panels = (
+            band_heights(self.texts, scene),
+            panel_band_heights(self.panel_places, scene),
+        )
+        return texts[0] + panels[0], texts[1] + panels[1]
 
     def check_open_clips(self, envs: int, cameras: int) -> None:
         """For this many envs that have clips of their own."""
@@ -125,7 +134,7 @@ def plan_groups(
         heatmap.pictures(shown)
 
     groups = []
-    grid, bands = as_grid(options.layout, envs), functools.partial(band_heights, options.texts)
+    grid, bands = as_grid(options.layout, envs), options.band_heights
     parts = [slice(i, i + 1) for i in range(len(shown))] if options.per_camera else [slice(None)]
     for part in parts:
         if not is_grid:

@@ -7,10 +7,11 @@ import itertools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from torchrec_video.launch import job
+from torchrec_video.launch.call import Call, Route
 
 MAX_BATCHES = 8  # of one process. A script may build a new one for each evaluation
 _FIRST_STEPS = "step", "step_async", "rollout"
@@ -21,22 +22,6 @@ _OUTER_BATCHES = (
     "torchrl.envs.",
 )
 _numbers = itertools.count(1)
-
-
-class Call(NamedTuple):
-    """Of a method of a batch or a collector."""
-
-    owner: Any
-    name: str
-    method: Callable[..., Any]
-    args: tuple[Any, ...]
-    options: dict[str, Any]
-
-    def run(self) -> Any:
-        return self.method(self.owner, *self.args, **self.options)
-
-
-Route = Callable[[Call], Any]  # runs a call, and tells the recorders
 
 
 class Attachment:

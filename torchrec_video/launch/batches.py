@@ -15,7 +15,8 @@ from typing import Any
 import wrapt
 
 from torchrec_video.launch import job
-from torchrec_video.launch.attachment import Attachment, Call
+from torchrec_video.launch.attachment import Attachment
+from torchrec_video.launch.call import Call
 
 _STEPPED = "reset", "step", "step_async", "step_wait", "close"
 _COLLECTING = "reset", "rollout", "shutdown"

@@ -12,7 +12,7 @@ from torchrl.envs import Compose, EnvBase, TransformedEnv
 
 from torchrec_video.adapters.loops.wrapped import WrappedEnv
 from torchrec_video.launch import job
-from torchrec_video.launch.attachment import Call, Route
+from torchrec_video.launch.call import Call, Route
 from torchrec_video.launch.choice import recorders_for
 from torchrec_video.launch.guard import Guard, close_all
 

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import math
 import shlex
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from torchrec_video.states.frames import DrawState, FrameMaker, drawn_pictures
 from torchrec_video.states.locks import waited_lock
 from torchrec_video.states.mujoco_draw import MujocoDraw
 from torchrec_video.states.process import DrawFailed, DrawingProcess, ProcessLost, Stopped
+from torchrec_video.states.progress_bar import ProgressBar
 from torchrec_video.states.scenes import load_scene, scenes_in
 from torchrec_video.states.settings import recipe_of
 from torchrec_video.states.stored import StoredStates, load_numbers
@@ -94,6 +94,7 @@ class Drawing(Delivery):
         self._maker = FrameMaker(
             settings.arrangement, settings.drawn_cameras, settings.overlays, problems
         )
+        self.needs = self._maker.painter.needs
         self._waiting: dict[_Job, None] = {}  # oldest first
         self._has_task = False  # the drawer's queue has one that will take those
         self._current: _Job | None = None
@@ -332,13 +333,8 @@ def _unlink(job: _Job) -> None:
 
 
 def _wait_with_bar(jobs: set[_Job]) -> None:
-    """The bar is only for a terminal."""
-    total, began = sum(job.frames_left for job in jobs), time.monotonic()
-    has_bar = False
-    while left := sum(job.frames_left for job in jobs):
-        if time.monotonic() > began + 0.5 and sys.stderr and sys.stderr.isatty():
-            has_bar, bar = True, "#" * (30 * (total - left) // total)
-            sys.stderr.write(f"\rDrawing [{bar:30}] {total - left:,} of {total:,} frames")
-        time.sleep(0.02)
-    if has_bar:
-        sys.stderr.write("\r\033[K")
+    total = sum(job.frames_left for job in jobs)
+    with contextlib.closing(ProgressBar(total)) as bar:
+        while left := sum(job.frames_left for job in jobs):
+            bar.show(total - left)
+            time.sleep(0.02)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from torchrec_video.adapters.entries import read_images
@@ -14,6 +15,9 @@ from torchrec_video.compose.canvas import blank_canvas, tile
 from torchrec_video.compose.groups import Arrangement, CanvasGroup, Palettes, plan_groups
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.painter import Overlay, Painter
+from torchrec_video.states.between import Between
+from torchrec_video.states.several_poses import SeveralPoses
+from torchrec_video.states.speed import Moment
 from torchrec_video.states.stored import StoredStates
 from torchrec_video.threads.problems import Problems
 
@@ -21,21 +25,42 @@ Frame = dict[CanvasGroup, Tensor]  # a `[3, H, W]` uint8 canvas for each file
 DrawState = Callable[[Any, int], Any]  # takes a state and the index of its scene
 
 
-def drawn_pictures(states: StoredStates, draw: DrawState) -> Iterator[list[Any]]:
-    """Each env's picture, frame by frame. A state that is not finite repeats the last good one."""
-    is_good = states.are_finite()
-    is_good |= ~is_good.any(0)  # then NaN is ordinary here
-    newest: list[Any] = [None] * states.envs
-    for time in range(states.frames):
+def drawn_pictures(
+    states: StoredStates, draw: DrawState, moments: Sequence[Moment] | None = None
+) -> Iterator[list[Any]]:
+    """Each env's picture, by default for each frame. Only MuJoCo can draw one between two."""
+    moments = moments or [Moment(frame) for frame in range(states.frames)]
+    shown = states.shown_frames()
+    leads_on = states.leads_to_next() if any(x.share for x in moments) else np.zeros_like(shown)
+    newest: dict[int, tuple[Moment, Any]] = {}
+    for frame, share in moments:
         for env in range(states.envs):
-            if is_good[time, env] or not time:
-                shown = time if time else int(is_good[:, env].argmax())
-                picture = draw(states.at(shown, env), states.scene_at(shown, env))
-                # A copy, as a renderer may reuse its buffer.
-                if not (images := concatenate_renders([picture])):
-                    raise ValueError(f"draw must return a picture, and gave {picture!r}.")
-                newest[env] = {"/".join(path): x[0] for path, x in images.items()}
-        yield [pictures.get("", pictures) for pictures in newest]
+            own = Moment(int(shown[frame, env]), share if leads_on[frame, env] else 0.0)
+            if env not in newest or newest[env][0] != own:
+                state = states.at(own.frame, env)
+                if own.share:
+                    state = Between(state, states.at(own.frame + 1, env), own.share)
+                newest[env] = own, _copied(draw(state, states.scene_at(own.frame, env)))
+        yield [picture for _, picture in newest.values()]
+
+
+def poses_pictures(states: StoredStates, draw: DrawState, poses: int) -> list[Any]:
+    """For each env, so many moments of its last episode in one picture. They are evenly spaced."""
+    pictures, leads_on = [], states.leads_to_next()
+    for env, last in enumerate(states.shown_frames()[-1].tolist()):
+        first = 1 + int(np.flatnonzero(~leads_on[:last, env]).max(initial=-1))
+        frames = np.unique(np.linspace(last, first, poses).round().astype(int))
+        several = SeveralPoses([states.at(frame, env) for frame in frames])
+        pictures.append(_copied(draw(several, states.scene_at(last, env))))
+    return pictures
+
+
+def _copied(picture: Any) -> Any:
+    """As a renderer may reuse its buffer."""
+    if not (images := concatenate_renders([picture])):
+        raise ValueError(f"draw must return a picture, and gave {picture!r}.")
+    by_camera = {"/".join(path): x[0] for path, x in images.items()}
+    return by_camera.get("", by_camera)
 
 
 class FrameMaker:

@@ -1,16 +1,17 @@
-"""Choosing one view for a whole clip of free-standing bodies."""
+"""Choosing one view for a whole clip, or for several of its poses."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _AZIMUTHS = 125.0, 215.0, 35.0, 305.0  # the first looks at a robot's front and its right side
 _ELEVATIONS = -32.0, -45.0, -60.0, -85.0
 _FOLLOWING_MARGIN, _STANDING_MARGIN = 1.1, 1.0
+_AROUND_MARGIN = 1.15
 _SIGHT_LINES = 8
 _REACHES_IN_VIEW = 8
 NearTriangles = Callable[[np.ndarray, float], np.ndarray]  # `[T, 3, 3]`, from a point and a radius
@@ -20,7 +21,7 @@ class Framing(NamedTuple):
     azimuth: float
     elevation: float
     distance: float
-    lookat: np.ndarray | None = None  # with none, it is the followed body
+    lookat: Any = None  # a point. With none, it is the followed body
     far: float = 20.0  # times the distance: nothing is drawn beyond it
 
 
@@ -71,6 +72,21 @@ def standing(
     reach = (np.linalg.norm(centres - middle, axis=1) + radii).max()
     azimuth = 160.0 if (high - low)[1] > (high - low)[0] else 110.0  # across the longer side
     return Framing(azimuth, -20.0, _STANDING_MARGIN * float(reach) / np.sin(half_angle), middle)
+
+
+def around(framing: Framing, centres: np.ndarray, radii: np.ndarray, slopes: np.ndarray) -> Framing:
+    """From the same side, with these balls in the middle of the picture and just inside it.
+
+    `slopes` are the picture's half width and half height at a distance of one.
+    """
+    ahead = direction(framing.azimuth, framing.elevation)
+    up = direction(framing.azimuth, framing.elevation + 90)
+    axes = np.array([np.cross(ahead, up), up, ahead])
+    places, radii = centres @ axes.T, radii[:, None]
+    middle = ((places - radii).min(0) + (places + radii).max(0)) / 2
+    offsets = places - middle
+    needed = _AROUND_MARGIN * (np.abs(offsets[:, :2]) + radii) / slopes - offsets[:, 2:]
+    return framing._replace(lookat=middle @ axes, distance=float(needed.max()))
 
 
 def _hits(triangles: np.ndarray, start: np.ndarray, line: np.ndarray) -> bool:

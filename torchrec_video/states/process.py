@@ -17,6 +17,7 @@ from typing import Any
 
 from torchrec_video.adapters.simulators.scene import Scene
 from torchrec_video.states.mujoco_draw import Request
+from torchrec_video.states.several_poses import SeveralPoses
 from torchrec_video.threads.processes import command_for
 
 FRAME_SECONDS = 30.0
@@ -69,8 +70,10 @@ class DrawingProcess:
 
         def draw(state: Any, index: int) -> Any:
             request = Request(keys[index], state, scenes_to_keep=envs + 1)
-            if (picture := self(request)) is None:  # a model is sent only when it is needed
-                return self._ask(request._replace(scene=load_scene(index)), START_SECONDS)
+            seconds = FRAME_SECONDS * (len(state.states) if type(state) is SeveralPoses else 1)
+            if (picture := self._ask(request, seconds)) is None:  # it lacks the model
+                with_model = request._replace(scene=load_scene(index))
+                return self._ask(with_model, START_SECONDS + seconds)
             return picture
 
         return draw

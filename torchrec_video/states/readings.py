@@ -45,7 +45,8 @@ class Readings:
 
     @property
     def _has_own_view(self) -> bool:
-        return bool(self._replay._scene or self._replay._choices.get("cameras"))
+        choices = self._replay._choices
+        return bool(self._replay._scene or choices.get("cameras") or choices.get("moved_camera"))
 
     @property
     def has_read(self) -> bool:

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from torchrec_video._checks import nested_key, picklable, pixel_pair, plain, switch, whole
+from torchrec_video._checks import (
+    nested_key,
+    one_of,
+    picklable,
+    pixel_pair,
+    plain,
+    positive,
+    switch,
+    whole,
+)
 from torchrec_video.adapters.simulators.fields import VISUAL_FIELDS, data_fields
 from torchrec_video.adapters.simulators.scene import Scene, View, following, scene_of_model
 from torchrec_video.compose.camera import Key
+from torchrec_video.states.cameras import body_named
 
 State = Key | Callable[[Any], Any]
+LOOKS = "plain", "full", "studio"
 
 
 class Replay:
@@ -50,10 +61,11 @@ class Replay:
         cls,
         model: Any = None,
         *,
-        camera: str | int | Sequence[str | int] | None = None,
+        camera: str | int | Sequence[str | int] | Mapping[str, Any] | None = None,
         size: int | tuple[int, int] | None = None,
         state: State | None = None,
         markers: bool | Callable[[Any], Any] = True,
+        look: str | None = None,
     ) -> Replay:
         """Finds the model, the camera and the state of a MuJoCo env, also in a batch.
 
@@ -63,7 +75,9 @@ class Replay:
 
         Args:
             model: An `MjModel`, in place of the env's. `add` and `state` need one.
-            camera: A name, an id or a list of them. The default is the env's own.
+            camera: A name, an id or a list of them. The default is the env's own. A mapping moves
+                that one: `azimuth` and `elevation` in degrees, `distance`, and either a point to
+                `lookat` or a `body` to follow.
             size: `(height, width)`, or one number for a square. The default is the env's own.
             state: For an env that cannot be read: a key of the step's results, or a function of
                 the base env. It gives `qpos`, a mapping of `MjData`'s and `MjModel`'s fields, or
@@ -71,17 +85,18 @@ class Replay:
             markers: Whether to draw what mjlab or Isaac Lab shows of a task, such as its
                 velocity arrows. A function of the base env gives further ones by name: points as
                 `[envs, ..., 3]`, and arrows as `[envs, ..., 6]`, which are a start and a vector.
+            look: `"plain"` is the fastest, `"full"` has shadows and smooth edges, and `"studio"`
+                has those on a white ground and sky. The default is the env's own.
         """
         if callable(markers) and not (state is None or callable(state)):
             raise TypeError("markers= reads the env, so state= must be a function of it too.")
         if state is not None and model is None:
             raise TypeError("state= needs the model too: Replay.mujoco(model, state=...).")
         replay, camera = cls(state=state), plain(camera)
-        cameras = [] if camera is None else camera if isinstance(camera, list | tuple) else [camera]
-        cameras = [x if isinstance(x, str) else whole("A camera's id", x, -1) for x in cameras]
-        replay._choices, replay._reads_env = {}, state is None
-        if cameras:
-            replay._choices["cameras"] = cameras
+        replay._choices, replay._reads_env = _camera_choices(camera), state is None
+        if look is not None:
+            one_of("look", look, LOOKS)
+            replay._choices["look"] = look
         if callable(markers):
             replay._markers = picklable(markers)
         elif not switch("markers, unless it is a function,", markers):
@@ -91,7 +106,8 @@ class Replay:
         if model is not None:
             model = getattr(model, "ptr", model)  # dm_control's
             replay._scene = scene_of_model(model, _view_of(model) | replay._choices)
-            replay._scene.check_cameras(cameras)
+            replay._scene.check_cameras(replay._choices.get("cameras", ()))
+            body_named(model, replay._choices.get("moved_camera", {}).get("body", 0))
             fields = {name: getattr(model, name) for name in (*VISUAL_FIELDS, "hfield_data")}
             replay._fields = {name: (x, x.tobytes()) for name, x in fields.items()}
             replay._qpos_size = None if state is None else model.nq
@@ -115,6 +131,43 @@ class Replay:
 
     def __repr__(self) -> str:
         return "Replay.mujoco()" if self._choices is not None else f"Replay({self.draw!r})"
+
+
+def _camera_choices(camera: Any) -> View:
+    if isinstance(camera, Mapping):
+        return {"moved_camera": _checked_camera(camera)}
+    if camera is None or camera in ([], ()):
+        return {}
+    cameras = camera if isinstance(camera, list | tuple) else [camera]
+    return {"cameras": [_name_or_id("A camera's id", x, -1) for x in cameras]}
+
+
+def _checked_camera(camera: Mapping[str, Any]) -> dict[str, Any]:
+    checked: dict[str, Any] = {}
+    for name, value in camera.items():
+        one_of("A camera's key", name, ("azimuth", "elevation", "distance", "lookat", "body"))
+        if name == "body":
+            checked[name] = _name_or_id("A body's id", value, 0)
+        elif name == "distance":
+            checked[name] = positive("A camera's distance", value)
+        else:
+            checked[name] = _numbers(f"A camera's {name}", value, (3,) if name == "lookat" else ())
+    if checked.keys() >= {"lookat", "body"}:
+        raise ValueError("A camera looks at either the point lookat or a body. Give only one.")
+    return checked
+
+
+def _name_or_id(name: str, value: Any, least: int) -> str | int:
+    return value if isinstance(value, str) else whole(name, value, least)
+
+
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    array = np.array(value)
+    if array.dtype.kind not in "iuf" or array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be {'three numbers' if shape else 'a number'}, got {value!r}."
+        )
+    return array.astype(float).tolist()
 
 
 def _view_of(model: Any) -> View:

@@ -10,7 +10,7 @@ import numpy as np
 
 from torchrec_video.adapters.simulators.scene import Scene
 from torchrec_video.adapters.simulators.shapes import ENV_ORIGIN, WORLD, shapes_in
-from torchrec_video.states import framing
+from torchrec_video.states import cameras, framing
 from torchrec_video.states.markers import add_backdrop
 from torchrec_video.states.mesh_pieces import pieces_of
 from torchrec_video.states.renderer import CannotDraw, Renderer
@@ -45,10 +45,8 @@ class ShapesRenderer(Renderer):
             np.array([getattr(x, y) for x in pieces]) for y in ("low", "high")
         )
         self._is_uploaded = np.zeros(len(pieces), bool)
-        height, width = self._size
-        self._slopes = np.tan(np.radians(self._model.vis.global_.fovy) / 2) * np.array(
-            [width / height, 1]
-        )
+        self._is_own = np.zeros(len(pieces), bool)  # the pieces of the posed env's variants
+        self._far = _FARS[0]
         self._framings: dict[bytes, framing.Framing] = {}  # by the clip's poses
 
     def _pose(self, state: Mapping[str, Any]) -> None:
@@ -63,14 +61,20 @@ class ShapesRenderer(Renderer):
         data.mocap_pos[-1] = state["origin"]
         mujoco.mj_kinematics(model, data)
         mujoco.mj_camlight(model, data)
-        is_shown = (self._parts < 0) | (state["variants"][self._parts] == self._variants)
-        chosen = self._framing(state["clip"], is_shown)
+        self._is_own = (self._parts < 0) | (state["variants"][self._parts] == self._variants)
+        chosen = self._framing(state["clip"], self._is_own)
         followed = self._view.get("followed")
         if followed:
             chosen = chosen._replace(lookat=np.nan_to_num(state["poses"][followed][0, :3]))
-        camera.azimuth, camera.elevation, camera.distance, camera.lookat, far = chosen
+        camera.azimuth, camera.elevation, camera.distance, camera.lookat, self._far = chosen
+
+    def _show(self, camera: Any) -> None:
+        """Of the terrain, only the pieces that this camera sees."""
+        model = self._model
+        far = _FARS[0] if self._look or self._asked else self._far
         model.vis.map.znear, model.vis.map.zfar = 0.02 * camera.distance, far * camera.distance
-        is_shown &= (self._bodies != WORLD) | self._in_view(chosen)
+        seen = cameras.framing_of(model, self._data, camera)._replace(far=far)
+        is_shown = self._is_own & ((self._bodies != WORLD) | self._in_view(seen))
         model.geom_group = np.where(is_shown, 0, _HIDDEN_GROUP)
         for index in np.flatnonzero(is_shown & ~self._is_uploaded).tolist():
             upload(model, self._context, index, self._pieces[index])
@@ -78,7 +82,17 @@ class ShapesRenderer(Renderer):
 
     def _add_shapes(self, state: Mapping[str, Any]) -> None:
         super()._add_shapes(state)
-        add_backdrop(self._shapes, _SKY)
+        if self._view.get("look") != "studio":
+            add_backdrop(self._shapes, _SKY)
+
+    def _ground(self) -> np.ndarray:
+        return np.array([piece.shape.colour is None for piece in self._pieces])
+
+    def _moving_balls(self) -> tuple[np.ndarray, np.ndarray]:
+        moves, data = self._is_own & (self._bodies >= 0), self._data
+        lows, highs = self._lows[moves], self._highs[moves]
+        turned = data.geom_xmat[moves].reshape(-1, 3, 3) @ ((lows + highs) / 2)[..., None]
+        return data.geom_xpos[moves] + turned[..., 0], np.linalg.norm(highs - lows, axis=1) / 2
 
     def _joined(self, poses: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """All bodies' positions, and their quaternions in MuJoCo's order."""
@@ -91,7 +105,7 @@ class ShapesRenderer(Renderer):
         ahead = framing.direction(camera.azimuth, camera.elevation)
         up = framing.direction(camera.azimuth, camera.elevation + 90)
         across = np.array([np.cross(ahead, up), up])
-        sides = self._slopes[:, None] * ahead
+        sides = self._slopes()[:, None] * ahead
         inwards = np.array([*(sides + across), *(sides - across), -ahead])
         eye = camera.lookat - camera.distance * ahead
         deepest = self._highs @ inwards.clip(min=0).T + self._lows @ inwards.clip(max=0).T
@@ -113,7 +127,7 @@ class ShapesRenderer(Renderer):
             np.nan_to_num(positions[is_finite]),
             np.nan_to_num(rotations[is_finite]),
         )
-        half_angle = float(np.arctan(self._slopes.min()))
+        half_angle = float(np.arctan(self._slopes().min()))
         owners = np.array([name for name, own in self._view["bodies"].items() for _ in own])
         followed = self._view.get("followed")
         candidates = np.flatnonzero(owners == followed).tolist() if followed else range(len(owners))

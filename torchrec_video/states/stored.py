@@ -30,6 +30,7 @@ class StoredStates:
     """`recipe` is the sidecar's `replay`."""
 
     def __init__(self, numbers: Arrays, recipe: dict[str, Any], frames: int, name: str) -> None:
+        self._numbers = numbers
         self._arrays = {key: array for key, array in numbers.items() if is_state(key)}
         self._paths: dict[str, list[str]] = recipe.get("paths", {})
         self.scenes = scenes_in(recipe)
@@ -70,7 +71,27 @@ class StoredStates:
         times = np.linspace(0, self.frames - 1, min(self.frames, _MAX_SAMPLES)).astype(int)
         return {x: self._arrays[_POSES + x][times, env] for x in self.scenes[0]["view"]["bodies"]}
 
-    def are_finite(self) -> np.ndarray:
+    def shown_frames(self) -> np.ndarray:
+        """`[T, N]`. For a state that is not finite: the last good one, or else the first."""
+        is_good = self._are_finite()
+        is_good |= ~is_good.any(0)  # then NaN is ordinary here
+        own = np.where(is_good, np.arange(self.frames)[:, None], is_good.argmax(0))
+        return np.maximum.accumulate(own)
+
+    def leads_to_next(self) -> np.ndarray:
+        """`[T, N]`: whether the next frame is of the same episode and scene, and both are good."""
+        numbers, shown = self._numbers, self.shown_frames()
+        has_ended = numbers["terminated"] | numbers["truncated"]
+        steps = np.diff(numbers["episode_step"], axis=0)
+        # With `skip`, frames are several steps apart, and a reset may lie between two of them.
+        is_next = (steps > 0) & ((steps == steps.max(initial=0)) | has_ended[1:]) & ~has_ended[:-1]
+        is_good = shown == np.arange(self.frames)[:, None]
+        is_next &= is_good[:-1] & is_good[1:]
+        if len(self.scenes) > 1:
+            is_next &= np.diff(self._arrays[SCENE], axis=0) == 0
+        return np.concatenate([is_next, np.zeros((1, self.envs), bool)])
+
+    def _are_finite(self) -> np.ndarray:
         """`[T, N]`. An array has NaN too where a frame's scene lacks it."""
         is_finite = np.ones((self.frames, self.envs), bool)
         for name, array in self._arrays.items():

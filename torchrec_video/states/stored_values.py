@@ -8,9 +8,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import torch
 
-from torchrec_video.compose.camera import key_parts
 from torchrec_video.compose.overlays.curves import Curve
-from torchrec_video.compose.overlays.entries import NO_ENV, Entry, FrameValues, Numbers
+from torchrec_video.compose.overlays.entries import (
+    NO_ENV,
+    Entry,
+    FrameValues,
+    Numbers,
+    joined_members,
+    names_from,
+)
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS, TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.sidecar import Sidecar
@@ -28,7 +34,8 @@ def stored_values(
     steps = numbers["episode_step"]
     cells = steps.shape[1]
     envs = sidecar.envs or ([clip.env] if clip.env is not None else [NO_ENV] * cells)
-    entries = {entry: _entry(entry, numbers) for entry in needs.entries}
+    needs.names.update(names_from(sidecar.future_clip.labels(), needs.entries))
+    entries = {entry: _entry(entry, numbers, needs) for entry in needs.entries}
     curves = {entry: Curve.empty(entries[entry][0], steps[0]) for entry in needs.curves}
     outcomes = numbers["terminated"] * TERMINATED + numbers["truncated"] * TRUNCATED
     linger = math.ceil(LINGER_SECONDS * clip.fps) if clip.env is None else 1
@@ -54,19 +61,26 @@ def stored_values(
         yield values
 
 
-def _entry(entry: Entry, numbers: Mapping[str, np.ndarray]) -> np.ndarray:
+def _entry(entry: Entry, numbers: Mapping[str, np.ndarray], needs: Needs) -> np.ndarray:
     """In its overlay's form, with NaN where it is absent."""
-    name = "/".join(key_parts(entry.key)).removeprefix("next/")
-    if name not in numbers:
-        known = [name for name in numbers if not name.endswith(".present")]
+    known = [name for name in numbers if not name.endswith(".present")]
+    if entry.path in numbers:
+        found = _numbers(entry.path, numbers)
+    elif entry in needs.curves and (members := entry.members(known)):
+        own = {name: _numbers(str(key), numbers) for name, key in members.items()}
+        found, needs.names[entry] = joined_members(own)
+    else:
         raise ValueError(
-            f"The clip's numbers have no {name!r} for an overlay. Choose from {known}."
+            f"The clip's numbers have no {entry.path!r} for an overlay. Choose from {known}."
         )
-    array = numbers[name]
-    rows = torch.from_numpy(array.reshape(-1, *array.shape[2:]).astype(np.float64))
-    formed = entry.form(entry.key, Numbers(rows)).numpy()
-    formed = formed.reshape(*array.shape[:2], *formed.shape[1:])
+    formed = entry.form(entry.key, found).numpy()
+    return formed.reshape(*numbers["episode_step"].shape, *formed.shape[1:])
+
+
+def _numbers(name: str, numbers: Mapping[str, np.ndarray]) -> Numbers:
+    """With a row for each frame and env."""
+    array = numbers[name].astype(np.float64)
     present = numbers["episode_step"] > 0 if name == "reward" else numbers.get(f"{name}.present")
     if present is not None:
-        formed[~present] = np.nan
-    return formed
+        array[~present] = np.nan
+    return Numbers(torch.from_numpy(array.reshape(-1, *array.shape[2:])))

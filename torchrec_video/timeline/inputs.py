@@ -11,8 +11,15 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.clip import Labels
-from torchrec_video.compose.camera import first_parts
-from torchrec_video.compose.overlays.entries import LABEL_FIELDS, Entry, as_numbers
+from torchrec_video.compose.camera import Key, first_parts
+from torchrec_video.compose.overlays.entries import (
+    LABEL_FIELDS,
+    Entry,
+    Numbers,
+    as_numbers,
+    joined_members,
+    names_from,
+)
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
@@ -53,6 +60,8 @@ class Inputs:
         blank = np.full(len(batch.envs), "", object)
         self._texts: Captions = {text: blank for text in needs.captions if text.key}
         self._needs, self._batch, self._problems = needs, batch, problems
+        needs.names.update(names_from({**batch.labels, **settings.labels}, needs.entries))
+        self._members: dict[Entry, dict[str, Key]] = {}  # of each mapping that a `Plot` shows
         self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
         self._failed: set[Any] = set()
         self._newest: Values | None = None  # for the warning, until the first clip ends
@@ -101,7 +110,7 @@ class Inputs:
                 continue
             found = None
             try:
-                found = values.numbers(entry.key)
+                found = self._numbers(entry, values)
                 if found is not None and (is_step or not found.is_policys):
                     tensors[entry] = entry.form(entry.key, found)
                     row.entries[entry] = found.is_policys
@@ -148,6 +157,23 @@ class Inputs:
                 f"data= names {', '.join(map(repr, unseen))}, which no step has had so far. Unless "
                 f"it comes later, choose from {newest.numeric_keys()}."
             )
+
+    def _numbers(self, entry: Entry, values: Values) -> Numbers | None:
+        """A mapping keeps the entries that it had at first."""
+        if entry not in self._members:
+            try:
+                return values.numbers(entry.key)
+            except ValueError:
+                members = entry.members(values.numeric_keys())
+                if not (members and entry in self._needs.curves):
+                    raise
+                self._members[entry] = members
+        found = {name: values.numbers(key) for name, key in self._members[entry].items()}
+        present = {name: numbers for name, numbers in found.items() if numbers is not None}
+        if len(present) < len(found):
+            return None
+        joined, self._needs.names[entry] = joined_members(present)
+        return joined
 
     def _is_named(self, name: Any) -> bool:
         """Whether an entry at the top of a step's values may be read, or anything in it."""

@@ -24,8 +24,10 @@ from torchrec_video.clip import Clip, Labels
 from torchrec_video.compose.camera import Key, NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
+from torchrec_video.compose.overlays.bars import Bars
 from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.compose.overlays.plot import Plot
 from torchrec_video.compose.overlays.text import Text
 from torchrec_video.deliver.destinations import as_folder, make_destination
 from torchrec_video.deliver.folder import Folder
@@ -187,7 +189,8 @@ def arrangement_of(
 ) -> Arrangement:
     heatmaps = tuple(overlay for overlay in overlays if isinstance(overlay, Heatmap))
     texts = tuple(overlay for overlay in overlays if isinstance(overlay, Text))
-    return Arrangement(max_size, layout, per_camera, heatmaps, texts)
+    places = tuple(overlay.where for overlay in overlays if isinstance(overlay, Plot | Bars))
+    return Arrangement(max_size, layout, per_camera, heatmaps, texts, places)
 
 
 def parse_places(to: Any) -> tuple[Any, ...]:

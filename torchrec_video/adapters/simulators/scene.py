@@ -18,6 +18,8 @@ class View(TypedDict, total=False):
     size: Sequence[int]  # height and width
     cameras: Sequence[int | str]  # -1 is the free one
     camera: dict[str, Any]  # the fields of the free one, an `MjvCamera`
+    moved_camera: dict[str, Any]  # the user's mapping, which changes the first camera's view
+    look: str  # "plain", "full" or "studio"
     flags: dict[int, bool]  # of `MjvOption`
     options: dict[str, list[int]]  # its groups, such as `geomgroup`
     effects: dict[int, bool]  # the flags of `MjvScene`
@@ -58,7 +60,10 @@ class Scene(NamedTuple):
                 )
 
     def seen_with(self, choices: View) -> Scene:
-        return self._replace(view=self.view | choices)
+        view = self.view | choices
+        if "cameras" in choices:
+            view.pop("moved_camera", None)
+        return self._replace(view=view)
 
 
 def scene_of_model(model: Any, view: View, digest: str | None = None) -> Scene:

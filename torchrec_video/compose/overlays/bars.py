@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from torchrec_video._checks import nested_key, plain
+from torchrec_video._checks import nested_key, one_of, plain
 from torchrec_video.compose.camera import Key
-from torchrec_video.compose.overlays.entries import Entry, FrameValues, Numbers, as_vectors
+from torchrec_video.compose.overlays.entries import Entry, FrameValues, Names, Numbers, as_vectors
 from torchrec_video.compose.overlays.font import Font
-from torchrec_video.compose.overlays.layers import AXIS, BACKING
+from torchrec_video.compose.overlays.layers import AXIS, BACKING, WHERES
 from torchrec_video.compose.overlays.scale import Scale
 
 # From Okabe and Ito's palette for colour-blind readers. They differ in brightness too.
@@ -31,11 +31,21 @@ class Bars:
 
     Args:
         key: An entry with a vector for each env, or for each agent.
-        labels: A name for each bar.
+        labels: A name for each bar. The default is that of `Clip.labels()`.
+        where: `"inside"` the picture, or in a band `"above"` or `"below"` it.
     """
 
-    def __init__(self, key: str | tuple[str, ...], *, labels: Sequence[str] | None = None) -> None:
-        self.key = nested_key("The key of Bars", key)
+    where = "inside"  # of one that was pickled without it
+
+    def __init__(
+        self,
+        key: str | tuple[str, ...],
+        *,
+        labels: Sequence[str] | None = None,
+        where: str = "inside",
+    ) -> None:
+        one_of("The where of Bars", where, WHERES)
+        self.key, self.where = nested_key("The key of Bars", key), where
         names = plain(labels)
         if not (names is None or (isinstance(names, list | tuple) and names)):
             raise TypeError(f"labels must be a list with a name for each bar, got {labels!r}.")
@@ -54,21 +64,21 @@ class Bars:
 class BarsPanel:
     """Draws one `Bars` for a whole recording."""
 
-    def __init__(self, bars: Bars) -> None:
-        self.overlay = bars
+    def __init__(self, bars: Bars, names: Names) -> None:
+        self.overlay, self._names = bars, names
         self.entry = Entry(bars.key, bars.checked)
         self.scale = Scale()
 
     def wanted_width(self, font: Font, values: FrameValues) -> int:
         _, agents, bars = self._vectors(values).shape
-        pitch = max(round(_EMS_FOR_A_BAR * font.size), self._name_width(font))
+        pitch = max(round(_EMS_FOR_A_BAR * font.size), self._name_width(font, values))
         title = font.width(font.set(self.entry.name)) + 7 * font.size
         slots = agents * (bars + 1) - 1
         return max(_EMS_ACROSS * font.size, title, slots * pitch + 2 * font.margin)
 
     def layer(self, height: int, width: int, font: Font, values: FrameValues) -> np.ndarray | None:
         """None if the bars do not fit."""
-        vectors, labels = self._vectors(values), self.overlay.labels or ()
+        vectors, labels = self._vectors(values), self._labels(values)
         count, agents, bars = vectors.shape
         slots = agents * (bars + 1) - 1  # with an empty one between agents
         margin = font.margin if width - 2 * font.margin >= slots else 0
@@ -76,7 +86,7 @@ class BarsPanel:
         if not (pitch := inner // slots):
             return None
         # Names go under the bars if they fit. Else the title names each tile's largest.
-        is_named = 0 < self._name_width(font) <= pitch and height >= 3.4 * font.height
+        is_named = 0 < self._name_width(font, values) <= pitch and height >= 3.4 * font.height
         self.scale.cover(vectors)
         largest = np.where(np.isnan(vectors), -np.inf, vectors).argmax(2)
 
@@ -101,10 +111,15 @@ class BarsPanel:
     def _vectors(self, values: FrameValues) -> np.ndarray:
         if self.entry in values:
             return values[self.entry]
-        return np.full((len(values["env"]), 1, len(self.overlay.labels or "?")), np.nan)
+        names = self.overlay.labels or self._names.get(self.entry, "?")
+        return np.full((len(values["env"]), 1, len(names)), np.nan)
 
-    def _name_width(self, font: Font) -> int:
-        labels = self.overlay.labels or ()
+    def _labels(self, values: FrameValues) -> tuple[str, ...]:
+        names = self.overlay.labels or self._names.get(self.entry, ())
+        return names if len(names) == self._vectors(values).shape[2] else ()
+
+    def _name_width(self, font: Font, values: FrameValues) -> int:
+        labels = self._labels(values)
         return max((font.width(font.set(label)) + font.size // 2 for label in labels), default=0)
 
     def _graph(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,48 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         return key_parts(self.key)[-1]
+
+    @property
+    def path(self) -> str:
+        """As a clip's numbers and labels name it."""
+        return "/".join(key_parts(self.key)).removeprefix("next/")
+
+    def members(self, keys: Iterable[Key]) -> dict[str, Key]:
+        """For a mapping: those of the `keys` that lie in it, by their names there."""
+        paths = {Entry(key, self.form).path: key for key in keys}
+        start = f"{self.path}/"
+        return {path.removeprefix(start): x for path, x in paths.items() if path.startswith(start)}
+
+
+# The names of an entry's numbers, once they are known.
+Names = dict[Entry, tuple[str, ...]]
+
+
+def joined_members(members: Mapping[str, Numbers]) -> tuple[Numbers, tuple[str, ...]]:
+    """A mapping's entries as one, with a name for each of its numbers."""
+    flat = {name: x.tensor.reshape(len(x.tensor), -1).float() for name, x in members.items()}
+    names = [
+        name if tensor.shape[1] == 1 else f"{name}[{index}]"
+        for name, tensor in flat.items()
+        for index in range(tensor.shape[1])
+    ]
+    is_policys = any(x.is_policys for x in members.values())
+    return Numbers(torch.cat(list(flat.values()), 1), 1, is_policys), tuple(names)
+
+
+def names_from(labels: Mapping[str, Sequence[str]], entries: Iterable[Entry]) -> Names:
+    return {x: _without_shared_words(labels[x.path]) for x in entries if labels.get(x.path)}
+
+
+def _without_shared_words(labels: Sequence[str]) -> tuple[str, ...]:
+    """
+    >>> _without_shared_words(["robot/FR_hip_joint", "robot/FL_calf_joint"])
+    ('FR_hip', 'FL_calf')
+    """
+    short = [label.rpartition("/")[2] for label in labels]
+    stems, _, endings = zip(*(label.rpartition("_") for label in short), strict=True)
+    short = list(stems) if len(set(endings)) == 1 and all(stems) else short
+    return tuple(short if len(set(short)) == len(labels) else labels)
 
 
 def as_numbers(key: Key, found: Numbers) -> Tensor:

@@ -19,6 +19,8 @@ _STOPS = np.array([(150, 0, 200, 0), (220, 20, 120, 0.4), (255, 90, 0, 0.6), (25
 _RAMP = np.array([np.interp(np.linspace(0, 3, 256), range(4), stop) for stop in _STOPS.T])
 # For each level, in 256ths: the three colours to add, and the share of the scene to keep.
 _BLEND = np.array([*(_RAMP[:3] * _RAMP[3] * 256), (1 - _RAMP[3]) * 256]).astype(np.uint16)
+_GRAY = 96  # the scene that the colour bar supposes
+BAR_COLOURS = (_RAMP[:3] * _RAMP[3] + _GRAY * (1 - _RAMP[3])).round().astype(np.uint8)
 _BAND_VALUES = 2**17  # so that the temporaries stay in the cache
 
 
@@ -27,7 +29,8 @@ _BAND_VALUES = 2**17  # so that the temporaries stay in the cache
 class Heatmap:
     """Blends a map, such as attention or saliency, over the picture that it describes.
 
-    Each map goes from clear at its lowest value, through red, to yellow at its highest.
+    Each map goes from clear at its lowest value, through red, to yellow at its highest, as a
+    colour bar says.
 
     >>> attention = Heatmap("attention", camera="wrist")
 

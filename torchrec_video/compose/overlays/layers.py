@@ -15,6 +15,8 @@ import numpy as np
 # Gray levels: a panel, the line of zero, and names. Values are white.
 BACKING, AXIS, DIM = 32, 96, 184
 
+WHERES = "inside", "above", "below"  # the picture
+
 Tiles = np.ndarray  # one picture of every cell: a `[rows, columns, 3, h, w]` view of the canvas
 
 

@@ -19,13 +19,15 @@ from torchrec_video.compose.overlays.captions import (
     plan_bands,
     shown_captions,
 )
+from torchrec_video.compose.overlays.colour_bar import paint_colour_bar
 from torchrec_video.compose.overlays.draw import Draw, call_draw
-from torchrec_video.compose.overlays.entries import Entry, FrameValues
+from torchrec_video.compose.overlays.entries import Entry, FrameValues, Names
 from torchrec_video.compose.overlays.font import Font, label_font, panel_font
-from torchrec_video.compose.overlays.heatmap import Heatmap, paint_heatmap
+from torchrec_video.compose.overlays.heatmap import BAR_COLOURS, Heatmap, paint_heatmap
 from torchrec_video.compose.overlays.label import Label, LabelPanel
-from torchrec_video.compose.overlays.layers import Area, Tiles, stamp, write_cells
+from torchrec_video.compose.overlays.layers import BACKING, Area, Tiles, stamp, write_cells
 from torchrec_video.compose.overlays.outcome import Outcome, border_width, mark_side, paint_outcome
+from torchrec_video.compose.overlays.panel_bands import panel_band_height
 from torchrec_video.compose.overlays.placement import gap_between, lines_in, place_overlays
 from torchrec_video.compose.overlays.plot import Plot, PlotPanel
 from torchrec_video.compose.overlays.text import Text
@@ -41,6 +43,7 @@ class Needs(NamedTuple):
     curves: tuple[Entry, ...]
     captions: tuple[Text, ...]
     outcome: bool
+    names: Names  # whoever reads the entries fills it in
 
 
 class Painter:
@@ -54,11 +57,13 @@ class Painter:
         self._files = font_files(self._texts)
         self._heatmaps = [x for x in overlays if isinstance(x, Heatmap)]
         self._draws = [x for x in overlays if isinstance(x, Draw)]
+        known_names: Names = {}
         self._panels = [
-            PlotPanel(x) if isinstance(x, Plot) else BarsPanel(x)
+            PlotPanel(x, known_names) if isinstance(x, Plot) else BarsPanel(x, known_names)
             for x in overlays
             if isinstance(x, Plot | Bars)
         ]
+        self._inside_panels = [x for x in self._panels if x.overlay.where == "inside"]
         self._failed: set[Draw] = set()
         entries = [*self._labels.entries, *(x.entry for x in self._panels)]
         entries += [x.entry for x in self._heatmaps] + [e for x in self._draws for e in x.entries]
@@ -67,6 +72,7 @@ class Painter:
             curves=tuple(x.entry for x in self._panels if isinstance(x, PlotPanel)),
             captions=tuple(self._texts),
             outcome=Outcome() in overlays,
+            names=known_names,
         )
         names = [x.name for x in (*self._labels.entries, *(x.entry for x in self._panels))]
         names += [name for x in overlays if isinstance(x, Bars) for name in x.labels or ()]
@@ -89,7 +95,7 @@ class Painter:
                 self._paint_heatmap(heatmap, pictures, group, values)
             for draw in self._draws:
                 self._call(draw, scene, values)
-            if self._labels.fields or self._inside or self._panels:
+            if self._labels.fields or self._inside or self._inside_panels:
                 for index, (tiles, shown) in enumerate(zip(pictures, group.shown, strict=True)):
                     self._annotate(tiles, shown.name, index, layout, values)
         if self.needs.outcome:
@@ -107,7 +113,10 @@ class Painter:
             maps, targets = maps.mean(1, keepdims=True), targets[:1]
         for tiles, shown in zip(pictures, group.shown, strict=True):
             if shown in targets:
-                paint_heatmap(tiles, maps[:, targets.index(shown)], shown.flip)
+                own = maps[:, targets.index(shown)]
+                paint_heatmap(tiles, own, shown.flip)
+                font = panel_font(tiles.shape[3], tiles.shape[4], self._files)
+                paint_colour_bar(tiles, own, BAR_COLOURS, font)
 
     def _call(self, draw: Draw, tiles: Tiles, values: FrameValues) -> None:
         try:
@@ -123,7 +132,7 @@ class Painter:
     ) -> None:
         """Text and panels. Beyond the camera's name, they go on each env's first picture."""
         size, count = (tiles.shape[3], tiles.shape[4]), len(values["env"])
-        texts, panels = ([], []) if index else (self._inside, self._panels)
+        texts, panels = ([], []) if index else (self._inside, self._inside_panels)
         font = panel_font(*size, self._files)
         self._check_glyphs(self._names + camera * ("camera" in self._labels.fields), self._files)
         border = border_width(layout.scene) if self.needs.outcome else 0
@@ -169,16 +178,36 @@ class Painter:
         return _stack(tiles, area, font, layer, values) if layer.size else area
 
     def _draw_bands(self, canvas: Tensor, layout: GridLayout, values: FrameValues) -> None:
+        """On each side the captions come first, and then the panels."""
         scene = layout.scene
-        tops = {"above": 0, "below": scene.top + scene.height}
-        for band in plan_bands(self.needs.captions, (scene.height, scene.width)):
+        size, tops = (scene.height, scene.width), {"above": 0, "below": scene.top + scene.height}
+        layers = []
+        for band in plan_bands(self.needs.captions, size):
             layer, is_cut = band_layer(band, self._captions(band.text, band.font, values))
             if is_cut:
-                self._warn_no_room(band.text, (scene.height, scene.width))
-            place = Place(0, band.height, scene.width, tops[band.text.where])
+                self._warn_no_room(band.text, size)
+            layers.append((band.text.where, layer))
+        for panel in self._panels:
+            if panel.overlay.where != "inside":
+                layers.append((panel.overlay.where, self._panel_band(panel, size, values)))
+        for where, layer in layers:
+            place = Place(0, layer.shape[2], scene.width, tops[where])
             layer = np.broadcast_to(layer, (len(values["env"]), *layer.shape[1:]))
             write_cells(layout.tiles(canvas, place).numpy(), layer)
-            tops[band.text.where] += band.height
+            tops[where] += place.height
+
+    def _panel_band(
+        self, panel: PlotPanel | BarsPanel, size: tuple[int, int], values: FrameValues
+    ) -> np.ndarray:
+        font, height = label_font(*size, self._files), panel_band_height(size)
+        self._check_glyphs(self._names, self._files)
+        with np.errstate(all="ignore"):
+            has_room = size[1] > 2 * (font.margin + font.size)
+            layer = panel.layer(height, size[1], font, values) if has_room else None
+        if layer is None:
+            self._warn_no_room(panel.overlay, size)
+            layer = np.zeros((1, 1, height, size[1]), np.uint8)
+        return np.maximum(layer, BACKING, out=layer, where=(layer == 0).all(1, keepdims=True))
 
     def _captions(self, text: Text, font: Font, values: FrameValues) -> tuple[str, ...]:
         captions = shown_captions(values.get(text))

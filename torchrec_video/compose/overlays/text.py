@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchrec_video._checks import nested_key, one_of, plain, without_arguments
+from torchrec_video.compose.overlays.layers import WHERES
 from torchrec_video.compose.overlays.typeface import checked_file
 
 MAX_CHARACTERS = 2000  # more than the largest tile shows
@@ -41,7 +42,7 @@ class Text:
     ) -> None:
         if text is not None and key is not None:
             raise ValueError("A Text shows either its text or the entry key=. Give only one.")
-        one_of("A Text's where", where, ("inside", "above", "below"))
+        one_of("A Text's where", where, WHERES)
         self.text: Any = (
             without_arguments("A Text's function", text) if callable(text) else _checked(text)
         )
