@@ -31,6 +31,11 @@ NOTE_TICKS = """{
     fillText.call(this, text, ...place);
   };
 }"""
+EVENT_LABEL_IS_WHOLE = """() => {
+  const label = document.querySelector("#ruler .mark span"), box = label.getBoundingClientRect();
+  const { left, right } = ruler.getBoundingClientRect();
+  return left <= box.left && box.right <= right && label.scrollWidth <= label.clientWidth;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -104,9 +109,7 @@ def test_the_video_is_large_beside_its_plots_on_a_laptop_and_a_phone(page, addre
         whole += [plot(page, "terms/reward"), plot(page, "action")][: 1 + (width > 1000)]
         for node in whole:
             expect(node).to_be_in_viewport(ratio=1)
-        label, ruler = (page.locator(x).bounding_box() for x in ("#ruler .mark span", "#ruler"))
-        assert ruler["x"] <= label["x"] <= ruler["x"] + ruler["width"] - label["width"]
-        assert page.locator("#ruler .mark span").evaluate("x => x.scrollWidth <= x.clientWidth")
+        assert page.evaluate(EVENT_LABEL_IS_WHOLE)
 
 
 def test_the_box_takes_pythons_indices_and_names_and_gives_hints(page, address):

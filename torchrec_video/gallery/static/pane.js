@@ -83,7 +83,7 @@ class Pane {
       ["env", clip.env], ["episode", clip.episode], ["camera", clip.camera], ["rank", clip.rank], ["seed", clip.seed],
     ].filter(([, value]) => value != null);
     const hasFile = clip.kind !== "png" && !clip.undrawn && !this.isGone;
-    const notes = [whyNoPlots(clip), hasFile && mayLag(clip) && "In Firefox an MP4's picture may be up to three frames behind."];
+    const notes = [whyNoPlots(clip), hasFile && mayLag(clip) && "In Firefox the picture may be three frames behind."];
     const signature = `${facts} ${infoText(clip)} ${clip.outcome} ${clip.success} ${clip.file} ${clip.width} ${hasFile} ${notes}`;
     const fact = ([name, value]) =>
       element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value));

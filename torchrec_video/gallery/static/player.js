@@ -126,6 +126,7 @@ const player = {
   seek(frame) {
     this.time = clamp(frame, 0, this.lastFrame) / this.fps;
     for (const track of this.tracks) track.jump();
+    frameView.cursor = this.frame; // a key may zoom before the next tick
   },
 
   pauseAt(frame) {

@@ -164,8 +164,8 @@ class Plot {
     const { min, max } = chart.scales.y;
     if (this.isFlag || min == null) return [];
     const room = Math.max(2, Math.floor(chart.height / TICK_SPACING));
-    let { step, ticks } = roundTicks(min, max, room);
-    if (ticks.length < 2) ({ step, ticks } = roundTicks(min, max, 2 * room + 1));
+    const choices = upTo(5).map((more) => roundTicks(min, max, room + more));
+    const { step, ticks } = choices.find(({ ticks }) => ticks.length > 1) ?? choices[0];
     return ticks.map((value) => ({ y: Math.round(chart.valToPos(value, "y", true)), text: tickText(value, step) }));
   }
 
@@ -182,13 +182,13 @@ class Plot {
   drawTicks(chart) {
     const { ctx: context, bbox: box } = chart, style = getComputedStyle(this.area), unit = devicePixelRatio;
     context.save();
-    context.setLineDash([]);
     Object.assign(context, { font: `${10 * unit}px ${style.fontFamily}`, textAlign: "left", textBaseline: "middle" });
-    Object.assign(context, { fillStyle: style.color, strokeStyle: style.backgroundColor, lineWidth: 4 * unit, lineJoin: "round" });
     for (const { y, text } of this.ticks(chart)) {
-      const place = [3 * unit, clamp(y, 6 * unit, box.height - 6 * unit)];
-      context.strokeText(text, ...place);
-      context.fillText(text, ...place);
+      const middle = clamp(y, 6 * unit, box.height - 6 * unit);
+      Object.assign(context, { fillStyle: style.backgroundColor, globalAlpha: 0.8 }); // a line still shows through
+      context.fillRect(0, middle - 6 * unit, context.measureText(text).width + 5 * unit, 11 * unit);
+      Object.assign(context, { fillStyle: style.color, globalAlpha: 1 });
+      context.fillText(text, 3 * unit, middle);
     }
     context.restore();
   }
