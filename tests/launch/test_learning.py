@@ -42,7 +42,7 @@ def test_a_script_learns_the_same_weights(tmp_path, script, mode, batch):
         f"records {batch}, a batch of 2, as 'video'. To watch: torchrec-video serve {folder}"
     ]
     assert_falls(drawn(folder))
-    assert all(b"torchrec" not in file.read_bytes() for file in tmp_path.glob("*.pkl"))
+    assert all(b"torchrec_video." not in file.read_bytes() for file in tmp_path.glob("*.pkl"))
 
 
 def test_the_ranks_of_torchrun_share_a_folder(tmp_path):

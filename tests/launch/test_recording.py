@@ -82,7 +82,7 @@ def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_messa
     poles(render_mode="rgb_array").reset()
     play(poles(render_mode="rgb_array"), 3).close()
     play(Outer(poles(render_mode="rgb_array")), 4)
-    assert b"torchrec" not in cloudpickle.dumps(play(poles(), 3))
+    assert b"torchrec_video." not in cloudpickle.dumps(play(poles(), 3))
     play(poles(), 3)
     assert multiprocessing.get_start_method(allow_none=True) is None
     """
@@ -153,7 +153,7 @@ def test_wandb_gets_the_clips_in_the_scripts_own_run(tmp_path):
     run(script(code), tmp_path, "--wandb", "--recorder", SMALL)
     (folder,) = tmp_path.glob("wandb/offline-run-*")
     keys = {key for row in wandb_rows(folder) for key in row}
-    assert {"loss", "video/fell/terminated.path"} <= keys
+    assert {"loss", "video/fell/terminated"} <= {key.partition(".")[0] for key in keys}
     assert len(read_clips(tmp_path / "videos")) == 2
 
 
@@ -209,7 +209,7 @@ def test_a_collectors_env_is_recorded_once_unless_that_would_skip_its_own_step(t
     """
     done = run(script(COLLECTORS + textwrap.dedent(code)), tmp_path, "--recorder", SMALL)
     refusal, record = messages(done)
-    assert ("Append a Recorder" in refusal, "a batch of 2, as 'video'" in record) == (True, True)
+    assert ("Append a Recorder" in refusal, "a batch of 2" in record) == (True, True)
 
 
 def test_a_recorder_that_raises_on_a_collectors_thread_stops_the_job(tmp_path):

@@ -57,7 +57,7 @@ def _users(function: str, env: Any) -> list[Recorder]:
         raise _UsersMistake(f"--recorder {function} raised {kind}{line}: {error}") from None
     if not callable(own):
         raise _UsersMistake(f"--recorder names the function {name}, which {file} does not have.")
-    recorders = list(given) if isinstance(given, list | tuple) else [given]
+    recorders: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(recorder, Recorder) for recorder in recorders):
         raise _UsersMistake(
             f"--recorder {function} must return a Recorder or a list of them, got {given!r:.80}."

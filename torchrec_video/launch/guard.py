@@ -40,7 +40,7 @@ def close_all(guards: Sequence[Guard], seconds: float = CLOSE_SECONDS) -> None:
 
 def _tell(problem: BaseException) -> None:
     """Advice is passed on. Of failures only the first is, as one cause leads to many."""
-    if type(problem) is UserWarning:
+    if type(problem) is UserWarning and "[Errno " not in str(problem):
         job.say_once(str(problem))
     else:
         job.say_once(f"a recorder failed, and the job goes on: {problem}", "failure")

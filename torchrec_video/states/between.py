@@ -25,8 +25,8 @@ def state_between(model: Any, first: State, second: State, share: float) -> Stat
     for name in first.keys() & {"mocap_pos", "lookat"}:
         state[name] = _along_a_line(first[name], second[name], share)
     if "mocap_quat" in first:
-        ends = (x["mocap_quat"].reshape(-1, 4) for x in (first, second))
-        state["mocap_quat"] = _along_an_arc(*ends, share=share)
+        start, end = (x["mocap_quat"].reshape(-1, 4) for x in (first, second))
+        state["mocap_quat"] = _along_an_arc(start, end, share)
     if "poses" in first:
         poses = first["poses"].items()
         state["poses"] = {name: _pose(own, second["poses"][name], share) for name, own in poses}

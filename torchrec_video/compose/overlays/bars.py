@@ -111,7 +111,7 @@ class BarsPanel:
     def _vectors(self, values: FrameValues) -> np.ndarray:
         if self.entry in values:
             return values[self.entry]
-        names = self.overlay.labels or self._names.get(self.entry, "?")
+        names = self.overlay.labels or self._names.get(self.entry, ("?",))
         return np.full((len(values["env"]), 1, len(names)), np.nan)
 
     def _labels(self, values: FrameValues) -> tuple[str, ...]:
