@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import needs, slow
+from tests.kit import decode, needs, slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -27,3 +27,13 @@ def test_example(name, expected, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", name.split())
     runpy.run_path(str(EXAMPLES / f"{sys.argv[0]}.py"), run_name="__main__")
     assert expected in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_figures_example_makes_slow_motion_and_poses(tmp_path, monkeypatch):
+    pytest.importorskip("mujoco"), needs("gymnasium", "1.1")
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(str(EXAMPLES / "figures.py"))
+    example["make_figures"](clip := example["hoppers_fall"](), "reward", size=(72, 128))
+    assert len(decode(tmp_path / "videos/figures/slow.mp4")) == 4 * clip.num_frames
+    assert (tmp_path / "videos/figures/poses.png").read_bytes()[1:4] == b"PNG"

@@ -73,6 +73,9 @@ class StudioLook(FullLook):
 
         for name in "SKYBOX", "HAZE", "REFLECTION", "FOG":
             shapes.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{name}")] = False
+        for shape in shapes.geoms[: shapes.ngeom]:
+            if shape.type == int(mujoco.mjtGeom.mjGEOM_PLANE):  # or it shades itself in specks
+                shape.category = int(mujoco.mjtCatBit.mjCAT_DECOR)
         add_backdrop(shapes, _SKY)
         shapes.nlight = len(_STUDIO_LIGHTS)
         for light, (turn, rise, strength, casts) in zip(

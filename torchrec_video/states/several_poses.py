@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_FAINTEST, _STRONGEST = 0.22, 0.6  # of the earlier poses
+_FAINTEST, _STRONGEST = 0.2, 0.62  # of the earlier poses
 _SAME_DEPTH = 1e-7
 
 
@@ -33,6 +33,7 @@ def joined(layers: Sequence[Layer]) -> np.ndarray:
     for layer, strength, body in zip(earlier, strengths, bodies, strict=True):
         shaded = (1 - strength) * last.pixels + strength * layer.pixels
         np.minimum(picture, shaded, out=picture, where=(is_free & ~body)[..., None])
+    ground = picture.copy()  # or poses in one place would add up to a strong one
     for layer, strength, body in zip(earlier, strengths, bodies, strict=True):
-        picture[body] += strength * (layer.pixels[body] - picture[body])
+        picture[body] = (1 - strength) * ground[body] + strength * layer.pixels[body]
     return picture.round().astype(np.uint8)

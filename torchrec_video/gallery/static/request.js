@@ -3,10 +3,11 @@
 const ANSWER_MILLISECONDS = 5000;
 
 const request = {
-  before: null, // the ids of the clips that were there
+  before: null, // the ids of the clips that had ended
 
   async send() {
-    const run = address.get("run"), before = new Set(library.clips.keys());
+    const run = address.get("run");
+    const before = new Set([...library.clips.values()].filter((clip) => !isGrowing(clip)).map((clip) => clip.id));
     const answer = await server.ask(server.url("record", run ? { run } : {}), { method: "POST" });
     this.before = null;
     if (!answer?.ok) return this.say(answer ? await answer.text() : "The server does not answer. Is it still running?");

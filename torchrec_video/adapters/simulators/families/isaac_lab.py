@@ -23,7 +23,8 @@ def reader_for(env: Any) -> Reader | None:
 
 
 def is_isaac_lab(env: Any) -> bool:
-    return hasattr(getattr(env, "scene", None), "rigid_object_collections")
+    """It asks for no attribute of the env, as TorchRL's batches seem to have every one."""
+    return hasattr(getattr(env, "__dict__", {}).get("scene"), "rigid_object_collections")
 
 
 class IsaacLabReader(Reader):
