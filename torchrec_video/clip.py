@@ -106,7 +106,9 @@ class Clip:
     def labels(self) -> Labels:
         """The names of a vector's elements, or of a matrix's rows, by its key in `data()`.
 
-        They are those of `Recorder(labels=)`, and those that the simulator has.
+        They are those of `Recorder(labels=)`, and those that the simulator has: the joints of
+        `state/qpos`, the bodies of `state/poses/ASSET` and the actuators of `action`. With managers
+        there are also the observation terms, and the bodies of each contact sensor.
         """
         if self.path is None or not (file := sidecar_of(self.path)).exists():
             return {}

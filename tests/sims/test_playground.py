@@ -12,9 +12,7 @@ from mujoco_playground import registry, wrapper
 from torchrec_video import Event, Recorder, Replay, read_clips
 
 ROOT = Path(__file__).parents[2]
-OWN_SCAN, BRAX_PPO, _ = re.findall(
-    r"```py\n(.*?)```", (ROOT / "docs/rollouts.md").read_text(), re.S
-)
+OWN_SCAN, BRAX_PPO = re.findall(r"```py\n(.*?)```", (ROOT / "docs/jax.md").read_text(), re.S)
 
 
 @pytest.fixture(autouse=True)

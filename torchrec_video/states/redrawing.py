@@ -50,18 +50,24 @@ def redraw(
     >>> redraw("videos")  # doctest: +SKIP
     >>> redraw(clip, Replay.mujoco(look="studio"), out="fall.mp4", speed=0.25)  # doctest: +SKIP
 
-    A `draw` of your own runs on the calling thread, and MuJoCo draws a folder on every core. Its
-    job may still be running, and a clip that another process is drawing is left to it.
+    MuJoCo draws a folder on every core. A `draw` of your own runs on the calling thread, so it may
+    use a simulator that renders only in its own app.
+
+    The folder's job may still be running, and its `Keep` counts and deletes what is drawn. A clip
+    that another process is drawing is left to it. That takes file locks, which Windows and some
+    network disks lack. A killed drawing leaves its clip undrawn, and the next removes its draft.
 
     Args:
         source: A folder, or a `Clip` or its file.
         replay: The default is the MuJoCo model in the clip's folder, or else the clip's own frames.
         out: For one clip: an `.mp4`, `.webm` or `.gif`, or with `poses` a `.png`. It replaces a
             file that is no clip.
-        overlays: They are drawn from the clip's numbers.
+        overlays: They are drawn from the clip's numbers. A grid of pixels needs the default layout.
         speed: `0.25` plays four times as long, and says so in the picture. MuJoCo draws the poses
-            between the steps, and other pictures repeat.
-        poses: How many moments of the clip's last episode to show in one picture.
+            between the steps, which turn along the shortest arc and never cross a reset. Markers
+            and other pictures repeat.
+        poses: How many moments of the clip's last episode to show in one picture. A camera that
+            follows the robot stands so that it sees them all.
     """
     if not isinstance(replay, Replay | None):
         raise TypeError(f"replay must be Replay(draw) or Replay.mujoco(), got {replay!r}.")

@@ -34,7 +34,9 @@ class Replay:
 
     Args:
         draw: Takes one env's state in NumPy, and returns what `render()` may. It may keep a
-            renderer between calls. With `None` the clips stay as states, for `redraw`.
+            renderer between calls. With `None` the clips stay as states, for `redraw`. Lambdas and
+            closures serve, and the script needs no `__main__` guard. A state with NaN or infinity
+            repeats the last good picture.
         state: A key of the step's results, by default `"observation"`, or a function of the base
             env. A state is an array or a mapping of arrays, envs first. With `add`, it is `frames`.
     """
@@ -75,18 +77,23 @@ class Replay:
 
         Args:
             model: An `MjModel`, in place of the env's. `add` and `state` need one.
-            camera: A name, an id or a list of them. The default is the env's own. A mapping moves
+            camera: A name, an id or a list of them. The default is the env's own, or with a
+                warning the model's first. In mjlab it follows each clip's robot. A mapping moves
                 that one: `azimuth` and `elevation` in degrees, `distance`, and either a point to
                 `lookat` or a `body` to follow.
             size: `(height, width)`, or one number for a square. The default is the env's own.
             state: For an env that cannot be read: a key of the step's results, or a function of
                 the base env. It gives `qpos`, a mapping of `MjData`'s and `MjModel`'s fields, or
                 an object such as `MjData` or `mjx.Data`. So do the `frames` of `add`.
-            markers: Whether to draw what mjlab or Isaac Lab shows of a task, such as its
-                velocity arrows. A function of the base env gives further ones by name: points as
-                `[envs, ..., 3]`, and arrows as `[envs, ..., 6]`, which are a start and a vector.
+            markers: Whether to draw the commands that have `debug_vis`: velocity arrows, mjlab's
+                cube goal and reference pose, and a ball at the goal of Isaac Lab's pose command.
+                Any other command gets a warning, and sensors' rays are not drawn. A function of the
+                base env gives further ones by name: points as `[envs, ..., 3]`, and arrows as
+                `[envs, ..., 6]`, which are a start and a vector. One with NaN is left out. They are
+                stored as `state/markers/NAME`. With `add`, put them in the state under `"markers"`.
             look: `"plain"` is the fastest, `"full"` has shadows and smooth edges, and `"studio"`
-                has those on a white ground and sky. The default is the env's own.
+                has those on a white ground and sky. The default is the env's own, but without a GPU
+                mjlab, Isaac Lab and a bare `model` are drawn plain, which is several times as fast.
         """
         if callable(markers) and not (state is None or callable(state)):
             raise TypeError("markers= reads the env, so state= must be a function of it too.")

@@ -30,8 +30,9 @@ class Bars:
     Bars('action_value', labels=('left', 'right'))
 
     Args:
-        key: An entry with a vector for each env, or for each agent.
-        labels: A name for each bar. The default is that of `Clip.labels()`.
+        key: An entry with a vector for each env, or for each agent: up to 256 bars in all.
+        labels: A name for each bar. The default is that of `Clip.labels()`. Where they do not fit
+            under the bars, the title has that of the largest.
         where: `"inside"` the picture, or in a band `"above"` or `"below"` it.
     """
 

@@ -21,9 +21,12 @@ class Draw:
     >>> overlay = Draw(tint_when_hurt, "reward")
 
     If it raises, the frame goes without it, and the first error is raised on the env's thread.
+    Until a key first appears, its shape is not known and it comes as `[N, 1]`. An error on such a
+    frame is not reported. What it draws lies under the labels, captions, plots and bars.
 
     Args:
         function: Changes `tiles` in place: uint8 `[N, 3, H, W]` on the CPU, one for each env.
+            A tile has all of the env's cameras, and no bands. What it returns is ignored.
         keys: Entries, each of which it gets as floats `[N, ...]`. An absent value is NaN.
     """
 

@@ -30,13 +30,17 @@ class Heatmap:
     """Blends a map, such as attention or saliency, over the picture that it describes.
 
     Each map goes from clear at its lowest value, through red, to yellow at its highest, as a
-    colour bar says.
+    colour bar says. It covers the picture as it is shown after `crop`, and is flipped with it. With
+    an `Event`, the history keeps each step's map, so a large map adds to its memory.
 
     >>> attention = Heatmap("attention", camera="wrist")
 
     Args:
         key: An entry with a `[height, width]` map of any size for each env. Dimensions before
             those, such as attention heads, are averaged, unless there is one map for each view.
+            So is a last dimension of 3. A square map may be flattened. `[heads, patches]` counts as
+            flattened maps if `patches` is a square from 25 up, and over four times `heads`.
+            Otherwise reshape it to `[heads, height, width]`.
         camera: The name of the camera to draw on. The default is the first.
     """
 

@@ -34,6 +34,13 @@ class Label:
     >>> Label("camera", "episode", "action", ("info", "lives"))
     Label('camera', 'episode', 'action', ('info', 'lives'))
 
+    Narrow tiles shorten the names to `#`, `ep`, `t` and `R`, and cut a long name to keep its number
+    whole. `"camera"` goes on every picture. Whole numbers show in full, and a field that has held a
+    fraction keeps about three digits. Each number's place widens only when a value no longer fits.
+
+    An entry has up to 64 numbers for an env. A one-hot vector shows as its index, and may be longer
+    if it is int64 or bool. Once an entry has held any other vector, it shows all its numbers.
+
     Args:
         fields: `"env"`, `"camera"`, `"episode"`, `"step"` (within the episode), `"return"`, or the
             key of an entry with a number, a one-hot vector, or one of those for each agent. The

@@ -26,13 +26,17 @@ _LEGENDS_SHARE = 0.5  # of the panel's width, at most
 class Plot:
     """Draws an entry's curve over the current episode, under its name and its scale.
 
-    All tiles share the scale, which covers zero and the values of the recent clips.
+    All tiles share the scale, which covers zero and the values of the recent clips. So it holds
+    still, and recovers from a wild value a few clips later. A small tile writes it as `-1:1`, and
+    a panel that is too narrow shows only the name. The time axis starts at 32 steps and doubles
+    when it is full. Past 128 steps, a point is the mean of several.
 
     >>> overlays = [Plot(), Plot("state_value"), Plot("terms/reward", where="below")]
 
     Args:
         key: An entry with a number, a one-hot vector, or one of those for each agent.
-            `"reward"` is summed over agents. A mapping has a line for each entry, and a legend.
+            `"reward"` is summed over agents. A mapping has a line for each entry, and a legend,
+            whose last line counts the names that do not fit.
         where: `"inside"` the picture, or in a band `"above"` or `"below"` it.
     """
 

@@ -24,9 +24,13 @@ class Text:
     Text(key='instruction', where='below')
     >>> exploring = Text(lambda: f"epsilon {epsilon:.2f}")
 
+    A band's height is fixed when the clip opens. It fits a fixed caption of up to eight lines. For
+    a function or a key it has two to four lines, the more the narrower the picture is. A longer
+    caption is cut short, with a warning. A character that the font lacks is a box, with a warning.
+
     Args:
         text: A caption, a list with one for each env of the batch, or a function that gives
-            either. It is called on the env's thread, for each frame.
+            either. It takes no arguments, and is called on the env's thread up to once a step.
         key: An entry of the step that holds the caption, in place of `text`.
         font: A font file, for scripts beyond Latin, Greek and Cyrillic.
         where: `"inside"` the picture, or in a band `"above"` or `"below"` it.
