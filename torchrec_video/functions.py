@@ -34,6 +34,9 @@ def normalize_frame(frame: Any) -> Tensor:
     tensor([[[128, 128, 128],
              [128, 128, 128]]], dtype=torch.uint8)
 
+    Unlike TorchRL's, this and the functions beside it round floats instead of truncating them, and
+    accept floats in -1..1. A batch of several images is refused.
+
     Args:
         frame: A tensor, array or Pillow image: gray, RGB or RGBA, channels first or last, with
             any leading dimensions of size 1. Floats span 0..1, -1..1 or 0..255.
@@ -109,7 +112,10 @@ def encode_video(
 
 
 def encode_gif(frames: Iterable[Any], path: str | os.PathLike[str], fps: float) -> Path:
-    """Stream frames to a looping GIF and return its path. See `encode_video`."""
+    """Stream frames to a looping GIF and return its path. See `encode_video`.
+
+    As in the recorder's GIFs, each frame has a palette, and the total duration is right to 10 ms.
+    """
     if warning := gif_rate_warning(positive("fps", fps)):
         warnings.warn(warning, stacklevel=2)
     return write_clip(frames, path, float(fps), "gif", Encoding())

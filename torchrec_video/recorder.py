@@ -89,6 +89,40 @@ class Recorder(RecordingTransform):
         values: A function of the base env that gives a mapping of arrays, envs first. They join the
             step's results, as the env's `terms` do where an option names them.
         labels: Names for the elements of vectors, as in `{"action": ["hip", "knee"]}`.
+
+    Notes:
+        Frame rate. The control rate comes from `control_timestep()`, `step_dt` or `dt`. The action
+        repeats are TorchRL's `frame_skip=` and any `FrameSkipTransform` before the recorder. One
+        inside the workers of a `ParallelEnv` with `use_buffers=False` cannot be seen, so pass `fps`
+        there. A logger whose `video_fps` differs from its default gets its copy at that rate. With
+        no trigger, `skip` keeps counting across the cuts of `video_length`.
+
+        Info. A value is a number, a bool, text or a list of up to 256 of them. A grid reads a key
+        from its first env. A key that the step lacks is left out, with one warning. In `filename`,
+        `Keep(by=)`, conditions and sorting, `success` and `seed` mean the entry of `info` where a
+        clip has one.
+
+        File names. A clip gets its `filename` once it is finished, in the tag's folder. Values are
+        cleaned as suffixes are, a name that is or was taken gets a number, and an unknown field is
+        an error at once.
+
+        Success. A number counts if it is not zero. In the success rate, a grid counts for its first
+        env, and where several recorders in a run have results, each tag gets a rate. A sidecar with
+        no `episode_id` is matched to its episode by rank, worker, env, episode, seed and order.
+
+        Threads. Every method can be called from any thread. Such a call waits for the recorder's
+        part of a step, which includes `render()`, so do not make it while holding a lock that
+        `render()` needs. Each logger has a thread of its own, and gets the clips in the order that
+        they ended.
+
+        Callbacks. In `keep`, a logger, a trigger or a signal handler, the calls that record may
+        raise: `add`, `add_rollout`, a step of the env and `recorder(stored)`. Other calls there may
+        be deferred to the end of the current or next step. A deferred `flush` does nothing, and
+        `stats` and `state_dict` lack the steps that are still on a GPU.
+
+        Copies. TorchRL's clones share one recording. A pickled, deep-copied or forked recorder has
+        the same settings, no open clip, and counters at zero. Lambdas survive pickling, and a
+        logger does if it can be pickled itself.
     """
 
     def __init__(
@@ -185,6 +219,14 @@ class Recorder(RecordingTransform):
         With an `Event`, the clip is a grid of up to 64 envs that begins with their history.
         Without one, the open clips of `episode_trigger="reset"` answer the call, and stay whole.
 
+        `length` or `video_length` counts the frames from the call on. Without either, the clip ends
+        with its episode, and one that `torchrec-video record` asked for also after 1,800 frames. A
+        `keep` function judges it like any other clip.
+
+        That command touches the file `RECORD`, which stays, so touch it again for another clip. The
+        recorder makes its folder at the first step, and ignores a request that is older than
+        itself.
+
         Args:
             suffix: Joins its tag.
             length: Its frames, not counting those from the past. A grid then runs across the ends
@@ -200,6 +242,19 @@ class Recorder(RecordingTransform):
 
         Recording goes on afterwards. Any thread may call this. In `keep`, a logger, or a signal
         handler that interrupted the recorder, it returns `[]` and takes effect a moment later.
+        The next dump then returns those clips. A dump returns at most the newest 10,000.
+
+        `suffix` and `step` name only the clips that this call ends. With `Recorder(step="dump")`
+        they name all since the last dump. Folders then get each clip at once, and its step and
+        suffix are corrected here. Loggers wait for the dump, even after `close`, and clips that
+        finish after the last dump are logged at exit. The oldest are logged early, with the
+        recorder's own step count, once more than 1,024 are waiting, or more than 64 that total over
+        1 GiB.
+
+        A collector closes its env before it yields the last batch, so that batch's clip keeps its
+        own step. A clip that ended because its env was garbage-collected is finished in its folder
+        at once, and still takes the next dump's `suffix` and `step`. Loggers get it then, or when
+        the recorder is closed or collected.
 
         Args:
             suffix: Joins the tag of the open clips, as `tag_suffix`.
@@ -232,6 +287,18 @@ class Recorder(RecordingTransform):
 
         Until a reward or flag has been given, each call is one frame of an endless episode. After
         that, a call with neither is a reset. Tensors, arrays and DLPack objects all serve.
+
+        - A flag of any dtype counts where it is not zero. Further dimensions of a reward or a flag,
+          or the keys of a dict, are agents, as in `wrap`.
+        - With no reward or flag, four dimensions or a list are a batch. To change the batch size,
+          `close` first.
+        - If the very first call has a reward or a flag, its pictures open the episodes: events see
+          it, and its reward is not counted.
+        - If an env resets within the step, `values` belong to the episode that ended. One warning
+          says so if `first` is left out there.
+        - A function as `frames` can show only the present. So with `skip`, an episode that an early
+          reset ends may lack its last frame. And if a grid opens on the very step in which an env
+          resets itself, that env's tile already shows its next episode.
 
         Args:
             frames: One image, a batch, a list with an image for each env, a mapping of cameras, or
@@ -288,6 +355,28 @@ class Recorder(RecordingTransform):
         Pictures come from `render()`, unless `in_keys` names entries of the observation. The values
         for overlays, events and `info` are the env's info, `"observation"` and `"action"`.
 
+        - The env is a batch if its `unwrapped`, or else the env itself, has `num_envs`.
+        - It resets within the step if its `metadata["autoreset_mode"]`, its `auto_reset`, its
+          library or a final observation in its info says so. With no sign, a `VectorEnv` resets on
+          the next step, and any other env when it is told to. One warning follows if the steps
+          contradict that.
+        - If it resets within the step and the pictures come from `render()`, the terminal picture
+          is already gone, so an episode's clip repeats the previous one.
+        - A reset with `env_ids`, `env_id`, `env_idx` or `reset_mask`, also in `options`, ends only
+          those episodes.
+        - Rewards and flags stay on their device. Dicts by agent and vector rewards are summed.
+          Dicts of flags end the episode when all agents are done, or `__all__` says so.
+        - A step with one `done` flag is truncated where `time_outs` or `TimeLimit.truncated` says
+          so.
+        - Outside `VecNormalize`, rewards and returns are the original ones. Outside
+          `NormalizeReward`, a finished episode has the return from a `RecordEpisodeStatistics` or
+          `Monitor` inside it, and with neither one warning says so.
+        - To find out whether a batch renders one image for all its envs, `per_episode`, events and
+          overlays call `render()` once at the first reset. If so, a `Label` leaves the env out.
+        - Recorders may be stacked, as in `best.wrap(falls.wrap(env))`. One warning says so if a
+          simulator's batch is stepped past its wrapper, or if one env or ManiSkill steps on after
+          `terminated`.
+
         Args:
             env: One env or a batch, of Gymnasium, Stable-Baselines3, TorchRL, PettingZoo, Isaac
                 Lab, mjlab, ManiSkill, rsl_rl, envpool or any library that steps as they do.
@@ -310,7 +399,20 @@ class Recorder(RecordingTransform):
         )
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """Record stored transitions. Time is the dimension named "time", else the last."""
+        """Record stored transitions. Time is the dimension named "time", else the last.
+
+        For one step of many envs, use `add`. Pixels are read a chunk at a time, so memory-mapped
+        data is never loaded whole. As a replay buffer's `transform`, with a `SliceSampler` and
+        `per_episode=True`, each sampled slice becomes a clip.
+
+        Resets are found from done flags, `is_init`, `step_count`, the collector's trajectory ids
+        and the ends of sampled slices. Trajectory ids cannot reveal missing steps. So if the data
+        has neither `step_count` nor slices, a clip is also cut where a step's picture differs from
+        the previous step's `next` picture.
+
+        A terminal picture that is all 0, -1 or NaN is taken as withheld. Stored data does not say
+        that an env was in Gymnasium's `NEXT_STEP` mode, so record those live.
+        """
         if not hasattr(tensordict, "batch_size"):
             raise TypeError(
                 f"A Recorder records TensorDicts, got {type(tensordict).__name__}. "

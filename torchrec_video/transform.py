@@ -49,7 +49,11 @@ class RecordingTransform(VideoRecorder):
         return self._recording.stats()
 
     def flush(self) -> None:
-        """Wait until the queued frames are encoded and the ended clips delivered. It ends none."""
+        """Wait until the queued frames are encoded and the ended clips delivered. It ends none.
+
+        An open clip's newest frame is not queued while it may still get a border or the policy's
+        values.
+        """
         self._recording.flush()
 
     def close(self) -> None:

@@ -45,7 +45,16 @@ class VideoRecorder(RecordingTransform):
     >>> env.rollout(500, policy)  # doctest: +SKIP
     >>> env.transform.dump(step=frames)  # doctest: +SKIP
 
-    The same frames, names and steps reach the logger, apart from the original's wrong pictures.
+    The same frames, names and steps reach the logger, with these differences:
+
+    - Float pixels are scaled, where the original casts them to black.
+    - At a masked reset, and where a terminal picture is withheld, each env shows its last true
+      picture instead of a stale or black one.
+    - Several `in_keys` go side by side, where the original interleaves them in time.
+    - Frames that no dump took are logged when the recorder or the program ends.
+    - `obs` and `to_animation` read the frames back from the disk. That finishes an MP4, so later
+      frames go into a second video.
+    - Replacing `logger`, `video_kwargs` or `_apply_transform` is an error.
 
     Args:
         logger: A TorchRL logger or service, any object with `log_video`, or `None`.

@@ -31,6 +31,26 @@ class Camera:
         crop: Keep the centre `(height, width)`, or a square.
         size: After the crop, scale to `(height, width)`, or a square.
         flip: `"vertical"` for an upside-down image, `"horizontal"` for a mirrored one, or `"both"`.
+
+    Notes:
+        `size` averages when it shrinks, and stays sharp when it enlarges. Values outside the range
+        are clipped, and NaN is black. If over a tenth of a later frame lies well outside a range
+        that came from the data, one warning says so.
+
+        The batch size says where the image starts. If a batch of three envs renders `[3, H, W]`,
+        pass `channels="first"` for one colour image or `"last"` for three gray ones. An unbatched
+        env's list of images, and any list of batches, is read as the cameras `camera_0`, `camera_1`
+        and so on. If `render()` returns one image and you give one `Camera`, its key is ignored.
+
+        Depth is drawn in viridis, and NaN and infinity are gray. Its default range is the spec's
+        bounds, else the extremes of the first valid frame, without a few stray readings. With no
+        `kind`, floats of one channel that all lie between 0.9 and 1, as in OpenGL's depth buffer,
+        are depth under any name. Values that look like metres are an error unless the name holds
+        `depth` or `distance`. Packed uint32 colours are an error that says how to unpack them.
+
+        In TorchRL, the recorder sees the pixels before any later transform edits them. If one does
+        so in place, the chosen envs' pixels are copied on every step, also between clips. Under
+        `inference_mode`, where such edits cannot be detected, any later transform has that effect.
     """
 
     key: Key

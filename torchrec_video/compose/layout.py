@@ -26,6 +26,9 @@ class Grid:
 
     >>> Recorder("videos", layout=Grid(aspect_ratio=16 / 9, padding=2))  # doctest: +SKIP
 
+    Several batch dimensions flatten in row-major order. In a cell, an env's pictures sit side by
+    side, aligned top left on black.
+
     Args:
         columns: Cells in a row. The default is `ceil(sqrt(n))`.
         aspect_ratio: The canvas's width over its height, as a number or `(16, 9)`. The closest

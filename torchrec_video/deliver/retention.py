@@ -32,6 +32,23 @@ class Keep:
             requested ones, then the best and worst, then crash clips. The newest always stays.
         per: Rank afresh in each stretch of so many steps, by `Clip.step`.
         resume: Also count, and delete, what earlier runs with this tag, rank and worker left.
+
+    Notes:
+        A clip is cut short if it is not `complete`, or a request ended it. It then takes no whole
+        clip's place among the `last`. A requested clip takes no other's place among the best and
+        worst, and of equal clips the older stays. Until there is a whole episode, the numbers so
+        far are ranked, and if there is still none at `close`, one warning says so. `per` does not
+        go with `Recorder(step="dump")`.
+
+        `max_bytes` does not count sidecars, open clips or a recorder's first MuJoCo model. The
+        newest clip and the newest crash clip never go for their size, and if they alone are too
+        large, nothing goes for their sake. A clip that could never fit goes first once there is a
+        newer one, and a best or worst clip goes first among those. What another process draws
+        counts within some clips, and at `close`. `read_clips` is safe while files come and go.
+
+        With `resume`, earlier clips count from the moment that the first new clip ends, if they lie
+        directly in the tag's folder under the names that they were given. Without it, one warning
+        says so if the earlier clips alone are over `max_bytes`.
     """
 
     last: int | None = None

@@ -35,6 +35,8 @@ class Window:
 
     >>> Recorder(["videos", Window((1280, 720), realtime=True)])  # doctest: +SKIP
 
+    The frames are scaled to fit. When several clips are open, the window follows the oldest.
+
     Args:
         size: The window's `(width, height)`. The default fits the picture and the screen.
         realtime: Hold the env to the recorder's `fps`. Otherwise the window skips frames.

@@ -64,6 +64,19 @@ class Encoding:
             name that it does not know.
         backend: `"auto"` is torchcodec wherever that loads, and else `"av"`. That uses PyAV, which
             needs no FFmpeg on the system, and makes YUV of the frames on their own device.
+
+    Notes:
+        With `"av"`, no overlays, and destinations that all take the video, pixels on a GPU become
+        YUV there, so half the bytes leave it. Overlays are drawn on the host, so with them the
+        frames go there even for NVENC.
+
+        With `codec="h264_nvenc"`, clips past the card's limit of sessions use libx264, with one
+        warning. If FFmpeg has no libx264, the recorder uses OpenH264, VideoToolbox or Media
+        Foundation instead.
+
+        A lossless clip is not padded. An MP4 over 4096x2304 gets a warning, because Windows does
+        not play it. From a web server without Range support, an MP4's length seems to grow as it
+        loads.
     """
 
     codec: str | None = None
