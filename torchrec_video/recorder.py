@@ -102,9 +102,19 @@ class Recorder(RecordingTransform):
         `Keep(by=)`, conditions and sorting, `success` and `seed` mean the entry of `info` where a
         clip has one.
 
-        File names. A clip gets its `filename` once it is finished, in the tag's folder. Values are
-        cleaned as suffixes are, a name that is or was taken gets a number, and an unknown field is
-        an error at once.
+        File names. Each part of the tag, the suffix and a camera's name are cut to 56 bytes, and an
+        event's name to 24, but stay whole in the sidecar. Control characters, backslashes,
+        `<>:"|?*` and parts made only of dots become `_`. Only the tag's `/` makes subfolders. A
+        clip gets its `filename` once it is finished, in the tag's folder. Its values are cleaned
+        likewise, a name that is or was taken gets a number, and an unknown field is an error at
+        once.
+
+        Loggers. Several clips under one key and step become `key_2`, `key_3` and so on in
+        TensorBoard, CSV, MLflow and Trackio. A prefixed logger keeps its prefix. With
+        `format="png"`, a logger that takes the file gets a GIF. Clips that a failed or finished
+        logger did not take stay in the temporary folder, up to 256 MiB in all, and past that an
+        error says so. A wandb run's logging is wrapped, so that your threads and the recorder's
+        take turns. TensorBoard's checksum, a slow Python loop, is replaced with a compiled one.
 
         Success. A number counts if it is not zero. In the success rate, a grid counts for its first
         env, and where several recorders in a run have results, each tag gets a rate. A sidecar with
