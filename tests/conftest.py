@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import torch
+import wrapt
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.kit import HAS_TORCHCODEC
@@ -34,6 +35,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "browser" in getattr(item, "fixturenames", ()):
             item.add_marker("browser")
+
+
+@wrapt.when_imported("dm_control._render.base")
+def keep_dm_controls_contexts(module):
+    """When the garbage collector frees one, it may wait for ever on a thread that has ended."""
+    module.ContextBase.__del__ = lambda context: None
 
 
 def pytest_collection_finish():

@@ -77,6 +77,19 @@ def test_a_mapping_has_a_line_and_a_name_for_each_entry(tmp_path, texts, way):
     assert {"low", "high", "group/pair[0]", "group/pair[1]"} <= texts
 
 
+def test_a_member_that_goes_is_a_gap_and_one_that_comes_late_gets_a_warning(tmp_path, texts):
+    steps = [{"a": -1.0, "b": 1.0}] + [{"a": -1.0}] * 20
+    recorder = Recorder(tmp_path, overlays=Plot("parts", where="below"), format="png")
+    picture = np.zeros((*SIDE, 3), np.uint8)
+    for parts in steps:
+        recorder.add(picture, reward=1.0, values={"parts": parts})
+    with pytest.warns(UserWarning, match="lacks .'late'"):
+        recorder.add(picture, reward=1.0, values={"parts": {"a": -1.0, "late": 5.0}})
+    graph = frames_of(recorder.dump())[-1][SIDE[0] + 16 :, 100:150].astype(int)
+    shown = [(np.abs(graph - x).max(2) < 45).any() for x in legend.LINE_COLOURS[:2].astype(int)]
+    assert (shown, {"a", "b"} <= texts) == ([True, False], True)
+
+
 def test_a_legend_counts_the_names_that_do_not_fit(tmp_path, texts):
     names = [f"term_{index}" for index in range(40)]
     recorded(tmp_path, Plot("parts", where="below"), values={"parts": dict.fromkeys(names, 1.0)})

@@ -195,7 +195,7 @@ def test_one_agents_nan_leaves_the_others_curves():
     values = torch.tensor([1.0, 0.5]).repeat(1, 30, 1)
     values[:, 10:, 1] = math.nan
     frame = drawn(Plot("v"), 256, steps=30, v=values)[-1]
-    ends = [where(frame, colour.tolist())[1][-1] for colour in plot._AGENT_COLOURS[:2]]
+    ends = [where(frame, colour.tolist())[1][-1] for colour in plot.LINE_COLOURS[:2]]
     assert ends[0] > 2.5 * ends[1] > 0
 
 
@@ -239,7 +239,7 @@ def test_each_agent_gets_a_number_and_a_curve(written):
     keys = ("agents", "reward"), ("agents", "action")
     frame = drawn([Label(*keys), Plot(keys[0])], 256, steps=20, agents=agents)[-1]
     assert written[0] == ["reward 0 1 0 action 1 2 3"]
-    tops = [where(frame[128:], colour.tolist())[0][0] for colour in plot._AGENT_COLOURS[:3]]
+    tops = [where(frame[128:], colour.tolist())[0][0] for colour in plot.LINE_COLOURS[:3]]
     assert tops[1] < tops[2] < tops[0]
 
 

@@ -1,6 +1,7 @@
 """Cameras, looks, slow motion and several poses, on a ball whose true place is known."""
 
 import io
+import json
 import sys
 import threading
 
@@ -14,6 +15,7 @@ from torchrec_video import Recorder, Replay, decode, read_clips, redraw
 from torchrec_video.cli import _camera, main
 from torchrec_video.states import progress_bar, redrawing
 from torchrec_video.states.between import state_between
+from torchrec_video.states.cameras import framing_of
 from torchrec_video.states.stored import StoredStates
 
 mujoco = pytest.importorskip("mujoco")
@@ -93,16 +95,35 @@ def test_slow_motion_has_poses_between_steps_and_none_across_a_reset(tmp_path):
     assert corner.max() > 150  # the speed, in white on the blue ground
 
 
+def test_a_camera_that_looks_straight_down_keeps_its_side_when_it_is_moved():
+    mujoco.mj_forward(MODEL, data := mujoco.MjData(MODEL))
+    camera = mujoco.MjvCamera()
+    camera.type, camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+    assert framing_of(MODEL, data, camera)[:2] == pytest.approx((90, -90))
+
+
+def test_a_killed_clip_keeps_its_end_in_slow_motion(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        for level in range(5):
+            recorder.add(np.full((64, 64, 3), 50 * level, np.uint8))
+    (sidecar,) = tmp_path.glob("*.json")
+    killed = {"writing": True, "complete": False, "num_frames": 0}
+    sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | killed))
+    out = redraw(read_clips(tmp_path)[0], out=tmp_path / "slow.mp4", speed=0.5)
+    assert len(list(decode.pictures(out))) == 10
+
+
 def test_rotations_take_the_shortest_arc():
     def turned(degrees):
         return [np.cos(np.radians(degrees) / 2), 0, 0, np.sin(np.radians(degrees) / 2)]
 
     def state(degrees, x):
         pose = np.array([[x, 0, 0, *turned(degrees)]])
-        qpos = np.array([*pose[0], np.radians(degrees)])
-        return {"qpos": qpos, "mocap_quat": pose[:, 3:], "poses": {"robot": pose}}
+        qpos, markers = np.array([*pose[0], np.radians(degrees)]), {"markers": {"a": pose[0, :3]}}
+        return {"qpos": qpos, "mocap_quat": pose[:, 3:], "poses": {"robot": pose}} | markers
 
     found, expected = state_between(MODEL, state(140, 0), state(-140, 4), 0.25), state(160, 1)
+    assert found["markers"]["a"].tolist() == [1, 0, 0]
     assert found["qpos"] == pytest.approx(expected["qpos"])
     assert found["mocap_quat"] == pytest.approx(expected["mocap_quat"])
     assert found["poses"]["robot"] == pytest.approx(expected["poses"]["robot"])
@@ -129,8 +150,8 @@ def test_other_pictures_repeat_or_are_left_out_and_the_last_stays(
 
 
 @pytest.mark.slow
-def test_poses_show_the_last_episode_from_one_place_with_the_earlier_ones_fainter(tmp_path):
-    clip = rolled(tmp_path, [50, 60], np.linspace(0, 3, 7))
+def test_poses_show_the_last_long_episode_from_one_place_with_the_earlier_ones_fainter(tmp_path):
+    clip = rolled(tmp_path, [50, 60, 70, 80], np.linspace(0, 3, 7), [-9, -8])
     camera = {"azimuth": 90, "elevation": -30}
     (picture,) = pictures(clip, "poses.png", poses=4, camera=camera, look="studio")
     redness = (picture[..., 0].astype(int) - picture[..., 1]).max(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -34,7 +35,8 @@ def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[st
             problems.append(f"The copy of {entry.file} lacks {error.filename}, which is not there.")
     for recorder in {entry.recorder for entry in entries if entry.recorder}:
         for file in catalog.counts_files.get(recorder, ()):
-            _copy(file, out / file.relative_to(root))
+            with contextlib.suppress(FileNotFoundError):
+                _copy(file, out / file.relative_to(root))
     return problems
 
 

@@ -27,10 +27,18 @@ def state_between(model: Any, first: State, second: State, share: float) -> Stat
     if "mocap_quat" in first:
         start, end = (x["mocap_quat"].reshape(-1, 4) for x in (first, second))
         state["mocap_quat"] = _along_an_arc(start, end, share)
+    if "markers" in first:  # they may be on the robot
+        state["markers"] = _markers(first["markers"], second["markers"], share)
     if "poses" in first:
         poses = first["poses"].items()
         state["poses"] = {name: _pose(own, second["poses"][name], share) for name, own in poses}
     return state
+
+
+def _markers(first: Any, second: Any, share: float) -> Any:
+    if isinstance(first, Mapping):
+        return {name: _markers(own, second[name], share) for name, own in first.items()}
+    return np.where(np.isfinite(second), _along_a_line(first, second, share), first)
 
 
 def _qpos(model: Any, first: np.ndarray, second: np.ndarray, share: float) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from torchrec_video.states.framing import Framing
 
+_STRAIGHT = 1e-3  # down or up, where only the picture's side tells the azimuth
 _NEAREST = 0.05  # of the model's extent
 
 
@@ -21,11 +22,13 @@ def framing_of(model: Any, data: Any, camera: Any) -> Framing:
         lookat = data.subtree_com[camera.trackbodyid] if is_following else camera.lookat
         return Framing(camera.azimuth, camera.elevation, camera.distance, lookat.copy())
     index = camera.fixedcamid
-    eye, ahead = data.cam_xpos[index], -data.cam_xmat[index].reshape(3, 3)[:, 2]
+    right, _, back = data.cam_xmat[index].reshape(3, 3).T
+    eye, ahead = data.cam_xpos[index], -back
     body = max(model.cam_targetbodyid[index], 0) or model.cam_bodyid[index]
     target = data.subtree_com[body] if body else model.stat.center
     distance = max(float((target - eye) @ ahead), _NEAREST * model.stat.extent)
-    azimuth, elevation = np.arctan2(ahead[1], ahead[0]), np.arcsin(ahead[2].clip(-1, 1))
+    level = ahead if np.hypot(*ahead[:2]) > _STRAIGHT else np.cross([0, 0, 1], right)
+    azimuth, elevation = np.arctan2(level[1], level[0]), np.arcsin(ahead[2].clip(-1, 1))
     return Framing(np.degrees(azimuth), np.degrees(elevation), distance, eye + distance * ahead)
 
 

@@ -45,10 +45,13 @@ def drawn_pictures(
 
 
 def poses_pictures(states: StoredStates, draw: DrawState, poses: int) -> list[Any]:
-    """For each env, so many moments of its last episode in one picture. They are evenly spaced."""
-    pictures, leads_on = [], states.leads_to_next()
-    for env, last in enumerate(states.shown_frames()[-1].tolist()):
-        first = 1 + int(np.flatnonzero(~leads_on[:last, env]).max(initial=-1))
+    """For each env, evenly spaced moments of its last episode that has so many, in one picture."""
+    pictures, leads_on, shown = [], states.leads_to_next(), states.shown_frames()
+    for env in range(states.envs):
+        ends = np.flatnonzero(~leads_on[:, env]).tolist()
+        spans = zip([0, *(end + 1 for end in ends)], ends, strict=False)
+        good = [(first, last) for first, last in spans if shown[last, env] == last]
+        first, last = max(good, key=lambda span: (min(poses, 1 + span[1] - span[0]), span))
         frames = np.unique(np.linspace(last, first, poses).round().astype(int))
         several = SeveralPoses([states.at(frame, env) for frame in frames])
         pictures.append(_copied(draw(several, states.scene_at(last, env))))

@@ -35,6 +35,8 @@ from torchrec_video.states.stored_frames import StoredFrames, Wishes
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.settings import parse_overlays
 
+_MAX_DRAWERS = 32  # each has a copy of the model, maybe on the GPU of a running job
+
 
 def redraw(
     source: Clip | str | os.PathLike[str],
@@ -50,8 +52,8 @@ def redraw(
     >>> redraw("videos")  # doctest: +SKIP
     >>> redraw(clip, Replay.mujoco(look="studio"), out="fall.mp4", speed=0.25)  # doctest: +SKIP
 
-    MuJoCo draws a folder on every core. A `draw` of your own runs on the calling thread, so it may
-    use a simulator that renders only in its own app.
+    MuJoCo draws a folder on every core, up to 32. A `draw` of your own runs on the calling thread,
+    so it may use a simulator that renders only in its own app.
 
     The folder's job may still be running, and its `Keep` counts and deletes what is drawn. A clip
     that another process is drawing is left to it. That takes file locks, which Windows and some
@@ -64,10 +66,10 @@ def redraw(
             file that is no clip.
         overlays: They are drawn from the clip's numbers. A grid of pixels needs the default layout.
         speed: `0.25` plays four times as long, and says so in the picture. MuJoCo draws the poses
-            between the steps, which turn along the shortest arc and never cross a reset. Markers
-            and other pictures repeat.
-        poses: How many moments of the clip's last episode to show in one picture. A camera that
-            follows the robot stands so that it sees them all.
+            between the steps, which turn along the shortest arc and never cross a reset. A task's
+            markers, and pictures that MuJoCo does not draw, repeat.
+        poses: How many moments to show in one picture, of the clip's last episode that has so many
+            frames. A camera that follows the robot stands so that it sees them all.
     """
     if not isinstance(replay, Replay | None):
         raise TypeError(f"replay must be Replay(draw) or Replay.mujoco(), got {replay!r}.")
@@ -128,7 +130,7 @@ def _draw_folder(folder: Path, wishes: Wishes) -> list[Clip]:
                         failures[index] = error
 
     has_own_draw = wishes.replay and wishes.replay.draw
-    helpers = 0 if has_own_draw else min(usable_cores(), len(undrawn)) - 1
+    helpers = 0 if has_own_draw else min(usable_cores(), len(undrawn), _MAX_DRAWERS) - 1
     with contextlib.closing(bar), ThreadPoolExecutor(max(1, helpers)) as pool:
         try:
             others = [pool.submit(work) for _ in range(helpers)]

@@ -67,7 +67,11 @@ class StoredFrames:
         layout = Grid(**layout) if isinstance(layout, dict) else layout
         max_size, cameras = recipe.get("max_size", MAX_SIDE), ()
         per_camera = bool(recipe.get("per_camera")) and not is_one_file
-        moments = [Moment(clip.num_frames - 1)] if poses else moments_at(speed, clip.num_frames)
+        # The sidecar of a clip that is open, or was killed, does not know its length.
+        frames = (
+            sum(1 for _ in decode.pictures(sidecar.path)) if sidecar.writing else clip.num_frames
+        )
+        moments = [Moment(frames - 1)] if poses else moments_at(speed, frames)
         if (pictures := self._drawn_pictures(sidecar, states, moments)) is not None:
             if not _CHANGE_THE_PICTURES.intersection((replay and replay._choices) or ()):
                 cameras = tuple((x, Camera(**y)) for x, y in recipe.get("cameras", ()))  # type: ignore[assignment]
@@ -75,9 +79,7 @@ class StoredFrames:
         else:
             cells = numbers["episode_step"].shape[1] if numbers and overlays else 1
             layout = _grid_of(clip, cells, as_grid(layout, cells))
-            pictures, max_size = _own_pictures(clip, cells, layout), MAX_SIDE
-            if speed != 1:  # the sidecar of a clip that was killed does not know its length
-                pictures = held(pictures, moments)
+            pictures, max_size = held(_own_pictures(clip, cells, layout), moments), MAX_SIDE
         arrangement = arrangement_of(max_size, layout, per_camera, overlays)
         maker = FrameMaker(arrangement, cameras, overlays, self._problems)
         values = None

@@ -11,13 +11,12 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.clip import Labels
-from torchrec_video.compose.camera import Key, first_parts
+from torchrec_video.compose.camera import first_parts
 from torchrec_video.compose.overlays.entries import (
     LABEL_FIELDS,
     Entry,
     Numbers,
     as_numbers,
-    joined_members,
     names_from,
 )
 from torchrec_video.compose.overlays.painter import Needs
@@ -27,6 +26,7 @@ from torchrec_video.timeline.data import DataInputs
 from torchrec_video.timeline.events import Cause, causes_of, entry_of, success_of
 from torchrec_video.timeline.labels import labels_for
 from torchrec_video.timeline.late_columns import LateColumns
+from torchrec_video.timeline.mapping_entry import MappingEntry
 from torchrec_video.timeline.row import Captions, Row
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Values
@@ -61,7 +61,7 @@ class Inputs:
         self._texts: Captions = {text: blank for text in needs.captions if text.key}
         self._needs, self._batch, self._problems = needs, batch, problems
         needs.names.update(names_from({**batch.labels, **settings.labels}, needs.entries))
-        self._members: dict[Entry, dict[str, Key]] = {}  # of each mapping that a `Plot` shows
+        self._mappings: dict[Entry, MappingEntry] = {}
         self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
         self._failed: set[Any] = set()
         self._newest: Values | None = None  # for the warning, until the first clip ends
@@ -159,21 +159,14 @@ class Inputs:
             )
 
     def _numbers(self, entry: Entry, values: Values) -> Numbers | None:
-        """A mapping keeps the entries that it had at first."""
-        if entry not in self._members:
+        if entry not in self._mappings:
             try:
                 return values.numbers(entry.key)
             except ValueError:
-                members = entry.members(values.numeric_keys())
-                if not (members and entry in self._needs.curves):
+                if not (entry in self._needs.curves and entry.members(values.numeric_keys())):
                     raise
-                self._members[entry] = members
-        found = {name: values.numbers(key) for name, key in self._members[entry].items()}
-        present = {name: numbers for name, numbers in found.items() if numbers is not None}
-        if len(present) < len(found):
-            return None
-        joined, self._needs.names[entry] = joined_members(present)
-        return joined
+                self._mappings[entry] = MappingEntry(entry, self._needs.names, self._problems)
+        return self._mappings[entry].numbers(values)
 
     def _is_named(self, name: Any) -> bool:
         """Whether an entry at the top of a step's values may be read, or anything in it."""

@@ -31,7 +31,7 @@ def legend(names: Sequence[str], font: Font, height: int, most_width: int) -> np
     columns = max(1, min(math.ceil(len(names) / rows), most_width // (key + 6 * font.size)))
     pitch = min(most_width // columns, longest + key + font.size)
     room = pitch - key - font.size * 3 // 4
-    if room < font.size or height < font.height:
+    if room < min(longest, font.size) or height < font.height:
         return np.zeros((3, height, 0), np.uint8)
     shown = len(names) if len(names) <= rows * columns else rows * columns - 1
     lines = [*names[:shown], f"+{len(names) - shown}"][: min(len(names), rows * columns)]

@@ -38,7 +38,8 @@ def _import_the_users_own() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-try:
-    _import_the_users_own()  # first, as it may add the package's folder to the path
-finally:
-    _watch_imports()
+if __name__ == "sitecustomize":  # and not as a part of the package
+    try:
+        _import_the_users_own()  # first, as it may add the package's folder to the path
+    finally:
+        _watch_imports()
