@@ -7,12 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from torchrl.envs import ParallelEnv
 
 from tests.kit import (
     AnyModeWrapper,
     Clock,
     GymClock,
     Tape,
+    batched,
     gym_vector,
     needs,
     run,
@@ -241,6 +243,15 @@ def test_in_torchrl_terms_are_terminated_and_values_join_the_step(tmp_path, writ
     assert clips["fell"].data()["own/t"].tolist() == [0, 1, 2, 3]
     assert clips["fell"].data()["terms/termination/terminated"].tolist() == [0, 0, 0, 1]
     assert written[-1][0].endswith("3")
+
+
+@pytest.mark.slow
+def test_a_parallel_env_is_not_asked_for_managers(tmp_path):
+    fell = Event("terms/termination", after=0, name="fell")
+    recorder = Recorder(tmp_path, event_trigger=fell, data="terms")
+    run(env := batched(ParallelEnv, [2, 9]).append_transform(recorder), 4)
+    env.close()
+    assert {(clip.env, clip.cause) for clip in read_clips(tmp_path)} == {(0, "terminated")}
 
 
 def test_values_are_a_gap_where_a_batch_has_reset_its_env(tmp_path):

@@ -20,7 +20,9 @@ def job(name, *arguments):
 
 
 def finish(command, folder, code=0, variables=(), **options):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | dict(variables)
+    """With no `MUJOCO_GL`: under `osmesa`, a script that loads MuJoCo before triton crashes."""
+    environment = {name: x for name, x in os.environ.items() if name != "MUJOCO_GL"}
+    environment |= {"OMP_NUM_THREADS": "1"} | dict(variables)
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, **options
     )

@@ -1,5 +1,6 @@
 """Real training scripts learn the same weights under `run`, and leave their falls."""
 
+import json
 import socket
 import sys
 
@@ -58,4 +59,4 @@ def test_the_ranks_of_torchrun_share_a_folder(tmp_path):
     (folder,) = (tmp_path / "videos").iterdir()
     assert len(messages(recorded)) == 1
     assert_falls(drawn(folder))
-    assert {clip.rank for clip in drawn(folder)} == {0, 1}
+    assert {json.loads(file.read_text())["rank"] for file in folder.glob("*.json")} == {0, 1}

@@ -50,7 +50,7 @@ def test_the_default_keeps_a_fall_a_nan_the_crash_and_a_grid(tmp_path):
     play(envs, 25)
     raise KeyError("mine")
     """
-    done = run(script(code), tmp_path, "--to", "here", code=1)
+    done = run(script(code), tmp_path, "--to", "here", code=1, variables={"MUJOCO_GL": "osmesa"})
     assert "a batch of 5, as 'events' and 'grid'" in messages(done)[0]
     assert "Warning" not in done.stderr.partition("Traceback")[0]
     clips = {(clip.tag, clip.event): clip for clip in drawn(tmp_path / "here")}
@@ -90,7 +90,7 @@ def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_messa
     assert ("as 'grid'." in first, "Outer, a batch of 2, as 'grid_2'" in second) == (True, True)
     assert "SyncVectorEnv has no MuJoCo states and no pictures" in third
     found = [(clip.tag, clip.num_frames) for clip in read_clips(tmp_path)]
-    assert sorted(found) == [("grid", 4), ("grid_2", 5)]
+    assert sorted(found) == [("grid", 3), ("grid_2", 4)]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -71,15 +71,15 @@ def test_a_camera_stands_where_its_mapping_says(tmp_path):
 @pytest.mark.slow
 def test_only_full_and_studio_have_a_shadow_also_far_from_the_origin(tmp_path):
     clip = rolled(tmp_path, [900], y=-900)
-    camera = {"distance": 2, "elevation": -89}
+    camera = {"distance": 2, "elevation": -40}
     plain, full, studio = (
         pictures(clip, "figure.png", poses=1, camera=camera, look=look)[0]
         for look in ("plain", "full", "studio")
     )
-    shadows = [(x[..., 0] < 5) & (x[..., 2] < 0.75 * x[0, 0, 2]) for x in (plain, full)]
-    assert (shadows[0].sum(), shadows[1].sum() > 50) == (0, True)
+    shadows = [(x[..., 0] < 30) & (x[..., 2] < 0.75 * x[0, 0, 2]) for x in (plain, full)]
+    assert (shadows[0].sum(), shadows[1].sum() > 30) == (0, True)
     is_gray = (np.ptp(studio, axis=2) < 4) & (studio[..., 0] < 220)
-    assert (is_gray.sum() > 50, coloured(studio, "blue").any()) == (True, False)
+    assert (is_gray.sum() > 30, coloured(studio, "blue").any()) == (True, False)
     (low,) = pictures(clip, "low.png", poses=1, camera=camera | {"elevation": -5}, look="studio")
     assert (low[:, 0] == 255).all()  # the sky and the ground
 

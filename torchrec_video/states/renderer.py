@@ -179,6 +179,8 @@ class Renderer:
         self._show(camera)
         if self._look:
             self._look.change_model()
+        if self._look or self._asked:  # an endless plane is laid out around the camera it finds
+            mujoco.mjv_updateCamera(model, data, camera, shapes)
         mujoco.mjv_updateScene(model, data, self._options, None, camera, everything, shapes)
         self._add_shapes(state)
         if self._look:

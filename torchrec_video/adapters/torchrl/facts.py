@@ -21,6 +21,7 @@ from torchrl.envs import (
     TransformedEnv,
     VecGymEnvTransform,
 )
+from torchrl.envs.batched_envs import BatchedEnvBase
 from torchrl.record import PixelRenderTransform
 
 from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
@@ -52,8 +53,13 @@ def base_of(env: Any) -> Any:
 
 
 def simulator_of(base: Any) -> Any:
-    """The other library's innermost env behind a base env, or else that env itself."""
-    inner = None if base is None else internals.wrapped_env(base)
+    """The other library's innermost env behind a base env, or else that env itself.
+
+    TorchRL's own batches have none. They seem to have every attribute, and asking ends a worker.
+    """
+    if base is None or isinstance(base, BatchedEnvBase):
+        return None
+    inner = internals.wrapped_env(base)
     return base if inner is None else getattr(inner, "unwrapped", inner)
 
 
