@@ -57,6 +57,8 @@ def _mesh(prim: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         np.array(_value(prim, name) or (), int)
         for name in ("faceVertexCounts", "faceVertexIndices")
     )
+    if corners.max(initial=-1) >= len(points):
+        raise ValueError("its faces name points that it lacks")
     in_fan = np.maximum(counts - 2, 0)
     faces = np.repeat(np.arange(len(counts)), in_fan)
     first = (np.cumsum(counts) - counts)[faces]
