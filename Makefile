@@ -13,7 +13,7 @@ demo: $(VENV)/.has-demo ffmpeg
 test: $(VENV)/.has-dev ffmpeg screens
 	$(BIN)/python -m pytest $(QUICK)
 
-# The tests in a browser, the slower tests of blocks and states, and the examples about them.
+# The tests in a browser, the slower tests of blocks, states and `run`, and the examples about them.
 test-slower: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "slow or browser" tests/gallery \
 		tests/encode/test_browser.py tests/states tests/launch tests/test_examples.py \
@@ -43,11 +43,14 @@ soak: $(VENV)/.has-bench ffmpeg
 # The oldest versions that are supported. Tests of what needs newer ones are skipped.
 OLDEST_PYTHON ?= python3.10
 OLDEST = torch==2.7.1 "torchrl==0.10.*" "numpy==1.26.*" "gymnasium==0.29.*" "av==14.*"
-test-oldest: ffmpeg screens
+test-oldest: .venv-oldest/.has ffmpeg screens
+	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery
+
+.venv-oldest/.has: pyproject.toml
 	PYENV_VERSION=3.10 $(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q --upgrade pip
 	PYTHONWARNINGS=ignore .venv-oldest/bin/pip install -q --only-binary av -e ".[demo,test]" $(OLDEST)
-	.venv-oldest/bin/python -m pytest $(QUICK) tests --ignore tests/gallery
+	touch $@
 
 # Isaac Lab, mjlab and MuJoCo Playground pin their own MuJoCo.
 # ManiSkill's cameras need a newer Mesa than Debian 12 has.

@@ -27,7 +27,8 @@ settings.load_profile("seeded")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-collect_ignore = ["sims"]  # `make test-sims` names these, each in its own venv
+# `make test-sims` names the first, each in its own venv. The jobs are scripts.
+collect_ignore = ["sims", "launch/jobs"]
 
 
 @pytest.hookimpl(tryfirst=True)
