@@ -13,6 +13,7 @@ JOBS = Path(__file__).with_name("jobs")
 RUN = [sys.executable, "-m", "torchrec_video", "run"]
 # Software drawing is slow, and a job's end waits for only ten seconds of it.
 SMALL = f"{JOBS / 'recorders.py'}:small"
+_OPENGL = "MUJOCO_GL", "PYOPENGL_PLATFORM"
 
 
 def job(name, *arguments):
@@ -21,7 +22,7 @@ def job(name, *arguments):
 
 def finish(command, folder, code=0, variables=(), **options):
     """With no `MUJOCO_GL`: under `osmesa`, a script that loads MuJoCo before triton crashes."""
-    environment = {name: x for name, x in os.environ.items() if name != "MUJOCO_GL"}
+    environment = {name: x for name, x in os.environ.items() if name not in _OPENGL}
     environment |= {"OMP_NUM_THREADS": "1"} | dict(variables)
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, **options
