@@ -61,3 +61,15 @@ def drawn(folder):
     """What the end of the job has left is drawn too, as its message would advise."""
     redraw(folder)
     return read_clips(folder)
+
+
+def trained_alike(train, folder, first_message):
+    """The clips by tag, of an rsl_rl job that must learn the same under `run` as without it."""
+    plain, recorded = folder / "plain", folder / "recorded"
+    plain.mkdir(), recorded.mkdir()
+    finish(train, plain)
+    done = run(train, recorded)
+    assert checkpoint_in(recorded) == checkpoint_in(plain)
+    assert messages(done)[0].startswith(first_message)
+    assert not any("fail" in message for message in messages(done))
+    return {clip.tag: clip for clip in drawn(recorded / "videos")}

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.launch.kit import checkpoint_in, drawn, finish, messages, run
+from tests.launch.kit import trained_alike
 from tests.sims import isaac_assets
 from tests.sims.isaac_envs import cluttered_cartpoles, config, flail, make, rough_ants
 from tests.states.kit import frames_of
@@ -300,14 +300,7 @@ def test_isaaclab_train_learns_the_same_weights_under_run(tmp_path):
     train += ["--task", "Isaac-Cartpole", "--device", "cpu", "--num_envs", "16", "--seed", "0"]
     train += ["--max_iterations", "2", "agent.device=cpu"]
     train += ["env.terminations.cart_out_of_bounds.params.bounds=[-1.0,1.0]"]
-    plain, recorded = tmp_path / "plain", tmp_path / "recorded"
-    plain.mkdir(), recorded.mkdir()
-    finish(train, plain)
-    done = run(train, recorded)
-    assert checkpoint_in(recorded) == checkpoint_in(plain)
-    assert messages(done)[0].startswith("records ManagerBasedRLEnv, a batch of 16")
-    assert not any("fail" in message for message in messages(done))
-    clips = {clip.tag: clip for clip in drawn(recorded / "videos")}
+    clips = trained_alike(train, tmp_path, "records ManagerBasedRLEnv, a batch of 16")
     assert (clips["events"].cause, "grid" in clips) == ("cart_out_of_bounds", True)
     assert all(coloured(frames_of([clip])[-1], "green").any() for clip in clips.values())
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.launch.kit import checkpoint_in, drawn, finish, messages, run
+from tests.launch.kit import trained_alike
 
 TRAIN = [
     *(str(Path(sys.executable).with_name("train")), "Mjlab-Velocity-Flat-Unitree-Go1"),
@@ -21,14 +21,7 @@ TRAIN = [
 @pytest.mark.timeout(900)  # Warp first compiles its kernels
 def test_train_learns_the_same_weights_and_leaves_a_fall_and_a_grid(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))  # this venv lacks the package
-    plain, recorded = tmp_path / "plain", tmp_path / "recorded"
-    plain.mkdir(), recorded.mkdir()
-    finish(TRAIN, plain)
-    done = run(TRAIN, recorded)
-    assert checkpoint_in(recorded) == checkpoint_in(plain)
-    assert messages(done)[0].startswith("records ManagerBasedRlEnv, a batch of 8")
-    assert not any("fail" in message for message in messages(done))
-    clips = {clip.tag: clip for clip in drawn(recorded / "videos")}
+    clips = trained_alike(TRAIN, tmp_path, "records ManagerBasedRlEnv, a batch of 8")
     assert (clips["events"].event, clips["events"].cause) == ("ended", "fell_over")
     assert clips["grid"].data()["action"].shape[1:] == (4, 12)
     for clip in clips.values():

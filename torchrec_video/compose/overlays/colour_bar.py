@@ -6,6 +6,7 @@ import numpy as np
 
 from torchrec_video.compose.overlays.font import Font
 from torchrec_video.compose.overlays.layers import Tiles, stamp
+from torchrec_video.compose.overlays.scale import end_text
 
 _SMALLEST_TILE = 96
 _SMALLEST_WITH_NUMBERS = 192
@@ -39,9 +40,7 @@ def paint_colour_bar(tiles: Tiles, maps: np.ndarray, colours: np.ndarray, font: 
 
 def _centred(number: float, font: Font, width: int) -> bytes:
     """With as many digits as fit."""
-    forms = (
-        f"{number + 0:.{digits}g}".replace("e+0", "e").replace("e-0", "e-") for digits in (3, 2, 1)
-    )
+    forms = (end_text(number, digits) for digits in (3, 2, 1))
     text = next((x for x in map(font.set, forms) if font.width(x) <= width), b"")
     room = width - font.width(text)
     return font.gap(room // 2) + text + font.gap(room - room // 2)

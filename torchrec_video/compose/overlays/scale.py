@@ -38,7 +38,7 @@ class Scale:
         """The name at the left, and the scale at the right if both fit whole."""
         left = font.set(font.shortened(name, width))
         room = width - font.width(left)
-        low, high = (f"{end + 0:g}".replace("e+0", "e").replace("e-0", "e-") for end in self.ends)
+        low, high = map(end_text, self.ends)
         forms = [f" {low} to {high}"] * (width >= _EMS_FOR_WORDS * font.size) + [f" {low}:{high}"]
         right = next((x for x in map(font.dim, forms) if font.width(x) <= room), b"")
         return left + font.gap(room - font.width(right)) + right
@@ -46,6 +46,11 @@ class Scale:
     @property
     def ends(self) -> tuple[float, float]:
         return self.low, self.high
+
+
+def end_text(end: float, digits: int = 6) -> str:
+    """For one end of a scale, with a short exponent."""
+    return f"{end + 0:.{digits}g}".replace("e+0", "e").replace("e-0", "e-")
 
 
 def _rounded(value: float) -> float:
