@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 import wrapt
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from tests.kit import HAS_TORCHCODEC
 from torchrec_video.compose.overlays.label import LabelPanel
+from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.timeline import backpressure
 
 settings.register_profile(
@@ -24,18 +26,27 @@ settings.register_profile(
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=30)
 settings.load_profile("seeded")
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
+STAND_IN = "tests.cuda_stand_in.plugin"
 
 # `make test-sims` names the first, each in its own venv. The jobs are scripts.
-collect_ignore = ["sims", "launch/jobs"]
+collect_ignore = ["sims", "launch/jobs", "cuda_stand_in"]
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    has_stand_in = config.pluginmanager.has_plugin(STAND_IN)
+    can_run = {
+        "cuda": torch.cuda.is_available(),
+        "card": torch.cuda.is_available() and not has_stand_in,
+        "stand_in": has_stand_in,
+    }
     for item in items:
         if "browser" in getattr(item, "fixturenames", ()):
             item.add_marker("browser")
+        for marker in item.iter_markers():
+            if not can_run.get(marker.name, True):
+                item.add_marker(pytest.mark.skip(f"is marked {marker.name}"))
+                break
 
 
 @wrapt.when_imported("dm_control._render.base")
@@ -54,7 +65,7 @@ def no_warning_about_waiting(monkeypatch):
     monkeypatch.setattr(backpressure, "_WAITING_SECONDS", math.inf)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return torch.device(request.param)
 
@@ -78,6 +89,25 @@ def written(monkeypatch):
         return found
 
     monkeypatch.setattr(LabelPanel, "words", spy)
+    return frames
+
+
+@pytest.fixture
+def painted(monkeypatch):
+    """The values of each frame's overlays, which are too small to read in these pictures."""
+    frames, draw = [], Painter.paint
+
+    def noted(painter, canvas, group, values):
+        shown = {str(name): np.asarray(x).tolist() for name, x in values.items()}
+        if "success" in values:  # it shows only on the border of an outcome
+            shown["success"] = (values["success"] & (values["outcome"] != 0)).tolist()
+        kept = sorted(
+            (name.partition(" at 0x")[0], x) for name, x in shown.items() if "Saved" not in name
+        )
+        frames.append(str(kept))
+        draw(painter, canvas, group, values)
+
+    monkeypatch.setattr(Painter, "paint", noted)
     return frames
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +17,18 @@ from torchrec_video.counts import read_counts
 RESTARTS = "same step", "next step", "when told"
 
 
+class Devices(NamedTuple):
+    """Where a program's pictures or states are, and where its other results are."""
+
+    pictures: str
+    results: str
+
+
 class World:
     """A batch that reuses its buffers. A picture or state is the env, its episode and its step."""
 
-    def __init__(self, seed, envs, restarts, has_states):
+    def __init__(self, seed, envs, restarts, has_states, devices=None):
+        self.devices, self.buffers = devices, {}
         self.random, self.restarts = np.random.default_rng(seed), restarts
         self.ending = self.random.choice([0.01, 0.08, 0.3])
         self.clock = np.zeros((envs, 3), np.uint8)
@@ -31,6 +40,23 @@ class World:
             for names, kind in (("reward height", "f4"), ("terminated truncated won low", bool))
             for name in names.split()
         }
+
+    def choose_form(self, choose):
+        """What turns each of its arrays into that which the recorder gets."""
+        form = choose([np.asarray, torch.from_numpy])
+        return self.in_buffer if self.devices else form
+
+    def tensor(self, array):
+        devices = self.devices or Devices("cpu", "cpu")
+        device = devices.pictures if array.dtype == np.uint8 else devices.results
+        return torch.tensor(array).to(device, non_blocking=True)
+
+    def in_buffer(self, array):
+        """Each of its own arrays has one tensor, which it reuses."""
+        tensor = self.tensor(array)
+        if any(array is own for own in (self.shown, *self.results.values())):
+            return self.buffers.setdefault(id(array), tensor).copy_(tensor)
+        return tensor
 
     def reset(self, mask=True):
         self.clock[mask & (self.clock[:, 2] > 0), 1] += 1
@@ -69,7 +95,7 @@ class World:
 class Added:
     def __init__(self, world, recorder, choose):
         self.world, self.recorder = world, recorder
-        self.form = choose([np.asarray, torch.from_numpy])
+        self.form = world.choose_form(choose)
         self.flag_type = choose([bool, bool, np.float32])
 
     def reset(self, mask=None):
@@ -110,7 +136,7 @@ class AddedAtOnce(AddedCopies):
     def stacked(self, items):
         if isinstance(items[0], dict):
             return {name: self.stacked([item[name] for item in items]) for name in items[0]}
-        return self.form(np.stack(items))
+        return torch.stack(items) if torch.is_tensor(items[0]) else np.stack(items)
 
 
 class Simulator:
@@ -137,7 +163,7 @@ class Simulator:
 
 class Wrapped:
     def __init__(self, world, recorder, choose):
-        self.world, self.form = world, choose([np.asarray, torch.from_numpy])
+        self.world, self.form = world, world.choose_form(choose)
         self.env = recorder.wrap(Simulator(world, self.form, choose([False, False, True])))
 
     def reset(self, mask=None):
@@ -151,21 +177,24 @@ class Wrapped:
 class TorchEnv(EnvBase):
     def __init__(self, world):
         envs = len(world.over)
-        super().__init__(batch_size=[envs])
+        super().__init__(batch_size=[envs], device=world.devices and world.devices.results)
         self.world, self._torchrl_native_autoreset = world, world.restarts == "same step"
-        self.observation_spec["observation"] = Unbounded(world.shown.shape, dtype=torch.uint8)
+        self.observation_spec["observation"] = Unbounded(
+            world.shown.shape, self.device, torch.uint8
+        )
         self.action_spec = Unbounded((envs, 3))
 
     def _reset(self, tensordict):
         mask = None if tensordict is None else tensordict.get("_reset", None)
-        shown = self.world.reset(True if mask is None else mask.numpy()[:, 0])
-        return TensorDict(observation=torch.tensor(shown), batch_size=self.batch_size)
+        shown = self.world.reset(True if mask is None else mask.cpu().numpy()[:, 0])
+        return TensorDict(observation=self.world.tensor(shown), batch_size=self.batch_size)
 
     def _step(self, tensordict):
         self.world.step()
-        data = {name: torch.tensor(x[:, None]) for name, x in self.world.results.items()}
+        data = {name: self.world.tensor(x[:, None]) for name, x in self.world.results.items()}
         data["done"] = data["terminated"] | data["truncated"]
-        return TensorDict(data | {"observation": torch.tensor(self.world.shown)}, self.batch_size)
+        data["observation"] = self.world.tensor(self.world.shown)
+        return TensorDict(data, self.batch_size)
 
     def _set_seed(self, seed):
         pass
@@ -181,11 +210,11 @@ class Transformed:
         if mask is None:
             self.data = self.env.reset()
         elif self.world.restarts == "when told":
-            self.data = self.env.reset(self.data.set("_reset", torch.tensor(mask)[:, None]))
+            self.data = self.env.reset(self.data.set("_reset", self.world.tensor(mask[:, None])))
 
     def steps(self, count):
         for _ in range(count):
-            self.data["action"] = torch.tensor(self.world.clock * 2.0, dtype=torch.float32)
+            self.data["action"] = self.world.tensor(self.world.clock.astype("f4") * 2)
             if self.world.restarts == "same step":
                 self.data = self.env.step_and_maybe_reset(self.data)[1]
             else:
@@ -243,13 +272,13 @@ def options_of(choose, has_states, calls, has_env):
     return options | {"in_keys": "observation", "overlays": overlays, "format": "gif"}
 
 
-def play(seed, way, folder):
+def play(seed, way, folder, devices=None):
     """Run a program. Returns what it saw on the way, the files' contents and the videos."""
     generator, calls, seen = random.Random(seed), [], []
     choose = generator.choice
     has_states = choose([False, True])
     restarts = choose(RESTARTS[::2] if way == "transform" else RESTARTS)
-    world = World(seed, choose([3, 6]), restarts, has_states)
+    world = World(seed, choose([3, 6]), restarts, has_states, devices)
     tape, options = Tape(), options_of(choose, has_states, calls, "add" not in way)
     with (
         warnings_as("always", record=True) as caught,

@@ -16,28 +16,8 @@ from tests.kit import Tape, slow
 from tests.programs import play
 from tests.test_timeline import interrupted, pictures
 from torchrec_video import Event, Recorder, Replay
-from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline import block, history, raw_steps, timeline
-
-
-@pytest.fixture
-def painted(monkeypatch):
-    """The values of each frame's overlays, which are too small to read in these pictures."""
-    frames, draw = [], Painter.paint
-
-    def noted(painter, canvas, group, values):
-        shown = {str(name): np.asarray(x).tolist() for name, x in values.items()}
-        if "success" in values:  # it shows only on the border of an outcome
-            shown["success"] = (values["success"] & (values["outcome"] != 0)).tolist()
-        kept = sorted(
-            (name.partition(" at 0x")[0], x) for name, x in shown.items() if "Saved" not in name
-        )
-        frames.append(str(kept))
-        draw(painter, canvas, group, values)
-
-    monkeypatch.setattr(Painter, "paint", noted)
-    return frames
 
 
 def as_on_a_gpu(monkeypatch, seed):

@@ -95,6 +95,9 @@ class _EveryHook:
         if self._pictures and (is_partial or may_withhold):
             self._pictures.hold(())
 
+    def will_idle(self) -> bool:
+        return False
+
     def step(self, step: Step) -> None:
         self._pictures = step.pictures
         self._drop_in.offer(step.pictures, self._default_skip, True, is_step=True)

@@ -23,6 +23,7 @@ from torchrec_video.states.drawing import Drawing
 from torchrec_video.states.readings import Readings
 from torchrec_video.states.saving import StatesPreparer
 from torchrec_video.threads import shutdown
+from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import current_problems
 from torchrec_video.timeline.history import MAX_GRID_ENVS
@@ -265,6 +266,7 @@ class Recording(Intake):
                 self._exit_hook.cancel()
                 self._exit_hook = None
             if self._is_idle:
+                release_borrowed(wait=True)
                 self._streams.newest.clear()
 
         self.turn(free)

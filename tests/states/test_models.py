@@ -128,6 +128,17 @@ def test_each_rank_asks_egl_for_its_own_gpu(monkeypatch, given, device):
     assert environment.get("MUJOCO_EGL_DEVICE_ID") == device
 
 
+@pytest.mark.parametrize(("has_mjlab", "device"), [(True, "5"), (False, "0")])
+def test_mjlabs_local_rank_is_not_taken_for_a_gpu(monkeypatch, has_mjlab, device):
+    given = {"CUDA_VISIBLE_DEVICES": "5", "MUJOCO_EGL_DEVICE_ID": "0", "MUJOCO_GL": "osmesa"}
+    monkeypatch.setattr(opengl.os, "environ", given)
+    if has_mjlab:
+        monkeypatch.setitem(opengl.sys.modules, "mjlab", None)
+    monkeypatch.setattr(opengl.os, "environ", environment := opengl.drawing_environment())
+    opengl.choose_opengl()
+    assert environment["MUJOCO_EGL_DEVICE_ID"] == device
+
+
 def test_a_folder_of_the_first_release_with_states_still_draws(tmp_path):
     """A model opens only in its own MuJoCo, so that file is made anew."""
     folder = shutil.copytree(Path(__file__).parents[1] / "stored_states_1", tmp_path / "videos")

@@ -7,8 +7,9 @@ import sys
 from typing import Any
 
 from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.simulators.contacts import contact_sensors
 from torchrec_video.adapters.simulators.labels import labels_of_managers, labels_of_model
-from torchrec_video.adapters.simulators.terms import contact_sensors, has_managers
+from torchrec_video.adapters.simulators.terms import has_managers
 from torchrec_video.clip import Labels
 
 

@@ -11,9 +11,9 @@ from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import TERMS, JoinedValues, OwnValues
 from torchrec_video.adapters.nested_arrays import Snapshot, blank, where, with_envs_first
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.simulators.hooks import call_before_while_alive
 from torchrec_video.adapters.simulators.terms import ManagerTerms, has_managers
 from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import with_note
 from torchrec_video.timeline.step import Values
@@ -64,12 +64,9 @@ class EnvResults:
             self._terms = self._manager_terms(self._is_named)
         if self._managed is not None and self._named.has_functions:
             self._first_terms = ManagerTerms(self._managed, lambda name: True, lambda text: None)
-        self.needs_before_step = self._terms is not None
         self._hears_resets = can_hear_resets(simulator)
-        if self._hears_resets and (self._function or self.needs_before_step):
-            self.needs_before_step = True
-            call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
-        self._is_stepping = False
+        reads_before_resets = bool(self._hears_resets and self._function)
+        self.needs_before_step = self._terms is not None or reads_before_resets
         self._before: Mapping[str, Any] | None = None  # `values=`, before a reset within the step
         self._own_steps: int | None = None  # that the simulator had counted before this one
         self._values_copy = Snapshot()
@@ -77,20 +74,25 @@ class EnvResults:
 
     def before_step(self) -> None:
         self._held, self._first_terms = self._first_terms or self._terms, None
-        self._is_stepping, self._before = True, None
+        self._before = None
         self._own_steps = getattr(self._managed, "common_step_counter", None)
         if self._held:
             self._held.before_step()
 
+    def before_reset(self, copies: Copies) -> None:
+        """Keep what a reset within the step is about to overwrite."""
+        if self._held:
+            self._held.before_reset(copies)
+        if self._function:
+            self._before = self._values_copy(self._read_values(None), copies)
+
     def of_reset(self, own: OwnValues) -> Values:
-        self._is_stepping = False
         if not self._function:
             return own
         return JoinedValues(own, self._read_values(own.selection), self._named)
 
     def of_step(self, own: OwnValues, ended: Ended | None = None) -> JoinedValues:
         """`ended` is for a loop that resets within the step."""
-        self._is_stepping = False
         if self._own_steps is not None and self._managed.common_step_counter > self._own_steps + 1:
             self._problems.warn_once(_REPEATED_STEPS)
         extra, present = (
@@ -132,14 +134,6 @@ class EnvResults:
             flags = np.zeros(own.selection.batch_size, bool) if flags is None else flags
             terms["termination"] = {"terminated": flags}
         return terms
-
-    def _before_reset(self, simulator: Any) -> None:
-        if self._is_stepping:
-            self._is_stepping = False
-            if self._held:
-                self._held.before_reset()
-            if self._function:
-                self._before = self._values_copy(self._read_values(None))
 
     def _values_of_step(
         self, selection: Selection, ended: Ended | None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchrec_video.adapters.env_results import IN_STEP_RESET, Ended, can_hear_resets
+from torchrec_video.adapters.env_results import Ended, can_hear_resets
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.nested_arrays import Snapshot, blank, where
 from torchrec_video.adapters.simulators.batches import resets_its_members
-from torchrec_video.adapters.simulators.hooks import call_before_while_alive
 from torchrec_video.adapters.states import StateParts
+from torchrec_video.threads.copies import Copies
 
 
 class EnvStates:
@@ -28,21 +28,26 @@ class EnvStates:
         self._hears_resets = resets_in_step and can_hear_resets(simulator)
         has_members = bool(resets_in_step and self._readings and resets_its_members(simulator))
         self.shows_ends = self._hears_resets or has_members
-        if self._hears_resets:
-            call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
         if self._readings:
             self._readings.reads_before_resets = has_members
-        self._is_stepping = False
         self._before: StateParts | Exception | None = None
         self._ended: Ended | None = None
         self._states_copy, self._markers_copy = Snapshot(), Snapshot()
 
     def before_step(self) -> None:
-        self._is_stepping, self._before, self._ended = True, None, None
+        self._before, self._ended = None, None
 
-    def after(self, ended: Ended | None = None) -> None:
-        """A step or a reset."""
-        self._is_stepping, self._ended = False, ended
+    def before_reset(self, copies: Copies) -> None:
+        """Keep the states that a reset within the step is about to overwrite."""
+        if self._hears_resets:
+            try:
+                self._before = self._copy_of(self._parts(self._env()), copies)
+            except Exception as error:  # raised where the states are asked for
+                self._before = error
+
+    def after(self, ended: Ended | None) -> None:
+        """Note that a step or a reset is over."""
+        self._ended = ended
 
     def __call__(self, env: Any) -> Any:
         if not (self.shows_ends or self._markers):
@@ -54,7 +59,10 @@ class EnvStates:
             self._before = None
             raise before
         if self._hears_resets:  # each step has the same form, so that it can follow a plan
-            return now._replace(at_end=before or self._copy_of(now))
+            if before is None:
+                before = self._copy_of(now, copies := Copies())
+                copies.run()
+            return now._replace(at_end=before)
         assert self._readings is not None
         ended = self._ended() if self._ended else None
         markers = now.markers
@@ -65,13 +73,6 @@ class EnvStates:
     def _parts(self, env: Any) -> StateParts:
         return StateParts(self._read(env), self._markers(env) if self._markers else None)
 
-    def _copy_of(self, parts: StateParts) -> StateParts:
-        return StateParts(self._states_copy(parts.states), self._markers_copy(parts.markers))
-
-    def _before_reset(self, simulator: Any) -> None:
-        if self._is_stepping:
-            self._is_stepping = False
-            try:
-                self._before = self._copy_of(self._parts(self._env()))
-            except Exception as error:  # raised where the states are asked for
-                self._before = error
+    def _copy_of(self, parts: StateParts, copies: Copies) -> StateParts:
+        states = self._states_copy(parts.states, copies)
+        return StateParts(states, self._markers_copy(parts.markers, copies))

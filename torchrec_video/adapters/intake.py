@@ -17,9 +17,10 @@ from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.deliver.requests import Requests
 from torchrec_video.threads.calls import Calls
+from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.native import allow_beside_graph_capture
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.timeline.backpressure import Backpressure
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Counts, Tally
@@ -185,14 +186,23 @@ class Intake:
             self._delivery.worker.submit(self._counts_files.write, lines)
 
     def _on_envs_stream(self, function: Callable[..., T], args: tuple[Any, ...]) -> T:
-        with self._streams.of_env():
-            return self._in_turn(function, args)
+        try:
+            with self._streams.of_env():
+                return self._in_turn(function, args)
+        except RuntimeError as error:
+            if not is_gpu_failure(error):
+                raise
+            self.problems.add(error)
+        self._streams.newest.clear()
+        if self.timeline:
+            self.timeline.give_up_gpu()
+        return self._in_turn(function, args)
 
     def _in_turn(
         self, function: Callable[..., T], args: tuple[Any, ...], is_step: bool = False
     ) -> T:
-        uses_device = is_step or self._streams.newest
-        if uses_device and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        may_use_gpu = (is_step or self._streams.newest) and torch.cuda.is_initialized()
+        if may_use_gpu and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
                 "and would record nothing. Capture only the policy, or use torch.compile(env.step)."
@@ -205,6 +215,8 @@ class Intake:
             self.calls.was_interrupted = False
         result = function(*args)
         self._outbox.send()
+        if may_use_gpu:
+            release_borrowed()
         return result
 
     def _send(self, everything: bool = False, is_live: bool = False) -> None:

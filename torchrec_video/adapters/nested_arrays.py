@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column
 
 
@@ -30,22 +31,23 @@ class Snapshot:
     def __init__(self) -> None:
         self._newest: Any = None
 
-    def __call__(self, data: Any) -> Any:
-        """It holds until the next call."""
-        self._newest = _copied_into(self._newest, data)
+    def __call__(self, data: Any, copies: Copies) -> Any:
+        """Return a copy, which is true from when `copies` has run until the next call."""
+        self._newest = _copied_into(self._newest, data, copies)
         return self._newest
 
 
-def _copied_into(old: Any, data: Any) -> Any:
+def _copied_into(old: Any, data: Any, copies: Copies) -> Any:
     if type(data) is Tensor:
         form = data.shape, data.dtype, data.device
         if type(old) is not Tensor or (old.shape, old.dtype, old.device) != form:
             with torch.inference_mode(False):  # it must be writable outside that mode too
                 old = torch.empty(data.shape, dtype=data.dtype, device=data.device)
-        return old.copy_(data.detach() if data.requires_grad else data)
+        copies.add(old, data.detach() if data.requires_grad else data)
+        return old
     if isinstance(data, dict):
         old = old if isinstance(old, dict) else {}
-        return {name: _copied_into(old.get(name), value) for name, value in data.items()}
+        return {name: _copied_into(old.get(name), x, copies) for name, x in data.items()}
     return None if data is None else copied(data)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+
+from torchrec_video.threads.foreign_arrays import borrow
 
 _COLOUR_CHANNELS = (1, 3, 4)
 
@@ -28,9 +29,9 @@ def as_tensor(image: Any) -> Tensor:
         return torch.from_numpy(image)
     if isinstance(image, Image.Image) and image.mode not in ("I", "I;16", "F"):
         image = image.convert("RGB")
-    if hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray):  # JAX, CuPy, Warp
-        with contextlib.suppress(BufferError):  # a sharded array, which NumPy can gather
-            return torch.from_dlpack(image)
+    is_foreign = hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray)
+    if is_foreign and (tensor := borrow(image)) is not None:
+        return tensor
     if isinstance(image, list | tuple) and image and isinstance(image[0], Tensor):
         return torch.stack(list(image)).detach()
     array = np.asarray(image)

@@ -24,7 +24,7 @@ from torchrec_video.encode.frame_pool import Slot
 from torchrec_video.encode.images import gif_rate_warning
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.native import one_torch_thread
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.threads.worker import Worker
 
 BACKLOG_BYTES = 32 * 2**20
@@ -45,6 +45,7 @@ class OpenFile:
     files: ClipFiles
     encoder: Worker
     black: set[int]  # the pictures that have been black so far
+    lacks_frames: bool = False
 
 
 class Preparer:
@@ -160,6 +161,8 @@ class Preparer:
             opened = self._open_files.pop(clip, {})
             for file in opened.values():
                 file.encoder.submit(file.files.close)
+                if file.lacks_frames:
+                    ending = ending._replace(fields=ending.fields | {"complete": False})
             self._delivery.finish(
                 {file.files: file.encoder.mark() for file in opened.values()}, ending
             )
@@ -191,6 +194,9 @@ class Preparer:
                 tasks.popleft()()
             except Exception as error:
                 self._problems.add(error)
+                if is_gpu_failure(error):
+                    for file in self._every_open_file():
+                        file.lacks_frames = True
         after_all(self._used, cleanups)
         self._cleanups = []
         self._delivery.note_progress()

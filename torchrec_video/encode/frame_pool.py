@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchrec_video.compose.canvas import blank_canvas
 from torchrec_video.compose.groups import CanvasGroup
-from torchrec_video.threads.native import allow_beside_graph_capture
+from torchrec_video.threads.streams import Arrival, on_stream
 
 
 class FramePool:
@@ -50,7 +50,7 @@ class Slot:
         self._host = host
         self._stream = stream
         self._free = weakref.ref(free)  # no cycle, so a closed recorder's memory goes at once
-        self._arrived: torch.cuda.Event | None = None
+        self._arrival: Arrival | None = None
 
     def send(self, frame: Tensor, clips: int, is_yuv: bool = False) -> None:
         """Start moving `frame`, made from the canvas, to the host. So many clips are on it."""
@@ -64,15 +64,13 @@ class Slot:
         if self._host is not None:
             # The host buffer is planar, so the GPU reorders the channels, which is slow on a CPU.
             self.frame = self._host.narrow(0, 0, frame.numel()).view(frame.shape)
-            with torch.cuda.stream(self._stream):
+            with on_stream(self._stream):
                 self.frame.copy_(frame, non_blocking=True)
-        self._arrived = torch.cuda.Event(blocking=True)  # `wait` sleeps instead of spinning
-        self._arrived.record(self._stream)
+        self._arrival = Arrival(self._stream)
 
     def wait(self) -> None:
-        if self._arrived is not None:
-            allow_beside_graph_capture()
-            self._arrived.synchronize()
+        if self._arrival is not None:
+            self._arrival.wait(in_background=True)
 
     def release(self) -> None:
         if (free := self._free()) is not None:

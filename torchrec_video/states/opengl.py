@@ -12,6 +12,17 @@ _TRY = "import os, mujoco; mujoco.GLContext(8, 8).make_current(); os._exit(0)"
 _DEVICE = "MUJOCO_EGL_DEVICE_ID"
 
 
+def drawing_environment() -> dict[str, str]:
+    """Return the job's variables, without a device that mjlab has set.
+
+    It sets its local rank there, whichever GPU that stands for.
+    """
+    variables = dict(os.environ)
+    if "mjlab" in sys.modules and variables.get(_DEVICE) == variables.get("LOCAL_RANK", "0"):
+        del variables[_DEVICE]
+    return variables
+
+
 def choose_opengl() -> None:
     """Set `MUJOCO_GL` and EGL's device. This must come before `mujoco` is imported.
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from torchrec_video.adapters.simulators.scene import Scene
 from torchrec_video.states.mujoco_draw import Request
+from torchrec_video.states.opengl import drawing_environment
 from torchrec_video.states.several_poses import SeveralPoses
 from torchrec_video.threads.processes import command_for
 
@@ -50,7 +51,9 @@ class DrawingProcess:
             command = [*command_for(Path(__file__).with_name("worker.py")), str(os.getpid())]
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             # In its own session, as Ctrl-C is for the job.
-            self._process = subprocess.Popen(command, start_new_session=True, **pipes)
+            self._process = subprocess.Popen(
+                command, env=drawing_environment(), start_new_session=True, **pipes
+            )
             self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
             self._answers: queue.Queue[Any] = queue.Queue()  # a SimpleQueue can miss its timeout
             arguments = self._process, self._requests, self._answers

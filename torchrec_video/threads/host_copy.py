@@ -9,12 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrec_video.threads.native import allow_beside_graph_capture
+from torchrec_video.threads.streams import Arrival
 
 # Values with the envs first. On the host they are NumPy's, as its small ops are much faster.
 Column = Any
-# Older CUDA kernels write every target in the dtype of the first, and so past the end of a bool.
-_MIXES_DTYPES = torch.__version__ >= "2.11"
 TORCH_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))  # those of NumPy that torch has too
 BOOLS = frozenset((np.dtype(bool), torch.bool))
 
@@ -40,7 +38,7 @@ class HostCopy:
         """With `is_private`, nobody else holds the columns, so the host's need no copy."""
         self._arrays: dict[Any, np.ndarray] = {}
         self._tensors: dict[Any, Tensor] = {}
-        self._arrivals: dict[torch.device, torch.cuda.Event] = {}
+        devices = set()
         for name, column in columns.items():
             if column is None:
                 continue
@@ -50,42 +48,23 @@ class HostCopy:
                 self._arrays[name] = column if is_private else column.copy()
             else:
                 self._tensors[name] = column.to("cpu", non_blocking=column.is_cuda)
-                if column.is_cuda and column.device not in self._arrivals:
-                    self._arrivals[column.device] = torch.cuda.Event(blocking=True)
-        for device, arrival in self._arrivals.items():
-            arrival.record(torch.cuda.current_stream(device))
+                if column.is_cuda:
+                    devices.add(column.device)
+        self._arrivals = list(map(Arrival, map(torch.cuda.current_stream, devices)))
+
+    @property
+    def is_from_gpu(self) -> bool:
+        return bool(self._arrivals)
 
     def has_arrived(self) -> bool:
-        return not self._arrivals or all(arrival.query() for arrival in self._arrivals.values())
+        return not self._arrivals or all(map(Arrival.has_passed, self._arrivals))
 
     def get(self, in_background: bool = False) -> dict[Any, np.ndarray]:
         """This waits if the copy has not arrived. Columns that were `None` are left out."""
         if not (tensors := self._tensors):
             return self._arrays
-        if in_background:
-            allow_beside_graph_capture()
-        for arrival in self._arrivals.values():
-            arrival.synchronize()
+        for arrival in self._arrivals:
+            arrival.wait(in_background)
         arrays = self._arrays | {name: as_column(x) for name, x in tensors.items()}
         self._arrays, self._tensors = arrays, {}
         return arrays
-
-
-class Copies:
-    """Copies between tensors, which are gathered to run as one op."""
-
-    __slots__ = "sources", "targets"
-
-    def __init__(self) -> None:
-        self.targets: list[Tensor] = []
-        self.sources: list[Tensor] = []
-
-    def run(self) -> None:
-        if self.targets and (_MIXES_DTYPES or not any(x.is_cuda for x in self.targets)):
-            torch._foreach_copy_(self.targets, self.sources)
-        elif self.targets:
-            for dtype in {target.dtype for target in self.targets}:
-                own = [at for at, target in enumerate(self.targets) if target.dtype == dtype]
-                torch._foreach_copy_(
-                    [self.targets[at] for at in own], [self.sources[at] for at in own]
-                )

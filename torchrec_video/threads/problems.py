@@ -16,6 +16,11 @@ def with_note(error: BaseException, note: str) -> None:
         error.args = (f"{error.args[0]}\n{note}",)
 
 
+def is_gpu_failure(error: BaseException) -> bool:
+    """Say whether CUDA has failed, as at a device-side assert. Every later call then raises too."""
+    return isinstance(error, RuntimeError) and str(error).startswith("CUDA error")
+
+
 class Problems:
     """Any thread may add one. The user's next step, `dump`, `flush` or `close` reports them.
 
@@ -29,7 +34,12 @@ class Problems:
         self._warned: set[str] = set()
 
     def add(self, problem: BaseException) -> None:
-        self._waiting.append(problem)
+        """A failed GPU is one warning, as the job's own next use of it raises the error."""
+        if is_gpu_failure(problem):
+            cause = str(problem).partition("\n")[0]
+            self.warn_once(f"The open clips end where the GPU failed ({cause}).", "gpu")
+        else:
+            self._waiting.append(problem)
 
     def warn_once(self, message: str | None, key: str | None = None) -> None:
         """Messages with one `key` count as one."""

@@ -3,8 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 import torch
+
+from torchrec_video.threads.native import allow_beside_graph_capture
+
+
+@contextlib.contextmanager
+def on_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Queue work on this stream, and touch no other GPU.
+
+    Leaving `torch.cuda.stream` alone would make a context on the thread's earlier device.
+    """
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        yield
+
+
+class Arrival:
+    """Tells when the work that is now queued on a stream is over."""
+
+    __slots__ = "_device", "_event"
+
+    def __init__(self, stream: torch.cuda.Stream) -> None:
+        self._device = stream.device
+        self._event = torch.cuda.Event(blocking=True)  # a wait sleeps instead of spinning
+        self._event.record(stream)
+
+    def has_passed(self) -> bool:
+        return self._event.query()
+
+    def wait(self, in_background: bool = False) -> None:
+        if in_background:
+            allow_beside_graph_capture()
+        with torch.cuda.device(self._device):  # a new thread begins on GPU 0
+            self._event.synchronize()
 
 
 class Streams:
@@ -12,9 +45,10 @@ class Streams:
 
     def __init__(self) -> None:
         self.newest: dict[torch.device, torch.cuda.Stream] = {}
+        self._has_env_moved = False
 
     def add(self, device: torch.device) -> None:
-        if _has_streams(device) and device not in self.newest:
+        if device.type == "cuda" and device not in self.newest:
             self.newest[device] = torch.cuda.current_stream(device)
 
     def follow_env(self) -> None:
@@ -22,15 +56,16 @@ class Streams:
         for device, last in self.newest.items():
             if (current := torch.cuda.current_stream(device)) != last:
                 current.wait_stream(last)
-                self.newest[device] = current
+                self.newest[device], self._has_env_moved = current, True
+
+    def before_freeing(self) -> None:
+        """Wait if the env has changed its stream. torch lends freed memory on the first at once."""
+        for stream in self.newest.values() if self._has_env_moved else ():
+            Arrival(stream).wait()
 
     def of_env(self) -> contextlib.ExitStack:
         """For all other calls, whose work then lies between that of two steps."""
         stack = contextlib.ExitStack()
         for stream in self.newest.values():
-            stack.enter_context(torch.cuda.stream(stream))
+            stack.enter_context(on_stream(stream))
         return stack
-
-
-def _has_streams(device: torch.device) -> bool:
-    return device.type == "cuda"

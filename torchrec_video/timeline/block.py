@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, Copies, HostCopy, as_column
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import Column, HostCopy, as_column
 from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.slots import Slots
@@ -67,9 +68,7 @@ class Buffers:
                 self.by_kind[kind] = torch.empty(shape, dtype=kind.dtype, device=kind.device)
                 self.slots.update(zip(own, map(Slots, self.by_kind[kind].unbind()), strict=True))
         self.arrays = {  # the same memory
-            name: slots.column.numpy()
-            for name, slots in self.slots.items()
-            if slots.column.is_cpu and type(slots.column) is Tensor
+            name: slots.column.numpy() for name, slots in self.slots.items() if slots.column.is_cpu
         }
         self.causes = [(name, x) for name, x in self.arrays.items() if isinstance(name, Cause)]
 
@@ -80,8 +79,7 @@ class Buffers:
                 is_array = type(column) is np.ndarray
                 self.arrays[name][step] = column if is_array else as_column(column.cpu())
             else:
-                copies.targets.append(self.slots[name].views[step])
-                copies.sources.append(as_tensor(column))
+                copies.add(self.slots[name].views[step], as_tensor(column))
 
 
 def _is_on_host(kind: Kind) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torchrec_video.threads.host_copy import Column, Copies
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.block import Block, Buffers, Layout, layout_of
 from torchrec_video.timeline.composer import Composer
@@ -140,7 +141,7 @@ class BlockWriter:
     def finish(self, block: Block, at: int, rows: list[Row], copies: Copies) -> None:
         copies.run()
         if self._watcher and rows[0].is_watched:
-            self._watcher.note_stored(rows[0])
+            self._watcher.note_stored(rows[0], not block.buffers.is_on_host)
         self._rows.append_to_block(block, rows, self.is_due(block, rows[0], at))
 
     def _closed(self, block: Block) -> Block:

@@ -122,7 +122,7 @@ class Composer:
             if not is_grid:
                 canvas = canvas.narrow(1, 0, len(clips) * group.layout.cell.height)
             tile(canvas, group.layout, pictures[group.pictures])
-            is_yuv = preparer.needs_only_yuv and not _is_on_host(canvas)  # half the bytes to move
+            is_yuv = preparer.needs_only_yuv and not canvas.is_cpu  # half the bytes to move
             slot.send(
                 preparer.pool.as_yuv(canvas, len(clips)) if is_yuv else canvas, len(clips), is_yuv
             )
@@ -213,10 +213,6 @@ class Composer:
         self._plans[key] = {
             group: FramePool(group, self._preparer.needs_host, BACKLOG_BYTES) for group in groups
         }
-
-
-def _is_on_host(canvas: Tensor) -> bool:
-    return canvas.is_cpu
 
 
 def _changed_size(sources: list[Source], old: PlanKey, new: PlanKey) -> ValueError:

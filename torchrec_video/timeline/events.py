@@ -51,11 +51,11 @@ class Event:
         that frame and an episode's last. `dump`, `close` and a pause cut an open clip short, and
         `flush` never does. A `Plot` begins at the clip's first frame.
 
-        The history holds `before + 3` pictures an env, after `Camera(crop=, size=)`, and 3 more on
-        CUDA. There it takes up to 31 more for a block of steps, as far as they fit in 256 MiB for
-        each camera or entry, and in the free memory. A reset of some envs adds one picture for each
-        of those. A history over half of the device's free memory is refused at the first reset, or
-        with `render=` at the first picture.
+        The history holds `before + 3` pictures an env, after `Camera(crop=, size=)`, and 3 more if
+        they or the flags are on CUDA. Then it takes up to 31 more for a block of steps, as far as
+        they fit in 256 MiB for each camera or entry, and in the free memory. A reset of some envs
+        adds one picture for each of those. A history over half of the device's free memory is
+        refused at the first reset, or with `render=` at the first picture.
 
         An event's frames are made in the background. The env waits only if the history is about to
         overwrite pictures that have yet to leave it. Frames that leave it together count as one

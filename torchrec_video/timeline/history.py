@@ -17,7 +17,8 @@ from torchrec_video.compose.colours import Palette
 from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.shapes import to_device
-from torchrec_video.threads.host_copy import Copies, HostCopy
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.streams import Streams
 from torchrec_video.timeline import block
 from torchrec_video.timeline.past_rows import PastRows
@@ -86,6 +87,12 @@ class History:
     def newest_serial(self) -> int:
         """Of the rows so far, whether or not they were stored."""
         return self._rows.newest.serial
+
+    def expect_late_rows(self, newest_serial: int) -> None:
+        """Make room for the steps that go by while a GPU's flags are on their way to the host."""
+        late_steps = LATE_STEPS["cuda"]
+        self.ring.lengthen(self.ring.needed + late_steps, block.BLOCK_STEPS - 1, newest_serial)
+        self.late_steps = self._rows.late_steps = late_steps
 
     def store(self, row: Row, views: list[Tensor], copies: Copies) -> None:
         """Write a step's or a full reset's pictures. With no `views`, it repeats those before."""

@@ -82,6 +82,7 @@ class LiveClips:
         self._served: StartRequest | None = (
             None  # a request that every lane is known to have served
         )
+        self._idle_step = -1  # nothing was read of it, so a request waits for the next
         self._follow()
 
     @property
@@ -111,7 +112,16 @@ class LiveClips:
         """Whether this step will be in no clip. This asks the step trigger."""
         if self.scheduler.clips or self.wanting_reset_frame or self._is_triggered(step):
             return False
-        return not self.has_request
+        return step == self._idle_step or not self.has_request
+
+    def will_idle(self) -> bool:
+        """Say whether the coming step will be in no clip. This asks the step trigger."""
+        self._idle_step = -1
+        is_due = self._schedule.continuous or any(lane.triggered for lane in self._lanes)
+        if is_due or not self._progress.enabled or not self.can_skip(self._progress.steps):
+            return False
+        self._idle_step = self._progress.steps
+        return True
 
     def skipped(self, newest: Row) -> None:
         """Catch up with steps that went into blocks, of which this is the `newest`."""
@@ -275,6 +285,7 @@ class LiveClips:
         """The clip that gets the lane's next frame, which may open it."""
         schedule, start, previous = self._schedule, self._progress.start, lane.previous
         is_started = lane.start is not start and not (schedule.has_history or self._is_evaluating())
+        is_started &= self._progress.steps != self._idle_step
         is_asked_for = is_triggered or lane.triggered or is_started
         if not is_asked_for and (lane.place in self.scheduler.clips or not schedule.continuous):
             return self.scheduler.clips.get(lane.place)

@@ -107,6 +107,10 @@ class Outbox:
         """Finish the clips that have ended, though their last frames lack the policy's values."""
         self.settle({item.clip for item in self.waiting if isinstance(item, Close)})
 
+    def drop_history_frames(self) -> None:
+        self.ready = [item for item in self.ready if not isinstance(item, Past)]
+        self.waiting = [item for item in self.waiting if not isinstance(item, Past)]
+
     def is_urgent(self, slots_ahead: int = 2) -> bool:
         """Whether an item holds a canvas, or has a row that the ring is about to reuse."""
         for item in self.ready:

@@ -6,10 +6,10 @@ from collections.abc import Hashable
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.threads.host_copy import Column, Copies, as_column
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.timeline.arrays import Form, View
 from torchrec_video.timeline.block import Buffers
 from torchrec_video.timeline.row import Row
@@ -31,7 +31,7 @@ class Copy:
         slots = reshaped or slots
         self.target = target = slots.column
         self.slots = slots.views
-        has_array = target.is_cpu and type(target) is Tensor and target.dtype != torch.bfloat16
+        has_array = target.is_cpu and target.dtype != torch.bfloat16
         self.on_host = target.numpy() if has_array else None
 
     def add_steps(self, rollout: list[Column], steps: range, slot: int, copies: Copies) -> None:
@@ -42,11 +42,9 @@ class Copy:
             source = source.as_strided(shape, strides, source.storage_offset() + view.offset)
         slot %= len(self.slots)
         fitting = min(len(steps), len(self.slots) - slot)
-        copies.targets.append(self.target[slot : slot + fitting])
-        copies.sources.append(source[:fitting])
+        copies.add(self.target[slot : slot + fitting], source[:fitting])
         if fitting < len(steps):
-            copies.targets.append(self.target[: len(steps) - fitting])
-            copies.sources.append(source[fitting:])
+            copies.add(self.target[: len(steps) - fitting], source[fitting:])
 
 
 def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) -> None:

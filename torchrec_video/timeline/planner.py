@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from torchrec_video.threads.host_copy import Copies
+from torchrec_video.threads.copies import Copies
 from torchrec_video.timeline.arrays import Arrays
 from torchrec_video.timeline.block_writer import Asked, BlockWriter, Columns, Written
 from torchrec_video.timeline.inputs import Inputs

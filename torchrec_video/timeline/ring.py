@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrec_video.threads.host_copy import Copies
+from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.streams import Streams
 from torchrec_video.timeline.slots import Slots
 
@@ -31,6 +31,7 @@ class Ring:
         self.needed, self.spare = needed, spare
         self.columns: dict[Any, Tensor] = {}
         self.written: dict[Any, Slots] = {}  # the same, in the order that they are written in
+        self._orders: dict[Any, Callable[[Tensor], Tensor]] = {}
         self._streams = streams
 
     @property
@@ -54,9 +55,21 @@ class Ring:
         room = check_memory(needed + self.needed * slot_bytes, device, spare)
         self.spare = min(self.spare, int(min(room / 2, _MAX_SPARE_BYTES)) // slot_bytes)
         self._streams.add(device)
+        self._orders[name] = as_written
         with torch.inference_mode(False):  # it must still be writable during training
             column = torch.empty(self.slots, *shape, dtype=dtype, device=device)
             self.written[name], self.columns[name] = Slots(as_written(column)), column
+
+    def lengthen(self, needed: int, spare: int, newest_serial: int) -> None:
+        """Give every column more slots, and keep what has been written up to that serial number."""
+        columns, orders = self.columns, self._orders
+        longer = Ring(needed, spare, self._streams)
+        for name, old in columns.items():
+            longer.allocate(name, old.shape[1:], old.dtype, old.device, orders[name])
+            new = longer.columns[name]
+            for serial in range(max(0, newest_serial + 1 - len(old)), newest_serial + 1):
+                new[serial % len(new)] = old[serial % len(old)]
+        vars(self).update(vars(longer))  # in one step, so that an interrupt leaves one or the other
 
     def convert(self, name: Any, dtype: torch.dtype) -> None:
         """For a column that is written in its own order."""
@@ -65,7 +78,7 @@ class Ring:
             self.written[name], self.columns[name] = Slots(column), column
 
     def free(self, name: Any) -> None:
-        del self.columns[name], self.written[name]
+        del self.columns[name], self.written[name], self._orders[name]
 
     def slot(self, name: Any, serial: int) -> Tensor:
         views = self.written[name].views
@@ -74,8 +87,7 @@ class Ring:
     def write(self, serial: int, columns: Mapping[Any, Tensor], copies: Copies) -> None:
         for name, column in columns.items():
             views = self.written[name].views
-            copies.targets.append(views[serial % len(views)])
-            copies.sources.append(column)
+            copies.add(views[serial % len(views)], column)
 
 
 def check_memory(size: int, device: torch.device, spare: int = 0) -> float:

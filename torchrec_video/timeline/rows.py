@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from torchrec_video.compose.overlays.outcome import TERMINATED
-from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.timeline.block import Block
 from torchrec_video.timeline.row import Episode, Episodes, Mask, Row, if_any
 from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
@@ -100,6 +100,10 @@ class Rows:
         """Likewise, but it leaves the open block alone."""
         self._read(wait_until=self.newest.serial)
 
+    def drop_unread(self) -> None:
+        """Forget the rows that a failed GPU will never send, and the frames that wait for them."""
+        self.open_block, self.unread = None, []
+
     def awaiting_reset(self) -> Mask:
         """The envs that the last step that was read has ended, and that were not reset since."""
         is_over = self.episodes.outcome != 0
@@ -149,6 +153,8 @@ class Rows:
                         self._count(item)
                     self._reader.read(item)
             except Exception as error:  # it would stop all later rows
+                if is_gpu_failure(error):
+                    raise
                 self._problems.add(error)
             if isinstance(item, Row):
                 item.columns, item.copy = {}, None

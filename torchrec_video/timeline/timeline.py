@@ -79,6 +79,10 @@ class Timeline:
         if is_partial and self._watcher and self.live.pictures:
             self.live.pictures.hold(())
 
+    def will_idle(self) -> bool:
+        """Say whether no triggered clip will show the coming step, and keep to that."""
+        return self.live.will_idle()
+
     def step(self, step: Step) -> None:
         settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
         if self.raw:
@@ -170,6 +174,7 @@ class Timeline:
         """End every open clip. This may run on another thread, or after the env has closed."""
         try:
             self.rows.catch_up()
+            self._composer.streams.before_freeing()
             self.live.cut()
             if self._watcher:
                 self._watcher.scheduler.cut()
@@ -185,6 +190,14 @@ class Timeline:
         self._end_run()
         if self._watcher:
             self._watcher.has_gap = True
+
+    def give_up_gpu(self) -> None:
+        """End the clips with what has reached the host, and forget the rest."""
+        self.rows.drop_unread()
+        self._composer.outbox.drop_history_frames()
+        self.recover()
+        self._composer.outbox.drop_history_frames()
+        self.close(has_crashed=False)
 
     def close(self, has_crashed: bool) -> None:
         """Free the history, after a cut."""

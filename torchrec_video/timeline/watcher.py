@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
-from torchrec_video.threads.host_copy import Copies
+from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Tally
@@ -125,7 +125,7 @@ class Watcher:
         self._composer.expect_clips()  # a crash can make one at any time
         if row.info:
             row.info.hold()
-        self.note_stored(row)
+        self.note_stored(row, is_late=bool(row.copy and row.copy.is_from_gpu))
 
     def free_slots(self, count: int) -> None:
         """Send the frames that so many more rows would overwrite. Most have gone by now."""
@@ -133,7 +133,10 @@ class Watcher:
         while outbox.ready and outbox.is_urgent(slots_ahead=count):
             outbox.send(regardless_of_room=True)
 
-    def note_stored(self, row: Row) -> None:
+    def note_stored(self, row: Row, is_late: bool = False) -> None:
+        """With `is_late`, some of the row's columns come from a GPU."""
+        if is_late and not self._history.late_steps:  # its pictures are on the host
+            self._history.expect_late_rows(row.serial)
         self._stored_step = row.step if row.kind == "step" else row.step - 1
         if self._history.late_steps and row.is_watched:  # by then `step=` could give a later step
             row.label = self._composer.step_of(row.step)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.env_results import EnvResults
+from torchrec_video.adapters.env_reads import EnvReads
 from torchrec_video.adapters.images import Images, channels_of, unpack
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import JoinedValues
@@ -82,7 +82,7 @@ class Loop:
                 "add() has no env to call markers= with. Give them with the state, as in "
                 "{'qpos': qpos, 'markers': {'goal': goal}}."
             )
-        self._results = EnvResults(recording)
+        self._reads = EnvReads(recording, None, None, resets_in_step=False)
         self._takes_data = bool(replay and replay._scene)
         self._batch_size = states_batch_size if replay else batch_size_of
         self._check_batch = (lambda frames, size: None) if replay else check_batch
@@ -276,7 +276,7 @@ class Loop:
         newest = self._frames(frames)
         pictures = None if opening is None else self._frames(opening)
         sample = pictures or (newest if newest.is_free or settings.events else None)
-        self._adapter = ArrayAdapter(self._recording, size, self._results, sample=sample)
+        self._adapter = ArrayAdapter(self._recording, size, self._reads, sample=sample)
         self._adapter.renderer.renders_all, self._is_new = is_on_device, self._opening is None
         if self._opening is not None:
             self._opening = None

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from torchrec_video.adapters.array_values import ArrayValues
 from torchrec_video.adapters.entries import RepeatedViews, read_images
-from torchrec_video.adapters.env_results import Ended, EnvResults
+from torchrec_video.adapters.env_reads import EnvReads
+from torchrec_video.adapters.env_results import Ended
 from torchrec_video.adapters.images import Images
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import JoinedValues
@@ -51,7 +52,7 @@ class ArrayAdapter:
         self,
         recording: Intake,
         batch_size: Sequence[int],
-        results: EnvResults,
+        reads: EnvReads,
         fps: float | None = None,
         sample: Frames | None = None,
         labels: Labels | None = None,
@@ -66,8 +67,8 @@ class ArrayAdapter:
         self.selection = selection
         self._views = RepeatedViews()
         self.appeared: dict[Key, bool] | None = None
-        self.shows_ends = False  # as in `Restarts`
-        self._results, self._problems = results, recording.problems
+        self.shows_ends = reads.shows_ends
+        self._reads, self._problems = reads, recording.problems
         self._frames: Frames | None = None
         self._sources: list[Source] = []
         self.renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
@@ -76,7 +77,8 @@ class ArrayAdapter:
         batch = Batch(
             selection.rows, tuple(batch_size), fps, is_viewport=is_viewport, labels=labels or {}
         )
-        self.timeline = recording.follow(batch._replace(with_all_terms=results.with_all_terms))
+        batch = batch._replace(with_all_terms=reads.results.with_all_terms)
+        self.timeline = recording.follow(batch)
         self.raw = self.timeline.raw
 
     def settle(self, is_cut: bool) -> None:
@@ -105,7 +107,8 @@ class ArrayAdapter:
         if values is not None and has_results:
             found = self.values_of((values,))
         elif values is not None:
-            found = self._results.of_reset(ArrayValues(self.selection, (values,), self.appeared))
+            own = ArrayValues(self.selection, (values,), self.appeared)
+            found = self._reads.results.of_reset(own)
         seeds = seeds and [seeds[row] for row in self.selection.rows]
         self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results, seeds=seeds))
         if frames and pictures and frames.is_free and mask is None:
@@ -116,7 +119,7 @@ class ArrayAdapter:
     ) -> Values:
         """Once for each step. `holders` are its results and the policy's values."""
         own = ArrayValues(self.selection, holders, self.appeared)
-        return self._results.of_step(own, ended) if self._results.is_needed else own
+        return self._reads.values_of_step(own, ended)
 
     def before_step(self) -> None:
         """Call this while the last pictures can still be had."""

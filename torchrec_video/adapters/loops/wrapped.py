@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from torchrec_video.adapters.env_facts import labels_of, warn_of_averages
-from torchrec_video.adapters.env_results import Ended, EnvResults
-from torchrec_video.adapters.env_states import EnvStates
+from torchrec_video.adapters.env_reads import EnvReads
+from torchrec_video.adapters.env_results import Ended
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.loops import infos, rewards
 from torchrec_video.adapters.loops.arrays import ArrayAdapter, Frames
@@ -61,13 +61,9 @@ class WrappedEnv:
         self._is_ended_known = True  # after a raw step, only the timeline knows
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
-        base, settings = self.simulator.base, self._recording.settings
-        self._results = EnvResults(self._recording, lambda: base, base)
-        self._states: EnvStates | None = None
-        if settings.replay and settings.render:
-            resets_in_step = self.simulator.reset_mode() == "same step"
-            self._states = EnvStates(self._recording, lambda: base, base, resets_in_step)
-        self._pictures = WrappedPictures(self._recording, self.simulator, self._states)
+        base, resets_in_step = self.simulator.base, self.simulator.reset_mode() == "same step"
+        self._reads = EnvReads(self._recording, lambda: base, base, resets_in_step)
+        self._pictures = WrappedPictures(self._recording, self.simulator, self._reads.states)
         self.stop_watching_for_bypass = warn_if_bypassed(self.simulator)
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
@@ -81,8 +77,7 @@ class WrappedEnv:
 
     def reset(self, result: Any, mask: Column | None) -> None:
         self._pictures.forget()
-        if self._states:
-            self._states.after()
+        self._reads.after_reset()
         simulator, observation, info = self.simulator, result, None
         if simulator.is_sb3:
             owners = (vars(layer) for layer in reversed(simulator.layers))
@@ -119,10 +114,10 @@ class WrappedEnv:
                 "A Recorder follows one env at a time, and another env was reset since this one. "
                 "Give each env a Recorder of its own."
             )
-        if self._results.needs_before_step:
-            self._results.before_step()
-        if self._states:
-            self._states.before_step()
+        if adapter and self._reads.can_idle:
+            self._reads.before_step(self._recording.prepare(adapter.timeline.will_idle))
+        elif self._reads.needs_before_step:
+            self._reads.before_step()
 
     def step(self, result: Any, action: Any) -> None:
         self._pictures.forget()
@@ -134,8 +129,7 @@ class WrappedEnv:
         is_raw = bool(adapter and adapter.raw and adapter.raw.takes_step())
         own, info, ends = self._read(result, is_raw)
         find_ended = functools.partial(ended_envs, ends, self._size)
-        if self._states:
-            self._states.after(find_ended)
+        self._reads.after_step(find_ended)
         if adapter is None:  # rsl_rl's runner never calls reset
             (adapter := self._follow(_joined(own, info))).reset(None, None, None)
         given = self._normaliser.get_original_reward() if self._normaliser else own["reward"]
@@ -296,10 +290,7 @@ class WrappedEnv:
         if recording.settings.replay:  # a state that cannot be read is an error at once
             self._pictures.images(results, [0])
         labels = labels_of(recording, simulator.base)
-        adapter = ArrayAdapter(
-            recording, self._size, self._results, simulator.fps(), sample, labels
-        )
-        adapter.shows_ends = bool(self._states and self._states.shows_ends)
+        adapter = ArrayAdapter(recording, self._size, self._reads, simulator.fps(), sample, labels)
         if self._mode == "when told" and simulator.may_ignore_ends:
             adapter.timeline.rows.stepped_on_warning = _STEPPED_ON
         warn_of_averages(recording, simulator.base)

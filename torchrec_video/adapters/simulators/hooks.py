@@ -2,54 +2,79 @@
 
 from __future__ import annotations
 
+import operator
+import threading
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 Listener = Callable[[Any], None]  # takes the env, and must not raise
+Undo = Callable[[], None]
+_lock = threading.RLock()  # the garbage collector may undo a hook on any thread
 
 
-def call_before(env: Any, name: str, listener: Listener) -> Callable[[], None]:
-    """Only this one env changes, and its copies have no listeners. Returns what undoes it."""
-    if not isinstance(hook := vars(env).get(name), _Hook):
-        vars(env)[name] = hook = _Hook(env, name, hook)
-    hook.listeners = [*hook.listeners, listener]
-    return lambda: hook.remove(listener)
+def call_before(env: object, name: str, listener: Listener) -> Undo:
+    """Call `listener` before each call of this env's method, and return what undoes that.
+
+    The hook sits where the method is, which is usually a class. So the env's own attributes stay as
+    they are, and its copies and all other envs get the plain method.
+    """
+    owner = next(x for x in (env, *type(env).__mro__) if name in getattr(x, "__dict__", ()))
+    with _lock:
+        if not isinstance(hook := vars(owner)[name], _Hook):
+            hook = _Hook(owner, name)
+        undo = weakref.finalize(env, hook.remove, id(env), listener)
+        undo.atexit = False
+        hook.add(id(env), listener)
+    return undo
 
 
-def call_before_while_alive(env: Any, name: str, method: Listener) -> None:
-    """Likewise for a bound method, whose object the env does not keep alive."""
-    weak = weakref.WeakMethod(method)
+def call_before_while_alive(env: object, name: str, method: Listener) -> Undo:
+    """Call a bound method before each call of the env's, until its own object is collected."""
+    weak = weakref.WeakMethod(method, lambda _: undo())
 
-    def listener(env: Any) -> None:
+    def listener(env: object) -> None:
         if alive := weak():
             alive(env)
-        else:
-            remove()
 
-    remove = call_before(env, name, listener)
+    undo = call_before(env, name, listener)
+    return undo
 
 
 class _Hook:
-    def __init__(self, env: Any, name: str, replaced: Callable[..., Any] | None) -> None:
-        self._env, self._name, self._replaced = weakref.ref(env), name, replaced
-        self.listeners: list[Listener] = []
+    """Takes the place of a method in a class, or of a function that one env has as its own."""
+
+    def __init__(self, owner: object, name: str) -> None:
+        self._owner, self._name, self._method = weakref.ref(owner), name, vars(owner)[name]
+        self._listeners: dict[int, list[Listener]] = {}  # by the env's id
+        self.__name__ = name  # a bound method is pickled by it
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, (self._env(), self._name, self._replaced)
+        return operator.getitem, ([self._method], 0)  # a copy has just the method
+
+    def __get__(self, env: object, kind: type | None = None) -> Any:
+        if id(env) in self._listeners:
+            return types.MethodType(self, env)
+        return self._method.__get__(env, kind)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        env = self._env()
-        for listener in self.listeners:
+        env, method = self._owner(), self._method
+        if isinstance(env, type):
+            env, args = args[0], args[1:]
+            method = method.__get__(env, type(env))
+        for listener in self._listeners.get(id(env), ()):
             listener(env)
-        if self._replaced is not None:
-            return self._replaced(*args, **options)
-        return getattr(type(env), self._name)(env, *args, **options)
+        return method(*args, **options)
 
-    def remove(self, listener: Listener) -> None:
-        self.listeners = [other for other in self.listeners if other is not listener]
-        attributes = getattr(self._env(), "__dict__", {})
-        if not self.listeners and attributes.get(self._name) is self:
-            del attributes[self._name]
-            if self._replaced is not None:
-                attributes[self._name] = self._replaced
+    def add(self, env_id: int, listener: Listener) -> None:
+        self._listeners[env_id] = [*self._listeners.get(env_id, ()), listener]
+        setattr(self._owner(), self._name, self)
+
+    def remove(self, env_id: int, listener: Listener) -> None:
+        with _lock:
+            if others := [x for x in self._listeners.pop(env_id) if x is not listener]:
+                self._listeners[env_id] = others
+            owner = self._owner()
+            if not self._listeners and getattr(owner, "__dict__", {}).get(self._name) is self:
+                setattr(owner, self._name, self._method)

@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 
 from torchrec_video.adapters.nested_arrays import Snapshot
+from torchrec_video.adapters.simulators.contacts import (
+    ContactForces,
+    contact_sensors,
+    measures_force,
+)
 from torchrec_video.adapters.simulators.isaac_assets import tensor_of
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.named_columns import NamedColumns
 
 Group = Mapping[str, Tensor]  # by the terms' names
@@ -19,11 +26,6 @@ GROUPS = "reward", "termination", "command", "contact"
 def has_managers(env: Any) -> bool:
     managers = (getattr(env, f"{group}_manager", None) for group in ("reward", "termination"))
     return any(hasattr(x, "active_terms") for x in managers) and hasattr(env, "num_envs")
-
-
-def contact_sensors(env: Any) -> dict[str, Any]:
-    sensors = getattr(getattr(env, "scene", None), "sensors", {})
-    return {name: x for name, x in sensors.items() if "Contact" in type(x).__name__}
 
 
 class ManagerTerms:
@@ -43,17 +45,18 @@ class ManagerTerms:
         self._commands: Group = {}  # as the policy had them
         self._contacts: Group | None = None  # from before a reset within the step
         self._commands_copy, self._contacts_copy = Snapshot(), Snapshot()
+        self._forces: dict[str, ContactForces] = {}
         self._rewards: _Rewards | None = None
 
     def before_step(self) -> None:
-        self._commands, self._contacts = (
-            self._commands_copy(self._read("command", self._command)),
-            None,
-        )
+        copies = Copies()
+        self._commands = self._commands_copy(self._read("command", self._command), copies)
+        self._contacts = None
+        copies.run()
 
-    def before_reset(self) -> None:
-        """Rewards and terminations outlast it."""
-        self._contacts = self._contacts_copy(self._read("contact", self._contact))
+    def before_reset(self, copies: Copies) -> None:
+        """Keep the contacts. Rewards and terminations outlast a reset."""
+        self._contacts = self._contacts_copy(self._read("contact", self._contact), copies)
 
     def after_step(self, only: ManagerTerms | None = None) -> dict[str, Group]:
         """If these terms were wanted only after the step began, `only` has those that were held."""
@@ -82,7 +85,7 @@ class ManagerTerms:
     def _list(self, group: str) -> Iterable[str]:
         env = self._env
         if group == "contact":
-            return [name for name, x in contact_sensors(env).items() if _measures_force(x)]
+            return [name for name, x in contact_sensors(env).items() if measures_force(x)]
         if (manager := getattr(env, f"{group}_manager", None)) is None:
             return []
         if group == "termination":
@@ -100,8 +103,10 @@ class ManagerTerms:
         return self._env.command_manager.get_command(name)
 
     def _contact(self, name: str) -> Any:
-        data = self._env.scene.sensors[name].data
-        return data.force if hasattr(data, "force") else data.net_forces_w
+        sensor = self._env.scene.sensors[name]
+        if name not in self._forces:
+            self._forces[name] = ContactForces(sensor)
+        return self._forces[name].read(sensor)
 
     def _read(self, group: str, read: Callable[[str], Any]) -> Group:
         terms, envs = {}, self._env.num_envs
@@ -124,10 +129,6 @@ class ManagerTerms:
         )
 
 
-def _measures_force(sensor: Any) -> bool:
-    return "force" in getattr(getattr(sensor, "cfg", None), "fields", ["force"])
-
-
 def _with_earlier(now: Group, before: Group | None) -> Group:
     """One that has changed since and was not held is NaN."""
     if before is None:
@@ -143,6 +144,7 @@ class _Rewards:
 
     def __init__(self, env: Any, wanted: list[str]) -> None:
         self._env, self._steps = env, 0
+        self._check: HostCopy | None = None
         names, matrix = list(env.reward_manager.active_terms), env.reward_manager._step_reward
         self._scale = env.step_dt if getattr(env.reward_manager, "_scale_by_dt", True) else 1.0
         with torch.inference_mode(False):  # it must be writable outside that mode too
@@ -155,8 +157,12 @@ class _Rewards:
             raise ValueError(f"{scaled.shape[1]} terms have values of the shape {[*matrix.shape]}")
         torch.mul(matrix.detach() if matrix.requires_grad else matrix, self._scale, out=scaled)
         self._steps += 1
-        if self._steps.bit_count() == 1:  # ever more seldom, as it waits for the device
+        if self._steps.bit_count() == 1 and self._check is None:  # ever more seldom
             error = (scaled.sum(1) - self._env.reward_buf).abs()
-            if (error > 1e-6 + 1e-3 * scaled.abs().sum(1)).any():
+            self._check = HostCopy({"is_wrong": error > 1e-6 + 1e-3 * scaled.abs().sum(1)})
+        # Only the first check waits for a GPU, so that another layout is never saved.
+        if self._check and (self._steps == 1 or self._check.has_arrived()):
+            is_wrong, self._check = self._check.get()["is_wrong"], None
+            if is_wrong.any():
                 raise ValueError("the terms do not add up to the reward")
         return self._terms

@@ -12,8 +12,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from torchrec_video.adapters.env_facts import labels_of, warn_of_averages
-from torchrec_video.adapters.env_results import EnvResults
-from torchrec_video.adapters.env_states import EnvStates
+from torchrec_video.adapters.env_reads import EnvReads
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import JoinedValues
 from torchrec_video.adapters.pictures import Renderer
@@ -86,15 +85,11 @@ class EnvAdapter:
         self._resets_in_step = self._mode in (Autoreset.NATIVE, Autoreset.SAME_STEP)
         # The env's collection is what closes a forgotten recorder.
         base_env, simulator = None if base is None else weakref.ref(base), facts.simulator_of(base)
-        self._results = EnvResults(recording, base_env, simulator)
-        self._states: EnvStates | None = None
-        if settings.replay and settings.render:
-            self._states = EnvStates(recording, base_env, simulator, self._resets_in_step)
-        self._shows_ends = bool(self._states and self._states.shows_ends)
-        self._watches_steps = self._shows_ends or self._results.needs_before_step
+        self._reads = EnvReads(recording, base_env, simulator, self._resets_in_step)
+        self._shows_ends = self._reads.shows_ends
         self._renderer: Renderer | None = None
         if settings.render:
-            render = EnvRender(recording, base, selection, self._entries, self._states)
+            render = EnvRender(recording, base, selection, self._entries, self._reads.states)
             self._renderer = Renderer(render, len(selection))
         # Whether, on a terminal step, the env already shows the next episode's first picture.
         self._shows_next_episode = self._mode is Autoreset.NATIVE or (
@@ -116,7 +111,7 @@ class EnvAdapter:
         batch = Batch(
             selection.rows, selection.batch_size, fps, labels=labels_of(recording, simulator)
         )
-        batch = batch._replace(with_all_terms=self._results.with_all_terms)
+        batch = batch._replace(with_all_terms=self._reads.results.with_all_terms)
         warn_of_averages(recording, simulator)
         self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
         self._outermost = (lambda: None) if env is None else weakref.ref(env)
@@ -151,9 +146,8 @@ class EnvAdapter:
         mask = flags.reset_mask(request, self._selection)
         if not self._is_pretend_reset(request):
             self._awaiting_reset = self._last = None
-            if self._states:
-                self._states.after()
-            values = self._results.of_reset(EntryValues(self._selection, (data,)))
+            self._reads.after_reset()
+            values = self._reads.results.of_reset(EntryValues(self._selection, (data,)))
             self.timeline.reset(
                 Reset(self._reset_pictures(data, self._selection, mask), values, mask)
             )
@@ -174,19 +168,14 @@ class EnvAdapter:
         """In place of `before_step`, if all envs step and the last step has no more news."""
         if not self._has_final_flags or "_step" in flags.top_entries(request):
             return False
-        if request.batch_size != self._selection.batch_size:
+        if request.batch_size != self._selection.batch_size or self._reads.can_idle:
             return False
         if self._entries:
             self._entries.note_edits()
         self._step_mask, self._prepared = None, "step"
-        if self._watches_steps:
-            self._watch_step()
+        if self._reads.needs_before_step:
+            self._reads.before_step()
         return True
-
-    def _watch_step(self) -> None:
-        self._results.before_step()
-        if self._states:
-            self._states.before_step()
 
     def before_step(self, request: TensorDictBase, has_stepped: bool = False) -> None:
         self._note_edits()
@@ -205,8 +194,9 @@ class EnvAdapter:
             self._entries.newest.hold()
         self.timeline.before_step(is_partial, may_withhold)
         self._prepared = "step"
-        if self._watches_steps and not has_stepped:
-            self._watch_step()
+        if self._reads.needs_before_step and not has_stepped:
+            can_idle = self._reads.can_idle and not is_partial
+            self._reads.before_step(can_idle and self.timeline.will_idle())
 
     def step(self, before: TensorDictBase, after: TensorDictBase) -> None:
         if self._prepared != "step":
@@ -218,7 +208,7 @@ class EnvAdapter:
             )
         selection, moved = self._stepped_rows(after)
         returned = EntryValues(selection, (after, before))
-        reads_env = self._shows_ends or self._results.is_needed
+        reads_env = self._reads.needs_before_step or self._reads.results.is_needed
         values = self._with_envs_results(returned) if reads_env else returned
         is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
         if is_plain and (raw := self.timeline.raw) and raw.takes_step():
@@ -266,10 +256,8 @@ class EnvAdapter:
     def _with_envs_results(self, own: EntryValues) -> Values:
         """Once for each step."""
         ended = functools.partial(_ended_envs, own.holders[0]) if self._resets_in_step else None
-        if self._states:
-            self._states.after(ended)
-        has_results = self._results.is_needed and own.selection.is_whole_batch
-        return self._results.of_step(own, ended) if has_results else own
+        self._reads.after_step(ended)
+        return self._reads.values_of_step(own, ended) if own.selection.is_whole_batch else own
 
     def _raw_step(
         self, raw: RawSteps, before: TensorDictBase, after: TensorDictBase, values: Values

@@ -1,0 +1,34 @@
+"""Random programs leave the same clips, numbers and counts on a GPU as on the CPU."""
+
+import pytest
+import torch
+
+from tests.cuda_stand_in.log import log
+from tests.cuda_stand_in.streams import behaviour
+from tests.kit import slow
+from tests.programs import Devices, play
+
+pytestmark = pytest.mark.cuda
+WAYS = "add", "add_rollout", "wrap", "transform"
+
+
+@pytest.mark.parametrize("seeds", [range(6), slow(range(6, 36))])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_random_program_leaves_the_same_as_on_the_cpu(way, seeds, tmp_path, painted):
+    gpu, clips = f"cuda:{torch.cuda.device_count() - 1}", 0
+    placings = [Devices(gpu, gpu), Devices("cpu", gpu), Devices(gpu, "cpu")]
+    for seed in seeds:
+        # A TorchRL env has one device.
+        devices = placings[0 if way == "transform" else seed % 3]
+        behaviour.lag = [1, 3, 50, 1][seed % 4]
+        outcomes = []
+        for name, own in {"cpu": Devices("cpu", "cpu"), "gpu": devices}.items():
+            painted.clear()
+            folder = tmp_path / f"{seed} {name}"
+            outcomes.append(play(seed + 2000, way, folder, own) | {"painted": sorted(painted)})
+        expected, found = outcomes
+        for name, part in expected.items():
+            assert found[name] == part, (seed, name)
+        clips += len(found["clips"])
+    assert clips > len(seeds)
+    assert 0 not in log.devices

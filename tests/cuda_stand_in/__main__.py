@@ -1,0 +1,15 @@
+"""Run a script on the stand-in, and fail if its work on the device had a race."""
+
+import runpy
+import sys
+
+from tests.cuda_stand_in.install import install
+from tests.cuda_stand_in.log import log
+
+if __name__ == "__main__":
+    install()
+    del sys.argv[0]
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        assert not log.races, log.races
