@@ -98,8 +98,9 @@ test-replay: .venv-mjlab/.has .venv-myosuite/.has .venv-robots/.has ffmpeg scree
 	.venv-myosuite/bin/python -m tests.sims.sweep myosuite $(SWEEP)
 	.venv-mjlab/bin/python -m tests.sims.sweep mjlab $(SWEEP)
 
-# Brax's PPO calls a function that JAX 0.10 has dropped.
-.venv-jax/.has: PACKAGES = "jax==0.9.*" "brax==0.14.*" "playground==0.2.*"
+# Brax's PPO calls a function that JAX 0.10 has dropped. Its envs and mujoco-torch need this MuJoCo.
+.venv-jax/.has: PACKAGES = "jax==0.9.*" "brax==0.14.*" "playground==0.2.*" "mujoco-torch==0.2.*" \
+	"mujoco==3.6.*" "mujoco-mjx==3.6.*"
 # Meta-World pins this MuJoCo, and the others run on it. The pins of their viewers and solvers
 # conflict, so only what their envs import is installed.
 .venv-robots/.has: PACKAGES = --no-deps "mujoco==3.3.0" "dm_control==1.0.28" "gymnasium==1.2.*" \

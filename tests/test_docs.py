@@ -20,12 +20,14 @@ BLOCKS = {
 def test_a_code_block_runs_and_what_it_records_is_finished(name, tmp_path, monkeypatch):
     if "make_vec" in BLOCKS[name] and "recipes" in name:
         needs("gymnasium", "1.1"), pytest.importorskip("mujoco")
+    if "Walker2dEnv" in BLOCKS[name]:
+        needs("torchrl", "0.15")
     if "import wandb" in BLOCKS[name]:
         pytest.importorskip("wandb")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)  # leave pytest's alone
     exec(BLOCKS[name], {"env": Clock([7, 9, 11], side=64)})
-    records = any(call in BLOCKS[name] for call in (".rollout(", ".add(", ".step("))
+    records = any(call in BLOCKS[name] for call in (".rollout(", ".add(", ".step(", ".train("))
     assert bool(read_clips(tmp_path) or list(tmp_path.glob("runs/**/*.mp4"))) == records
 
 

@@ -31,6 +31,7 @@ def install():
         raise RuntimeError("The stand-in needs a CUDA build of torch, such as PyPI's for Linux.")
     torch._C._ensureCUDADeviceGuardSet()
     torch.backends.cudnn.enabled = False
+    torch.jit._state.disable()  # TorchScript would compile kernels for a card
     _replace_functions()
     wrapt.register_post_import_hook(_leave_out_the_driver, "torchrec_video.threads.native")
     wrapt.register_post_import_hook(_send_warp_to_the_host, "warp")

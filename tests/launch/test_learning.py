@@ -31,6 +31,7 @@ def assert_falls(clips):
         ("sb3_job", "SubprocVecEnv", "SubprocVecEnv"),
         ("torchrl_job", "parallel", "TransformedEnv"),
         ("torchrl_job", "workers", "TransformedEnv"),
+        ("torchrl_job", "own", "SerialEnv"),
     ],
 )
 def test_a_script_learns_the_same_weights(tmp_path, script, mode, batch):

@@ -63,7 +63,7 @@ def as_bytes(value):
 def replayed(player):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        replay = Replay.mujoco(size=player.size)
+        replay = Replay.mujoco(size=player.size, look=player.look)
         with Recorder(folder, render=replay, per_episode=True, format="png") as recorder:
             player.env = recorder.wrap(player.env)
             returned, _ = play(player)

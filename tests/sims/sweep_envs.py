@@ -12,6 +12,7 @@ class Player:
     """A seeded Gymnasium env. `env` may be replaced by its recorded wrapper."""
 
     size = None  # for `Replay.mujoco`, if the env has none of its own
+    look = None
 
     def __init__(self, env):
         self.env, self.base = env, getattr(env, "unwrapped", env)
@@ -82,6 +83,46 @@ class MjlabPlayer(Player):
         """With the task's markers, and without its sensors' rays."""
         self.base._offline_renderer.update(self.base.sim.data, self.base.command_manager.debug_vis)
         return self.base._offline_renderer.render()
+
+
+class TorchRLPlayer(Player):
+    """A TorchRL env of one sub-env, and a function that draws it as its library does."""
+
+    size = tuple(SIZE.values())
+
+    def __init__(self, env, render, look=None):
+        super().__init__(env)
+        self.base, self._render, self.look = env, render, look
+
+    def reset(self, seed):
+        self.env.set_seed(seed)
+        self.data = self.env.reset()
+        return self.returned()
+
+    def step(self):
+        import torch
+
+        spec = self.env.action_spec
+        action = torch.as_tensor(self.random.uniform(-1, 1, spec.shape), dtype=spec.dtype)
+        self.data = self.env.step_mdp(self.env.step(self.data.set("action", action)))
+        return self.returned()
+
+    def returned(self):
+        return {key: x for key, x in self.data.items() if hasattr(x, "dtype") and key != "state"}
+
+    def render(self):
+        return np.asarray(self._render(self.base, self.data))
+
+
+def picture_of(model, qpos, camera):
+    import mujoco
+
+    data = mujoco.MjData(model)
+    data.qpos[:] = np.asarray(qpos).reshape(-1)
+    mujoco.mj_forward(model, data)
+    with mujoco.Renderer(model, **SIZE) as renderer:
+        renderer.update_scene(data, camera)
+        return renderer.render()
 
 
 def registered(module):
@@ -233,6 +274,80 @@ class Mjlab:
         return MjlabPlayer(env)
 
 
+class TorchRL:
+    """The backend `mujoco-torch` has a ray caster of its own, so MuJoCo draws its state."""
+
+    title, quick = "TorchRL's `MujocoEnv`", "Walker2dEnv mujoco"
+
+    def names(self):
+        """Its Hopper ends at its first step, so `tests/states` has that."""
+        envs = "Walker2dEnv", "AntEnv", "HumanoidEnv", "SatelliteEnv"
+        return [f"{env} {backend}" for env in envs for backend in ("mujoco", "mjx", "mujoco-torch")]
+
+    def player(self, name):
+        import torchrl.envs
+
+        kind, backend = name.split()
+        env = getattr(torchrl.envs, kind)(backend=backend, seed=0)
+
+        def render(env, data):
+            if backend == "mjx":
+                return env.render(**SIZE)[0]
+            return picture_of(env.mj_model, env.get_state()["qpos"], env.camera_id)
+
+        return TorchRLPlayer(env, render)
+
+
+class Brax:
+    title, quick = "Brax in TorchRL", "hopper"
+
+    def names(self):
+        return [self.quick, "ant", "halfcheetah", "walker2d", "reacher", "pusher"]
+
+    def player(self, name):
+        from brax.io.image import render_array
+        from torchrl.envs import BraxEnv
+        from torchrl.envs.libs.jax_utils import _tensordict_to_object
+
+        def render(env, data):
+            state = _tensordict_to_object(data["state"][0], env._state_example).pipeline_state
+            camera = None if name in ("reacher", "pusher") else "track"
+            return render_array(env._env.sys, state, camera=camera, **SIZE)
+
+        return TorchRLPlayer(BraxEnv(name, batch_size=[1]), render, look="full")
+
+
+class Playground:
+    title, quick = "MuJoCo Playground in TorchRL", "CartpoleBalance"
+
+    def names(self):
+        return [self.quick, "ReacherEasy", "FingerSpin", "CheetahRun"]
+
+    def player(self, name):
+        import jax
+        from torchrl.envs import MujocoPlaygroundEnv
+
+        def render(env, data):
+            state = jax.tree.map(lambda x: x[0], env._current_state)
+            return env._env.render([state], **SIZE)[0]
+
+        env = MujocoPlaygroundEnv(name, config_overrides={"impl": "jax"}, batch_size=[1])
+        return TorchRLPlayer(env, render, look="full")
+
+
+class TorchRLMjlab(Mjlab):
+    title, quick = "mjlab in TorchRL", "Mjlab-Cartpole-Swingup"
+
+    def names(self):
+        return [self.quick, "Mjlab-Velocity-Flat-Unitree-Go1"]
+
+    def player(self, name):
+        from torchrl.envs import MJLabWrapper
+
+        inner = super().player(name)
+        return TorchRLPlayer(MJLabWrapper(inner.env), lambda env, data: inner.render())
+
+
 FAMILIES = {
     "gymnasium": Gymnasium(),
     "robotics": Robotics(),
@@ -243,4 +358,8 @@ FAMILIES = {
     "myosuite": MyoSuite(),
     "robosuite": Robosuite(),
     "mjlab": Mjlab(),
+    "torchrl": TorchRL(),
+    "brax": Brax(),
+    "playground": Playground(),
+    "torchrl-mjlab": TorchRLMjlab(),
 }

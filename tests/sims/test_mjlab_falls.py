@@ -165,3 +165,34 @@ def test_the_markers_lie_where_mjlab_draws_them(tmp_path, task):
     drawn = [frames_of(read_clips(tmp_path / name))[0] for name in ("True", "False")]
     Image.fromarray(np.hstack([*live, *drawn])).save(tmp_path / "theirs_and_ours.png")
     assert (matches(drawn, live), matches(drawn, live[::-1])) == ([True] * 2, [False] * 2)
+
+
+@pytest.mark.parametrize("native_autoreset", [False, True])
+def test_in_torchrls_wrapper_a_fall_has_its_cause_terms_and_last_state(tmp_path, native_autoreset):
+    from torchrl.envs import MJLabWrapper
+
+    inner, last_states = make(GO1, 4, tmp_path), []
+    reset = inner._reset_idx
+
+    def noting_reset(envs):
+        last_states.extend(inner.sim.data.qpos[envs].tolist())
+        reset(envs)
+
+    inner._reset_idx = noting_reset
+    inner.termination_manager.get_term_cfg("fell_over").params["limit_angle"] = 0.15
+    fell = Event("terms/termination", before=3, after=0, limit=2, per=999, name="fell")
+    options = {"event_trigger": fell, "data": ["action", "terms"]}
+    recorder = Recorder(tmp_path, render=Replay.mujoco(size=48), **options)
+    env = MJLabWrapper(inner, native_autoreset=native_autoreset).append_transform(recorder)
+    data = env.reset()
+    for _ in range(20):
+        _, data = env.step_and_maybe_reset(data.set("action", 3 * torch.randn(4, 12)))
+    env.close()
+    clips = read_clips(tmp_path)
+    assert [(clip.cause, clip.fps) for clip in clips] == [("fell_over", 50)] * 2
+    for clip in clips:
+        data = clip.data()
+        terms = sum(data[f"terms/reward/{name}"] for name in inner.reward_manager.active_terms)
+        assert terms[1:] == pytest.approx(data["reward"][1:], abs=1e-5)
+        assert data["state/qpos"][-1].tolist() in last_states
+        assert clip.frames().float().std() > 10

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torchrl.envs import DMControlEnv, GymEnv, ParallelEnv, SerialEnv
 
-from tests.kit import GymClock, decode, run, slow
+from tests.kit import GymClock, decode, needs, run, slow
 from tests.states.kit import frames_of, matches
 from torchrec_video import Event, Recorder, Replay, read_clips
 
@@ -130,3 +130,18 @@ def test_one_recorder_follows_one_model_after_another(tmp_path):
             env.step(env.action_space.sample()), env.close()
     assert [clip.data()["state/qpos"].shape for clip in read_clips(tmp_path)] == [(2, 2), (2, 4)]
     assert len(list(tmp_path.glob("*.mjb"))) == 2
+
+
+@pytest.mark.parametrize("batch", ["one", "serial", slow("parallel")])
+def test_torchrls_own_envs_are_drawn_as_they_render_and_in_their_time(tmp_path, batch):
+    envs = needs("torchrl", "0.15").envs
+    options = {} if batch == "one" else {"num_envs": 2, "parallel": batch == "parallel"}
+
+    def play(recorder):
+        env = envs.HopperEnv(backend="mujoco", seed=0, render_width=48, render_height=48, **options)
+        torch.manual_seed(0)
+        run(env := env.append_transform(recorder), 3)
+        env.close()
+
+    clips = both_ways(tmp_path, play, Replay.mujoco(size=48))
+    assert [clip.fps for clip in clips] == pytest.approx([40] * len(clips))

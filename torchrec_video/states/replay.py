@@ -19,7 +19,7 @@ from torchrec_video._checks import (
     whole,
 )
 from torchrec_video.adapters.simulators.fields import VISUAL_FIELDS, data_fields
-from torchrec_video.adapters.simulators.scene import Scene, View, following, scene_of_model
+from torchrec_video.adapters.simulators.scene import Scene, View, scene_of_model, view_of_model
 from torchrec_video.compose.camera import Key
 from torchrec_video.states.cameras import body_named
 
@@ -112,7 +112,7 @@ class Replay:
             replay._choices["size"] = sides
         if model is not None:
             model = getattr(model, "ptr", model)  # dm_control's
-            replay._scene = scene_of_model(model, _view_of(model) | replay._choices)
+            replay._scene = scene_of_model(model, view_of_model(model) | replay._choices)
             replay._scene.check_cameras(replay._choices.get("cameras", ()))
             body_named(model, replay._choices.get("moved_camera", {}).get("body", 0))
             fields = {name: getattr(model, name) for name in (*VISUAL_FIELDS, "hfield_data")}
@@ -175,16 +175,6 @@ def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Any:
             f"{name} must be {'three numbers' if shape else 'a number'}, got {value!r}."
         )
     return array.astype(float).tolist()
-
-
-def _view_of(model: Any) -> View:
-    """The camera follows the first free body."""
-    import mujoco
-
-    if not isinstance(model, mujoco.MjModel):
-        raise TypeError(f"model must be a mujoco.MjModel, got {type(model).__name__}.")
-    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
-    return {"camera": following(free[0]) if len(free) else {}, "is_plain_in_software": True}
 
 
 def _with_data_fields(state: Callable[[Any], Any], env: Any) -> Any:

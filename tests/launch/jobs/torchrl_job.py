@@ -14,6 +14,10 @@ def hopper():
 
 
 def make_env():
+    if sys.argv[1] == "own":
+        from torchrl.envs import HopperEnv
+
+        return HopperEnv(backend="mujoco", num_envs=2, parallel=False)
     env = (ParallelEnv if sys.argv[1] == "parallel" else SerialEnv)(2, hopper)
     return env.append_transform(DoubleToFloat()).append_transform(StepCounter())
 

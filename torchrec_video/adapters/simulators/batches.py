@@ -6,6 +6,7 @@ import functools
 import sys
 from typing import Any
 
+from torchrec_video.adapters.simulators.families.torchrl import STATEFUL_WRAPPERS
 from torchrec_video.adapters.simulators.finding import read
 from torchrec_video.adapters.simulators.reader import Reading
 
@@ -34,6 +35,7 @@ def read_each(env: Any, step: int, models: dict[str, bytes], before_resets: bool
         return [reading for member in members for reading in read_each(member, *rest)]
     # TorchRL's wrapper of dm_control may know the camera.
     is_wrapper = "EnvBase" in kinds and "render_kwargs" not in vars(env)
+    is_wrapper &= not kinds & STATEFUL_WRAPPERS
     if is_wrapper and (inner := _torchrl().wrapped_env(env)) is not None:
         return read_each(inner, *rest)
     return [read(env, step, before_resets)]

@@ -76,6 +76,16 @@ def scene_of_model(model: Any, view: View, digest: str | None = None) -> Scene:
     return Scene(buffer.tobytes(), digest, mujoco.__version__, names, view, labels_of_model(model))
 
 
+def view_of_model(model: Any) -> View:
+    """Return a view that follows the first free body, for a model whose env names no camera."""
+    import mujoco
+
+    if not isinstance(model, mujoco.MjModel):
+        raise TypeError(f"model must be a mujoco.MjModel, got {type(model).__name__}.")
+    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    return {"camera": following(free[0]) if len(free) else {}, "is_plain_in_software": True}
+
+
 def following(body: int) -> dict[str, Any]:
     """The fields of a camera that keeps this body in the middle."""
     import mujoco

@@ -17,6 +17,7 @@ from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import JoinedValues
 from torchrec_video.adapters.pictures import Renderer
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.simulators.families.torchrl import is_brax, note_brax_state
 from torchrec_video.adapters.torchrl import facts, flags
 from torchrec_video.adapters.torchrl.facts import Autoreset
 from torchrec_video.adapters.torchrl.internals import check_version, hidden_step_mask
@@ -87,6 +88,9 @@ class EnvAdapter:
         base_env, simulator = None if base is None else weakref.ref(base), facts.simulator_of(base)
         self._reads = EnvReads(recording, base_env, simulator, self._resets_in_step)
         self._shows_ends = self._reads.shows_ends
+        self._brax = base_env if recording.readings and is_brax(base) else None
+        if self._brax:
+            note_brax_state(base, data)
         self._renderer: Renderer | None = None
         if settings.render:
             render = EnvRender(recording, base, selection, self._entries, self._reads.states)
@@ -147,6 +151,9 @@ class EnvAdapter:
         if not self._is_pretend_reset(request):
             self._awaiting_reset = self._last = None
             self._reads.after_reset()
+            if self._brax:
+                everyones = None if request is None else request.get("_reset", None)
+                note_brax_state(self._brax(), data, everyones)
             values = self._reads.results.of_reset(EntryValues(self._selection, (data,)))
             self.timeline.reset(
                 Reset(self._reset_pictures(data, self._selection, mask), values, mask)
@@ -206,6 +213,8 @@ class EnvAdapter:
             self._recording.problems.warn_once(
                 "note() is for wrap and add. In TorchRL, have the policy write into the TensorDict."
             )
+        if self._brax:
+            note_brax_state(self._brax(), after, self._step_mask)
         selection, moved = self._stepped_rows(after)
         returned = EntryValues(selection, (after, before))
         reads_env = self._reads.needs_before_step or self._reads.results.is_needed

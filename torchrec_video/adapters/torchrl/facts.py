@@ -103,7 +103,9 @@ def has_later_transforms(env: Any, is_recorder: Callable[[Any], bool]) -> bool:
 
 def steps_a_second(env: Any, is_recorder: Callable[[Any], bool]) -> float | None:
     """The rate at which the steps that the recorder sees play in simulated time."""
-    rate = rate_of(lambda name: attribute(env, name, None))
+    # TorchRL's MujocoEnv claims 30 frames a second, whatever its time step.
+    ignored = "metadata" if attribute(env, "backend_name", None) else None
+    rate = rate_of(lambda name: None if name == ignored else attribute(env, name, None))
     return rate and rate / _action_repeats(env, is_recorder)
 
 
@@ -115,6 +117,7 @@ def rate_of(attribute: Callable[[str], Any]) -> float | None:
         if not rate:
             seconds = attribute(name)
             seconds = seconds() if callable(seconds) else seconds
+            seconds = seconds.item() if getattr(seconds, "ndim", None) == 0 else seconds
             rate = 1 / float(seconds) if isinstance(seconds, Real) and float(seconds) > 0 else None
     return float(rate) if rate else None
 
