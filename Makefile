@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
 
-.PHONY: demo test test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
+.PHONY: demo test test-cuda test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
 	test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
@@ -20,7 +20,12 @@ test-slower: $(VENV)/.has-dev ffmpeg screens browser
 		tests/test_causes.py tests/adapters/test_env_results.py \
 		tests/test_blocks.py::test_random_programs_leave_the_same_with_blocks_and_without
 
-test-all: $(VENV)/.has-dev ffmpeg screens browser
+# The CUDA path, on a stand-in with real values. `make test` runs it on a card, if there is one.
+test-cuda: $(VENV)/.has-dev ffmpeg
+	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -q -n 2 --dist worksteal \
+		-p tests.cuda_stand_in.plugin -m "cuda or stand_in"
+
+test-all: test-cuda screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.has-dev
@@ -69,7 +74,8 @@ test-mjlab: .venv-mjlab/.has ffmpeg screens
 		tests/sims/test_mjlab_run.py
 
 test-jax: .venv-jax/.has ffmpeg screens
-	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py
+	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py \
+		tests/sims/test_torchrl_simulators.py
 
 test-isaac: .venv-isaac/.has $(VENV)/.has-dev ffmpeg screens
 	PYTHON_WITHOUT_ISAAC=$(abspath $(BIN))/python \
@@ -92,11 +98,12 @@ ISAAC_NEEDS = torch==2.11.0 torchvision==0.26.0 "newton[sim]==1.6.1" warp-lang==
 
 # Replayed frames against each library's own. SWEEP=--quick takes one env of each, and
 # SWEEP="--pairs FOLDER" saves each env's worst pair.
-test-replay: .venv-mjlab/.has .venv-myosuite/.has .venv-robots/.has ffmpeg screens
+test-replay: .venv-jax/.has .venv-mjlab/.has .venv-myosuite/.has .venv-robots/.has ffmpeg screens
 	$(BIN)/python -m tests.sims.sweep gymnasium suite composer $(SWEEP)
 	.venv-robots/bin/python -m tests.sims.sweep robotics metaworld aloha robosuite $(SWEEP)
 	.venv-myosuite/bin/python -m tests.sims.sweep myosuite $(SWEEP)
-	.venv-mjlab/bin/python -m tests.sims.sweep mjlab $(SWEEP)
+	.venv-mjlab/bin/python -m tests.sims.sweep mjlab torchrl-mjlab $(SWEEP)
+	.venv-jax/bin/python -m tests.sims.sweep torchrl brax playground $(SWEEP)
 
 # Brax's PPO calls a function that JAX 0.10 has dropped. Its envs and mujoco-torch need this MuJoCo.
 .venv-jax/.has: PACKAGES = "jax==0.9.*" "brax==0.14.*" "playground==0.2.*" "mujoco-torch==0.2.*" \

@@ -11,7 +11,7 @@ from benchmarks.measure import machine, print_table
 # Imported only when run, so that "gpu" needs no peer but TorchRL.
 PARTS = {
     "cpu": "benchmarks.composition:run_cpu",
-    "gpu": "benchmarks.composition:run_gpu",
+    "gpu": "benchmarks.gpu:run",
     "peers": "benchmarks.end_to_end:run_peers",
     "memory": "benchmarks.end_to_end:run_memory",
     "overlays": "benchmarks.end_to_end:run_overlays",

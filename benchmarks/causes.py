@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.measure import Row, interleave, seconds
+from benchmarks.measure import Row, seconds
 from benchmarks.watched import BEFORE, ONE_END_IN, ROLLOUT, Step, against_the_first, some_steps
 from torchrec_video import Event, Recorder, Replay
+from torchrec_video.bench.timing import interleave
 
 CAUSES = [f"cause_{index}" for index in range(5)]
 REWARD_TERMS = 14  # as in mjlab's velocity task

@@ -1,4 +1,4 @@
-"""One frame from a batch of pixels to the host, on the CPU and on a GPU if there is one."""
+"""One frame from a batch of pixels to the host, on the CPU, beside other libraries' tilers."""
 
 import contextlib
 import importlib.util
@@ -15,11 +15,11 @@ from tensordict import TensorDict
 from torchrl.record import VideoRecorder
 from torchrl.render.video import compose_frame_grid
 
-from benchmarks.measure import Row, interleave, summary
-from benchmarks.policy import run_policy
+from benchmarks.measure import Row, summary
 from torchrec_video import Recorder
+from torchrec_video.bench.timing import interleave
 
-OURS, COPY_FIRST, TORCHRL = "ours", "ours, copy then compose", "TorchRL VideoRecorder"
+OURS, TORCHRL = "ours", "TorchRL VideoRecorder"
 BATCHES = (4, 64, 256, 1024, 4096)
 TILES = ((64, 64), (480, 640))
 
@@ -27,9 +27,9 @@ TILES = ((64, 64), (480, 640))
 Contender = Callable[[], Callable[[], Any]]
 
 
-def make_data(envs: int, tile: tuple[int, int], form: str, cameras: int, device: str) -> TensorDict:
+def make_data(envs: int, tile: tuple[int, int], form: str, cameras: int) -> TensorDict:
     def camera() -> torch.Tensor:
-        pixels = torch.randint(256, (envs, *tile, 3), dtype=torch.uint8, device=device)
+        pixels = torch.randint(256, (envs, *tile, 3), dtype=torch.uint8)
         return pixels if form == "uint8 HWC" else pixels.permute(0, 3, 1, 2).contiguous() / 255
 
     return TensorDict({f"camera{index}": camera() for index in range(cameras)}, [envs])
@@ -43,12 +43,9 @@ class LastFrame:
 
 
 @contextlib.contextmanager
-def our_capture(
-    data: TensorDict, expected: np.ndarray, prepare: Callable[[Any], Any] = lambda x: x
-) -> Iterator[Contender]:
+def our_capture(data: TensorDict, expected: np.ndarray) -> Iterator[Contender]:
     def start() -> Callable[[], Any]:
-        batch = prepare(data)
-        recorder._step(batch, batch)
+        recorder._step(data, data)
         return recorder.flush
 
     with Recorder(logger := LastFrame(), in_keys=list(data.keys()), max_size=16384) as recorder:
@@ -66,7 +63,7 @@ def peers(data: TensorDict) -> dict[str, Contender]:
 
     def tiler(tile: Callable[[Any], Any]) -> Contender:
         def start() -> Callable[[], Any]:
-            grids = [tile(pixels.cpu().numpy()) for pixels in data.values()]
+            grids = [tile(pixels.numpy()) for pixels in data.values()]
             return lambda: grids[0]
 
         return start
@@ -88,12 +85,12 @@ def peers(data: TensorDict) -> dict[str, Contender]:
 
 
 def plain_copy(data: TensorDict) -> Contender:
-    pairs = [(torch.empty(x.shape, dtype=x.dtype, pin_memory=x.is_cuda), x) for x in data.values()]
+    pairs = [(torch.empty(x.shape, dtype=x.dtype), x) for x in data.values()]
 
     def start() -> Callable[[], Any]:
         for host, pixels in pairs:
-            host.copy_(pixels, non_blocking=True)
-        return torch.cuda.synchronize if pairs[0][1].is_cuda else lambda: None
+            host.copy_(pixels)
+        return lambda: None
 
     return start
 
@@ -101,12 +98,10 @@ def plain_copy(data: TensorDict) -> Contender:
 def as_uint8(pixels: torch.Tensor) -> np.ndarray:
     if pixels.is_floating_point():
         pixels = (pixels * 255).round().byte().permute(0, 2, 3, 1)
-    return pixels.cpu().numpy()
+    return pixels.numpy()
 
 
 def timed(contender: Contender) -> tuple[float, float]:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
     began = time.perf_counter()
     wait = contender()
     held = time.perf_counter() - began
@@ -114,18 +109,12 @@ def timed(contender: Contender) -> tuple[float, float]:
     return held, time.perf_counter() - began
 
 
-def compare(
-    envs: int, tile: tuple[int, int], form: str, cameras: int, device: str, rounds: int
-) -> list[Row]:
-    data = make_data(envs, tile, form, cameras, device)
+def compare(envs: int, tile: tuple[int, int], form: str, cameras: int, rounds: int) -> list[Row]:
+    data = make_data(envs, tile, form, cameras)
     cells = np.concatenate([as_uint8(pixels) for pixels in data.values()], 2)
     expected = compose_frame_grid(list(cells))
     with contextlib.ExitStack() as stack:
         contenders = {OURS: stack.enter_context(our_capture(data, expected))}
-        if device == "cuda":
-            contenders[COPY_FIRST] = stack.enter_context(
-                our_capture(data, expected, lambda x: x.cpu())
-            )
         right = dict.fromkeys(contenders, True)
         for name, contender in peers(data).items():
             corner = np.asarray(contender()())[: tile[0], : tile[1]].astype(int)
@@ -134,7 +123,6 @@ def compare(
         contenders["plain copy"] = plain_copy(data)
         samples = interleave({n: lambda c=c: timed(c) for n, c in contenders.items()}, rounds + 1)
     case = {
-        "device": device,
         "envs": envs,
         "tile": f"{tile[0]}x{tile[1]}",
         "form": form,
@@ -151,34 +139,20 @@ def compare(
     return rows
 
 
-def matrix(device: str, quick: bool) -> list[Row]:
+def matrix(quick: bool) -> list[Row]:
     rows = []
     cases = itertools.product(("uint8 HWC", "float CHW"), (1, 3), TILES, BATCHES)
     for form, cameras, tile, envs in cases:
         pixels = envs * cameras * tile[0] * tile[1]
         if (cameras == 1 or envs == 256) and pixels <= (2**16 if quick else 2**24 + 1):
             rounds = 1 if quick else max(5, min(21, 2**24 // pixels))
-            rows += compare(envs, tile, form, cameras, device, rounds)
+            rows += compare(envs, tile, form, cameras, rounds)
     return rows
 
 
-def crossover(rows: list[Row]) -> list[Row]:
-    """The smallest batch from which composing on the GPU gets the frame to the host sooner."""
-    found = []
-    for case, group in itertools.groupby(rows, lambda r: (r["form"], r["cameras"], r["tile"])):
-        times = {(row["envs"], row["who"]): row["done ms"] for row in group}
-        batches = sorted({envs for envs, _ in times})
-        slower = [envs for envs in batches if times[envs, OURS] >= times[envs, COPY_FIRST]]
-        start = next((envs for envs in batches if envs > max(slower, default=0)), "never")
-        found.append(
-            dict(zip(("form", "cameras", "tile"), case, strict=True)) | {"from batch": start}
-        )
-    return found
-
-
-def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds: int) -> list[Row]:
+def capture_while_encoding(envs: int, tile: tuple[int, int], rounds: int) -> list[Row]:
     """A step's time beside the real encoder: in bursts that fit the backlog, and without a rest."""
-    data = make_data(envs, tile, "uint8 HWC", 1, device).rename_key_("camera0", "pixels")
+    data = make_data(envs, tile, "uint8 HWC", 1).rename_key_("camera0", "pixels")
     data["pixels"] //= 64  # noise at full range would be slower to encode than any scene
     burst = max(2, min(8, 2**25 // data["pixels"].numel()))
     theirs = VideoRecorder(None, "video", skip=1, make_grid=True)
@@ -197,10 +171,6 @@ def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds
 
     with tempfile.TemporaryDirectory() as folder, Recorder(folder) as ours:
         seconds(ours, 2 * burst, max), seconds(theirs, burst, max)
-        if device == "cuda":
-            torch.cuda.set_sync_debug_mode("error")
-            ours._step(data, data)
-            torch.cuda.set_sync_debug_mode("default")
         contenders = {
             "ours, in bursts": lambda: seconds(ours, burst, statistics.median),
             "ours, sustained": lambda: seconds(ours, 12 * burst, statistics.mean),
@@ -212,25 +182,8 @@ def capture_while_encoding(envs: int, tile: tuple[int, int], device: str, rounds
 
 
 def run_cpu(quick: bool) -> dict[str, list[Row]]:
-    tables = {"Composition on the CPU": matrix("cpu", quick)}
+    tables = {"Composition on the CPU": matrix(quick)}
     for envs in (4,) if quick else (4, 256):
-        rows = capture_while_encoding(envs, (64, 64), "cpu", 1 if quick else 9)
+        rows = capture_while_encoding(envs, (64, 64), 1 if quick else 9)
         tables[f"The env's thread, {envs} of 64x64, CPU"] = rows
     return tables
-
-
-def run_gpu(quick: bool) -> dict[str, list[Row]]:
-    titles = [
-        "Composition on the GPU",
-        "Composing on the GPU beats copying first",
-        "The env's thread, 1024 of 128x128, GPU",
-    ]
-    if not torch.cuda.is_available():
-        return {title: [{"result": "not measured: no GPU"}] for title in titles} | run_policy(quick)
-    rows, rounds = matrix("cuda", quick), 1 if quick else 9
-    tables = [
-        rows,
-        crossover(rows),
-        capture_while_encoding(1024, (128, 128), "cuda", rounds),
-    ]
-    return dict(zip(titles, tables, strict=True)) | run_policy(quick)

@@ -18,8 +18,9 @@ import torch
 from torchcodec.decoders import VideoDecoder
 
 from benchmarks import footage, recorders
-from benchmarks.measure import Row, interleave, summary
+from benchmarks.measure import Row, summary
 from torchrec_video import Bars, Draw, Encoding, Heatmap, Label, Outcome, Plot, Text
+from torchrec_video.bench.timing import interleave
 
 OURS = {
     "ours": recorders.ours,

@@ -14,8 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchrl.data import Unbounded
 from torchrl.envs import EnvBase, Transform
 
-from benchmarks.measure import Row, interleave, seconds, summary
+from benchmarks.measure import Row, seconds, summary
 from torchrec_video import Event, Label, Outcome, Plot, Recorder
+from torchrec_video.bench.timing import interleave
 
 BEFORE = 60
 

@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.measure import Row, interleave
+from benchmarks.measure import Row
 from torchrec_video import Keep, Recorder
+from torchrec_video.bench.timing import interleave
 
 COMMAND = [sys.executable, "-m", "torchrec_video"]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

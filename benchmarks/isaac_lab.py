@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-from benchmarks.measure import Row, interleave, print_table, seconds
+from benchmarks.measure import Row, print_table, seconds
 from tests.sims import isaac_assets
 from tests.sims.isaac_envs import config, make, rough_ants
 from torchrec_video import Event, Recorder, Replay, read_clips, redraw
+from torchrec_video.bench.timing import interleave
 
 
 def on_flat_ground(envs: int) -> Any:

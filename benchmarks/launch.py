@@ -14,9 +14,10 @@ import gymnasium
 import torch
 
 from benchmarks.causes import Robots
-from benchmarks.measure import Row, interleave, seconds
+from benchmarks.measure import Row, seconds
 from benchmarks.watched import BEFORE, ONE_END_IN, against_the_first
 from torchrec_video import Event, Recorder, Replay, read_clips
+from torchrec_video.bench.timing import interleave
 
 LEG = '<body pos="0.1 0 0"><joint/><geom size="0.05"/></body>'
 MODEL = f"""<mujoco><worldbody><light pos="0 0 3"/>

@@ -23,17 +23,6 @@ def seconds(step: Callable[[], Any], calls: int = 60) -> float:
     return (time.perf_counter() - began) / calls
 
 
-def interleave(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[Any]]:
-    """Run each contender once a round, starting with a different one each time."""
-    names = list(contenders)
-    results: dict[str, list[Any]] = {name: [] for name in names}
-    for first in range(rounds):
-        for offset in range(len(names)):
-            name = names[(first + offset) % len(names)]
-            results[name].append(contenders[name]())
-    return results
-
-
 def summary(name: str, samples: list[float], scale: float = 1) -> Row:
     """The median, and the interquartile range as a percentage of it."""
     median = statistics.median(samples)

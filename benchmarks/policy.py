@@ -13,8 +13,9 @@ from torchrl.data import Bounded, Composite, Unbounded
 from torchrl.envs import EnvBase, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
-from benchmarks.measure import Row, interleave, summary
+from benchmarks.measure import Row, summary
 from torchrec_video import Event, Recorder
+from torchrec_video.bench.timing import interleave
 
 SIDE = 64
 

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 
 from benchmarks.events import Ops
-from benchmarks.measure import Row, interleave, seconds, summary
+from benchmarks.measure import Row, seconds, summary
 from benchmarks.watched import ONE_END_IN, watching
 from torchrec_video import Event, Keep, Recorder, Replay
+from torchrec_video.bench.timing import interleave
 
 
 def table(samples: dict[str, list[float]], unit: str = "µs", scale: float = 1e6) -> list[Row]:
@@ -139,7 +140,7 @@ def on_a_gpu(quick: bool) -> list[Row]:
 
 
 def run(quick: bool) -> dict[str, list[Row]]:
-    os.environ.setdefault("MUJOCO_GL", "osmesa")
+    os.environ.setdefault("MUJOCO_GL", "egl" if torch.cuda.is_available() else "osmesa")
     return {
         "A recorded step with 100 floats an env": saved_numbers(*((3, 1) if quick else (300, 11))),
         "Eight Hoppers": hoppers(*((20, 1) if quick else (5000, 50))),

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import Row, interleave, summary
+from benchmarks.measure import Row, summary
 from torchrec_video import Recorder
+from torchrec_video.bench.timing import interleave
 
 ENVS = 16
 

@@ -14,8 +14,9 @@ from torchrl.envs import Compose, GymWrapper, TransformedEnv
 from torchrl.record import CSVLogger, VideoRecorder
 
 from benchmarks.footage import ATARI_GAME
-from benchmarks.measure import Row, interleave, summary
+from benchmarks.measure import Row, summary
 from torchrec_video import Recorder
+from torchrec_video.bench.timing import interleave
 
 gymnasium.register_envs(ale_py)
 

@@ -12,8 +12,9 @@ from tensordict import TensorDict
 from torchrl.data import Unbounded
 from torchrl.envs import EnvBase, Transform
 
-from benchmarks.measure import Row, interleave, seconds, summary
+from benchmarks.measure import Row, seconds, summary
 from torchrec_video import Event, Recorder, Replay
+from torchrec_video.bench.timing import interleave
 
 BEFORE = 100
 ROLLOUT = 32

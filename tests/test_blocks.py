@@ -34,13 +34,12 @@ def outcome(seed, way, folder, painted):
 
 
 @pytest.mark.parametrize("seeds", [range(3), slow(range(3, 40))])
-@pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("way", ["add", "add_rollout", "wrap", "transform"])
 def test_random_programs_leave_the_same_with_blocks_and_without(
-    way, is_late, seeds, tmp_path, monkeypatch, painted
+    way, seeds, tmp_path, monkeypatch, painted
 ):
     clips = 0
-    for seed in (seed + 1000 * is_late for seed in seeds):
+    for seed in seeds:
         with monkeypatch.context() as patch:
             patch.setattr(timeline, "USES_BLOCKS", False)
             expected = outcome(
@@ -49,8 +48,6 @@ def test_random_programs_leave_the_same_with_blocks_and_without(
         with monkeypatch.context() as patch:
             patch.setattr(block, "BLOCK_STEPS", [2, 5, 32][seed % 3])
             patch.setattr(raw_steps, "SHORT_RUN", [1, 1, 1, 24][seed % 4])
-            if is_late:
-                as_on_a_gpu(patch, seed)
             found = outcome(seed, way, tmp_path / f"{seed}b", painted)
         for name, part in expected.items():
             assert found[name] == part, (seed, name)

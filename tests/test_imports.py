@@ -18,7 +18,7 @@ PLACES = [
     {"adapters"},
     {"states"},
     {TOP_LEVEL},
-    {"gallery", "launch", "cli", "__main__"},
+    {"gallery", "launch", "bench", "cli", "__main__"},
 ]
 
 

@@ -162,6 +162,21 @@ def _run(options: argparse.Namespace) -> None:
         raise UsageError(str(error)) from error
 
 
+def _bench(options: argparse.Namespace) -> None:
+    from torchrec_video.bench import report
+    from torchrec_video.bench.timing import compare
+    from torchrec_video.bench.workload import Sizes
+
+    height, width = options.size
+    sizes = Sizes(options.envs, height, width, options.cameras, options.dtype)
+    try:
+        timings = compare(sizes)
+    except ValueError as error:  # a grid that no encoder takes
+        raise UsageError(str(error)) from error
+    show = report.as_json if options.json else report.as_text
+    print(show(report.this_machine(), sizes, timings))
+
+
 def _read(folder: str, has_undrawn: bool = False) -> Catalog:
     catalog = Catalog([folder], has_undrawn)
     catalog.refresh()
@@ -243,6 +258,14 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("record", _record, "ask the jobs that record there for a clip").add_argument
     add("folder", metavar="FOLDER")
+
+    summary = "time recording on this machine, and compare its GPU with its CPU"
+    add = command("bench", _bench, summary).add_argument
+    add("--envs", type=_count, default=256, metavar="N", help="256 by default")
+    add("--size", type=_size, default=(64, 64), metavar="HEIGHTxWIDTH", help="64x64 by default")
+    add("--cameras", type=_count, default=1, metavar="N", help="of each env; 1 by default")
+    add("--dtype", choices=("uint8", "float32"), default="uint8", help="uint8 by default")
+    add("--json", action="store_true", help="print the figures as JSON")
 
     def figure(name: str, run: object, summary: str, formats: str) -> argparse.ArgumentParser:
         part = command(name, run, summary)

@@ -399,3 +399,80 @@ def test_a_function_gives_points_and_arrows_that_are_stored_and_drawn(tmp_path):
     assert marked[0].data()["state/markers/push"].shape == (3, 6)
     with pytest.raises(ValueError, match=r"'goal' has \[2\] numbers"):
         drawn("bad", lambda env: {"goal": np.zeros(2)})
+
+
+class LazyContactSensor:
+    """As in Isaac Lab 2, each read of `data` looks for outdated envs, which waits for a GPU."""
+
+    def __init__(self, env):
+        self.env, self.waits, self._is_outdated = env, 0, torch.ones(2, dtype=torch.bool)
+
+    def update(self):
+        self._is_outdated[:] = True
+
+    reset = update
+
+    def _update_outdated_buffers(self):
+        self.waits += 1
+        if self._is_outdated.any():
+            self._data = SimpleNamespace(net_forces_w=self.env.time.view(-1, 1).clone())
+            self._is_outdated[:] = False
+
+    @property
+    def data(self):
+        self._update_outdated_buffers()
+        return self._data
+
+
+class WithLazySensor(Managed):
+    def __init__(self, reads_it):
+        super().__init__()
+        self.sensor = self.scene.sensors["feet"] = LazyContactSensor(self)
+        self.reads_it, self.unwrapped = reads_it, self
+
+    def step(self, action):
+        self.time += 1
+        self.sensor.update()
+        if self.reads_it:
+            assert self.sensor.data
+        self.reward_buf, self.fell[:] = self.time * 0, self.time >= 3
+        if self.fell.any():
+            self._reset_idx(self.fell)
+            self.sensor.reset()
+        return self.time, self.reward_buf, self.fell, self.fell & False, {}
+
+
+@pytest.mark.parametrize("env_reads_it", [False, True])
+def test_two_recorders_read_a_lazy_sensor_only_if_its_env_has_not(tmp_path, env_reads_it):
+    env, options = WithLazySensor(env_reads_it), FALLS | {"data": "terms/contact"}
+    with Recorder(tmp_path / "a", render=Replay(state=lambda env: env.time), **options) as inner:
+        clips = clips_of(tmp_path / "b", inner.wrap(env), 30, **options)
+    assert env.sensor.waits <= 30 + 2  # each recorder's first read
+    assert {str(clip.data()["terms/contact/feet"][1:, 0]) for clip in clips} == {"[1. 2. 3.]"}
+
+
+@pytest.mark.parametrize("way", ["trigger", "start", "start within the step"])
+def test_an_idle_recorder_reads_nothing_and_its_clips_still_end_on_the_fall(tmp_path, way):
+    def start_and_step(action):
+        del env.step
+        recorder.start()
+        return env.step(action)
+
+    env, reads = Managed(), []
+    replay = Replay(state=lambda env: reads.append("state") or env.time)
+    trigger = (lambda step: step == 41) if way == "trigger" else False
+    options = {"step_trigger": trigger, "video_length": 4, "data": "terms", "envs": 1}
+    with Recorder(tmp_path, render=replay, **options) as recorder:
+        (wrapped := recorder.wrap(env)).reset()
+        reads.clear()
+        for step in range(45):
+            if step == 40 and way == "start within the step":
+                env.step = start_and_step
+            if step == 41:
+                assert (reads, env.scene.sensors["feet"].reads) == ([], 0)
+                if way == "start":
+                    recorder.start()
+            wrapped.step(torch.zeros(2, 1))
+    data = read_clips(tmp_path, undrawn=True)[0].data()
+    assert data["state"].tolist() == data["terms/reward/a"].tolist() == [3, 1, 2, 3]
+    assert data["terms/command/go"][:, 0].tolist() == [20, 0, 10, 20]

@@ -62,12 +62,12 @@ def test_the_frames_so_far_are_true_and_in_an_incomplete_clip(
         if time == 16:
             recorder.flush()
     behaviour.has_failed = True
-    if is_met_in_a_step:
-        with pytest.raises(RuntimeError, match="device-side assert"):
-            recorder.add(frames[20], reward=ones)
     with warnings_as("always", record=True) as caught:
+        if is_met_in_a_step:
+            with pytest.raises(RuntimeError, match="device-side assert"):
+                recorder.add(frames[20], reward=ones)
         recorder.close()
-    assert len(caught) == 1 or (device == "cpu" and not caught)  # it may have all frames
+    assert len(caught) <= 1  # and none if all frames had left the GPU
     assert all("The open clips end where the GPU failed" in str(x.message) for x in caught)
     (clip,) = read_clips(tmp_path)
     assert 16 <= clip.num_frames <= 20

@@ -174,6 +174,7 @@ class LiveClips:
             lane.has_reset_picture = lane.reset_adds_frame = False
             if enabled:
                 is_hidden = schedule.per_episode and step.hides_ends and lane.episode.outcome
+                is_hidden = is_hidden and (row.first is None or row.first[lane.place])
                 clip = self._clip_of(lane, before, triggered and not is_hidden)
                 clips += [clip] if clip else []
             elif clip := scheduler.clips.get(lane.place):
