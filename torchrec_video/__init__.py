@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from torchrec_video.states.replay import Replay
     from torchrec_video.timeline.events import Event
     from torchrec_video.timeline.triggers import capped_cubic
-    from torchrec_video.video_recorder import VideoRecorder
+    from torchrec_video.torchrl.video_recorder import VideoRecorder
 
 __all__ = [
     "Bars",
@@ -91,7 +91,7 @@ _MODULES = {
     "sidecar": ["read_clips"],
     "timeline.events": ["Event"],
     "timeline.triggers": ["capped_cubic"],
-    "video_recorder": ["VideoRecorder"],
+    "torchrl.video_recorder": ["VideoRecorder"],
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these

@@ -13,7 +13,6 @@ from torchrec_video._checks import one_of, plain, positive, switch, whole
 from torchrec_video.adapters.loops import add
 from torchrec_video.adapters.loops.rollout import add_rollout
 from torchrec_video.adapters.loops.wrap import wrap
-from torchrec_video.adapters.torchrl.stored import record_stored
 from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key
 from torchrec_video.compose.layout import Grid
@@ -40,7 +39,8 @@ from torchrec_video.timeline.settings import (
     parse_values,
 )
 from torchrec_video.timeline.triggers import Schedule, Trigger, parse_trigger
-from torchrec_video.transform import Handle, RecordingTransform
+from torchrec_video.torchrl.stored import record_stored
+from torchrec_video.torchrl.transform import Handle, RecordingTransform
 
 
 class Recorder(RecordingTransform):

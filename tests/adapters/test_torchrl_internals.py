@@ -11,8 +11,8 @@ from torchrl.envs import GymEnv, ParallelEnv, StepCounter, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
 from tests.kit import Clock, needs, run, serial, single, vector
-from torchrec_video.adapters.torchrl import internals
 from torchrec_video.deliver import destinations
+from torchrec_video.torchrl import internals
 
 
 def test_the_native_autoreset_flag_stops_torchrl_from_resetting_and_reaches_wrappers():

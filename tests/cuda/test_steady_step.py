@@ -11,9 +11,9 @@ from tests.cuda.kit import OPTIONS, drive, launches_of, step_data, usual, withou
 from tests.cuda_stand_in.log import log
 from tests.kit import Tape
 from torchrec_video import Encoding, Event, Label, Outcome, Plot, Recorder, Replay, Text
-from torchrec_video.adapters.torchrl import facts
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.timeline.block_writer import BlockWriter
+from torchrec_video.torchrl import facts
 
 pytestmark = pytest.mark.stand_in
 WATCHED = {

@@ -18,13 +18,13 @@ from torchrl.envs import EnvBase
 
 from torchrec_video.adapters.simulators.batches import read_each
 from torchrec_video.adapters.simulators.reader import UNKNOWN_STEP
-from torchrec_video.adapters.torchrl.facts import attribute
 from torchrec_video.deliver.destinations import as_folder
 from torchrec_video.deliver.loggers.wandb import CurrentWandbRun
 from torchrec_video.launch import default, job
 from torchrec_video.recorder import Recorder
 from torchrec_video.recording import Recording
-from torchrec_video.transform import Handle
+from torchrec_video.torchrl.facts import attribute
+from torchrec_video.torchrl.transform import Handle
 
 
 class _UsersMistake(Exception):

@@ -14,9 +14,9 @@ import torch
 
 from torchrec_video._checks import plain
 from torchrec_video.adapters.images import concatenate_renders, unpack
-from torchrec_video.adapters.torchrl.facts import rate_of
-from torchrec_video.adapters.torchrl.rendering import check_render_mode
 from torchrec_video.threads.host_copy import Column, as_column
+from torchrec_video.torchrl.facts import rate_of
+from torchrec_video.torchrl.rendering import check_render_mode
 
 ResetMode = Literal["same step", "next step", "when told"]
 ADD_CALL = (

@@ -42,7 +42,7 @@ def read_each(env: Any, step: int, models: dict[str, bytes], before_resets: bool
 
 
 def _torchrl() -> Any:
-    from torchrec_video.adapters.torchrl import internals
+    from torchrec_video.torchrl import internals
 
     return internals
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.torchrl.tensordicts import EntrySource
 from torchrec_video.recording import Recording
 from torchrec_video.threads import shutdown
 from torchrec_video.timeline.listener import Listener
 from torchrec_video.timeline.step import Batch, Pictures, Reset, Step
+from torchrec_video.torchrl.tensordicts import EntrySource
 
 
 @dataclass(eq=False)

@@ -10,10 +10,10 @@ from tensordict import TensorDictBase
 from torchrl.envs import Transform
 from torchrl.record import VideoRecorder
 
-from torchrec_video.adapters.torchrl.compiled import CompiledHooks
-from torchrec_video.adapters.torchrl.hooks import Hooks, refuse_async_steps
-from torchrec_video.drop_in import DropIn
 from torchrec_video.recording import Recording, Stats
+from torchrec_video.torchrl.compiled import CompiledHooks
+from torchrec_video.torchrl.drop_in import DropIn
+from torchrec_video.torchrl.hooks import Hooks, refuse_async_steps
 
 Self = TypeVar("Self")
 

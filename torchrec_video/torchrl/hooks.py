@@ -9,11 +9,11 @@ from tensordict import TensorDictBase
 from torchrl.envs import AsyncEnvPool
 
 from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.torchrl.env import EnvAdapter
-from torchrec_video.adapters.torchrl.facts import base_of
-from torchrec_video.adapters.torchrl.tensordicts import Specs
 from torchrec_video.timeline.listener import Listener
 from torchrec_video.timeline.step import Batch
+from torchrec_video.torchrl.env import EnvAdapter
+from torchrec_video.torchrl.facts import base_of
+from torchrec_video.torchrl.tensordicts import Specs
 
 
 class Hooks:

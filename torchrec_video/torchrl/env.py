@@ -18,16 +18,6 @@ from torchrec_video.adapters.joined_values import JoinedValues
 from torchrec_video.adapters.pictures import Renderer
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.simulators.families.torchrl import is_brax, note_brax_state
-from torchrec_video.adapters.torchrl import facts, flags
-from torchrec_video.adapters.torchrl.facts import Autoreset
-from torchrec_video.adapters.torchrl.internals import check_version, hidden_step_mask
-from torchrec_video.adapters.torchrl.rendering import EnvRender
-from torchrec_video.adapters.torchrl.tensordicts import (
-    EntrySource,
-    EntryValues,
-    Specs,
-    changed_rows,
-)
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.listener import Listener
@@ -44,6 +34,16 @@ from torchrec_video.timeline.step import (
     Restarts,
     Step,
     Values,
+)
+from torchrec_video.torchrl import facts, flags
+from torchrec_video.torchrl.facts import Autoreset
+from torchrec_video.torchrl.internals import check_version, hidden_step_mask
+from torchrec_video.torchrl.rendering import EnvRender
+from torchrec_video.torchrl.tensordicts import (
+    EntrySource,
+    EntryValues,
+    Specs,
+    changed_rows,
 )
 
 _OWN = "reward", *Ends._fields

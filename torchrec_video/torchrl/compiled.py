@@ -10,9 +10,9 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
-from torchrec_video.adapters.torchrl.hooks import Hooks
 from torchrec_video.compose.camera import key_parts
 from torchrec_video.timeline.settings import Settings
+from torchrec_video.torchrl.hooks import Hooks
 
 _SEPARATOR = "\x1f"  # between the parts of a key. An op's arguments cannot be nested.
 _CAN_COMPILE = torch.__version__ >= "2.11"

@@ -25,10 +25,10 @@ from torchrec_video.adapters.images import (
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
-from torchrec_video.adapters.torchrl import internals
-from torchrec_video.adapters.torchrl.facts import attribute, base_of, is_dm_control
-from torchrec_video.adapters.torchrl.tensordicts import EntrySource
 from torchrec_video.compose.camera import Key, NamedCameras, Source, key_parts
+from torchrec_video.torchrl import internals
+from torchrec_video.torchrl.facts import attribute, base_of, is_dm_control
+from torchrec_video.torchrl.tensordicts import EntrySource
 
 _EXAMPLE = "GymEnv('CartPole-v1', render_mode='rgb_array')"
 NO_IMAGE = (

@@ -14,17 +14,17 @@ from torch import Tensor
 from torchrec_video.adapters.env_results import EnvResults
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.torchrl import flags
-from torchrec_video.adapters.torchrl.internals import sampled_slice_ends
-from torchrec_video.adapters.torchrl.tensordicts import (
+from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.row import if_any
+from torchrec_video.timeline.step import Batch, Reset, Step
+from torchrec_video.torchrl import flags
+from torchrec_video.torchrl.internals import sampled_slice_ends
+from torchrec_video.torchrl.tensordicts import (
     EntrySource,
     EntryValues,
     Specs,
     changed_rows,
 )
-from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.row import if_any
-from torchrec_video.timeline.step import Batch, Reset, Step
 
 _CHUNK_STEPS = 64
 _COMPARED_ROWS = 4

@@ -11,17 +11,17 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from torchrec_video._checks import plain, positive, switch, whole
-from torchrec_video.adapters.torchrl.internals import all_done, animate
 from torchrec_video.compose.camera import Key, parse_cameras
 from torchrec_video.compose.layout import MAX_SIDE
 from torchrec_video.deliver.destinations import make_destination
 from torchrec_video.deliver.loggers.base import LoggerDestination
-from torchrec_video.drop_in import DropIn
 from torchrec_video.encode.encoding import VIDEO_FORMATS
 from torchrec_video.recording import Recording
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.triggers import Schedule
-from torchrec_video.transform import Handle, RecordingTransform
+from torchrec_video.torchrl.drop_in import DropIn
+from torchrec_video.torchrl.internals import all_done, animate
+from torchrec_video.torchrl.transform import Handle, RecordingTransform
 
 
 def _option(name: str) -> Any:

@@ -25,7 +25,7 @@ from torchrl.envs.batched_envs import BatchedEnvBase
 from torchrl.record import PixelRenderTransform
 
 from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
-from torchrec_video.adapters.torchrl import internals
+from torchrec_video.torchrl import internals
 
 _TIMESTEP_NAMES = "control_timestep", "step_dt", "dt"  # dm_control, Isaac Lab, Brax and others
 # Wrappers forward these attributes without listing them.
