@@ -177,7 +177,7 @@ def test_counts_that_cannot_be_saved_cost_one_warning_and_are_saved_later(tmp_pa
         raise OSError(28, "No space left on device")
 
     with watching(tmp_path, 1) as recorder:
-        with monkeypatch.context() as patch, pytest.warns(UserWarning, match="counts"):  # noqa: PT031
+        with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="counts"):  # noqa: PT031
             patch.setattr(Path, "write_text", full)
             add(recorder, {"a": np.zeros(1)}, np.ones(1)), recorder.flush()
         add(recorder, {"a": np.zeros(1)}, np.ones(1))

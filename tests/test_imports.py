@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -66,3 +67,9 @@ def test_an_envs_worker_looks_for_a_simulator_without_torch():
     code = "import sys; from torchrec_video.adapters.simulators import batches, finding\n"
     code += "finding._find(object(), 0); sys.exit('torch' in sys.modules)"
     assert subprocess.call([sys.executable, "-c", code], cwd=PACKAGE.parent) == 0
+
+
+def test_only_torchrl_and_bench_import_torchrl_or_tensordict():
+    for file in PACKAGE.rglob("*.py"):
+        if re.search(r"^(from|import) (torchrl|tensordict)\b", file.read_text(), re.M):
+            assert name_of(file).partition(".")[0] in ("torchrl", "bench"), file

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import pickle
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -87,11 +88,26 @@ def nested_key(name: str, value: Any) -> str | tuple[str, ...]:
     raise TypeError(f"{name} must be a string or a tuple of strings, got {value!r}.")
 
 
-def picklable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let a lambda travel to worker processes."""
-    from torchrl.data.utils import CloudpickleWrapper  # TorchRL takes seconds to import
+class Picklable:
+    """A function that can travel to worker processes, even if it is a lambda."""
 
-    return CloudpickleWrapper(function)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.function(*args, **options)
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle
+
+        return cloudpickle.dumps(self.function)
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self.function = pickle.loads(pickled)
+
+
+def picklable(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function if isinstance(function, Picklable) else Picklable(function)
 
 
 def without_arguments(name: str, function: Callable[[], Any]) -> Callable[[], Any]:

@@ -43,7 +43,7 @@ class Clip:
         truncated: Whether a time limit or an early reset cut it short.
         complete: False if `dump`, `close`, a pause, a failure or a crash cut the clip short.
         info: The values that `Recorder(info=)` names, as of the clip's last step.
-        event: The name of the event that it shows, or `"crash"`.
+        event: The name of the event that it shows, `"crash"`, or under `run` also `"last"`.
         cause: The name of that event's flag, if its `when` gives a mapping.
         event_frame: The index of that event's frame.
         success: Whether `Recorder(success=)` held at any step of that episode so far.

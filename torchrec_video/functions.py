@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from torchrec_video._checks import one_of, positive
+from torchrec_video.adapters.tensordict_kinds import is_non_tensor
 from torchrec_video.compose.canvas import Picture, blank_canvas, is_interleaved, tile
 from torchrec_video.compose.colours import Palette, make_palette
 from torchrec_video.compose.layout import as_grid, plan_grid

@@ -5,9 +5,7 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NoReturn
-
-from tensordict import TensorDictBase
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from torchrec_video._checks import one_of, plain, positive, switch, whole
 from torchrec_video.adapters.loops import add
@@ -20,6 +18,8 @@ from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.filenames import parse_filename
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import USER_FORMATS, Encoding
+from torchrec_video.handle import Handle
+from torchrec_video.recorder_base import RecorderBase
 from torchrec_video.recording import Recording
 from torchrec_video.sidecar import is_replaced
 from torchrec_video.states.replay import Replay
@@ -39,11 +39,12 @@ from torchrec_video.timeline.settings import (
     parse_values,
 )
 from torchrec_video.timeline.triggers import Schedule, Trigger, parse_trigger
-from torchrec_video.torchrl.stored import record_stored
-from torchrec_video.torchrl.transform import Handle, RecordingTransform
+
+if TYPE_CHECKING:
+    from tensordict import TensorDictBase
 
 
-class Recorder(RecordingTransform):
+class Recorder(RecorderBase):
     """Records an env's pixels as video, in the background, and changes nothing in the env.
 
     >>> env = ParallelEnv(16, make_env).append_transform(Recorder("videos"))  # doctest: +SKIP
@@ -92,10 +93,9 @@ class Recorder(RecordingTransform):
 
     Notes:
         Frame rate. The control rate comes from `control_timestep()`, `step_dt` or `dt`. The action
-        repeats are TorchRL's `frame_skip=` and any `FrameSkipTransform` before the recorder. One
-        inside the workers of a `ParallelEnv` with `use_buffers=False` cannot be seen, so pass `fps`
-        there. A logger whose `video_fps` differs from its default gets its copy at that rate. With
-        no trigger, `skip` keeps counting across the cuts of `video_length`.
+        repeats are TorchRL's `frame_skip=` and any `FrameSkipTransform` before the recorder. A
+        logger whose `video_fps` differs from its default gets its copy at that rate. With no
+        trigger, `skip` keeps counting across the cuts of `video_length`.
 
         Info. A value is a number, a bool, text or a list of up to 256 of them. A grid reads a key
         from its first env. A key that the step lacks is left out, with one warning. In `filename`,
@@ -428,7 +428,10 @@ class Recorder(RecordingTransform):
                 f"A Recorder records TensorDicts, got {type(tensordict).__name__}. "
                 "For plain frames use recorder.add."
             )
-        record_stored(self._recording, tensordict, self._handle.hooks.specs)
+        from torchrec_video.torchrl.stored import record_stored
+
+        hooks = self._handle.hooks
+        record_stored(self._recording, tensordict, hooks and hooks.eager.specs)
         return tensordict
 
 

@@ -31,6 +31,7 @@ from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch
 from torchrec_video.timeline.timeline import Timeline
 from torchrec_video.timeline.triggers import StartRequest
+from torchrec_video.timeline.watcher import LastEvent
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Recording(Intake):
         if settings.replay and settings.render is True:
             self.render, self.readings = self._read_simulator, self._readings
         self.drops_undumped = False  # at the very end, instead of delivering them
+        self.wants_last_steps: Callable[[], bool] = lambda: False  # also without a crash
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
         self._crashes = shutdown.CrashWatch()
@@ -229,10 +231,17 @@ class Recording(Intake):
 
     def _end_all(self, changes: dict[str, Any] | None) -> None:
         self._end_clips(changes)
+        if self.adapter:
+            self.adapter.remove_hooks()
         if self.timeline:
-            self.timeline.close(self._crashes.is_crashing())
+            self.timeline.close(self._last_event())
             if changes is not None and self._exit_hook:
                 self._outbox.call(self._delivery.release, changes)
+
+    def _last_event(self) -> LastEvent | None:
+        if self._crashes.is_crashing():
+            return "crash"
+        return "last" if self.wants_last_steps() else None
 
     def _finish(self) -> None:
         """Close for good: no dump can follow, so the clips that await one are delivered."""

@@ -42,7 +42,7 @@ _CLIP_TYPES: dict[str, Any] = {
 _ORIGIN_TYPES: dict[str, Any] = {
     "created_ns": int,
     **dict.fromkeys(("ended_ns", "rank"), int | None),
-    **dict.fromkeys(("worker", "base_tag", "episode_id"), str | None),
+    **dict.fromkeys(("worker", "base_tag", "episode_id", "job"), str | None),
     "envs": list | None,
     "replay": dict | None,
     "models": list | None,
@@ -68,6 +68,7 @@ class Sidecar:
     rank: int | None
     worker: str | None
     base_tag: str | None  # the recorder's, without a suffix
+    job: str | None  # under `run`, the same for a job and its restarts
     episode_id: str | None  # with `success=`, the same for all of a recorder's clips of one episode
     writing: bool  # the clip is open, or its process died while it was
     requested: bool

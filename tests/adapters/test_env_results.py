@@ -476,3 +476,22 @@ def test_an_idle_recorder_reads_nothing_and_its_clips_still_end_on_the_fall(tmp_
     data = read_clips(tmp_path, undrawn=True)[0].data()
     assert data["state"].tolist() == data["terms/reward/a"].tolist() == [3, 1, 2, 3]
     assert data["terms/command/go"][:, 0].tolist() == [20, 0, 10, 20]
+
+
+def test_a_copy_of_a_recorded_env_steps_itself_and_close_takes_the_hooks_away(tmp_path):
+    class Own(Managed):
+        def _reset_idx(self, envs):
+            super()._reset_idx(envs)
+
+    env, plain = Own(), vars(Own)["_reset_idx"]
+    attributes = set(vars(env))
+    recorder = Recorder(tmp_path, render=Replay(state=lambda env: env.time), **FALLS)
+    (wrapped := recorder.wrap(env)).reset(), wrapped.step(None)
+    twin = copy.copy(env)
+    twin.time = torch.full((2,), 9.0)
+    twin._reset_idx(slice(None))
+    assert (twin.time.tolist(), env.time.tolist()) == ([0, 0], [1, 1])
+    assert set(vars(env)) - {"reward_buf"} == attributes
+    assert vars(Own)["_reset_idx"] is not plain
+    wrapped.close()
+    assert vars(Own)["_reset_idx"] is plain

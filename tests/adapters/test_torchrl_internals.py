@@ -2,15 +2,18 @@
 
 import functools
 import gc
+import operator
 import weakref
 
 import pytest
 import torch
 from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
-from torchrl.envs import GymEnv, ParallelEnv, StepCounter, Transform
+from torchrl.envs import GymEnv, ParallelEnv, SerialEnv, StepCounter, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
-from tests.kit import Clock, needs, run, serial, single, vector
+from tests.kit import Clock, needs, run, single
+from torchrec_video.adapters.simulators.layers import torchrls_inner_env
+from torchrec_video.adapters.simulators.members import on_first_member, on_members
 from torchrec_video.deliver import destinations
 from torchrec_video.torchrl import internals
 
@@ -24,35 +27,21 @@ def test_the_native_autoreset_flag_stops_torchrl_from_resetting_and_reaches_wrap
     assert (internals.resets_natively(env), internals.resets_natively(single())) == (True, False)
 
 
-def test_wrapped_env():
-    assert internals.wrapped_env(GymEnv("CartPole-v1")).spec.id == "CartPole-v1"
-    assert internals.wrapped_env(single()) is None
+def test_the_inner_env_of_a_wrapper():
+    assert torchrls_inner_env(GymEnv("CartPole-v1")).spec.id == "CartPole-v1"
+    assert torchrls_inner_env(single()) is None
 
 
-def test_serial_workers():
-    env = serial([3, 4])
-    env.reset()
-    assert [worker.first for worker in internals.serial_workers(env)] == [0, 1]
-
-
-@pytest.mark.parametrize("different", [False, True])
-def test_worker_classes(different):
-    makers = [functools.partial(vector, [n, 9], "SAME_STEP") for n in (2, 3)]
-    env = ParallelEnv(2, makers if different else makers[0], mp_start_method="fork")
-    assert internals.worker_classes_include(env, "VecGymEnvTransform")
-    assert not internals.worker_classes_include(env, "AutoResetTransform")
-
-
-def test_asking_and_rendering_some_workers_leaves_the_env_working_and_collectable():
-    needs("torchrl", "0.15")
+@pytest.mark.parametrize("kind", [SerialEnv, ParallelEnv])
+def test_asking_some_workers_leaves_the_env_working_and_collectable(kind):
     makers = [functools.partial(single, first=i) for i in range(3)]
-    env, views = ParallelEnv(3, makers, mp_start_method="fork"), {}
+    env = kind(3, makers, **{"mp_start_method": "fork"} if kind is ParallelEnv else {})
     for _ in range(2):  # a restarted env has new pipes
         env.reset()
-        assert "side" in internals.ask_first_worker(env, "__dir__")
-        assert internals.workers_follow_paths(env)
-        assert internals.ask_first_worker(env, "buffer", "ndim") == 4
-        assert [x[0, 0, 0] for x in internals.some_workers(env, [0, 2], views).render()] == [1, 3]
+        with pytest.raises(AttributeError, match="missing"):
+            on_first_member(env, operator.attrgetter("missing"))
+        assert list(on_members(env, operator.attrgetter("first"), [0, 2])) == [0, 2]
+        run(env, 1)
         env.close()
     alive = weakref.ref(env)
     del env

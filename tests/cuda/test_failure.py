@@ -83,7 +83,7 @@ def test_a_clip_of_states_keeps_what_has_reached_the_host(tmp_path):
         if time == 16:
             recorder.flush()
     behaviour.has_failed = True
-    with pytest.warns(UserWarning, match="GPU failed"):
+    with pytest.warns(RuntimeWarning, match="GPU failed"):
         recorder.close()
     (clip,) = read_clips(tmp_path, undrawn=True)
     assert clip.num_frames >= 16

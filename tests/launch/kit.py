@@ -20,10 +20,14 @@ def job(name, *arguments):
     return [sys.executable, str(JOBS / f"{name}.py"), *arguments]
 
 
-def finish(command, folder, code=0, variables=(), **options):
+def job_variables():
     """With no `MUJOCO_GL`: under `osmesa`, a script that loads MuJoCo before triton crashes."""
-    environment = {name: x for name, x in os.environ.items() if name not in _OPENGL}
-    environment |= {"OMP_NUM_THREADS": "1"} | dict(variables)
+    variables = {name: x for name, x in os.environ.items() if name not in _OPENGL}
+    return variables | {"OMP_NUM_THREADS": "1"}
+
+
+def finish(command, folder, code=0, variables=(), **options):
+    environment = job_variables() | dict(variables)
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, **options
     )
@@ -72,4 +76,4 @@ def trained_alike(train, folder, first_message):
     assert checkpoint_in(recorded) == checkpoint_in(plain)
     assert messages(done)[0].startswith(first_message)
     assert not any("fail" in message for message in messages(done))
-    return {clip.tag: clip for clip in drawn(recorded / "videos")}
+    return {clip.tag: clip for clip in drawn(recorded / "videos") if clip.event != "last"}

@@ -67,6 +67,7 @@ def test_a_python_that_lacks_the_package_is_named_once_and_runs_on(tmp_path):
         ([], "run needs a command"),
         (["--recorder", "mine.py:own", "--", "true"], "mine.py, which does not exist"),
         (["--recorder", str(JOBS / "recorders.py"), "--", "true"], "must be FILE.py:FUNCTION"),
+        (["--recorder", f"{JOBS / 'recorders.py'}:smal_", "--", "true"], "the function smal_"),
         (["--to", "s3://clips", "--", "true"], "--to must be a local folder"),
     ],
 )

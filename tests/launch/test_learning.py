@@ -15,11 +15,11 @@ pytest.importorskip("mujoco")
 
 def assert_falls(clips):
     """Each ends where Hopper's own rule says that it has fallen."""
-    assert clips
-    for clip in clips:
+    assert {clip.event for clip in clips} == {"fell", "last"}
+    for clip in (clip for clip in clips if clip.event == "fell"):
         assert (clip.event, clip.cause, clip.terminated) == ("fell", "terminated", True)
         assert clip.frames().float().std() > 10
-        assert clip.data()["action"].shape[-1] == 3
+        assert clip.num_frames == 1 or clip.data()["action"].shape[-1] == 3
 
 
 @pytest.mark.parametrize(

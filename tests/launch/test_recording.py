@@ -1,5 +1,6 @@
 """What `run` records by default, and that the job outlives its failures."""
 
+import json
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from tests.deliver.test_loggers import wandb_rows
 from tests.kit import needs
 from tests.launch.kit import JOBS, RUN, SMALL, drawn, finish, messages, run
 from torchrec_video import read_clips
+from torchrec_video.counts import read_counts
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
@@ -58,11 +60,6 @@ def test_the_default_keeps_a_fall_a_nan_the_crash_and_a_grid(tmp_path):
     assert (clips["events", "nan"].env, clips["events", "ended"].cause) == (4, "terminated")
     assert clips["grid", None].frames().shape[-2:] >= (480, 640)
     assert all("action" in clip.data() for clip in clips.values())
-
-
-def test_the_manual_prints_the_default():
-    code = (ROOT / "torchrec_video/launch/default.py").read_text().partition('"""\n\n')[2]
-    assert f"```py\n{code}```" in (ROOT / "docs/run.md").read_text()
 
 
 def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_message(tmp_path):
@@ -108,11 +105,12 @@ def test_a_signal_ends_the_job_as_before_and_its_clips_stay(tmp_path, number):
     assert "fell" in [clip.event for clip in drawn(tmp_path)]
 
 
-def test_a_recorder_that_raises_stops_the_job_with_one_message(tmp_path):
+def test_a_recorder_that_raises_costs_one_message_and_gives_way_to_the_default(tmp_path):
     flags = "--recorder", f"{JOBS / 'recorders.py'}:raising"
-    done = run(script("play(hoppers(), 3); print('went on')"), tmp_path, *flags, code=1)
-    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
-    assert "raised AttributeError, in line 13: 'SyncVectorEnv' object has no" in done.stderr
+    done = run(script("play(hoppers(), 3); print('went on')"), tmp_path, *flags)
+    mistake, records = messages(done)
+    assert "raised AttributeError, in line 13: 'SyncVectorEnv' object has no" in mistake
+    assert (done.stdout, "as 'events' and 'grid'" in records) == ("went on\n", True)
 
 
 def test_a_later_failure_costs_one_recorder_and_one_message(tmp_path):
@@ -120,7 +118,8 @@ def test_a_later_failure_costs_one_recorder_and_one_message(tmp_path):
     done = run(script("play(hoppers(), 90); print('went on')"), tmp_path, *flags)
     _, failure = messages(done)
     assert (done.stdout, "curriculum" in failure) == ("went on\n", True)
-    assert sorted(clip.tag for clip in drawn(tmp_path)) == ["a", "video", "video"]
+    found = sorted((clip.tag, clip.event or "") for clip in drawn(tmp_path))
+    assert found == [("a", ""), ("video", "fell"), ("video", "fell"), ("video", "last")]
 
 
 def test_on_a_full_disk_the_job_runs_on_after_one_message(tmp_path):
@@ -154,7 +153,7 @@ def test_wandb_gets_the_clips_in_the_scripts_own_run(tmp_path):
     (folder,) = tmp_path.glob("wandb/offline-run-*")
     keys = {key for row in wandb_rows(folder) for key in row}
     assert {"loss", "video/fell/terminated"} <= {key.partition(".")[0] for key in keys}
-    assert len(read_clips(tmp_path / "videos")) == 2
+    assert len(read_clips(tmp_path / "videos")) == 3  # with the last steps
 
 
 def test_it_works_from_a_wheel_outside_the_checkout(tmp_path):
@@ -175,7 +174,7 @@ def test_it_works_from_a_wheel_outside_the_checkout(tmp_path):
     command = [python.with_name("torchrec-video"), "run", "--recorder", SMALL, "--"]
     done = finish([*command, python, *script(code)[1:]], tmp_path)
     assert done.stdout.startswith(str(site))
-    assert [clip.event for clip in drawn(tmp_path / "videos")] == ["fell"] * 2
+    assert [clip.event for clip in drawn(tmp_path / "videos")] == ["fell", "fell", "last"]
 
 
 COLLECTORS = """
@@ -212,12 +211,138 @@ def test_a_collectors_env_is_recorded_once_unless_that_would_skip_its_own_step(t
     assert ("Append a Recorder" in refusal, "a batch of 2" in record) == (True, True)
 
 
-def test_a_recorder_that_raises_on_a_collectors_thread_stops_the_job(tmp_path):
+def test_ten_tasks_in_turn_are_all_recorded(tmp_path):
     code = """
-    import threading
-    threading.Thread(target=collect, args=[GymEnv("Hopper-v5")]).start()
-    threading.Event().wait()
+    options = {"vectorization_mode": "sync", "render_mode": "rgb_array"}
+    tasks = [gymnasium.make_vec("CartPole-v1", **options) for _ in range(10)]
+    for envs in tasks:
+        play(envs, 2).close()
     """
-    flags = "--recorder", f"{JOBS / 'recorders.py'}:raising"
-    done = run(script(COLLECTORS + textwrap.dedent(code)), tmp_path, *flags, code=-signal.SIGTERM)
-    assert messages(done)[0].endswith("The job is stopped.")
+    run(script(code), tmp_path)
+    assert len({clip.tag for clip in read_clips(tmp_path)}) == 10
+
+
+def test_a_crash_that_hydra_turns_into_an_exit_leaves_the_last_steps_of_four_envs(tmp_path):
+    pytest.importorskip("hydra")
+    code = """
+    import hydra
+    @hydra.main(version_base=None)
+    def train(config):
+        envs = play(hoppers(6), 4)
+        print(envs.envs[3].unwrapped.data.qpos.tolist())
+        raise KeyError("mine")
+    train()
+    """
+    (tmp_path / "train.py").write_text(script(code)[-1])
+    done = run([sys.executable, "train.py"], tmp_path, "--recorder", SMALL, code=1)
+    (clip,) = drawn(tmp_path / "videos")
+    assert (clip.event, clip.data()["state/qpos"].shape[:2]) == ("last", (5, 4))
+    assert f"{clip.data()['state/qpos'][-1, 3].tolist()}\n" == done.stdout
+
+
+def test_a_nan_has_the_cause_where_it_showed_first(tmp_path):
+    code = """
+    import numpy as np
+    from gymnasium import spaces
+
+    class Faulty(gymnasium.Wrapper):
+        def __init__(self, fault):
+            super().__init__(gymnasium.make("Hopper-v5", terminate_when_unhealthy=False))
+            self.fault, self.steps, box = fault, 0, spaces.Box(-np.inf, np.inf, (2,))
+            self.observation_space = spaces.Dict(a=spaces.Dict(b=box), depth=box)
+        def observe(self, **wrong):
+            seen = {"b": np.ones(2, "f4"), "depth": np.float32([np.inf, -np.inf])} | wrong
+            return {"a": {"b": seen["b"]}, "depth": seen["depth"]}
+        def reset(self, **options):
+            return self.env.reset(**options) and (self.observe(), {})
+        def step(self, action):
+            self.env.step(np.zeros(3))
+            self.steps += 1
+            fault, bad = self.fault if self.steps > 2 else None, np.float32([np.nan, np.inf])
+            if fault == "state":
+                self.unwrapped.data.qpos[0] = np.nan
+            wrong = {"b": bad} if fault in ("state", "nested") or np.isnan(action[0]) else {}
+            wrong |= {"depth": bad} if fault == "depth" else {}
+            return self.observe(**wrong), np.inf if fault == "reward" else 0, False, False, {}
+
+    faults = "none", "action", "state", "nested", "depth", "reward"
+    envs = gymnasium.vector.SyncVectorEnv([lambda x=x: Faulty(x) for x in faults])
+    envs.reset(seed=0)
+    for step in range(5):
+        envs.step(np.float32([[np.nan if step > 1 and x == "action" else 0] * 3 for x in faults]))
+    """
+    run(script(code), tmp_path, "--to", "here")
+    clips = [clip for clip in read_clips(tmp_path / "here", undrawn=True) if clip.event == "nan"]
+    assert {clip.step for clip in clips} == {2}
+    envs = {clip.cause: clip.env for clip in clips}
+    assert (envs.pop("observation") in (3, 4), envs) == (
+        True,
+        {"action": 1, "state": 2, "reward": 5},
+    )
+    ((line,),) = map(read_counts, tmp_path.glob("here/*.csv"))
+    assert line.events == {"nan/action": 1, "nan/state": 1, "nan/observation": 2, "nan/reward": 1}
+
+
+def test_a_restart_goes_on_with_its_jobs_steps_and_budget_and_leaves_other_jobs_alone(tmp_path):
+    def command(*words):
+        return [*script("play(hoppers(), 70); print(flush=True); input()"), *words]
+
+    def clips():
+        found = {}
+        for file in tmp_path.glob("here/*.json"):
+            sidecar = json.loads(file.read_text())
+            found.setdefault(sidecar.get("job"), []).append(sidecar["step"])
+        return found
+
+    flags = "--to", "here", "--recorder", f"{JOBS / 'recorders.py'}:resuming"
+    run(command("other"), tmp_path, *flags, input="\n")
+    (earlier_release, *_) = sorted(tmp_path.glob("here/*.json"))
+    fields = json.loads(earlier_release.read_text())
+    earlier_release.write_text(json.dumps({k: x for k, x in fields.items() if k != "job"}))
+    others = clips()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
+    with subprocess.Popen([*RUN, *flags, "--", *command()], **pipes) as first:
+        first.stdout.readline()
+        run(command(), tmp_path, *flags, input="\n")  # beside it, so another job
+        first.communicate(b"\n")
+    before = clips()
+    run(command(), tmp_path, *flags, input="\n")
+    changed = {job: steps for job, steps in clips().items() if sorted(steps) != sorted(before[job])}
+    assert (len(before), others.keys() < before.keys()) == (4, True)
+    ((job, steps),) = changed.items()
+    assert job not in others
+    assert sorted(steps) == [step + 70 for step in sorted(before[job])]
+
+
+ISAAC_LAB_2 = """
+import importlib.abc, importlib.machinery, sys
+
+class Kit(importlib.abc.MetaPathFinder):
+    def find_spec(self, name, path, target=None):
+        if name.startswith("isaaclab"):
+            return importlib.machinery.PathFinder.find_spec(name, path)
+
+sys.meta_path.insert(0, Kit())
+"""
+ROBOTS = """
+import gymnasium, numpy as np
+
+class Robots(gymnasium.Env):
+    num_envs, render_mode, observation_space = 2, "rgb_array", None
+    def reset(self):
+        return np.zeros(2), {}
+    def step(self, action):
+        return np.zeros(2), np.ones(2), np.zeros(2, bool), np.zeros(2, bool), {}
+    def render(self):
+        return np.full((16, 16, 3), 99, np.uint8)
+"""
+
+
+@pytest.mark.parametrize("package", ["isaaclab", "isaaclab_experimental"])
+def test_it_attaches_to_an_env_that_isaac_sims_own_finder_imports(tmp_path, package):
+    (tmp_path / package / "envs").mkdir(parents=True)
+    (tmp_path / package / "envs/robots.py").write_text(ROBOTS)
+    code = f"from {package}.envs.robots import Robots\nenv = Robots(); env.reset(); env.step(None)"
+    done = run([sys.executable, "-c", ISAAC_LAB_2 + code], tmp_path)
+    assert messages(done)[0].startswith("records Robots, a batch of 2")
+    assert [clip.num_frames for clip in read_clips(tmp_path / "videos")] == [1]

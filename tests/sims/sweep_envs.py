@@ -314,7 +314,7 @@ class Brax:
             camera = None if name in ("reacher", "pusher") else "track"
             return render_array(env._env.sys, state, camera=camera, **SIZE)
 
-        return TorchRLPlayer(BraxEnv(name, batch_size=[1]), render, look="full")
+        return TorchRLPlayer(BraxEnv(name, batch_size=[1]), render)
 
 
 class Playground:

@@ -40,6 +40,7 @@ def test_on_the_stand_in_for_cuda_a_step_never_waits_and_makes_eight_copies(tmp_
     step = json.loads(done.stdout.splitlines()[-1])
     assert step["waits"] == []
     assert len([x for x in step["launches"] if x.startswith("copy")]) <= 8, step
-    clips = {clip.tag: clip for clip in read_clips(tmp_path / "videos", undrawn=True)}
+    clips = read_clips(tmp_path / "videos", undrawn=True)
+    clips = {clip.tag: clip for clip in clips if clip.event != "last"}
     assert (clips["grid"].num_frames, clips["events"].cause) == (200, "fell_over")
     assert clips["events"].data()["state/qpos"][-1].tolist() in step["last states"]

@@ -1,19 +1,18 @@
-"""Finding each camera's entry in a TensorDict, and reading it for the chosen envs."""
+"""Finding each camera's entry in a TensorDict or a render, and reading it for the chosen envs."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
-from tensordict import TensorDict, TensorDictBase, is_tensor_collection
-from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from torchrec_video.adapters.images import Images, unpack
 from torchrec_video.adapters.keys import nested
 from torchrec_video.adapters.selection import Selection
 from torchrec_video.adapters.states import as_view, read_states, state_source
+from torchrec_video.adapters.tensordict_kinds import is_tensordict
 from torchrec_video.compose.camera import (
     Camera,
     Key,
@@ -27,6 +26,45 @@ from torchrec_video.compose.shapes import as_views
 
 # In a nested TensorDict, a matrix this small is a pose or a calibration rather than a gray image.
 _LARGEST_MATRIX_SIDE = 4
+
+
+class Entries(Protocol):
+    """What is needed of a TensorDict. A tuple is a nested key."""
+
+    @property
+    def batch_size(self) -> Sequence[int]: ...
+
+    @property
+    def ndim(self) -> int: ...
+
+    def get(self, key: Key, default: Any = None, /) -> Any: ...
+
+    def items(self) -> Iterable[tuple[str, Any]]: ...
+
+    def keys(self, include_nested: bool, leaves_only: bool, /) -> Iterable[Key]: ...
+
+
+class _RenderedEntries(dict[str, Any]):
+    """Rendered images as nested entries, so that cameras are found as in a TensorDict."""
+
+    ndim = 1
+
+    def __init__(self, images: Images, count: int) -> None:
+        self.batch_size, self._images = (count,), images
+        for name in dict.fromkeys(path[0] for path in images):
+            inside = {path[1:]: x for path, x in images.items() if path[0] == name}
+            self[name] = inside[()] if () in inside else _RenderedEntries(inside, count)
+
+    def get(self, key: Key, default: Any = None, /) -> Any:
+        entry: Any = self
+        for part in key_parts(key):
+            if not (isinstance(entry, dict) and part in entry):
+                return default
+            entry = entry[part]
+        return entry
+
+    def keys(self, include_nested: bool, leaves_only: bool, /) -> list[Key]:  # type: ignore[override]
+        return [path if len(path) > 1 else path[0] for path in self._images]
 
 
 class RepeatedViews:
@@ -76,7 +114,7 @@ def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
     return views
 
 
-def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
+def find_sources(cameras: NamedCameras, data: Entries) -> list[Source]:
     """Resolve the cameras, with a source for each image in a nested TensorDict."""
     if holds_states(cameras):
         return _state_sources(cameras[0][1], data)
@@ -102,7 +140,7 @@ def find_sources(cameras: NamedCameras, data: TensorDictBase) -> list[Source]:
     return sources
 
 
-def _state_sources(camera: Camera, data: TensorDictBase) -> list[Source]:
+def _state_sources(camera: Camera, data: Entries) -> list[Source]:
     root = key_parts(nested(data, camera.key))
     keys = [key_parts(key) for key in data.keys(True, True) if key_parts(key)[: len(root)] == root]
     if not keys:
@@ -110,7 +148,7 @@ def _state_sources(camera: Camera, data: TensorDictBase) -> list[Source]:
             f"There is no state {camera.key!r}. Pass Replay(state=) a function of the env, or one "
             f"of {list(data.keys(True, True))}."
         )
-    return [state_source(camera, x, x[len(root) :], data[x].shape[data.ndim :]) for x in keys]
+    return [state_source(camera, x, x[len(root) :], data.get(x).shape[data.ndim :]) for x in keys]
 
 
 def read_images(
@@ -128,18 +166,18 @@ def read_images(
     if sources and all(key_parts(source.key) in images for source in sources):
         entries = [images[key_parts(source.key)] for source in sources]
     else:
-        data = TensorDict(images, [count])
+        data = _RenderedEntries(images, count)
         every = tuple((None, Camera(path)) for path in image_paths(data) or images)
         sources = sources or find_sources(cameras or every, data)
         entries = get_entries(sources, data)
     return sources, read_entries(sources, entries, Selection([count]))
 
 
-def get_entries(sources: list[Source], data: TensorDictBase) -> list[Any]:
+def get_entries(sources: list[Source], data: Entries) -> list[Any]:
     return [_entry(data, source.key) for source in sources]
 
 
-def image_paths(data: TensorDictBase) -> list[tuple[str, ...]]:
+def image_paths(data: Entries) -> list[tuple[str, ...]]:
     """The entries that look like images."""
     paths: list[tuple[str, ...]] = []
     for name, entry in data.items():
@@ -155,7 +193,7 @@ def image_paths(data: TensorDictBase) -> list[tuple[str, ...]]:
     return paths
 
 
-def _entry(data: TensorDictBase, key: Key) -> Any:
+def _entry(data: Entries, key: Key) -> Any:
     try:
         entry = data.get(key, None)
     except ValueError:  # the key leads through a tensor
@@ -168,7 +206,7 @@ def _entry(data: TensorDictBase, key: Key) -> Any:
     return entry
 
 
-def _suggest(data: TensorDictBase) -> str:
+def _suggest(data: Entries) -> str:
     if keys := [path if len(path) > 1 else path[0] for path in image_paths(data)]:
         return f"Pass in_keys= with some of those that look like images: {keys}."
     return (
@@ -178,7 +216,7 @@ def _suggest(data: TensorDictBase) -> str:
 
 
 def _is_nested(entry: Any) -> bool:
-    return is_tensor_collection(entry) and not is_non_tensor(entry)
+    return isinstance(entry, _RenderedEntries) or is_tensordict(entry)
 
 
 def _chosen(entry: Any, selection: Selection, key: Key) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torchrec_video.adapters.env_results import IN_STEP_RESET, Ended, EnvResults
 from torchrec_video.adapters.env_states import EnvStates
 from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import OwnValues
-from torchrec_video.adapters.simulators.hooks import call_before_while_alive
+from torchrec_video.adapters.simulators.hooks import Undo, call_before_while_alive
 from torchrec_video.threads.copies import Copies
 from torchrec_video.timeline.step import Values
 
@@ -41,11 +42,24 @@ class EnvReads:
         is_watched = settings.events or settings.success
         self.can_idle = self.needs_before_step and resets_in_step and not is_watched
         self._is_stepping = self._is_idle = False
+        self._problems = recording.problems
+        self._simulator: Callable[[], Any] | None = None  # if its resets are heard
         if self.needs_before_step and can_hear_resets(simulator):
-            call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
+            self._simulator = weakref.ref(simulator)
+        self._undo_hook: Undo | None = None
+
+    def remove_hooks(self) -> None:
+        """Take the hooks off the env. Its next step puts them back."""
+        if undo := self._undo_hook:
+            self._undo_hook = None
+            undo()
+        self.results.remove_hooks()
 
     def before_step(self, is_idle: bool = False) -> None:
         """With `is_idle`, no clip will show this step, so nothing is read of it."""
+        if self._simulator and not self._undo_hook:
+            simulator = self._simulator()
+            self._undo_hook = call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
         self._is_stepping, self._is_idle = not is_idle, is_idle
         if self.states:
             self.states.before_step()
@@ -71,7 +85,10 @@ class EnvReads:
     def _before_reset(self, simulator: Any) -> None:
         if self._is_stepping:
             self._is_stepping, copies = False, Copies()
-            self.results.before_reset(copies)
-            if self.states:
-                self.states.before_reset(copies)
-            copies.run()
+            try:
+                self.results.before_reset(copies)
+                if self.states:
+                    self.states.before_reset(copies)
+                copies.run()
+            except Exception as error:  # raised after the step, which must go on
+                self._problems.add(error)

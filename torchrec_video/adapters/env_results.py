@@ -11,6 +11,7 @@ from torchrec_video.adapters.intake import Intake
 from torchrec_video.adapters.joined_values import TERMS, JoinedValues, OwnValues
 from torchrec_video.adapters.nested_arrays import Snapshot, blank, where, with_envs_first
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.simulators.layers import weakly
 from torchrec_video.adapters.simulators.terms import ManagerTerms, has_managers
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.copies import Copies
@@ -54,7 +55,7 @@ class EnvResults:
                 "the values to add(values=), or put them in the TensorDict."
             )
         self._named, self._problems = recording.named_keys, recording.problems
-        self._managed: Any = simulator if has_managers(simulator) else None
+        self._managed: Any = weakly(simulator) if has_managers(simulator) else None
         self._gives_terms = self._named.reaches(TERMS, True)
         self._gives_all = False
         self.is_needed = bool(self._function or self._gives_terms)
@@ -78,6 +79,11 @@ class EnvResults:
         self._own_steps = getattr(self._managed, "common_step_counter", None)
         if self._held:
             self._held.before_step()
+
+    def remove_hooks(self) -> None:
+        for terms in (self._terms, self._held):
+            if terms:
+                terms.remove_hooks()
 
     def before_reset(self, copies: Copies) -> None:
         """Keep what a reset within the step is about to overwrite."""

@@ -28,10 +28,13 @@ class EnvStates:
         self._hears_resets = resets_in_step and can_hear_resets(simulator)
         has_members = bool(resets_in_step and self._readings and resets_its_members(simulator))
         self.shows_ends = self._hears_resets or has_members
+        recording.moving_arrays = self.moving_arrays
         if self._readings:
             self._readings.reads_before_resets = has_members
         self._before: StateParts | Exception | None = None
         self._ended: Ended | None = None
+        self._newest: Any = None
+        self._is_read_early = False  # so that the history need not read them again
         self._states_copy, self._markers_copy = Snapshot(), Snapshot()
 
     def before_step(self) -> None:
@@ -47,9 +50,25 @@ class EnvStates:
 
     def after(self, ended: Ended | None) -> None:
         """Note that a step or a reset is over."""
-        self._ended = ended
+        self._ended, self._newest, self._is_read_early = ended, None, False
+
+    def moving_arrays(self) -> Any:
+        """Return the numbers that the newest step has left, from before any reset within it."""
+        if self._readings is None:
+            return None
+        if self._newest is None:
+            self._newest, self._is_read_early = self._read_all(self._env()), True
+        states = self._newest
+        if isinstance(states, StateParts):
+            states = (states.at_end or states).states
+        return self._readings.moving_arrays(states)
 
     def __call__(self, env: Any) -> Any:
+        if not self._is_read_early:
+            self._newest = self._read_all(env)
+        return self._newest
+
+    def _read_all(self, env: Any) -> Any:
         if not (self.shows_ends or self._markers):
             return self._read(env)
         now = self._parts(env)

@@ -21,6 +21,7 @@ from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.native import allow_beside_graph_capture
 from torchrec_video.threads.problems import Problems, is_gpu_failure
+from torchrec_video.threads.worker import THREAD_PREFIX
 from torchrec_video.timeline.backpressure import Backpressure
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Counts, Tally
@@ -41,6 +42,9 @@ class Adapter(Protocol):
     def settle(self, is_cut: bool) -> None:
         """Pass on what is known by now. Before a cut, that includes an unfinished step."""
 
+    def remove_hooks(self) -> None:
+        """Take any hooks off the env, as the recorder is closed."""
+
 
 class SimulatorReadings(Protocol):
     """Behind the states of `Replay.mujoco()`."""
@@ -49,6 +53,9 @@ class SimulatorReadings(Protocol):
 
     def before_resets(self, ended: Column | None) -> Any:
         """The newest states, but those of the `ended` envs from just before their reset."""
+
+    def moving_arrays(self, states: Any) -> Any:
+        """Return what changes on every step of these states, as arrays with the envs first."""
 
     def labels(self) -> Labels:
         """Those of the newest models, if they all have the same."""
@@ -68,6 +75,7 @@ class Intake:
         self.settings, self.problems, self._delivery = settings, problems, delivery
         self.render = settings.render
         self.readings: SimulatorReadings | None = None
+        self.moving_arrays: Callable[[], Any] = lambda: None  # of the newest step's states
         self.progress = Progress(Counts(settings.events, self._save_counts), enabled=enabled)
         self.calls = Calls(self.problems)
         self.adapter: Adapter | None = None
@@ -116,7 +124,9 @@ class Intake:
         if self._outbox.ready or is_recording:
             self._send(is_live=is_live)
             if self._outbox.ready and self._sender is None:
-                self._sender = sender = threading.Thread(target=self._send_rest, daemon=True)
+                self._sender = sender = threading.Thread(
+                    target=self._send_rest, name=f"{THREAD_PREFIX}send", daemon=True
+                )
                 sender.start()
             if is_recording:  # so that the next frame has room
                 self._pressure.wait_for_encoders(is_live)

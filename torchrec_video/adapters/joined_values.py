@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from tensordict import TensorDictBase
 from torch import Tensor
 
 from torchrec_video.adapters.array_values import ArrayValues
 from torchrec_video.adapters.keys import look_up
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.tensordict_kinds import is_tensordict
 from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.threads.host_copy import Column, as_column
@@ -110,7 +110,7 @@ class _Results(ChainMap[Any, Any]):
 
 
 def _joined(results: Any, extra: dict[str, Any]) -> Mapping[Any, Any]:
-    if isinstance(results, TensorDictBase):
+    if is_tensordict(results):
         return results.copy().update(_as_dicts(extra))
     return _Results(extra, results)
 

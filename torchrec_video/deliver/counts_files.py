@@ -23,7 +23,8 @@ class CountsFiles:
     def write(self, lines: Sequence[CountsLine]) -> None:
         if not self._own_word:
             rank = "" if names.rank() is None else f"rank{names.rank()}-"
-            self._own_word = rank + secrets.token_hex(4)
+            job = "".join(f"{folder.job}-" for folder in self.folders[:1] if folder.job)
+            self._own_word = rank + job + secrets.token_hex(4)
         text = counts_text(lines)
         for folder in self.folders:
             file = folder.prefix.with_name(counts_name(folder.prefix.name, self._own_word))
@@ -39,4 +40,5 @@ class CountsFiles:
                     f"Cannot save the counts of events in {folder}: {error}. They are kept, and "
                     "saved once that works again.",
                     key="the counts cannot be saved",
+                    cause=error,
                 )

@@ -60,7 +60,8 @@ def _is_own(folder: Folder, file: str, sidecar: Sidecar) -> bool:
     """A user's renamed copy is not, nor a clip whose tag and suffix only spell the same."""
     tag, stem = sidecar.clip.tag, os.path.basename(file).removesuffix(".json")
     is_tag = tag == folder.tag or tag.startswith(f"{folder.tag}_")
-    if not is_tag or sidecar.base_tag not in (None, folder.tag):
+    is_job = folder.job in (None, sidecar.job)
+    if not (is_tag and is_job) or sidecar.base_tag not in (None, folder.tag):
         return False
     endings = [""] if sidecar.is_folder else [f".{format}" for format in (*USER_FORMATS, "npz")]
     number = re.match(r"_(\d{6,})", stem.removeprefix(folder.prefix.name))

@@ -34,6 +34,7 @@ class Folder(Destination):
         self.tag = tag
         self.filename: str | None = None
         self.saves_numbers = False
+        self.job: str | None = None  # under `run`, the name that it shares with its restarts
         self.root = root
         self.prefix = root / names.safe_path(tag)
         self._numbers: Iterator[int] | None = None
@@ -121,6 +122,7 @@ class FolderTarget(Target):
             "rank": names.rank(),
             "worker": names.worker(),
             "base_tag": folder.tag,
+            **({"job": folder.job} if folder.job else {}),
             **fields,
         }
         self._number = number

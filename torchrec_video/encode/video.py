@@ -18,6 +18,7 @@ from torchrec_video.encode.encoding import (
 from torchrec_video.encode.mp4_header import write_duration
 from torchrec_video.encode.tee import Tee
 from torchrec_video.threads.native import allow_beside_graph_capture
+from torchrec_video.threads.shutdown import never_free_in_a_fork
 
 _LEFT_NVENC = (
     "NVENC refused a clip, so x264 encodes it on the CPU. A card takes only a few clips at once: "
@@ -87,6 +88,7 @@ class VideoWriter:
         arguments = video_arguments(self._encoding, self._container, self._stream)
         arguments |= {"pixel_format": None} if device.type == "cuda" else {}
         self._encoder = encoder_class()()
+        never_free_in_a_fork(self._encoder)
         self._video = self._encoder.add_video(
             height=self._size[0],
             width=self._size[1],

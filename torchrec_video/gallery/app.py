@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -37,6 +38,7 @@ _LINK = (
     "The {} file is a link that leads out of the served folder, or to another kind of file. "
     "The gallery follows no such link: copy the file here, or use export."
 )
+_MAX_RANGE_CHARACTERS = 100
 
 
 def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
@@ -150,6 +152,9 @@ class _Snapshot(FileResponse):
         super().__init__(path, 200, headers, media_type, stat_result=os.stat_result(status))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Before 0.49.1, Starlette takes quadratic time for a long header. Players send one range.
+        if len(Headers(scope=scope).get("range", "")) > _MAX_RANGE_CHARACTERS:
+            raise HTTPException(416, "Ask for one range of bytes at a time.")
         start: Message | None = None
         is_whole = False
 

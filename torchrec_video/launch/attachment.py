@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import sys
-import warnings
-from collections.abc import Iterator
+import weakref
 from typing import Any
 
 from torchrec_video.launch import job
 from torchrec_video.launch.call import Call, Route
 
-MAX_BATCHES = 8  # of one process. A script may build a new one for each evaluation
-_FIRST_STEPS = "step", "step_async", "rollout"
+MAX_OPEN_BATCHES = 8  # of one process
+_STEPS = "step", "step_async", "rollout"
+_ENDS = "close", "shutdown"
 # A batch that steps below one of these is a member of another, maybe in a worker process.
 _OUTER_BATCHES = (
     "gymnasium.vector.async_vector_env",
@@ -22,49 +21,79 @@ _OUTER_BATCHES = (
     "torchrl.envs.",
 )
 _numbers = itertools.count(1)
+# By the ids of the process and the batch. An attribute would be copied and pickled with the batch.
+_attachments: dict[tuple[int, int], Attachment] = {}
+
+
+def attachment_of(batch: object) -> Attachment:
+    """Return the batch's own. A copy of it, or a fork's, starts afresh."""
+    key = os.getpid(), id(batch)
+    if key not in _attachments:
+        weakref.finalize(batch, _drop, key).atexit = False
+        _attachments[key] = Attachment()
+    return _attachments[key]
+
+
+def _drop(key: tuple[int, int]) -> None:
+    if key[0] == os.getpid() and (attachment := _attachments.pop(key, None)):
+        attachment.end(may_wait=False)  # the garbage collector may run on any thread
+
+
+def _open_attachments() -> list[Attachment]:
+    each = _attachments.copy().items()
+    return [x for (process, _), x in each if x.is_open and process == os.getpid()]
 
 
 class Attachment:
     """It waits for a step, because scripts also build and reset batches only to look at them."""
 
-    def __init__(self, owner: Any) -> None:
-        self._owner = id(owner), os.getpid()
+    def __init__(self) -> None:
+        self.is_open, self.steps = False, 0
         self._route: Route | None = None
         self._reset: tuple[Call, Any] | None = None  # the last one so far, with its result
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a copy of the batch starts afresh, and its file needs no package
-
-    def is_inherited(self, owner: Any) -> bool:
-        """By a shallow copy, or by a fork."""
-        return self._owner != (id(owner), os.getpid())
+        self._was_training = False  # as it ended
 
     def hear(self, call: Call) -> Any:
-        if self._route is None and call.name in _FIRST_STEPS:
-            self._route = Call.run
-            self._route, self._reset = self._attach(call.owner), None
+        if call.name in _STEPS:
+            self.steps += 1
+            if self.steps == 1:
+                self._route, self._reset = self._attach(call.owner), None
+            self.is_open = self._route is not None
+        elif call.name in _ENDS:
+            self.end(may_wait=True)
         if self._route is not None:
-            return self._route(call)
+            return self._route.run(call)
         result = call.run()
-        if call.name == "reset":
+        if call.name == "reset" and not self.steps:
             self._reset = call._replace(owner=None), result
         return result
 
-    def _attach(self, owner: Any) -> Route:
+    def is_training(self) -> bool:
+        """Say whether no open batch has taken more steps. The others are evaluations."""
+        if not self.is_open:
+            return self._was_training
+        return all(other.steps <= self.steps for other in _open_attachments())
+
+    def end(self, may_wait: bool) -> None:
+        """The job goes on after an evaluation, so only the training's clips are waited for."""
+        if self._route is not None and self.is_open:
+            self._was_training, self.is_open = self.is_training(), False
+            self._route.close(in_background=not (may_wait and self._was_training))
+
+    def _attach(self, owner: Any) -> Route | None:
         if _is_member_of_a_batch():
-            return Call.run
+            return None
         job.is_first(job.OUTCOME)
-        if (number := next(_numbers)) > MAX_BATCHES:
-            job.say_once(f"records a process's first {MAX_BATCHES} batches, and no further ones.")
-            return Call.run
+        if len(_open_attachments()) >= MAX_OPEN_BATCHES:
+            job.say_once(f"records {MAX_OPEN_BATCHES} open batches of a process, and no more.")
+            return None
         try:
-            with _keeping_the_jobs_settings():
-                _import_triton_safely()
-                from torchrec_video.launch.routes import attach
-            return attach(owner, number, self._reset)
+            from torchrec_video.launch.routes import attach
+
+            return attach(owner, next(_numbers), self._reset, self.is_training)
         except Exception as error:
             job.say_once(f"cannot record {type(owner).__name__}, and the job goes on: {error}")
-            return Call.run
+            return None
 
 
 def _is_member_of_a_batch() -> bool:
@@ -72,32 +101,3 @@ def _is_member_of_a_batch() -> bool:
     while frame and not str(frame.f_globals.get("__name__")).startswith(_OUTER_BATCHES):
         frame = frame.f_back
     return frame is not None
-
-
-@contextlib.contextmanager
-def _keeping_the_jobs_settings() -> Iterator[None]:
-    """Importing TorchRL warns, and sets how the job starts its workers."""
-    import multiprocessing
-
-    start_method = multiprocessing.get_start_method(allow_none=True)
-    try:
-        with warnings.catch_warnings(record=True):  # as it puts filters before ours
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        multiprocessing.set_start_method(start_method, force=True)
-
-
-def _import_triton_safely() -> None:
-    """TorchRL imports it. Its own LLVM crashes if it binds to the one that OSMesa has loaded."""
-    import ctypes
-
-    if sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
-        return
-    flags = sys.getdlopenflags()
-    try:
-        sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
-        with contextlib.suppress(ImportError):
-            import triton  # noqa: F401
-    finally:
-        sys.setdlopenflags(flags)

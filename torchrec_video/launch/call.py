@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 
 class Call(NamedTuple):
@@ -17,4 +17,11 @@ class Call(NamedTuple):
         return self.method(self.owner, *self.args, **self.options)
 
 
-Route = Callable[[Call], Any]  # runs a call, and tells the recorders
+class Route(Protocol):
+    """Takes a batch's calls past its recorders. It does not keep the batch alive."""
+
+    def run(self, call: Call) -> Any:
+        """Run the call, and tell the recorders."""
+
+    def close(self, in_background: bool) -> None:
+        """Finish the clips, and free the threads and processes."""

@@ -6,25 +6,25 @@ import dataclasses
 import functools
 import os
 import runpy
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
-
-from torchrl.envs import EnvBase
+from typing import Any
 
 from torchrec_video.adapters.simulators.batches import read_each
+from torchrec_video.adapters.simulators.layers import kinds_of
+from torchrec_video.adapters.simulators.members import has_members, on_first_member
 from torchrec_video.adapters.simulators.reader import UNKNOWN_STEP
+from torchrec_video.adapters.simulators.traces.render import render_mode_of
+from torchrec_video.deliver import names
 from torchrec_video.deliver.destinations import as_folder
 from torchrec_video.deliver.loggers.wandb import CurrentWandbRun
+from torchrec_video.handle import Handle
 from torchrec_video.launch import default, job
+from torchrec_video.launch.restart import name_of_job, steps_so_far
 from torchrec_video.recorder import Recorder
 from torchrec_video.recording import Recording
-from torchrec_video.torchrl.facts import attribute
-from torchrec_video.torchrl.transform import Handle
 
 
 class _UsersMistake(Exception):
@@ -37,11 +37,11 @@ def recorders_for(env: Any, number: int) -> list[Recorder]:
     try:
         recorders = _users(function, env) if function else _default(env)
     except _UsersMistake as mistake:
-        if number == 1:  # a later batch may come hours into the job
-            _stop(str(mistake))
-        raise
+        job.say_once(f"{mistake} The job goes on, with the default in its place.", "mistake")
+        recorders = _default(env)
     for recorder in recorders:
         _adjust(recorder, number)
+    _go_on_after_restart([recorder._recording for recorder in recorders])
     return recorders
 
 
@@ -54,7 +54,9 @@ def _users(function: str, env: Any) -> list[Recorder]:
         places = traceback.extract_tb(error.__traceback__)
         line = "".join([f", in line {x.lineno}" for x in places if x.filename == file][-1:])
         kind = type(error).__name__
-        raise _UsersMistake(f"--recorder {function} raised {kind}{line}: {error}") from None
+        raise _UsersMistake(
+            f"--recorder {function} raised {kind}{line}: {str(error).rstrip('.')}."
+        ) from None
     if not callable(own):
         raise _UsersMistake(f"--recorder names the function {name}, which {file} does not have.")
     recorders: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
@@ -70,13 +72,6 @@ def _names_in(file: str) -> dict[str, Any]:
     """It may import the files beside it, as a script may."""
     sys.path.append(os.path.dirname(file))
     return runpy.run_path(file)
-
-
-def _stop(message: str) -> NoReturn:
-    job.say_once(f"{message} The job is stopped.", "stopped")
-    if threading.current_thread() is not threading.main_thread():  # which would wait for ever
-        os.kill(os.getpid(), signal.SIGTERM)
-    raise SystemExit(1)
 
 
 def _default(env: Any) -> list[Recorder]:
@@ -95,7 +90,9 @@ def _default(env: Any) -> list[Recorder]:
 
 def _pictures_of(env: Any) -> dict[str, Any]:
     """A recorder's options for them. Those of the observation come first, as they cost nothing."""
-    if isinstance(env, EnvBase):
+    if "torchrl.EnvBase" in kinds_of(env):
+        from torchrec_video.torchrl.facts import attribute
+
         if "pixels" in env.observation_spec.keys():  # noqa: SIM118
             return {"in_keys": "pixels"}
         return {"render": True} if attribute(env, "render_mode", None) == "rgb_array" else {}
@@ -104,8 +101,8 @@ def _pictures_of(env: Any) -> dict[str, Any]:
         if _is_picture(own):
             return {"in_keys": key}
     mode = getattr(env, "render_mode", None)
-    if mode is None and hasattr(env, "call"):  # before Gymnasium 1.0
-        mode = env.call("render_mode")[0]
+    if mode is None and has_members(env):  # before Gymnasium 1.0
+        mode = on_first_member(env, render_mode_of)
     return {"render": True} if mode == "rgb_array" else {}
 
 
@@ -125,5 +122,20 @@ def _adjust(recorder: Recorder, number: int) -> None:
     ]
     places += [CurrentWandbRun()] if os.environ.get(job.WANDB) else []
     tag = settings.tag_with(str(number) if number > 1 else None)
-    settings = dataclasses.replace(settings, places=tuple(places), tag=tag)
-    recorder._handle = Handle(Recording(settings, recorder.enabled))
+    name = name_of_job(os.getpid())
+    settings = dataclasses.replace(settings, places=tuple(places), tag=tag, job=name)
+    recorder._use(Handle(Recording(settings, recorder.enabled)))
+
+
+def _go_on_after_restart(recordings: list[Recording]) -> None:
+    """Those with `Keep(resume=True)` take over their earlier runs' steps, as they do the clips."""
+    resuming = [x for x in recordings if x.settings.retention and x.settings.retention.resume]
+    prefixes = {
+        place / names.safe_path(recording.settings.tag)
+        for recording in resuming
+        for place in recording.settings.places
+        if isinstance(place, Path) and recording.settings.step is None
+    }
+    if steps := steps_so_far(name_of_job(os.getpid()), prefixes) if prefixes else 0:
+        for recording in resuming:
+            recording.restore(steps, [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -40,7 +41,8 @@ def become(command: Sequence[str], added: dict[str, str]) -> None:
     if shutil.which(command[0]) is None:
         hint = f" To start a script, write `python {command[0]}`." * command[0].endswith(".py")
         raise FileNotFoundError(f"{command[0]!r} is no command that can be run.{hint}")
-    environment = os.environ | added | {job.NOTES: _new_notes()}
+    digest = hashlib.blake2s(os.fsencode(repr((os.getcwd(), *command)))).hexdigest()
+    environment = os.environ | added | {job.NOTES: _new_notes(), job.COMMAND: digest}
     if sys.platform == "win32":  # which cannot replace a process
         signal.signal(signal.SIGINT, lambda *_: None)
         sys.exit(subprocess.call(command, env=environment))
@@ -72,4 +74,6 @@ def _checked_function(given: str) -> str:
         raise ValueError(f"--recorder must be FILE.py:FUNCTION, got {given!r}.")
     if not file.is_file():
         raise ValueError(f"--recorder names the file {file}, which does not exist.")
+    if name.encode() not in file.read_bytes():
+        raise ValueError(f"--recorder names the function {name}, which {file} does not have.")
     return f"{file}:{name}"

@@ -1,16 +1,17 @@
-"""The recorders that `run` uses. The manual prints this file, as an example for `--recorder`."""
+"""The recorders that `run` uses."""
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from torchrec_video import Clip, Event, Keep, Recorder, Replay
+from torchrec_video.launch.nan import FirstNan
 
 
 def recorders(env: Any) -> list[Recorder]:
     ended = Event("terms/termination", before=100, after=0, limit=1, per=2000, name="ended")
-    nan = Event(has_nan, before=100, after=0, limit=1, per=2000, name="nan")
+    nan = Event(first_nan := FirstNan(), before=100, after=0, limit=1, per=2000, name="nan")
     is_due = now_and_then(30, 600)
 
     def is_wanted(clip: Clip) -> bool:
@@ -24,6 +25,7 @@ def recorders(env: Any) -> list[Recorder]:
         data=["action", "terms"],
         keep=[is_wanted, budget()],
     )
+    first_nan.states = lambda: events._recording.moving_arrays()
     return [events, grid(render=Replay.mujoco(size=(240, 320)))]
 
 
@@ -41,15 +43,6 @@ def grid(**pictures: Any) -> Recorder:
     )
 
 
-def has_nan(step: Any) -> Any:
-    """In the reward, or in a vector of the observation. A sum keeps it."""
-    total, observation = step["reward"].reshape(-1), step.get("observation")
-    for part in observation.values() if isinstance(observation, Mapping) else [observation]:
-        if type(part) is type(total) and part.shape[:-1] == total.shape:
-            total = total + part.sum(1)
-    return total != total
-
-
 def now_and_then(least: float, most: float) -> Callable[[Any], bool]:
     """By the clock, so that drawing keeps up at any speed. The gaps grow with the run."""
     began, due = time.monotonic(), dict[Any, float]()
@@ -64,4 +57,4 @@ def now_and_then(least: float, most: float) -> Callable[[Any], bool]:
 
 
 def budget() -> Keep:
-    return Keep(max_bytes=10**9 // int(os.environ.get("WORLD_SIZE", 1)))
+    return Keep(max_bytes=10**9 // int(os.environ.get("WORLD_SIZE", 1)), resume=True)

@@ -9,6 +9,7 @@ import sys
 FOLDER = "TORCHREC_VIDEO_TO"
 RECORDER = "TORCHREC_VIDEO_RECORDER"
 WANDB = "TORCHREC_VIDEO_WANDB"
+COMMAND = "TORCHREC_VIDEO_COMMAND"  # a digest of its words and its folder
 PROCESS = "TORCHREC_VIDEO_PROCESS"  # the id of the command's own
 NOTES = "TORCHREC_VIDEO_NOTES"  # a temporary folder, with an empty file for each message so far
 OUTCOME = "outcome"  # the note that the job has been told what is recorded, or why nothing is

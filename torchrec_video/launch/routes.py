@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import shlex
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-from torchrl.envs import Compose, EnvBase, TransformedEnv
 
 from torchrec_video.adapters.loops.wrapped import WrappedEnv
 from torchrec_video.launch import job
@@ -20,16 +19,20 @@ _COLLECTORS_CALLS = "step_and_maybe_reset", "reset"
 _PLAIN_MODULES = "torchrl.envs.common", "torchrl.envs.batched_envs"
 
 
-def attach(owner: Any, number: int, reset: tuple[Call, Any] | None) -> Route:
-    """`reset` is the one that has come before the first step, with its result."""
+def attach(
+    owner: Any, number: int, reset: tuple[Call, Any] | None, is_training: Callable[[], bool]
+) -> Route | None:
+    """Give a batch its recorders. `reset` is the one before the first step, with its result."""
     is_collector = hasattr(type(owner), "rollout")
     env = owner.env if is_collector else owner
     if is_collector:
         _check_that_a_transform_changes_nothing(env)
     guards = [Guard(recorder) for recorder in recorders_for(env, number)]
     if not guards:
-        return Call.run
-    _announce(env, guards)
+        return None
+    for guard in guards:
+        guard.recorder._recording.wants_last_steps = is_training
+    _announce(env, guards, env.batch_size.numel() if is_collector else env.num_envs)
     return _CollectorRoute(env, guards) if is_collector else _BatchRoute(env, guards, reset)
 
 
@@ -44,9 +47,8 @@ def _check_that_a_transform_changes_nothing(env: Any) -> None:
         )
 
 
-def _announce(env: Any, guards: list[Guard]) -> None:
+def _announce(env: Any, guards: list[Guard], count: int) -> None:
     settings = [guard.recorder._recording.settings for guard in guards]
-    count = env.batch_size.numel() if isinstance(env, EnvBase) else env.num_envs
     tags = " and ".join(repr(own.tag) for own in settings)
     folders = dict.fromkeys(str(x) for own in settings for x in own.places if isinstance(x, Path))
     watch = f" To watch: torchrec-video serve {shlex.join(folders)}" if folders else ""
@@ -55,18 +57,23 @@ def _announce(env: Any, guards: list[Guard]) -> None:
 
 class _BatchRoute:
     def __init__(self, env: Any, guards: list[Guard], reset: tuple[Call, Any] | None) -> None:
-        self._guards = guards
-        self._wrapped = [(x, WrappedEnv(env, x.recorder, weakref.ref(env))) for x in guards]
+        self._guards, weak = guards, weakref.ref(env)
+        self._wrapped = [(x, WrappedEnv(weak, x.recorder, weak)) for x in guards]
         self._action: Any = None
         for _, wrapped in self._wrapped:
             wrapped.stop_watching_for_bypass()
         if reset:
             call, result = reset
-            self(call._replace(method=lambda *_, **__: result))
+            self.run(call._replace(method=lambda *_, **__: result))
 
-    def __call__(self, call: Call) -> Any:
+    def close(self, in_background: bool) -> None:
+        for guard, wrapped in self._wrapped:
+            if wrapped.simulator.env is not None:
+                guard.call(wrapped.remove_hooks)
+        close_all(self._guards, in_background=in_background)
+
+    def run(self, call: Call) -> Any:
         if call.name == "close":
-            close_all(self._guards)
             return call.run()
         if call.name == "reset":
             return self._reset(call)
@@ -92,6 +99,8 @@ class _CollectorRoute:
     """The collector keeps its env, so its checkpoints stay the same. Only its calls go around."""
 
     def __init__(self, env: Any, guards: list[Guard]) -> None:
+        from torchrl.envs import Compose, TransformedEnv
+
         self._guards = guards
         for guard in guards:
             recorder: Any = guard.recorder
@@ -99,9 +108,10 @@ class _CollectorRoute:
         transforms = Compose(*(guard.recorder for guard in guards))
         self._env, self._recorded = env, TransformedEnv(env, transforms, auto_unwrap=False)
 
-    def __call__(self, call: Call) -> Any:
-        if call.name == "shutdown":
-            close_all(self._guards)
+    def close(self, in_background: bool) -> None:
+        close_all(self._guards, in_background=in_background)
+
+    def run(self, call: Call) -> Any:
         if call.name == "shutdown" or call.owner.env is not self._env:
             return call.run()
         own = vars(self._env)

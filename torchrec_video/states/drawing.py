@@ -323,7 +323,8 @@ class Drawing(Delivery):
                 f"call redraw({str(folder)!r}, replay). For MuJoCo, `torchrec-video draw` does that"
             )
         text = f"{message} To draw them later, {how}."
-        self._problems.warn_once(f"{text}\n{cause}" if cause else text, key=message)
+        failure = cause if isinstance(cause, OSError) else None  # any other says what to change
+        self._problems.warn_once(f"{text}\n{cause}" if cause else text, message, failure)
 
 
 def _unlink(job: _Job) -> None:

@@ -20,6 +20,7 @@ from torchrec_video.states.mujoco_draw import Request
 from torchrec_video.states.opengl import drawing_environment
 from torchrec_video.states.several_poses import SeveralPoses
 from torchrec_video.threads.processes import command_for
+from torchrec_video.threads.worker import THREAD_PREFIX
 
 FRAME_SECONDS = 30.0
 START_SECONDS = 120.0  # it may have to import a whole simulator
@@ -57,7 +58,9 @@ class DrawingProcess:
             self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
             self._answers: queue.Queue[Any] = queue.Queue()  # a SimpleQueue can miss its timeout
             arguments = self._process, self._requests, self._answers
-            self._talker = threading.Thread(target=_talk, args=arguments, daemon=True)
+            self._talker = threading.Thread(
+                None, _talk, f"{THREAD_PREFIX}talk", arguments, daemon=True
+            )
             self._talker.start()
             needs_opengl = "mujoco" in sys.modules or b"mujoco" in self._pickled
             paths = [os.path.abspath(path) for path in sys.path]

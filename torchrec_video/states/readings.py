@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,6 +92,12 @@ class Readings:
             ]
             self._calls += 1
         return self._state_of(self._calls - 1)
+
+    def moving_arrays(self, states: Mapping[str, Any]) -> Any:
+        """The markers are left out, as a NaN only hides one. Models may differ in their size."""
+        if _INDEX not in states:
+            return {name: x for name, x in states.items() if name != "task"}
+        return np.array([x.moving["qpos"].sum() for x in self._taken[states[_INDEX][0, 0]]])
 
     def labels(self) -> Labels:
         return shared_labels([reading.scene for reading in self._newest])

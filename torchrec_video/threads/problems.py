@@ -36,16 +36,23 @@ class Problems:
     def add(self, problem: BaseException) -> None:
         """A failed GPU is one warning, as the job's own next use of it raises the error."""
         if is_gpu_failure(problem):
-            cause = str(problem).partition("\n")[0]
-            self.warn_once(f"The open clips end where the GPU failed ({cause}).", "gpu")
+            text = str(problem).partition("\n")[0]
+            self.warn_once(f"The open clips end where the GPU failed ({text}).", "gpu", problem)
         else:
             self._waiting.append(problem)
 
-    def warn_once(self, message: str | None, key: str | None = None) -> None:
-        """Messages with one `key` count as one."""
+    def warn_once(
+        self, message: str | None, key: str | None = None, cause: BaseException | None = None
+    ) -> None:
+        """Give advice as a `UserWarning`. With a `cause` it is a failure, and a `RuntimeWarning`.
+
+        Messages with one `key` count as one.
+        """
         if message is not None and (key or message) not in self._warned:
             self._warned.add(key or message)
-            self.add(UserWarning(message))
+            warning = UserWarning(message) if cause is None else RuntimeWarning(message)
+            warning.__cause__ = cause
+            self.add(warning)
 
     def add_failure(
         self, destination: object, message: str, cause: Exception, is_loss: bool = False

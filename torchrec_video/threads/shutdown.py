@@ -14,8 +14,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from torchrec_video.threads.worker import THREAD_PREFIX
+
 _COLLECTION_PATIENCE_SECONDS = 10
 _forkables: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # oldest first
+_encoders: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class ExitHook:
@@ -55,7 +58,7 @@ class CrashWatch:
 
 def close_from_finalizer(close: Callable[[], None], may_wait: bool) -> None:
     """Call `close` for a finalizer, which can interrupt any thread while it holds any lock."""
-    helper = threading.Thread(target=_print_errors, args=(close,))
+    helper = threading.Thread(target=_print_errors, name=f"{THREAD_PREFIX}close", args=(close,))
     with contextlib.suppress(RuntimeError):  # Python is shutting down, so the exit hook has run
         helper.start()
         # `close` may need this very thread if it is a daemon: a worker, or one that is starting.
@@ -66,6 +69,11 @@ def close_from_finalizer(close: Callable[[], None], may_wait: bool) -> None:
 def watch_forks(forkable: Any) -> None:
     """Have its `after_fork` called in each forked child."""
     _forkables[forkable] = None
+
+
+def never_free_in_a_fork(encoder: object) -> None:
+    """Freeing it there would wait for threads that only the parent has, and crash."""
+    _encoders.add(encoder)
 
 
 def abandon(inherited: object) -> None:
@@ -81,6 +89,7 @@ def _print_errors(close: Callable[[], None]) -> None:
 
 
 def _after_fork() -> None:
+    abandon(list(_encoders))
     for forkable in list(_forkables):
         forkable.after_fork()
 

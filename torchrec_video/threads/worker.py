@@ -10,6 +10,8 @@ from typing import Any
 
 from torchrec_video.threads.problems import Problems
 
+THREAD_PREFIX = "torchrec_video "  # of the names of all our threads
+
 
 class _Current(threading.local):
     problems: Problems | None = None
@@ -33,11 +35,12 @@ class Worker:
     """Its thread starts with the first task. A task that raises does not stop the later ones."""
 
     def __init__(self, name: str, problems: Problems) -> None:
-        self._name = f"torchrec_video {name}"
+        self._name = THREAD_PREFIX + name
         self._problems = problems
         self._tasks: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         self._lock = threading.RLock()  # for starting and stopping the thread
         self._thread: threading.Thread | None = None
+        self._is_stopping = False
 
     def submit(self, task: Callable[..., Any], *args: Any) -> None:
         try:
@@ -56,12 +59,18 @@ class Worker:
 
     def mark(self, stop: bool = False) -> Callable[[], None]:
         """Returns a function that waits for all tasks so far. With `stop`, an idle thread ends."""
-        thread = self._thread
         # An Event would deadlock with a signal handler that interrupts its wait.
         reached: queue.SimpleQueue[None] = queue.SimpleQueue()
+        try:
+            self._lock.acquire()  # or a thread that is just ending would be started anew
+            if (thread := self._thread) is not None:
+                self.submit(self._reach, reached, stop)
+            self._lock.release()
+        except BaseException:
+            release_if_held(self._lock)
+            raise
         if thread is None:
             return lambda: None
-        self.submit(self._reach, reached, stop)
 
         def wait() -> None:
             reached.get()
@@ -72,7 +81,8 @@ class Worker:
 
     def _reach(self, reached: queue.SimpleQueue[None], stop: bool) -> None:
         with self._lock:
-            if stop and self._tasks.empty():
+            self._is_stopping |= stop
+            if self._is_stopping and self._tasks.empty():
                 self._thread = None
         reached.put(None)
 
@@ -88,6 +98,7 @@ class Worker:
     def _run(self) -> None:
         while self._thread is threading.current_thread():
             task, args = self._tasks.get()
+            self._is_stopping &= task == self._reach  # another's mark is no reason to go on
             self._run_task(task, args)
             del task, args  # they may hold a canvas
 

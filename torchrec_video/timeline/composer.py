@@ -21,7 +21,6 @@ from torchrec_video.encode.frame_pool import FramePool, Slot
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.streams import Streams
-from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.inputs import Inputs
 from torchrec_video.timeline.outbox import Call, Close, Outbox, Tiled
 from torchrec_video.timeline.rows import Rows
@@ -197,7 +196,7 @@ class Composer:
         awaits = self.awaits_dump or (self._settings.step == "dump" and self.changes is None)
         envs = None
         if self._settings.saves_numbers and clip.env is None and len(self._batch.envs) > 1:
-            envs = list(self._batch.envs[: MAX_GRID_ENVS if clip.is_from_history else None])
+            envs = list(self._batch.envs[: len(clip.places) if clip.is_from_history else None])
         marks = clip.is_requested, clip.is_split, envs, self.inputs.labels(), clip.episode_id
         return Ending(fields | (self.changes or {}), awaits, *marks)
 

@@ -83,6 +83,13 @@ class Event:
             )
 
 
+class ReadsValues:
+    """A `when` of the package's own, which gets a step's `Values` in place of its results."""
+
+    def __call__(self, values: Values) -> Any:
+        raise NotImplementedError
+
+
 class Cause(NamedTuple):
     """One flag of an event, and the key of its column in a row or a block."""
 
@@ -101,10 +108,13 @@ def parse_events(given: Any) -> tuple[Event, ...]:
     for event in events:
         if not isinstance(event, Event):
             raise TypeError(f"event_trigger takes Event(when) or a list of them, got {event!r}.")
-    return tuple(
-        dataclasses.replace(event, when=picklable(event.when)) if callable(event.when) else event
-        for event in events
-    )
+    return tuple(map(_with_picklable_function, events))
+
+
+def _with_picklable_function(event: Event) -> Event:
+    if callable(event.when) and not isinstance(event.when, ReadsValues):
+        return dataclasses.replace(event, when=picklable(event.when))
+    return event
 
 
 def causes_of(event: Cause, given: Any, values: Values) -> dict[Cause, Column]:

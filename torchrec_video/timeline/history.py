@@ -81,7 +81,7 @@ class History:
         self._pictures_of = paint
         self._shapes = [view.shape[1:] for view in views]
         self._plain: list[tuple[Any, ...]] = []  # the layouts of views that need no painting
-        self._groups: dict[bool, list[CanvasGroup]] = {}
+        self._groups: dict[tuple[int, bool], list[CanvasGroup]] = {}
 
     @property
     def newest_serial(self) -> int:
@@ -147,9 +147,6 @@ class History:
             row.own = envs, {name: _take(column, envs) for name, column in row.own[1].items()}
         self.past.add(row)
 
-    def envs_of(self, place: int | None) -> range:
-        return range(min(self._envs, MAX_GRID_ENVS)) if place is None else range(place, place + 1)
-
     def places(self, rows: Sequence[Row], envs: range) -> list[Place]:
         """Where the pictures of these frames lie."""
         return [(self.past.showing(row, env), env) for row in rows for env in envs]
@@ -177,18 +174,17 @@ class History:
             for images in stored.as_views(torch.from_numpy(taken[camera][part])).unbind(1)
         ]
 
-    def groups(self, is_grid: bool) -> list[Any]:
+    def groups(self, cells: int, is_grid: bool) -> list[Any]:
         if self._holds_states:
             return [tuple(self._sources)]
-        if is_grid not in self._groups:
+        if (cells, is_grid) not in self._groups:
             views = [self.ring.slot(camera, 0) for camera in range(len(self._stored))]
-            cells = len(self.envs_of(None if is_grid else 0))
             options = self._settings.arrangement
             sources = [
                 s._replace(camera=dataclasses.replace(s.camera, size=None)) for s in self._sources
             ]
-            self._groups[is_grid] = plan_groups(options, sources, views, cells, is_grid)
-        return self._groups[is_grid]
+            self._groups[cells, is_grid] = plan_groups(options, sources, views, cells, is_grid)
+        return self._groups[cells, is_grid]
 
     def entries(self, rows: Sequence[Row], envs: range) -> Iterator[dict[Entry, np.ndarray]]:
         """Take these rows' entries out at once. Iterating, on any thread, gives each row's."""

@@ -23,7 +23,7 @@ from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
-from torchrec_video.timeline.events import Cause, causes_of, entry_of, success_of
+from torchrec_video.timeline.events import Cause, ReadsValues, causes_of, entry_of, success_of
 from torchrec_video.timeline.labels import labels_for
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.mapping_entry import MappingEntry
@@ -81,6 +81,8 @@ class Inputs:
         """The columns of one of `flag_sources`, of any dtype, or `None` if it has failed."""
         source, read = self.flag_sources[name], self._readers[name]
         try:
+            if isinstance(source, ReadsValues):
+                return read(source(values), values)
             try:
                 return read(
                     values.ask(source) if callable(source) else entry_of(source, values), values

@@ -40,6 +40,7 @@ class OpenClip:
     info: StepInfo | None = None  # of its newest step
     skipped_newest: bool = False  # that frame is still needed if it proves the episode's last
     is_from_history: bool = False
+    places: range = range(0)  # of such a clip, the envs that it shows
     newest_row: int = -1  # of such a clip, once its first frames are queued
 
     def fields(self) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class Settings:
     values: Callable[[Any], Any] | None = None
     labels: Labels = field(default_factory=dict)
     filename: str | None = None
+    job: str | None = None  # under `run`
     replay: Any = None
     drawn_cameras: NamedCameras = ()  # the user's, for what a `Replay` draws
     uses_loggers_fps: bool = True
@@ -128,6 +129,7 @@ class Settings:
             destination.fps = None
         for folder in (place for place in destinations if isinstance(place, Folder)):
             folder.filename, folder.saves_numbers = self.filename, self.saves_numbers
+            folder.job = self.job
         return destinations
 
     def tag_with(self, suffix: str | None) -> str:

@@ -24,7 +24,7 @@ from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.step import Batch, Ends, Reset, Step, Values
 from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.triggers import Progress
-from torchrec_video.timeline.watcher import Watcher
+from torchrec_video.timeline.watcher import LastEvent, Watcher
 
 USES_BLOCKS = True  # tests compare the two ways
 
@@ -197,13 +197,13 @@ class Timeline:
         self._composer.outbox.drop_history_frames()
         self.recover()
         self._composer.outbox.drop_history_frames()
-        self.close(has_crashed=False)
+        self.close(None)
 
-    def close(self, has_crashed: bool) -> None:
-        """Free the history, after a cut."""
+    def close(self, event: LastEvent | None) -> None:
+        """Free the history, after a cut. With an `event`, it is first saved as a clip."""
         self._end_run()
         if self._watcher:
-            self._watcher.close(has_crashed)
+            self._watcher.close(event)
             self._composer.close_all()
 
     def resume(self) -> None:

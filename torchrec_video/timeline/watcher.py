@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +16,7 @@ from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.edges import Edges
 from torchrec_video.timeline.events import Cause
-from torchrec_video.timeline.history import History
+from torchrec_video.timeline.history import MAX_GRID_ENVS, History
 from torchrec_video.timeline.outbox import Item, Past
 from torchrec_video.timeline.row import Episodes, Mask, Row
 from torchrec_video.timeline.rows import Rows
@@ -26,6 +27,8 @@ from torchrec_video.timeline.stretch import Stretch
 from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 
+LastEvent = Literal["crash", "last"]
+_LAST_STEPS_ENVS = 4
 _RUN_BYTES = 2**20  # frames leave the ring in runs of about this size
 _NUMBERS = itertools.count()  # of watchers, whose rows all begin at 0
 _GRID = None  # its key among the open clips. An event's is the event's number and the env's place.
@@ -195,11 +198,12 @@ class Watcher:
         self.edges.go_back_to(self._progress.steps)
         self._stored_step = min(self._stored_step, self._progress.steps - 1)
 
-    def close(self, has_crashed: bool) -> None:
-        """Free the history. After a crash, it is saved as a grid."""
+    def close(self, event: LastEvent | None) -> None:
+        """Free the history. With an `event`, it is first saved as a grid."""
         count = self._settings.longest_before + 1
-        if has_crashed and self.history and (frames := self.history.past.frames(None, count)):
-            self._open(_GRID, OpenClip(0, None, None, False, event="crash"), frames)
+        if event and self.history and (frames := self.history.past.frames(None, count)):
+            most = MAX_GRID_ENVS if event == "crash" else _LAST_STEPS_ENVS
+            self._open(_GRID, OpenClip(0, None, None, False, event=event), frames, most)
             self.scheduler.close([_GRID])
         self.history, self.has_gap, self._newest_reset = None, True, None
 
@@ -268,20 +272,28 @@ class Watcher:
         self._open(_GRID, clip, self._history.past.frames(None, self._settings.longest_before + 1))
         row.request = None
 
-    def _open(self, key: tuple[int, int] | None, clip: OpenClip, frames: list[Row]) -> None:
+    def _open(
+        self,
+        key: tuple[int, int] | None,
+        clip: OpenClip,
+        frames: list[Row],
+        most_envs: int = MAX_GRID_ENVS,
+    ) -> None:
         composer, row = self._composer, frames[-1]
+        clip.places = range(clip.place, clip.place + 1)
+        if clip.env is None:
+            clip.places = range(min(len(self._batch.envs), most_envs))
         frames = frames[:: -self._settings.schedule.skip][::-1]  # so that the newest is kept
         clip.seen, clip.step, clip.info, clip.is_from_history = 1, row.label, row.info, True
         clip.event_frame = len(frames) - 1 if clip.event else None
-        groups = self._history.groups(is_grid=clip.env is None)
+        groups = self._history.groups(len(clip.places), is_grid=clip.env is None)
         self.scheduler.open(key, clip)
         if self._settings.has_values:
-            envs = self._history.envs_of(None if clip.env is None else clip.place)
             parts = (
                 composer.needs,
                 self._batch,
                 self._history,
-                envs,
+                clip.places,
                 frames[0],
                 self._linger_steps,
             )
@@ -299,8 +311,7 @@ class Watcher:
         self._composer.outbox.add(*((frames,) if row.kind == "reset" else ((), frames)))
 
     def _past(self, clip: OpenClip, rows: list[Row]) -> list[Past]:
-        history, values = self._history, self._values.get(clip)
-        envs = history.envs_of(None if clip.env is None else clip.place)
+        history, values, envs = self._history, self._values.get(clip), clip.places
         count = max(1, _RUN_BYTES // (history.frame_bytes * len(envs)))
         runs = (rows[start : start + count] for start in range(0, len(rows), count))
         return [Past(clip, history, run, history.places(run, envs), values) for run in runs]

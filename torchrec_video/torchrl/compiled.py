@@ -29,7 +29,7 @@ class CompiledHooks:
 
     def __init__(self, hooks: Hooks, settings: Settings) -> None:
         self.env: weakref.ref[Any] | None = None  # a graph cannot pass it on
-        self._hooks = hooks
+        self.eager = hooks
         self._renders = bool(settings.render)
         self._camera_names = [key_parts(camera.key)[-1] for _, camera in settings.cameras]
         # The ops claim to change this, so that the compiler keeps them, and in order.
@@ -51,11 +51,11 @@ class CompiledHooks:
             return _outside_graph(eager, hook, data)
         _hook_op(self._token, hook, len(data), "\n".join(paths), tensors, shapes)
         if hook == "step":  # set when the graph is over, so with the flags of later transforms
-            self._hooks.specs.compiled_result = data[1]
+            self.eager.specs.compiled_result = data[1]
         return None
 
     def run(self, hook: str, data: list[TensorDictBase | None]) -> None:
-        self._hooks.run(hook, self.env and self.env(), *data)
+        self.eager.run(hook, self.env and self.env(), *data)
 
 
 @_not_compiled(

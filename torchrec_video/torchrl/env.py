@@ -217,7 +217,8 @@ class EnvAdapter:
             note_brax_state(self._brax(), after, self._step_mask)
         selection, moved = self._stepped_rows(after)
         returned = EntryValues(selection, (after, before))
-        reads_env = self._reads.needs_before_step or self._reads.results.is_needed
+        reads = self._reads
+        reads_env = reads.states or reads.needs_before_step or reads.results.is_needed
         values = self._with_envs_results(returned) if reads_env else returned
         is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
         if is_plain and (raw := self.timeline.raw) and raw.takes_step():
@@ -316,6 +317,9 @@ class EnvAdapter:
         final, self._specs.compiled_result = self._specs.compiled_result, None
         if self._last is not None:
             self._read_later_flags(self.reshaped(final))
+
+    def remove_hooks(self) -> None:
+        self._reads.remove_hooks()
 
     def _note_edits(self) -> None:
         if self._entries:

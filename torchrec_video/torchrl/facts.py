@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from numbers import Real
+from collections.abc import Callable
 from typing import Any
 
 from torchrl.envs import (
@@ -15,8 +15,6 @@ from torchrl.envs import (
     DMControlWrapper,
     FrameSkipTransform,
     GymLikeEnv,
-    ParallelEnv,
-    SerialEnv,
     Transform,
     TransformedEnv,
     VecGymEnvTransform,
@@ -25,15 +23,10 @@ from torchrl.envs.batched_envs import BatchedEnvBase
 from torchrl.record import PixelRenderTransform
 
 from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
+from torchrec_video.adapters.simulators.layers import kinds_of, torchrls_inner_env
+from torchrec_video.adapters.simulators.members import has_members, on_first_member, on_members
+from torchrec_video.adapters.simulators.rate import rate_of
 from torchrec_video.torchrl import internals
-
-_TIMESTEP_NAMES = "control_timestep", "step_dt", "dt"  # dm_control, Isaac Lab, Brax and others
-# Wrappers forward these attributes without listing them.
-_FORWARDED_BY = {
-    "metadata": ("GymEnv", "GymWrapper"),
-    "render_mode": ("GymEnv", "GymWrapper"),
-    "control_timestep": ("DMControlEnv", "DMControlWrapper"),
-}
 
 
 class Autoreset(enum.Enum):
@@ -59,7 +52,7 @@ def simulator_of(base: Any) -> Any:
     """
     if base is None or isinstance(base, BatchedEnvBase):
         return None
-    inner = internals.wrapped_env(base)
+    inner = torchrls_inner_env(base)
     return base if inner is None else getattr(inner, "unwrapped", inner)
 
 
@@ -69,9 +62,9 @@ def autoreset_of(env: Any) -> Autoreset:
         if internals.resets_natively(layer):
             return Autoreset.NATIVE
         layer = layer.base_env if isinstance(layer, TransformedEnv) else None
-    if not _has_transform(env, VecGymEnvTransform, AutoResetTransform):
+    if not _has_transform((VecGymEnvTransform, AutoResetTransform), env):
         return Autoreset.SAME_STEP if is_isaac_lab(simulator_of(base_of(env))) else Autoreset.NONE
-    vector = internals.wrapped_env(base_of(env))
+    vector = torchrls_inner_env(base_of(env))
     mode = getattr(vector, "autoreset_mode", None)
     mode = mode or getattr(vector, "metadata", {}).get("autoreset_mode")
     return Autoreset.NEXT_STEP if getattr(mode, "name", "") == "NEXT_STEP" else Autoreset.SAME_STEP
@@ -83,17 +76,14 @@ def gives_terminal_pictures(env: Any) -> bool:
     spec = base.observation_spec.get("observation", None)
     is_image = spec is not None and len(spec.shape) >= len(base.batch_size) + 2
     # The one leaves the next episode's picture in the step, and the other renders it.
-    return is_image and not _has_transform(env, AutoResetTransform, PixelRenderTransform)
+    return is_image and not _has_transform((AutoResetTransform, PixelRenderTransform), env)
 
 
 def is_dm_control(env: Any) -> bool:
     """Its envs have no `render`, but their physics does."""
     env = base_of(env)
-    if isinstance(env, SerialEnv):
-        return is_dm_control(internals.serial_workers(env)[0])
-    if isinstance(env, ParallelEnv):
-        names = _FORWARDED_BY["control_timestep"]
-        return internals.worker_classes_include(env, *names) and internals.workers_follow_paths(env)
+    if has_members(env):
+        return on_first_member(env, is_dm_control)
     return isinstance(env, DMControlWrapper) and not hasattr(env, "render")
 
 
@@ -103,73 +93,38 @@ def has_later_transforms(env: Any, is_recorder: Callable[[Any], bool]) -> bool:
 
 def steps_a_second(env: Any, is_recorder: Callable[[Any], bool]) -> float | None:
     """The rate at which the steps that the recorder sees play in simulated time."""
-    # TorchRL's MujocoEnv claims 30 frames a second, whatever its time step.
-    ignored = "metadata" if attribute(env, "backend_name", None) else None
-    rate = rate_of(lambda name: None if name == ignored else attribute(env, name, None))
-    return rate and rate / _action_repeats(env, is_recorder)
-
-
-def rate_of(attribute: Callable[[str], Any]) -> float | None:
-    """A simulator's steps a second, from its attributes. A missing one is `None`."""
-    metadata = attribute("metadata")
-    rate = metadata.get("render_fps") if isinstance(metadata, dict) else None
-    for name in _TIMESTEP_NAMES:
-        if not rate:
-            seconds = attribute(name)
-            seconds = seconds() if callable(seconds) else seconds
-            seconds = seconds.item() if getattr(seconds, "ndim", None) == 0 else seconds
-            rate = 1 / float(seconds) if isinstance(seconds, Real) and float(seconds) > 0 else None
-    return float(rate) if rate else None
+    if (rate := _simulators_rate(env)) is None:
+        return None
+    return rate / _action_repeats(env, is_recorder)
 
 
 def attribute(env: Any, name: str, default: Any) -> Any:
-    """An attribute of the env, or of the first worker of a batched one."""
+    """Read an attribute of the env, or of the first worker of a batched one."""
     env = base_of(env)
-    if isinstance(env, SerialEnv):
-        return attribute(internals.serial_workers(env)[0], name, default)
-    if not isinstance(env, ParallelEnv):
-        return getattr(env if hasattr(env, name) else simulator_of(env), name, default)
-    if internals.worker_classes_include(env, *_FORWARDED_BY.get(name, ()), only_first=True):
-        return internals.ask_first_worker(env, name)
-    *_, (path, names) = _worker_layers(env)
-    return internals.ask_first_worker(env, *path, name) if name in names else default
+    if has_members(env):
+        return on_first_member(env, functools.partial(attribute, name=name, default=default))
+    return getattr(env if hasattr(env, name) else simulator_of(env), name, default)
 
 
-def _action_repeats(env: Any, is_recorder: Callable[[Any], bool]) -> int:
-    """How many of the simulator's steps TorchRL takes for one that the recorder sees."""
+def _simulators_rate(env: Any) -> float | None:
+    if has_members(base := base_of(env)):
+        return on_first_member(base, _simulators_rate)
+    # TorchRL's MujocoEnv claims 30 frames a second, whatever its time step.
+    ignored = "metadata" if "torchrl.MujocoEnv" in kinds_of(base) else None
+    return rate_of(lambda name: None if name == ignored else attribute(base, name, None))
+
+
+def _action_repeats(env: Any, is_recorder: Callable[[Any], bool] | None = None) -> int:
+    """Count the simulator's steps that TorchRL takes for one that the recorder sees."""
     if isinstance(env, TransformedEnv):
-        earlier = itertools.takewhile(lambda part: not is_recorder(part), _transforms(env))
+        earlier = _transforms(env)
+        if is_recorder:
+            earlier = list(itertools.takewhile(lambda part: not is_recorder(part), earlier))
         own = math.prod(part.frame_skip for part in earlier if isinstance(part, FrameSkipTransform))
         return own * _action_repeats(env.base_env, is_recorder)
-    if isinstance(env, SerialEnv):
-        return _action_repeats(internals.serial_workers(env)[0], is_recorder)
-    if not isinstance(env, ParallelEnv):
-        return env.frame_skip if isinstance(env, GymLikeEnv) else 1
-    repeats = 1
-    for path, names in _worker_layers(env):
-        if "read_obs" in names:  # a GymLikeEnv
-            repeats *= internals.ask_first_worker(env, *path, "frame_skip")
-        elif "base_env" in names and internals.workers_follow_paths(env):
-            repeats *= _worker_frame_skip(env, (*path, "transform"))
-    return repeats
-
-
-def _worker_frame_skip(env: ParallelEnv, path: tuple[str, ...]) -> int:
-    names = internals.ask_first_worker(env, *path, "__dir__")
-    if "transforms" not in names:
-        return internals.ask_first_worker(env, *path, "frame_skip") if "frame_skip" in names else 1
-    count = internals.ask_first_worker(env, *path, "__len__")
-    return math.prod(_worker_frame_skip(env, (*path, "transforms", str(n))) for n in range(count))
-
-
-def _worker_layers(env: ParallelEnv) -> Iterator[tuple[tuple[str, ...], list[str]]]:
-    """The path to the first worker's env and to each one inside it, with their attributes."""
-    path: tuple[str, ...] = ()
-    while True:
-        yield path, (names := internals.ask_first_worker(env, *path, "__dir__"))
-        if "base_env" not in names or not internals.workers_follow_paths(env):
-            return
-        path += ("base_env",)
+    if has_members(env):
+        return on_first_member(env, _action_repeats)
+    return env.frame_skip if isinstance(env, GymLikeEnv) else 1
 
 
 def _transforms(env: TransformedEnv) -> list[Any]:
@@ -180,11 +135,8 @@ def _transforms(env: TransformedEnv) -> list[Any]:
     ]
 
 
-def _has_transform(env: Any, *kinds: type) -> bool:
+def _has_transform(kinds: tuple[type, ...], env: Any) -> bool:
     if isinstance(env, TransformedEnv):
         has_own = any(isinstance(part, kinds) for part in _transforms(env))
-        return has_own or _has_transform(env.base_env, *kinds)
-    if isinstance(env, SerialEnv):
-        return any(_has_transform(worker, *kinds) for worker in internals.serial_workers(env))
-    names = (kind.__name__ for kind in kinds)
-    return isinstance(env, ParallelEnv) and internals.worker_classes_include(env, *names)
+        return has_own or _has_transform(kinds, env.base_env)
+    return has_members(env) and any(on_members(env, functools.partial(_has_transform, kinds)))

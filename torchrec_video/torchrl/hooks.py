@@ -44,7 +44,7 @@ class Hooks:
         return hook == "before_step" and adapter.prepare_plain_step(data)
 
     def is_recorder(self, transform: Any) -> bool:
-        return getattr(vars(transform).get("_handle"), "hooks", None) is self
+        return getattr(vars(transform).get("_handle"), "recording", None) is self._recording
 
     def before_reset(self, env: Any, request: TensorDictBase | None) -> None:
         if (adapter := self._adapter(env)) and adapter.fits(request := adapter.reshaped(request)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import operator
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -23,18 +22,20 @@ from torchrec_video.adapters.images import (
     unpack,
 )
 from torchrec_video.adapters.intake import Intake
+from torchrec_video.adapters.renders import NO_IMAGE, check_render_mode, name_lone_image
 from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
-from torchrec_video.compose.camera import Key, NamedCameras, Source, key_parts
-from torchrec_video.torchrl import internals
+from torchrec_video.adapters.simulators.layers import torchrls_inner_env
+from torchrec_video.adapters.simulators.members import local_members, on_members
+from torchrec_video.adapters.simulators.traces.render import (
+    keeping_process,
+    leaving_no_trace,
+    render,
+)
+from torchrec_video.compose.camera import Source, key_parts
 from torchrec_video.torchrl.facts import attribute, base_of, is_dm_control
 from torchrec_video.torchrl.tensordicts import EntrySource
 
 _EXAMPLE = "GymEnv('CartPole-v1', render_mode='rgb_array')"
-NO_IMAGE = (
-    "The env's render() gives no image. Name its cameras with in_keys=, or record its states with "
-    "render=Replay.mujoco(), which serves MuJoCo, mjlab and Isaac Lab, or with Replay(draw)."
-)
 
 
 class EnvRender:
@@ -61,7 +62,6 @@ class EnvRender:
         self._selection = selection
         self._entries = entries
         self._sources: list[Source] = []
-        self._worker_views: dict[Any, Any] = {}
         if settings.replay:  # so that a state that cannot be read is an error at the first reset
             self([0])
 
@@ -73,7 +73,8 @@ class EnvRender:
         if self._function is not None:
             images = unpack(self._function(env), size, chosen, channels_of(self._cameras))
         else:
-            images = self._render(env, size, chosen)
+            with keeping_process():
+                images = self._render(env, size, chosen)
         if not images:
             raise ValueError(NO_IMAGE)
         if self._entries is None or self._entries.newest is None:
@@ -99,55 +100,41 @@ class EnvRender:
         inner, channels = batch_size[1:], channels_of(self._cameras)
         places = [divmod(row, math.prod(inner)) for row in rows]
         if isinstance(env, SerialEnv):
-            members = internals.serial_workers(env)
+            members = local_members(env)
             return concatenate([self._render(base_of(members[w]), inner, [r]) for w, r in places])
         if isinstance(env, ParallelEnv):
             workers = sorted({worker for worker, _ in places})
-            path = "physics.render" if self._is_dm_control else "render"
-            camera = {"camera_id": 0} if self._is_dm_control else {}
-            rendered = internals.render_workers(
-                env, workers, self._worker_views, lambda x: operator.attrgetter(path)(x)(**camera)
-            )
+            rendered = on_members(env, _render_whole, workers)
             outputs = dict(zip(workers, rendered, strict=True))
             return concatenate([unpack(outputs[w], inner, [row], channels) for w, row in places])
 
         if self._is_dm_control:
-            default = {"camera_id": 0 if env.physics.model.ncam else -1}
-            return unpack(env.physics.render(**vars(env).get("render_kwargs", default)), (), [0])
+            return unpack(_render_whole(env), (), [0])
         parameters = _parameters(env.render)
         options = {"mode": "rgb_array"} if "mode" in parameters else {}
-        members = getattr(internals.wrapped_env(env), "envs", [])  # Gymnasium's SyncVectorEnv
+        members = getattr(torchrls_inner_env(env), "envs", [])  # Gymnasium's SyncVectorEnv
         if "env_ids" in parameters and batch_size:  # envpool
-            return unpack(env.render(env_ids=list(rows), **options), [len(rows)], range(len(rows)))
+            return unpack(render(env, env_ids=list(rows), **options), [len(rows)], range(len(rows)))
         if "env_index" in parameters:  # VMAS
-            outputs_by_row = (env.render(env_index=row, **options) for row in rows)
+            outputs_by_row = (render(env, env_index=row, **options) for row in rows)
         elif batch_size and len(members) == math.prod(batch_size):
-            outputs_by_row = (members[row].render() for row in rows)
+            outputs_by_row = (render(members[row]) for row in rows)
         else:
-            output = env.render(**options)
+            output = render(env, **options)
             if not self._sources and 0 not in self._selection.rows and rows[0]:
                 _warn_if_shared(unpack(output, batch_size, [0, rows[0]], channels))
             return unpack(output, batch_size, rows, channels)
         return concatenate_renders(outputs_by_row)
 
 
-def name_lone_image(images: Images, cameras: NamedCameras, entry_keys: Sequence[Key]) -> Images:
-    """Give an image that has no name to the first camera that is not an entry."""
-    if () not in images or not cameras:
-        return images
-    keys = [camera.key for _, camera in cameras]
-    return {key_parts(next((key for key in keys if key not in entry_keys), keys[0])): images[()]}
-
-
-def check_render_mode(env: Any, mode: Any, example: str) -> None:
-    if mode is None and is_isaac_lab(env):  # version 3 has no picture in any mode
-        raise ValueError(NO_IMAGE)
-    if mode in (None, "human", "ansi") or str(mode).endswith("_list"):
-        raise ValueError(
-            f"The recorder needs render(), but the env's render_mode is {mode!r}. Build it with a "
-            f"mode that returns an image, as in {example}. MuJoCo's envs and mjlab need none with "
-            "render=Replay.mujoco()."
-        )
+def _render_whole(env: Any) -> Any:
+    """Render a worker's env, or one of dm_control, whose `physics` has the method."""
+    if not is_dm_control(env):
+        return render(base_of(env))
+    env = base_of(env)
+    default = {"camera_id": 0 if env.physics.model.ncam else -1}
+    with leaving_no_trace(env):
+        return env.physics.render(**vars(env).get("render_kwargs", default))
 
 
 def _warn_if_shared(of_two_envs: Images) -> None:
@@ -162,7 +149,7 @@ def _warn_if_shared(of_two_envs: Images) -> None:
 def _check_renders(env: Any) -> None:
     env = base_of(env)
     if isinstance(env, SerialEnv):
-        return _check_renders(internals.serial_workers(env)[0])
+        return _check_renders(local_members(env)[0])
     if not isinstance(env, ParallelEnv):
         if not callable(getattr(env, "render", None)):
             raise TypeError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +19,6 @@ from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Batch, Reset, Step
 from torchrec_video.torchrl import flags
-from torchrec_video.torchrl.internals import sampled_slice_ends
 from torchrec_video.torchrl.tensordicts import (
     EntrySource,
     EntryValues,
@@ -31,7 +31,7 @@ _COMPARED_ROWS = 4
 _TRAJECTORY = "collector", "traj_ids"
 
 
-def record_stored(recording: Intake, data: TensorDictBase, specs: Specs) -> None:
+def record_stored(recording: Intake, data: TensorDictBase, specs: Specs | None) -> None:
     """Each step takes its own turn, so other calls are served between them."""
     if recording.settings.render:
         raise ValueError(
@@ -46,7 +46,7 @@ def record_stored(recording: Intake, data: TensorDictBase, specs: Specs) -> None
         first, adapter = result_of(data[..., 0]), recording.adapter
         if not (isinstance(adapter, StoredAdapter) and adapter.fits(first)):
             recording.detach()
-            recording.adapter = adapter = StoredAdapter(recording, specs, first)
+            recording.adapter = adapter = StoredAdapter(recording, specs or Specs(), first)
         return adapter
 
     def play(*step: Any) -> None:
@@ -103,7 +103,10 @@ class StoredAdapter:
         return data.batch_size == self._selection.batch_size
 
     def settle(self, is_cut: bool = True) -> None:
-        pass
+        """No step waits here."""
+
+    def remove_hooks(self) -> None:
+        """It has no env."""
 
     def steps(self, data: TensorDictBase) -> Iterator[tuple[Any, ...]]:
         """The arguments of `play` for each step."""
@@ -163,7 +166,7 @@ class StoredAdapter:
 
     def _are_envs(self, data: TensorDictBase, pictured: bool) -> bool:
         """Whether the entries along the last dimension lie side by side instead of following on."""
-        if sampled_slice_ends() is not None:
+        if _sampled_slice_ends() is not None:
             return False
         counts, ids = self._table(data, "step_count"), self._table(data, _TRAJECTORY)
         if counts is not None and counts.all() and (counts == counts[:, :1]).all():
@@ -185,7 +188,7 @@ class StoredAdapter:
             breaks |= is_init.bool()
         for name, (now, then) in (tables := self._counter_tables(data)).items():
             breaks |= now != _shifted(then, self._counters.get(name, now[:, 0]))
-        slice_ends = sampled_slice_ends()
+        slice_ends = _sampled_slice_ends()
         if slice_ends is not None and slice_ends.numel() == done.numel():
             breaks |= _shifted(slice_ends.view(done.shape).cpu(), None)
         # Augmented pixels do not follow on, so they are asked only where no id or count can tell.
@@ -299,3 +302,12 @@ def _differs(first: Tensor, second: Tensor) -> Tensor:
 def _same(first: list[Tensor], second: list[Tensor]) -> bool:
     pairs = zip(first, second, strict=True)
     return all(a.shape == b.shape and not _differs(a, b).any() for a, b in pairs)
+
+
+def _sampled_slice_ends() -> Tensor | None:
+    """A script may have TensorDicts and no TorchRL, and then it has no replay buffer either."""
+    if "torchrl" not in sys.modules:
+        return None
+    from torchrec_video.torchrl.internals import sampled_slice_ends
+
+    return sampled_slice_ends()

@@ -11,12 +11,12 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
-from torchrl.data import Bounded
 
 from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_entries, read_entries
 from torchrec_video.adapters.keys import nested
 from torchrec_video.adapters.pictures import ExistingPictures
 from torchrec_video.adapters.selection import Selection
+from torchrec_video.adapters.simulators.layers import kinds_of
 from torchrec_video.compose.camera import Key, NamedCameras, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import stack_numbers
@@ -208,7 +208,8 @@ class Specs:
         """An entry's bounds, unless they are only the limits of its dtype."""
         specs = self.output_spec
         spec = None if specs is None else specs["full_observation_spec"].get(key, None)
-        if not isinstance(spec, Bounded) or spec.dtype in (torch.uint8, torch.bool):
+        is_bounded = "torchrl.Bounded" in kinds_of(spec)
+        if spec is None or not is_bounded or spec.dtype in (torch.uint8, torch.bool):
             return None
         low, high = float(spec.low.float().min()), float(spec.high.float().max())
         limits = torch.finfo if spec.dtype.is_floating_point else torch.iinfo

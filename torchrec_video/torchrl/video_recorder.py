@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
+import torchrl  # noqa: F401  First, as that makes `RecorderBase` a transform.
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
@@ -16,12 +17,13 @@ from torchrec_video.compose.layout import MAX_SIDE
 from torchrec_video.deliver.destinations import make_destination
 from torchrec_video.deliver.loggers.base import LoggerDestination
 from torchrec_video.encode.encoding import VIDEO_FORMATS
+from torchrec_video.handle import Handle
+from torchrec_video.recorder_base import RecorderBase
 from torchrec_video.recording import Recording
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.triggers import Schedule
 from torchrec_video.torchrl.drop_in import DropIn
 from torchrec_video.torchrl.internals import all_done, animate
-from torchrec_video.torchrl.transform import Handle, RecordingTransform
 
 
 def _option(name: str) -> Any:
@@ -38,7 +40,7 @@ def _fixed(recorder: Any, value: Any) -> None:
     )
 
 
-class VideoRecorder(RecordingTransform):
+class VideoRecorder(RecorderBase):
     """A drop-in for `torchrl.record.VideoRecorder`, which streams instead of holding its frames.
 
     >>> env.append_transform(VideoRecorder(logger, "eval/video"))  # doctest: +SKIP
@@ -122,13 +124,14 @@ class VideoRecorder(RecordingTransform):
             uses_loggers_fps=False,
         )
         recording = Recording(settings)
-        super().__init__(Handle(recording, DropIn(recording, **options)))
+        drop_in = DropIn(recording, **options)
+        super().__init__(Handle(recording, drop_in.listen))
+        self._drop_in = drop_in
         self.in_keys = [camera.key for _, camera in cameras]
         self.out_keys = list(self.in_keys if out_keys is None else plain(out_keys))
         self._given = logger, kwargs
 
     tag = _option("tag")
-    _drop_in = property(lambda self: self._handle.drop_in)
     logger = property(lambda self: self._given[0], _fixed)
     video_kwargs = property(lambda self: MappingProxyType(self._given[1]), _fixed)
 

@@ -1,6 +1,6 @@
 """Functions for `--recorder`."""
 
-from torchrec_video import Event, Recorder, Replay
+from torchrec_video import Event, Keep, Recorder, Replay
 
 
 def small(env, **options):
@@ -23,3 +23,8 @@ def failing_later(env):
         small(env, event_trigger=None, step_trigger=trigger, video_length=5, tag="a"),
         small(env),
     ]
+
+
+def resuming(env):
+    fell = Event("terminated", before=1, after=0, limit=1, per=1, name="fell")
+    return small(env, event_trigger=fell, keep=Keep(last=2, resume=True))

@@ -206,6 +206,9 @@ class Loop:
             assert self._adapter is not None
             self._adapter.timeline.live.add_reset_frame(None)
 
+    def remove_hooks(self) -> None:
+        """It has no env."""
+
     def _step(
         self,
         pictures: Frames,

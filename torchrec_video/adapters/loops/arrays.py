@@ -88,6 +88,9 @@ class ArrayAdapter:
                     f"An Event or success= waits for {key!r}, which no step has had yet."
                 )
 
+    def remove_hooks(self) -> None:
+        self._reads.remove_hooks()
+
     def before_reset(self, mask: Column | None, can_render: bool) -> None:
         """Here a mask of `None` is all rows."""
         self.timeline.before_reset(self._chosen(mask), can_render)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.keys import look_up
+from torchrec_video.adapters.simulators.members import has_members, on_first_member
 
 _NORMALISER = re.compile(r"Normalize\w*Reward")
 _STATISTICS = re.compile(r"RecordEpisodeStatistics|Monitor")
@@ -27,11 +28,8 @@ def normaliser_of(layers: Sequence[Any]) -> Any:
 def has_true_returns(layers: Sequence[Any]) -> bool | None:
     """Whether the info has them, or `None` if no wrapper normalises. `layers` begin outermost."""
     names = " ".join(type(layer).__name__ for layer in layers)
-    kinds, base = {kind.__name__ for kind in type(layers[-1]).__mro__}, layers[-1]
-    if kinds & {"SyncVectorEnv", "AsyncVectorEnv"}:  # a wrapper's text names those inside it
-        names += base.call("__str__")[0]
-    elif kinds & {"DummyVecEnv", "SubprocVecEnv"}:
-        names += base.env_method("__str__", indices=0)[0]
+    if has_members(layers[-1]):  # a wrapper's text names those inside it
+        names += on_first_member(layers[-1], str)
     *outside, inside = _NORMALISER.split(names)
     statistics = [bool(_STATISTICS.search(part)) for part in (*outside, inside)]
     return statistics[-1] and not any(statistics[:-1]) if outside else None

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,9 +14,18 @@ import torch
 
 from torchrec_video._checks import plain
 from torchrec_video.adapters.images import concatenate_renders, unpack
+from torchrec_video.adapters.renders import check_render_mode
+from torchrec_video.adapters.simulators.layers import kinds_of, layers_of
+from torchrec_video.adapters.simulators.members import has_members, on_first_member, on_members
+from torchrec_video.adapters.simulators.rate import rate_of, rate_of_env
+from torchrec_video.adapters.simulators.traces.render import (
+    inside_collection,
+    keeping_process,
+    leaving_no_trace,
+    render,
+    render_mode_of,
+)
 from torchrec_video.threads.host_copy import Column, as_column
-from torchrec_video.torchrl.facts import rate_of
-from torchrec_video.torchrl.rendering import check_render_mode
 
 ResetMode = Literal["same step", "next step", "when told"]
 ADD_CALL = (
@@ -35,7 +44,6 @@ _MODE_OF_KIND: dict[str, ResetMode] = {
     **dict.fromkeys(("envpool", "dm_env"), "next step"),
     "mani_skill.BaseEnv": "when told",
 }
-_INNER_NAMES = "env", "venv", "_env", "_wrapped_env"
 _PARTIAL_RESET = "env_ids", "env_id", "env_idx", "reset_mask"
 _PLAIN_MODULES = (
     "gymnasium.vector",
@@ -47,23 +55,6 @@ _GYMNASIUMS_OWN = frozenset(("SyncVectorEnv", "AsyncVectorEnv"))
 _EXAMPLE = "gym.make('CartPole-v1', render_mode='rgb_array')"
 
 
-def kinds_of(env: Any) -> set[str]:
-    """Its classes' names and packages, and each name within its package."""
-    pairs = [(kind.__module__.partition(".")[0], kind.__name__) for kind in env.__class__.__mro__]
-    return {name for pair in pairs for name in (*pair, ".".join(pair))}
-
-
-def layers_of(env: Any) -> Iterator[Any]:
-    """The env and those that it wraps, outermost first."""
-    while env is not None:
-        yield env
-        own = getattr(env, "__dict__", {})
-        inner = [own.get(name) for name in _INNER_NAMES]
-        if isinstance(simulator := getattr(own.get("_wrapped"), "simulator", None), Simulator):
-            inner.insert(0, simulator.env)  # another recorder's
-        env = next((x for x in inner if hasattr(x, "reset") and x is not env), None)
-
-
 def _own_attribute(layer: Any, name: str) -> Any:
     """Of the layer or its class, and not one that it passes on from inside."""
     is_own = name in getattr(layer, "__dict__", {}) or hasattr(type(layer), name)
@@ -73,9 +64,12 @@ def _own_attribute(layer: Any, name: str) -> Any:
 class Simulator:
     """Building it asks nothing that could cost time."""
 
-    def __init__(self, env: Any) -> None:
-        self.env, self.base = env, getattr(env, "unwrapped", env)
-        self.layers = list(layers_of(env))
+    def __init__(self, get_env: Callable[[], Any]) -> None:
+        """`get_env` may be a weak reference, as nothing here keeps the env alive."""
+        self._get_env, env = get_env, get_env()
+        _, *self._inner_layers = layers_of(env)
+        base = getattr(env, "unwrapped", env)
+        self._inner_base = None if base is env else base
         self.kinds = kinds_of(env)
         self.is_sb3 = "stable_baselines3.VecEnv" in self.kinds
         self.is_vector = self.is_sb3 or "VectorEnv" in self.kinds
@@ -96,6 +90,20 @@ class Simulator:
         )
         # Other batches often step on with the envs that have ended, until all have.
         self.may_ignore_ends = math.prod(self.size) == 1 or "mani_skill" in self._base_kinds
+
+    @property
+    def env(self) -> Any:
+        return self._get_env()
+
+    @property
+    def base(self) -> Any:
+        """The innermost env."""
+        return self._get_env() if self._inner_base is None else self._inner_base
+
+    @property
+    def layers(self) -> list[Any]:
+        """The env and those that it wraps, outermost first."""
+        return [self._get_env(), *self._inner_layers]
 
     def reset_mode(self) -> ResetMode | None:
         """`None` if the env gives no sign."""
@@ -161,10 +169,12 @@ class Simulator:
 
     def fps(self) -> float | None:
         def attribute(name: str) -> Any:
-            own = self._metadata() if name == "metadata" else getattr(self.base, name, None)
-            return own if own and (name != "metadata" or "render_fps" in own) else self._ask(name)
+            return self._metadata() if name == "metadata" else getattr(self.base, name, None)
 
-        return rate_of(attribute)
+        rate = rate_of(attribute)
+        if rate is None and has_members(self.base):
+            return on_first_member(self.base, rate_of_env)
+        return rate
 
     @property
     def renders_each_env(self) -> bool:
@@ -183,39 +193,34 @@ class Simulator:
                 f"{type(self.base).__name__} has no render(). Name a picture in its observation "
                 "with in_keys=, or pass a function or a Replay as render=."
             )
-        members = getattr(self.base, "envs", None) if self.renders_each_env else None
-        renderer = _inside_collection(members[0] if members else self.env)
-        mode = getattr(renderer, "render_mode", getattr(self.base, "render_mode", "rgb_array"))
-        if mode is None and not members:  # ManiSkill's vector wrapper does not pass it on
-            mode = getattr(self.base, "render_mode", None)
-        if mode is None and "AsyncVectorEnv" in self._base_kinds:  # before Gymnasium 1.0
-            mode = self.base.call("render_mode")[0]
+        if self.renders_each_env and has_members(self.base):
+            mode = on_first_member(self.base, render_mode_of)
+        else:  # ManiSkill's vector wrapper does not pass it on
+            own = getattr(inside_collection(self.env), "render_mode", None)
+            mode = own or getattr(self.base, "render_mode", self._default_mode())
         if mode is not None or "ray" not in self.kinds:  # RLlib's envs render without one
             check_render_mode(self.base, mode, _EXAMPLE)
 
     def render(self, rows: Sequence[int]) -> Any:
         """A `Rendered` of just these envs where it can, and else all that the env gives."""
-        env, base, kinds = self.env, self.base, self._base_kinds
-        outputs: Iterable[Any]
-        if "envpool" in kinds:
+        env, base = self.env, self.base
+        if "envpool" in self._base_kinds:
             return Rendered(unpack(base.render(env_ids=list(rows)), [len(rows)], range(len(rows))))
-        if "DummyVecEnv" in kinds or ("SyncVectorEnv" in kinds and self._is_plain_render()):
-            if self.is_sb3 and not self._is_plain_render():
+        if has_members(base) and self._is_plain_render():
+            with keeping_process():
+                return Rendered(concatenate_renders(on_members(base, render, rows)))
+        with leaving_no_trace(env):
+            if "stable_baselines3.VecEnv" in self._base_kinds:
                 return env.get_images()
-            outputs = (_inside_collection(base.envs[row]).render() for row in rows)
-        elif "SubprocVecEnv" in kinds and self._is_plain_render():
-            outputs = env.env_method("render", indices=list(rows))
-        elif "stable_baselines3.VecEnv" in kinds:
-            return env.get_images()
-        elif "AsyncVectorEnv" in kinds and self._is_plain_render():
-            return base.call("render")
-        elif self.is_sb3 or not hasattr(env, "render"):
+            if hasattr(env, "render") and not self.is_sb3:
+                return inside_collection(env).render()
             if hasattr(base, "render"):
                 return base.render()
             return base.physics.render(camera_id=0 if base.physics.model.ncam else -1)
-        else:
-            return _inside_collection(env).render()
-        return Rendered(concatenate_renders(outputs))
+
+    def _default_mode(self) -> str | None:
+        """An env that has no `render_mode` at all is taken to render pictures."""
+        return None if hasattr(inside_collection(self.env), "render_mode") else "rgb_array"
 
     def _is_plain_render(self) -> bool:
         """Whether the batch's picture is only its sub-envs' own, as no class has replaced that."""
@@ -231,18 +236,6 @@ class Simulator:
         found = (getattr(layer, "metadata", None) for layer in (self.base, self.env))
         return {k: v for each in found if isinstance(each, Mapping) for k, v in each.items()}
 
-    def _ask(self, name: str) -> Any:
-        """The first sub-env's attribute. A missing one would end a worker process."""
-        base, kinds = self.base, self._base_kinds
-        if kinds & {"SyncVectorEnv", "DummyVecEnv"}:
-            return getattr(base.envs[0].unwrapped, name, None)
-        if "SubprocVecEnv" in kinds and hasattr(base, "has_attr") and base.has_attr(name):
-            return base.get_attr(name, 0)[0]
-        can_ask = "AsyncVectorEnv" in kinds and hasattr(
-            sys.modules["gymnasium"].Env, "has_wrapper_attr"
-        )
-        return base.call(name)[0] if can_ask and base.call("has_wrapper_attr", name)[0] else None
-
 
 class Rendered(dict[tuple[str, ...], torch.Tensor]):
     """The `Images` of just the envs that were asked for."""
@@ -252,9 +245,3 @@ def _mode(given: Any) -> ResetMode | None:
     """From Gymnasium's `AutoresetMode`, or its name or value as text."""
     name = str(getattr(given, "name", given)).lower()
     return _MODES.get("".join(filter(str.isalpha, name)))
-
-
-def _inside_collection(env: Any) -> Any:
-    """With a mode such as "rgb_array_list", `render` would empty the env's own list."""
-    collections = (x for x in layers_of(env) if "gymnasium.RenderCollection" in kinds_of(x))
-    return next((layer.env for layer in collections), env)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchrec_video.adapters.loops.simulator import kinds_of
 from torchrec_video.adapters.loops.wrapper import RecordedSimulator
+from torchrec_video.adapters.simulators.layers import kinds_of
 
 
 def wrap(env: Any, recorder: Any) -> Any:

@@ -29,7 +29,9 @@ from torchrec_video.adapters.loops.results import (
 )
 from torchrec_video.adapters.loops.simulator import ADD_CALL, ResetMode, Simulator
 from torchrec_video.adapters.loops.wrapped_pictures import WrappedPictures
+from torchrec_video.adapters.simulators.batches import remove_hooks
 from torchrec_video.threads.host_copy import BOOLS, Column
+from torchrec_video.threads.shutdown import watch_forks
 from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.step import Ends, Restarts
 
@@ -50,21 +52,41 @@ _SAY_HOW = " If it resets within the step, set its metadata['autoreset_mode'] to
 class WrappedEnv:
     """Call `before_reset` and `reset` around the env's own, and likewise for a step."""
 
-    def __init__(self, env: Any, recorder: Any, wrapper: Callable[[], Any]) -> None:
+    def __init__(self, env: Callable[[], Any], recorder: Any, wrapper: Callable[[], Any]) -> None:
+        """`env` and `wrapper` give those, and may be weak references."""
         self.recorder, self.simulator, self._wrapper = recorder, Simulator(env), wrapper
         self._recording: Intake = recorder._recording
         self._size, self._count = self.simulator.size, math.prod(self.simulator.size)
-        self._has_privileged = hasattr(env.__class__, "get_privileged_observations")
+        self._has_privileged = hasattr(env().__class__, "get_privileged_observations")
         self._adapter: ArrayAdapter | None = None
         self._seeds: list[int | None] | None = None  # of the reset that is under way
         self._ended: Column | None = None  # on the last step, and not reset since
         self._is_ended_known = True  # after a raw step, only the timeline knows
         self._mode: ResetMode = "when told"
         self._doubts: Contradictions | None = None  # if the mode is a guess
-        base, resets_in_step = self.simulator.base, self.simulator.reset_mode() == "same step"
-        self._reads = EnvReads(self._recording, lambda: base, base, resets_in_step)
-        self._pictures = WrappedPictures(self._recording, self.simulator, self._reads.states)
+        self._start_reading()
         self.stop_watching_for_bypass = warn_if_bypassed(self.simulator)
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """The child's recording begins afresh, and so must what reads the env for it."""
+        if self.simulator.env is not None:
+            self._reads.remove_hooks()
+            self._start_reading()
+
+    def remove_hooks(self) -> None:
+        """Take all hooks off an env that is closed."""
+        self.stop_watching_for_bypass()
+        self._reads.remove_hooks()
+        remove_hooks(self.simulator.base)
+
+    def _start_reading(self) -> None:
+        simulator = self.simulator
+        resets_in_step = simulator.reset_mode() == "same step"
+        self._reads = EnvReads(
+            self._recording, lambda: simulator.base, simulator.base, resets_in_step
+        )
+        self._pictures = WrappedPictures(self._recording, simulator, self._reads.states)
 
     def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
         """Returns the envs that are reset, or `None` for all."""

@@ -13,9 +13,9 @@ from torchrec_video.adapters.keys import look_up
 from torchrec_video.adapters.loops import infos
 from torchrec_video.adapters.loops.arrays import Frames
 from torchrec_video.adapters.loops.simulator import Rendered, Simulator
+from torchrec_video.adapters.renders import NO_IMAGE, name_lone_image
 from torchrec_video.adapters.simulators.fields import data_fields
 from torchrec_video.compose.camera import key_parts
-from torchrec_video.torchrl.rendering import NO_IMAGE, name_lone_image
 
 _NOT_RENDERED = object()
 

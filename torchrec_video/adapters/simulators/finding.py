@@ -58,6 +58,12 @@ def read(env: Any, step: int, before_resets: bool = False) -> Reading:
     return reading._replace(warnings=reading.warnings + warnings) if warnings else reading
 
 
+def stop_reading_before_resets(env: Any) -> None:
+    if watch := _BEFORE_RESETS.pop(id(env), None):
+        for undo in watch.hooks:
+            undo()
+
+
 class _BeforeResets:
     """For a member of a batch that resets it within a step."""
 
@@ -65,8 +71,7 @@ class _BeforeResets:
         self.reading: Reading | None = None  # from before the first reset since the last step
         _BEFORE_RESETS[id(env)] = self
         weakref.finalize(env, _BEFORE_RESETS.pop, id(env), None)
-        call_before(env, "step", self._forget)
-        call_before(env, "reset", self._read)
+        self.hooks = call_before(env, "step", self._forget), call_before(env, "reset", self._read)
 
     def _forget(self, env: Any) -> None:
         self.reading = None

@@ -58,6 +58,11 @@ class ManagerTerms:
         """Keep the contacts. Rewards and terminations outlast a reset."""
         self._contacts = self._contacts_copy(self._read("contact", self._contact), copies)
 
+    def remove_hooks(self) -> None:
+        forces, self._forces = self._forces, {}
+        for undo in (undo for sensor in forces.values() for undo in sensor.hooks):
+            undo()
+
     def after_step(self, only: ManagerTerms | None = None) -> dict[str, Group]:
         """If these terms were wanted only after the step began, `only` has those that were held."""
         terms: dict[str, Group] = {}

@@ -12,6 +12,7 @@ import numpy as np
 from torchrec_video.adapters.simulators.isaac_assets import Asset, assets_of, is_proxy
 from torchrec_video.adapters.simulators.isaac_parts import env_origins, env_parts
 from torchrec_video.adapters.simulators.isaac_shapes import StageShapes
+from torchrec_video.adapters.simulators.layers import weakly
 from torchrec_video.adapters.simulators.reader import Reader, Reading
 from torchrec_video.adapters.simulators.scene import Scene, View
 from torchrec_video.adapters.simulators.shapes import file_of
@@ -51,7 +52,7 @@ class IsaacLabReader(Reader):
 
     def read(self, env: Any, step: int) -> Reading:
         poses = {asset.name: asset.poses(env.scene) for asset in self._assets}
-        markers = functools.partial(self._markers.read, env)
+        markers = functools.partial(self._markers.read, weakly(env))
         return Reading(self._scene, self._held, {"poses": poses}, self._warnings, True, markers)
 
     def _read_stage(self, scene: Any) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchrec_video.adapters.simulators.fields import INERTIAL_FIELDS, MODEL_FIELDS, MOVING_FIELDS
+from torchrec_video.adapters.simulators.layers import weakly
 from torchrec_video.adapters.simulators.reader import Reader, Reading
 from torchrec_video.adapters.simulators.scene import View, following, scene_of_model
 from torchrec_video.adapters.simulators.task_markers import Marker, Read, TaskMarkers, sphere
@@ -52,7 +53,7 @@ class MjlabReader(Reader):
                 for name in MODEL_FIELDS
                 if name in sim.expanded_fields and name not in self._expanded
             ]
-        markers = functools.partial(self._markers.read, env)
+        markers = functools.partial(self._markers.read, weakly(env))
         return Reading(self._scene, self._held, moving, tuple(warnings), True, markers)
 
 

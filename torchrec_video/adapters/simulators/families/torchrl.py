@@ -28,7 +28,8 @@ def reader_for(env: Any) -> Reader | None:
         return _BatchReader(model, _tracking_view(model), _playground_state)
     if "BraxWrapper" in kinds:
         model = env._env.sys.mj_model
-        return _BatchReader(model, _tracking_view(model), lambda x: _brax_states.get(id(x), {}))
+        view = _tracking_view(model) | {"is_plain_in_software": False}  # its models are small
+        return _BatchReader(model, view, lambda x: _brax_states.get(id(x), {}))
     return None
 
 

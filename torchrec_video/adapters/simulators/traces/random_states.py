@@ -1,0 +1,116 @@
+"""Keeping the states of random generators: the process's own, and those inside an env."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import random
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrec_video.threads.worker import THREAD_PREFIX
+
+_MAX_DEPTH = 3
+_MAX_OBJECTS = 2000
+_MAX_ITEMS = 32  # a longer list holds data
+_NOT_SEARCHED = types.ModuleType, type, types.FunctionType, types.MethodType
+Path = tuple[Any, ...]  # the attributes' names and the items' keys that lead to a generator
+
+
+class _Generator(NamedTuple):
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], Any]
+
+
+@contextlib.contextmanager
+def keeping_global_random_states() -> Iterator[None]:
+    """Keep Python's, NumPy's and torch's, unless another thread of the job may have drawn too."""
+    owners: list[Any] = [random._inst, np.random.mtrand._rand]
+    if torch := sys.modules.get("torch"):
+        owners += [torch.default_generator, *torch.cuda.default_generators]
+    others = _where_other_threads_are()
+    with _keeping(owners, is_safe=lambda: _where_other_threads_are() == others):
+        yield
+
+
+def keeping_random_states(
+    env: object, paths: list[Path]
+) -> contextlib.AbstractContextManager[None]:
+    """Keep the generators that these paths lead to by now. A reset may have replaced one."""
+    return _keeping([_at(env, path) for path in paths], is_safe=lambda: True)
+
+
+def find_generators(env: object) -> list[Path]:
+    """Search an env's attributes and theirs, nearest first."""
+    found: list[Path] = []
+    level: list[tuple[Path, Any]] = [((), env)]
+    seen = {id(env)}
+    for _ in range(_MAX_DEPTH):
+        inside = (((*path, key), x) for path, owner in level for key, x in _parts(owner).items())
+        level = []
+        for path, part in itertools.islice(inside, _MAX_OBJECTS):
+            if _as_generator(part):
+                found.append(path)
+            elif id(part) not in seen:
+                seen.add(id(part))
+                level.append((path, part))
+    return found
+
+
+@contextlib.contextmanager
+def _keeping(owners: Iterable[Any], is_safe: Callable[[], bool]) -> Iterator[None]:
+    states = [(x, x.get_state()) for x in map(_as_generator, owners) if x]
+    try:
+        yield
+    finally:
+        for generator, state in states if is_safe() else ():
+            generator.set_state(state)
+
+
+def _as_generator(owner: Any) -> _Generator | None:
+    kind, torch = type(owner), sys.modules.get("torch")
+    if issubclass(kind, np.random.Generator):
+        bits = owner.bit_generator
+        return _Generator(lambda: bits.state, lambda state: setattr(bits, "state", state))
+    if issubclass(kind, np.random.RandomState):
+        return _Generator(lambda: owner.get_state(legacy=False), owner.set_state)
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return _Generator(owner.getstate, owner.setstate)
+    if torch and issubclass(kind, torch.Generator):
+        return _Generator(owner.get_state, owner.set_state)
+    return None
+
+
+def _parts(owner: Any) -> dict[Any, Any]:
+    """Return its items or attributes, without running any of its code."""
+    kind = type(owner)
+    if kind in (dict, list, tuple):
+        if len(owner) > _MAX_ITEMS:
+            return {}
+        return dict(owner) if kind is dict else dict(enumerate(owner))
+    if kind.__dictoffset__ == 0 or issubclass(kind, _NOT_SEARCHED):
+        return {}
+    with contextlib.suppress(AttributeError, TypeError):
+        return dict(object.__getattribute__(owner, "__dict__"))
+    return {}
+
+
+def _at(owner: Any, path: Path) -> Any:
+    for key in path:
+        owner = _parts(owner).get(key)
+    return owner
+
+
+def _where_other_threads_are() -> list[tuple[types.FrameType, int]]:
+    """Return the place that each of the job's other threads has reached."""
+    others = {x.ident for x in threading.enumerate() if not x.name.startswith(THREAD_PREFIX)}
+    others.discard(threading.get_ident())
+    if not others:
+        return []
+    # In a variable, these frames would form a cycle with this one.
+    return [(x, x.f_lasti) for thread, x in sys._current_frames().items() if thread in others]
