@@ -29,6 +29,7 @@ def test_a_clip_comes_whole_in_ranges_and_at_the_size_that_the_page_saw(run_fold
         assert (whole.body, whole.headers["Content-Type"]) == (data, "video/mp4")
         assert (part.status, part.body) == (206, data[10:20])
         assert ask(address, path, Range=f"bytes={len(data)}-").status == 416
+        assert ask(address, path, Range="bytes=" + "0-0," * 99).status == 416
         assert ask(address, f"{path}?size=100").body == data[:100]
         tail = ask(address, f"{path}?size=100", Range="bytes=90-")
         assert (tail.body, tail.headers["Content-Range"]) == (data[90:100], "bytes 90-99/100")

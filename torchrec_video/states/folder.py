@@ -21,7 +21,7 @@ class StatesFolder(Folder):
         assert plain.format is not None
         super().__init__(plain.root, plain.tag, plain.format)
         self.filename, self.saves_numbers, self.recipe = plain.filename, True, recipe
-        self.models = ModelFiles(self.prefix.parent)
+        self.job, self.models = plain.job, ModelFiles(self.prefix.parent)
 
     @property
     def extension(self) -> str:
