@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
 
 .PHONY: demo test test-cuda test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
-	test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
+	test-replay-torchrl test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -98,11 +98,15 @@ ISAAC_NEEDS = torch==2.11.0 torchvision==0.26.0 "newton[sim]==1.6.1" warp-lang==
 
 # Replayed frames against each library's own. SWEEP=--quick takes one env of each, and
 # SWEEP="--pairs FOLDER" saves each env's worst pair.
-test-replay: .venv-jax/.has .venv-mjlab/.has .venv-myosuite/.has .venv-robots/.has ffmpeg screens
+test-replay: .venv-mjlab/.has .venv-myosuite/.has .venv-robots/.has ffmpeg screens
 	$(BIN)/python -m tests.sims.sweep gymnasium suite composer $(SWEEP)
 	.venv-robots/bin/python -m tests.sims.sweep robotics metaworld aloha robosuite $(SWEEP)
 	.venv-myosuite/bin/python -m tests.sims.sweep myosuite $(SWEEP)
-	.venv-mjlab/bin/python -m tests.sims.sweep mjlab torchrl-mjlab $(SWEEP)
+	.venv-mjlab/bin/python -m tests.sims.sweep mjlab $(SWEEP)
+
+# Likewise for TorchRL's own simulators and wrappers. CI has their states in `test-jax` and `test-mjlab`.
+test-replay-torchrl: .venv-jax/.has .venv-mjlab/.has ffmpeg screens
+	.venv-mjlab/bin/python -m tests.sims.sweep torchrl-mjlab $(SWEEP)
 	.venv-jax/bin/python -m tests.sims.sweep torchrl brax playground $(SWEEP)
 
 # Brax's PPO calls a function that JAX 0.10 has dropped. Its envs and mujoco-torch need this MuJoCo.

@@ -31,8 +31,8 @@ def test_sizes_that_do_not_fit_are_refused_before_anything_is_allocated(monkeypa
     assert "GB free. Lower --envs, --size or --cameras." in capsys.readouterr().err
 
 
-def test_a_failure_of_torchrls_recorder_costs_only_its_speed(monkeypatch, capsys):
-    monkeypatch.setattr(ways.VideoRecorder, "dump", lambda _: __import__("no_encoder"))
+def test_a_failure_of_torchrls_recorder_costs_only_its_row(monkeypatch, capsys):
+    monkeypatch.setattr(ways.VideoRecorder, "_step", lambda *_: __import__("no_encoder"))
     assert main(SMALL) == 0
     assert "failed: No module named 'no_encoder'" in capsys.readouterr().out
 

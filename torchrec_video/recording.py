@@ -77,6 +77,7 @@ class Recording(Intake):
             self.render, self.readings = self._read_simulator, self._readings
         self.drops_undumped = False  # at the very end, instead of delivering them
         self.wants_last_steps: Callable[[], bool] = lambda: False  # also without a crash
+        self.has_missed_steps = False  # so the first episodes that it sees are not whole
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
         self._crashes = shutdown.CrashWatch()
@@ -97,6 +98,8 @@ class Recording(Intake):
 
     def follow(self, batch: Batch) -> Timeline:
         timeline = super().follow(batch)
+        if self.has_missed_steps:
+            timeline.rows.doubt()
         if self._drawing:
             self._note_clip_opened()  # so that the process is stopped at exit
             self._drawing.start()

@@ -21,7 +21,6 @@ from tests.kit import (
     vector,
 )
 from torchrec_video import Camera, Label, Outcome, Plot, Recorder, capped_cubic, read_clips
-from torchrec_video.adapters.simulators.traces import render
 
 
 def test_two_envs_that_end_at_three_and_five_give_four_and_six_frames(device):
@@ -147,8 +146,7 @@ def test_vmas_renders_the_chosen_envs_and_sums_the_agents_rewards(display):
     env, recorder, tape = attach(base, render=True, per_episode=True, envs=[2, 0], max_size=128)
     data = env.rollout(3)
     clips = recorder.dump()
-    assert base.viewer is None
-    render._rendered.pop(id(base._env))  # which closes the viewer while its screen is there
+    base.viewer.close()
     returns = data["next", "agents", "reward"].sum((1, 2, 3))
     assert [clip.episode_return for clip in clips] == pytest.approx(
         returns[[2, 0]].tolist(), abs=1e-4

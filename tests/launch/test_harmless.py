@@ -40,6 +40,9 @@ SCRIPTS = [
     Script("ordinary mujoco_in_workers"),
     Script("ordinary copies"),
     Script("ordinary threads"),
+    Script("ordinary sampling_thread", ("run",)),
+    Script("ordinary pool_after_steps"),
+    Script("ordinary viewer", ("run",)),
     Script("ordinary strict", ("run",)),
     Script("ordinary forked_child"),
     Script("ordinary never_closed"),
@@ -48,7 +51,7 @@ SCRIPTS = [
     Script("ordinary hydra_crash", ("run",), code=1),
     Script("ordinary faults sync", ("run",)),
     Script("ordinary faults async", ("run",)),
-    Script("ordinary waits sync", code=-signal.SIGTERM, clips=0, signal=signal.SIGTERM),
+    Script("ordinary waits sync", ALL, code=-signal.SIGTERM, clips=0, signal=signal.SIGTERM),
     Script("ordinary waits async", ("run",), code=-signal.SIGTERM, clips=0, signal=signal.SIGTERM),
     Script("ordinary waits sync", code=-signal.SIGINT, signal=signal.SIGINT),
 ]

@@ -211,15 +211,20 @@ def test_a_collectors_env_is_recorded_once_unless_that_would_skip_its_own_step(t
     assert ("Append a Recorder" in refusal, "a batch of 2" in record) == (True, True)
 
 
-def test_ten_tasks_in_turn_are_all_recorded(tmp_path):
+def test_tasks_in_turn_are_recorded_up_to_sixteen_and_then_one_a_minute(tmp_path):
     code = """
+    import time
     options = {"vectorization_mode": "sync", "render_mode": "rgb_array"}
-    tasks = [gymnasium.make_vec("CartPole-v1", **options) for _ in range(10)]
-    for envs in tasks:
+    tasks = [gymnasium.make_vec("CartPole-v1", **options) for _ in range(18)]
+    for envs in tasks[:-1]:
         play(envs, 2).close()
+    envs, clock = play(tasks[-1], 5), time.monotonic
+    time.monotonic = lambda: clock() + 60
+    envs.step([0]), envs.close()
     """
-    run(script(code), tmp_path)
-    assert len({clip.tag for clip in read_clips(tmp_path)}) == 10
+    assert "at most one a minute" in messages(run(script(code), tmp_path))[-1]
+    frames = {clip.tag: clip.num_frames for clip in read_clips(tmp_path)}
+    assert frames == {"grid": 2, "grid_17": 1} | {f"grid_{n}": 2 for n in range(2, 17)}
 
 
 def test_a_crash_that_hydra_turns_into_an_exit_leaves_the_last_steps_of_four_envs(tmp_path):
@@ -312,6 +317,20 @@ def test_a_restart_goes_on_with_its_jobs_steps_and_budget_and_leaves_other_jobs_
     ((job, steps),) = changed.items()
     assert job not in others
     assert sorted(steps) == [step + 70 for step in sorted(before[job])]
+
+
+def test_a_restart_with_only_a_grid_goes_on_from_its_last_step(tmp_path):
+    envs = 'gymnasium.make_vec("CartPole-v1", 1, "sync", render_mode="rgb_array")'
+    for _ in range(2):
+        run(script(f"play({envs}, 500)"), tmp_path, "--to", "here")
+    assert [clip.step for clip in read_clips(tmp_path / "here")] == [0, 500]
+
+
+def test_of_two_batches_that_are_closed_in_turn_only_the_training_leaves_its_last_steps(tmp_path):
+    code = "a, b = play(hoppers(), 9), play(hoppers(), 3); a.close(); b.close()"
+    run(script(code), tmp_path, "--recorder", SMALL)
+    clips = read_clips(tmp_path, undrawn=True)
+    assert [clip.tag for clip in clips if clip.event == "last"] == ["video"]
 
 
 ISAAC_LAB_2 = """

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torchrl.envs import BraxEnv, BraxWrapper, MujocoPlaygroundEnv, Walker2dEnv
+from torchrl.envs import BraxEnv, BraxWrapper, MujocoPlaygroundEnv, SatelliteEnv, Walker2dEnv
 
 from tests.kit import Collector, warnings_as
 from torchrec_video import Recorder, Replay, read_clips
@@ -12,8 +12,8 @@ pytestmark = pytest.mark.timeout(900)  # JAX compiles each env
 ENVS = 3
 
 
-def walkers(backend):
-    env = Walker2dEnv(backend=backend, num_envs=ENVS, frame_skip=1, seed=0)
+def own(kind, backend):
+    env = kind(backend=backend, num_envs=ENVS, frame_skip=1, seed=0)
     return env, lambda data: env.get_state()["qpos"]
 
 
@@ -30,8 +30,8 @@ def playground():
 
 
 MAKERS = {
-    "mjx": lambda: walkers("mjx"),
-    "mujoco-torch": lambda: walkers("mujoco-torch"),
+    "mjx": lambda: own(SatelliteEnv, "mjx"),
+    "mujoco-torch": lambda: own(Walker2dEnv, "mujoco-torch"),
     "brax": brax,
     "playground": playground,
 }

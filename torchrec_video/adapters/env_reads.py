@@ -39,8 +39,10 @@ class EnvReads:
             self.states = EnvStates(recording, env, simulator, resets_in_step)
         self.shows_ends = bool(self.states and self.states.shows_ends)
         self.needs_before_step = self.shows_ends or self.results.needs_before_step
-        is_watched = settings.events or settings.success
-        self.can_idle = self.needs_before_step and resets_in_step and not is_watched
+        # Their clips can show something of the steps before they open.
+        looks_back = bool(settings.events or settings.success or settings.overlays)
+        looks_back |= settings.schedule.follows_episodes
+        self.can_idle = self.needs_before_step and resets_in_step and not looks_back
         self._is_stepping = self._is_idle = False
         self._problems = recording.problems
         self._simulator: Callable[[], Any] | None = None  # if its resets are heard

@@ -19,7 +19,7 @@ from torchrec_video.deliver.requests import Requests
 from torchrec_video.threads.calls import Calls
 from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.threads.native import allow_beside_graph_capture
+from torchrec_video.threads.native import allow_beside_graph_capture, one_torch_thread
 from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.threads.worker import THREAD_PREFIX
 from torchrec_video.timeline.backpressure import Backpressure
@@ -81,6 +81,8 @@ class Intake:
         self.adapter: Adapter | None = None
         self.timeline: Timeline | None = None
         self.notes: dict[str, Any] = {}  # for the next step
+        # Once a thread has used OpenMP, the children that it forks hang in torch's large ops.
+        self.avoids_openmp = False
         self._closed_at = -1
         self._sender: threading.Thread | None = None
         self._preparer = preparer
@@ -223,8 +225,13 @@ class Intake:
             if self.timeline:
                 self.timeline.recover()
             self.calls.was_interrupted = False
-        result = function(*args)
-        self._outbox.send()
+        if self.avoids_openmp:
+            with one_torch_thread():
+                result = function(*args)
+                self._outbox.send()
+        else:
+            result = function(*args)
+            self._outbox.send()
         if may_use_gpu:
             release_borrowed()
         return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import json
 import platform
@@ -25,8 +26,10 @@ class Machine(NamedTuple):
 
 
 def this_machine() -> Machine:
-    installed = {x.name.replace("-", "_"): x.version for x in importlib.metadata.distributions()}
-    versions = {name: installed[name] for name in _LIBRARIES if name in installed}
+    versions = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     return Machine(gpu, usable_cores(), {"python": platform.python_version()} | versions)
 
@@ -46,8 +49,10 @@ def as_text(machine: Machine, sizes: Sizes, timings: list[Timing]) -> str:
     lines += [", ".join(map(" ".join, machine.versions.items())), ""]
     lines += [f"{'':30}  ms a step  MB across the bus  frames a second to a file"]
     for way, step_ms, bus_bytes, speed, failure in timings:
-        outcome = f"failed: {failure}" if speed is None else f"{speed:25,.1f}"
-        lines += [f"{way:30}  {step_ms:9.2f}  {bus_bytes / 1e6:17.2f}  {outcome}"]
+        figures = f"failed: {failure}"
+        if failure is None:
+            figures = f"{step_ms:9.2f}  {bus_bytes / 1e6:17.2f}  {speed:25,.1f}"
+        lines += [f"{way:30}  {figures}"]
     return "\n".join([*lines, "", advice(timings)])
 
 

@@ -26,12 +26,12 @@ _ROUNDING = 1  # a GPU may round a float or a scaled picture the other way
 
 
 class Timing(NamedTuple):
-    """What one way costs. One that could not write its file has a `failure` instead of a speed."""
+    """What one way costs. One that could not write its file has only a `failure`."""
 
     way: str
-    step_ms: float  # that the env's thread and its stream are held, while the encoder keeps up
-    bus_bytes: int  # from the GPU to the host, for a frame
-    frames_a_second: float | None  # from the first step to the finished file
+    step_ms: float = 0  # that the env's thread and its stream are held, while the encoder keeps up
+    bus_bytes: int = 0  # from the GPU to the host, for a frame
+    frames_a_second: float = 0  # from the first step to the finished file
     failure: str | None = None
 
 
@@ -56,7 +56,7 @@ def compare(sizes: Sizes, seconds: float = 30) -> list[Timing]:
         warnings.simplefilter("ignore")  # that the steps wait for the encoder
         if device.type == "cuda":
             _check_that_both_devices_agree(steps)
-        timings = [_time_steps(way, steps) for way in (*own, ways.TORCHRL)]
+        timings = [*(_time_steps(way, steps) for way in own), _time_torchrls_steps(steps)]
         working = [timing.way for timing in timings if timing.failure is None]
         short = sum(_seconds_for_clip(way, steps, FEWEST_FRAMES) for way in working)
         frames = int(FEWEST_FRAMES * seconds / (_ROUNDS * short))
@@ -64,7 +64,7 @@ def compare(sizes: Sizes, seconds: float = 30) -> list[Timing]:
         clips = {way: functools.partial(_seconds_for_clip, way, steps, frames) for way in working}
         times = interleave(clips, _ROUNDS if _ROUNDS * short < seconds else 1)
     speeds = {way: frames / statistics.median(own) for way, own in times.items()}
-    return [timing._replace(frames_a_second=speeds.get(timing.way)) for timing in timings]
+    return [timing._replace(frames_a_second=speeds.get(timing.way, 0)) for timing in timings]
 
 
 def _check_that_both_devices_agree(steps: list[TensorDict]) -> None:
@@ -88,14 +88,15 @@ def _time_steps(way: str, steps: list[TensorDict]) -> Timing:
             began = _clock()
             take.step(data)
             times.append(_clock() - began)
-        timing = Timing(way, 1e3 * statistics.median(times), bus.bytes, None)
-        try:
-            take.finish()
-        except Exception as error:
-            if way != ways.TORCHRL:  # which has no second encoder, and scales no grid down
-                raise
-            return timing._replace(failure=str(error).partition("\n")[0] or repr(error))
-    return timing
+        take.finish()
+    return Timing(way, 1e3 * statistics.median(times), bus.bytes)
+
+
+def _time_torchrls_steps(steps: list[TensorDict]) -> Timing:
+    try:
+        return _time_steps(ways.TORCHRL, steps)
+    except Exception as error:  # it has no second encoder, and scales no grid down
+        return Timing(ways.TORCHRL, failure=str(error).partition("\n")[0] or repr(error))
 
 
 def _seconds_for_clip(way: str, steps: list[TensorDict], frames: int) -> float:

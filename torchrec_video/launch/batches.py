@@ -9,6 +9,7 @@ import atexit
 import functools
 import operator
 import os
+import sys
 import threading
 import types
 from collections.abc import Callable
@@ -103,6 +104,12 @@ class _HeardMethod:
         return types.MethodType(self, batch)
 
     def __call__(self, batch: object, /, *args: Any, **options: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch and "torch._dynamo" in sys.modules and torch.compiler.is_compiling():
+            return torch.compiler.disable(self._hear)(batch, args, options)
+        return self._hear(batch, args, options)
+
+    def _hear(self, batch: object, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         # A call within another is that of a parent class, or of a batch inside a batch.
         if getattr(_thread, "is_in_a_batch", False):
             return self._method(batch, *args, **options)

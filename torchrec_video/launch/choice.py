@@ -17,12 +17,11 @@ from torchrec_video.adapters.simulators.layers import kinds_of
 from torchrec_video.adapters.simulators.members import has_members, on_first_member
 from torchrec_video.adapters.simulators.reader import UNKNOWN_STEP
 from torchrec_video.adapters.simulators.traces.render import render_mode_of
-from torchrec_video.deliver import names
 from torchrec_video.deliver.destinations import as_folder
 from torchrec_video.deliver.loggers.wandb import CurrentWandbRun
 from torchrec_video.handle import Handle
 from torchrec_video.launch import default, job
-from torchrec_video.launch.restart import name_of_job, steps_so_far
+from torchrec_video.launch.restart import name_of_job
 from torchrec_video.recorder import Recorder
 from torchrec_video.recording import Recording
 
@@ -41,7 +40,6 @@ def recorders_for(env: Any, number: int) -> list[Recorder]:
         recorders = _default(env)
     for recorder in recorders:
         _adjust(recorder, number)
-    _go_on_after_restart([recorder._recording for recorder in recorders])
     return recorders
 
 
@@ -125,17 +123,3 @@ def _adjust(recorder: Recorder, number: int) -> None:
     name = name_of_job(os.getpid())
     settings = dataclasses.replace(settings, places=tuple(places), tag=tag, job=name)
     recorder._use(Handle(Recording(settings, recorder.enabled)))
-
-
-def _go_on_after_restart(recordings: list[Recording]) -> None:
-    """Those with `Keep(resume=True)` take over their earlier runs' steps, as they do the clips."""
-    resuming = [x for x in recordings if x.settings.retention and x.settings.retention.resume]
-    prefixes = {
-        place / names.safe_path(recording.settings.tag)
-        for recording in resuming
-        for place in recording.settings.places
-        if isinstance(place, Path) and recording.settings.step is None
-    }
-    if steps := steps_so_far(name_of_job(os.getpid()), prefixes) if prefixes else 0:
-        for recording in resuming:
-            recording.restore(steps, [])

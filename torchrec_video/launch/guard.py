@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from torchrec_video.launch import job
 from torchrec_video.recorder import Recorder
+from torchrec_video.recording import Recording
 from torchrec_video.threads.shutdown import close_from_finalizer
 
 CLOSE_SECONDS = 10.0  # of drawing, so that a finished job frees its GPU
+_closing_in_background: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 class Guard:
@@ -46,6 +49,10 @@ def close_all(
     for guard in guards:
         guard.recorder._recording.hurry(seconds)
     if in_background:
+        for earlier in list(_closing_in_background):  # so that drawing processes do not pile up
+            earlier.hurry(0)
+        _closing_in_background.clear()
+        _closing_in_background.update(guard.recorder._recording for guard in guards)
         close_from_finalizer(close, may_wait=False)
     else:
         close()

@@ -9,15 +9,19 @@ import itertools
 import os
 import secrets
 import sys
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from torchrec_video.counts import read_counts, tag_of_counts
 from torchrec_video.deliver import names
 from torchrec_video.launch import job
+from torchrec_video.recording import Recording
 from torchrec_video.sidecar import read_sidecar, sidecar_names
+from torchrec_video.threads.shutdown import ExitHook
 
 _LOCKS = ".jobs"
+_SECONDS_BETWEEN_SAVES = 30.0
 
 
 @functools.cache
@@ -34,7 +38,7 @@ def name_of_job(process: int) -> str:
 
         (folder := Path(os.environ[job.FOLDER], _LOCKS)).mkdir(parents=True, exist_ok=True)
         for number in itertools.count():
-            file = folder / f"{digest}{number}-{names.rank()}-{names.worker()}"
+            file = folder / _own_name(f"{digest}{number}", "lock")
             handle = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -44,7 +48,64 @@ def name_of_job(process: int) -> str:
     return secrets.token_hex(6)
 
 
-def steps_so_far(name: str, prefixes: Collection[Path]) -> int:
+def _own_name(name: str, ending: str) -> str:
+    """Add the process's place in its job."""
+    parts = name, f"rank{names.rank() or 0}", names.worker()
+    return f"{'-'.join(filter(None, parts))}.{ending}"
+
+
+class StepsFile:
+    """Keeps the steps of one batch, whose clips may be half an hour apart."""
+
+    def __init__(self, batch_number: int, steps: Callable[[], int]) -> None:
+        name = _own_name(name_of_job(os.getpid()), f"{batch_number}.steps")
+        self._file, self._steps = Path(os.environ[job.FOLDER], _LOCKS, name), steps
+        self._save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        self._exit_hook = ExitHook(self._save)
+        self._process = os.getpid()
+
+    def read(self) -> int:
+        try:
+            return int(self._file.read_text())
+        except (OSError, ValueError):
+            return 0
+
+    def save_if_due(self) -> None:
+        if time.monotonic() > self._save_at:
+            self._save()
+
+    def close(self) -> None:
+        self._save()
+        self._exit_hook.cancel()
+
+    def _save(self) -> None:
+        self._save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        if os.getpid() == self._process:  # and not a fork of it
+            with contextlib.suppress(OSError):
+                self._file.write_text(str(self._steps()))
+
+
+def go_on_after_restart(recordings: list[Recording], batch_number: int) -> StepsFile | None:
+    """Give those with `Keep(resume=True)` their earlier runs' steps, as they take their clips."""
+    resuming = [x for x in recordings if x.settings.retention and x.settings.retention.resume]
+    if not resuming:
+        return None
+    progress = resuming[0].progress
+    file = StepsFile(batch_number, lambda: progress.steps)
+    prefixes = {
+        place / names.safe_path(recording.settings.tag)
+        for recording in resuming
+        for place in recording.settings.places
+        if isinstance(place, Path) and recording.settings.step is None
+    }
+    # After a kill, the clips and the counts may reach further than the file.
+    if steps := max(file.read(), _steps_shown(name_of_job(os.getpid()), prefixes)):
+        for recording in resuming:
+            recording.restore(steps, [])
+    return file
+
+
+def _steps_shown(name: str, prefixes: Collection[Path]) -> int:
     """Count the steps that the job's earlier runs show, under these folders and tags."""
     steps = [0]
     for prefix in prefixes:

@@ -7,22 +7,31 @@ import shlex
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video.adapters.loops.wrapped import WrappedEnv
 from torchrec_video.launch import job
 from torchrec_video.launch.call import Call, Route
 from torchrec_video.launch.choice import recorders_for
 from torchrec_video.launch.guard import Guard, close_all
+from torchrec_video.launch.restart import StepsFile, go_on_after_restart
 
+_ANNOUNCED_BATCHES = 8  # a script may build a new one for each evaluation
 _COLLECTORS_CALLS = "step_and_maybe_reset", "reset"
 _PLAIN_MODULES = "torchrl.envs.common", "torchrl.envs.batched_envs"
 
 
 def attach(
-    owner: Any, number: int, reset: tuple[Call, Any] | None, is_training: Callable[[], bool]
+    owner: Any,
+    number: int,
+    reset: tuple[Call, Any] | None,
+    is_training: Callable[[], bool],
+    is_late: bool,
 ) -> Route | None:
-    """Give a batch its recorders. `reset` is the one before the first step, with its result."""
+    """Give a batch its recorders.
+
+    `reset` is the one before the first step, with its result. With `is_late`, steps have gone by.
+    """
     is_collector = hasattr(type(owner), "rollout")
     env = owner.env if is_collector else owner
     if is_collector:
@@ -32,8 +41,12 @@ def attach(
         return None
     for guard in guards:
         guard.recorder._recording.wants_last_steps = is_training
-    _announce(env, guards, env.batch_size.numel() if is_collector else env.num_envs)
-    return _CollectorRoute(env, guards) if is_collector else _BatchRoute(env, guards, reset)
+        guard.recorder._recording.has_missed_steps = is_late
+    if number <= _ANNOUNCED_BATCHES:
+        _announce(env, guards, env.batch_size.numel() if is_collector else env.num_envs)
+    steps_file = go_on_after_restart([guard.recorder._recording for guard in guards], number)
+    route = _CollectorRoute(env, guards) if is_collector else _BatchRoute(env, guards, reset)
+    return route if steps_file is None else _SavingSteps(route, steps_file)
 
 
 def _check_that_a_transform_changes_nothing(env: Any) -> None:
@@ -53,6 +66,19 @@ def _announce(env: Any, guards: list[Guard], count: int) -> None:
     folders = dict.fromkeys(str(x) for own in settings for x in own.places if isinstance(x, Path))
     watch = f" To watch: torchrec-video serve {shlex.join(folders)}" if folders else ""
     job.say_once(f"records {type(env).__name__}, a batch of {count:,}, as {tags}.{watch}")
+
+
+class _SavingSteps(NamedTuple):
+    route: Route
+    file: StepsFile
+
+    def close(self, in_background: bool) -> None:
+        self.file.close()
+        self.route.close(in_background)
+
+    def run(self, call: Call) -> Any:
+        self.file.save_if_due()
+        return self.route.run(call)
 
 
 class _BatchRoute:

@@ -18,7 +18,8 @@ def with_note(error: BaseException, note: str) -> None:
 
 def is_gpu_failure(error: BaseException) -> bool:
     """Say whether CUDA has failed, as at a device-side assert. Every later call then raises too."""
-    return isinstance(error, RuntimeError) and str(error).startswith("CUDA error")
+    text = str(error) if isinstance(error, RuntimeError) else ""
+    return text.startswith("CUDA error") and not text.startswith("CUDA error: out of memory")
 
 
 class Problems:

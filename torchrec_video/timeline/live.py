@@ -117,8 +117,8 @@ class LiveClips:
     def will_idle(self) -> bool:
         """Say whether the coming step will be in no clip. This asks the step trigger."""
         self._idle_step = -1
-        is_due = self._schedule.continuous or any(lane.triggered for lane in self._lanes)
-        if is_due or not self._progress.enabled or not self.can_skip(self._progress.steps):
+        is_on = self._progress.enabled and not self._schedule.continuous
+        if not (is_on and self.can_skip(self._progress.steps)):
             return False
         self._idle_step = self._progress.steps
         return True

@@ -2,9 +2,11 @@
 
 import copy
 import gc
+import multiprocessing
 import os
 import pickle
 import random
+import signal
 import sys
 import threading
 import time
@@ -127,6 +129,60 @@ def threads():
     report()
 
 
+def sampling_thread():
+    """Another thread draws from the global generator, while the env is rendered."""
+    drawn, envs = [], recorded(SyncVectorEnv([pole] * 2))
+    envs.reset(seed=0), envs.step([0, 0])
+
+    def sample():
+        for _ in range(200):
+            drawn.append(np.random.rand())
+            time.sleep(0.001)
+
+    (thread := threading.Thread(target=sample)).start()
+    while thread.is_alive():
+        envs.step([0, 0])
+    print("drawn", digest(drawn))
+
+
+def pool_after_steps():
+    """A forked child hangs in a large op if its parent's thread has used OpenMP."""
+    import torch
+
+    torch.set_num_threads(2)
+    envs = play(recorded(SyncVectorEnv([pole] * 4)), 3)
+    envs.close()
+    sys.stdout.flush()
+    if not (child := os.fork()):
+        signal.alarm(20)
+        os._exit(int(torch.ones(10**6).sum() != 10**6))
+    print("child", os.waitpid(child, 0)[1])
+
+
+class WithViewer(CartPoleEnv):
+    """It sets up on its first frame, and only its `close` ends the viewer's process."""
+
+    viewer, frames = None, 0
+
+    def render(self):
+        if not self.frames:
+            self.viewer = multiprocessing.Process(target=time.sleep, args=[200])
+            self.viewer.start()
+        self.frames += 1
+        return np.full((16, 16, 3), 99 * self.viewer.is_alive(), np.uint8)
+
+    def close(self):
+        if self.viewer:
+            self.viewer.kill(), self.viewer.join()
+
+
+def viewer():
+    envs = play(recorded(SyncVectorEnv([lambda: WithViewer(render_mode="rgb_array")])), 3)
+    twin = copy.deepcopy(envs.unwrapped.envs[0])
+    print("own pictures", envs.unwrapped.envs[0].render().max(), twin.render().max())
+    envs.close(), twin.close()
+
+
 def strict():
     """Every warning and every invalid number is an error."""
     envs = hoppers()
@@ -228,8 +284,8 @@ def faults(mode):
 def waits(mode):
     """For a signal, after it has been rendered."""
     envs = play(recorded((AsyncVectorEnv if mode == "async" else SyncVectorEnv)([pole] * 2)))
-    print("waiting", flush=True)
     try:
+        print("waiting", flush=True)
         time.sleep(100)
     except KeyboardInterrupt:
         print("interrupted", envs.num_envs)

@@ -123,6 +123,7 @@ class WrappedEnv:
             adapter = self._current() or self._follow(values)
             adapter.reset(self._pictures.frames(values), mask, values, seeds=self._seeds)
 
+        self._recording.avoids_openmp = not _holds_tensors(observation)
         self._recording.record(reset)
 
     def before_step(self) -> None:
@@ -336,6 +337,12 @@ def _as_result(given: Any, column: Column | None, size: tuple[int, ...]) -> Any:
 
 def _shaped(column: Column | None, size: tuple[int, ...]) -> Any:
     return np.zeros(size, bool) if column is None else column.reshape(size)
+
+
+def _holds_tensors(observation: Any) -> bool:
+    if isinstance(observation, Mapping):
+        return any(map(_holds_tensors, observation.values()))
+    return isinstance(observation, torch.Tensor)
 
 
 def _is_on_device(observation: Any) -> bool:

@@ -6,8 +6,8 @@ behind a guard, and its exception is raised in the caller.
 
 from __future__ import annotations
 
-import inspect
 import pickle
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -16,8 +16,8 @@ from torchrec_video.adapters.simulators.layers import kinds_of
 
 T = TypeVar("T")
 _METHOD = "torchrec_video_answer"
-_IN_THIS_PROCESS = frozenset(("SyncVectorEnv", "DummyVecEnv", "SerialEnv"))
-_IN_WORKERS = frozenset(("AsyncVectorEnv", "SubprocVecEnv", "ParallelEnv"))
+_IN_THIS_PROCESS = frozenset(("SyncVectorEnv", "DummyVecEnv", "torchrl.SerialEnv"))
+_IN_WORKERS = frozenset(("AsyncVectorEnv", "SubprocVecEnv", "torchrl.ParallelEnv"))
 
 
 def has_members(batch: object) -> bool:
@@ -75,17 +75,23 @@ class _Answer(NamedTuple):
 
 def _prepare_worker(function: bytes, rows: Sequence[int] | None) -> bytes | None:
     """Give the env of the worker's loop the method. Return `None` if it was not asked."""
-    frame: Any = inspect.currentframe()
-    while "env" not in frame.f_locals:
-        frame = frame.f_back
-    kind = type(frame.f_locals["env"])
+    loop = _variables_of_workers_loop()
+    # A worker of the job's own may call its env something else.
+    kind = type(loop["env"]) if "env" in loop else sys.modules["gymnasium"].Env
     if not hasattr(kind, _METHOD):
         setattr(kind, _METHOD, _answer)
-    is_gymnasiums = "index" in frame.f_locals and "error_queue" in frame.f_locals
+    is_gymnasiums = loop.keys() >= {"index", "error_queue"}
     if is_gymnasiums and not hasattr(kind, "get_wrapper_attr"):  # by which it finds a method
         kind.get_wrapper_attr = _attribute
-    is_asked = rows is None or not is_gymnasiums or frame.f_locals["index"] in rows
+    is_asked = rows is None or not is_gymnasiums or loop["index"] in rows
     return function if is_asked else None
+
+
+def _variables_of_workers_loop() -> dict[str, Any]:
+    frame: Any = sys._getframe(2)
+    while frame and "env" not in frame.f_locals:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}
 
 
 def _attribute(env: object, name: str) -> Any:

@@ -7,6 +7,7 @@ import itertools
 import random
 import sys
 import threading
+import time
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -29,12 +30,14 @@ class _Generator(NamedTuple):
 
 @contextlib.contextmanager
 def keeping_global_random_states() -> Iterator[None]:
-    """Keep Python's, NumPy's and torch's, unless another thread of the job may have drawn too."""
+    """Keep Python's, NumPy's and torch's, unless another thread of the job has run meanwhile."""
     owners: list[Any] = [random._inst, np.random.mtrand._rand]
     if torch := sys.modules.get("torch"):
         owners += [torch.default_generator, *torch.cuda.default_generators]
-    others = _where_other_threads_are()
-    with _keeping(owners, is_safe=lambda: _where_other_threads_are() == others):
+    others = _time_of_other_threads()
+    with _keeping(
+        owners, is_safe=lambda: others is not None and _time_of_other_threads() == others
+    ):
         yield
 
 
@@ -77,7 +80,7 @@ def _as_generator(owner: Any) -> _Generator | None:
     if issubclass(kind, np.random.Generator):
         bits = owner.bit_generator
         return _Generator(lambda: bits.state, lambda state: setattr(bits, "state", state))
-    if issubclass(kind, np.random.RandomState):
+    if kind is np.random.RandomState:  # ManiSkill's subclass only holds a list of them
         return _Generator(lambda: owner.get_state(legacy=False), owner.set_state)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return _Generator(owner.getstate, owner.setstate)
@@ -106,11 +109,15 @@ def _at(owner: Any, path: Path) -> Any:
     return owner
 
 
-def _where_other_threads_are() -> list[tuple[types.FrameType, int]]:
-    """Return the place that each of the job's other threads has reached."""
-    others = {x.ident for x in threading.enumerate() if not x.name.startswith(THREAD_PREFIX)}
-    others.discard(threading.get_ident())
-    if not others:
-        return []
-    # In a variable, these frames would form a cycle with this one.
-    return [(x, x.f_lasti) for thread, x in sys._current_frames().items() if thread in others]
+def _time_of_other_threads() -> list[int] | None:
+    """Return the CPU time of each of the job's other threads, or `None` if that is unknown."""
+    own = threading.current_thread()
+    others = [x for x in threading.enumerate() if x is not own]
+    others = [x for x in others if not x.name.startswith(THREAD_PREFIX)]
+    if others and sys.platform != "linux":
+        return None
+    try:
+        # Linux's id of a thread's clock. `pthread_getcpuclockid` can crash if it has ended.
+        return [time.clock_gettime_ns(~(x.native_id or 0) << 3 | 6) for x in others]
+    except OSError:
+        return None

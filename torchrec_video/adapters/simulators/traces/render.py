@@ -16,7 +16,7 @@ from torchrec_video.adapters.simulators.traces.random_states import (
     keeping_global_random_states,
     keeping_random_states,
 )
-from torchrec_video.adapters.simulators.traces.renderer import RendererAside
+from torchrec_video.adapters.simulators.traces.renderer import keeping_it_picklable
 from torchrec_video.adapters.simulators.traces.signals import keeping_signal_handlers
 
 # Or SDL would swallow a SIGTERM until its handler is undone, and pygame would print a greeting.
@@ -29,7 +29,6 @@ class _Rendered:
     def __init__(self) -> None:
         self.count = 0
         self.generators: list[Path] = []
-        self.renderer = RendererAside()
 
 
 _rendered: dict[int, _Rendered] = {}  # by the env's id
@@ -52,7 +51,7 @@ def keeping_process() -> Iterator[None]:
 
 @contextlib.contextmanager
 def leaving_no_trace(env: Any) -> Iterator[None]:
-    """Keep the process, and the random states and attributes of the innermost env."""
+    """Keep the process as it is, and the innermost env's random states and pickles."""
     *_, base = layers_of(env)
     rendered = _rendered_of(base)
     rendered.count += 1
@@ -63,7 +62,7 @@ def leaving_no_trace(env: Any) -> Iterator[None]:
         keeping_process(),
         _setting(variables),
         keeping_random_states(base, rendered.generators),
-        rendered.renderer.lent_to(base),
+        keeping_it_picklable(base),
     ):
         yield
 

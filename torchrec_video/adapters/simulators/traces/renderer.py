@@ -1,43 +1,72 @@
-"""Keeping a renderer out of its env, which could then be neither pickled nor copied."""
+"""Leaving the renderer that our `render()` has set up out of an env's pickles and copies."""
 
 from __future__ import annotations
 
 import contextlib
 import pickle
+import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+_REDUCE = "__reduce_ex__"  # pickle and copy look for it in the env's own attributes first
+_ABSENT = object()
 
 
-class RendererAside:
-    """Holds the attributes that `render()` sets up, and lends them to the env for each render.
-
-    Once the job has rendered too, the env has its own, and those are used.
-    """
-
-    def __init__(self) -> None:
-        self._attributes: dict[str, Any] = {}
-
-    @contextlib.contextmanager
-    def lent_to(self, env: object) -> Iterator[None]:
-        own = getattr(env, "__dict__", {})
-        before = dict(own)
-        own.update({x: value for x, value in self._attributes.items() if _is_unset(before, x)})
-        try:
-            yield
-        finally:
-            added = {x: own[x] for x in own if _is_unset(before, x) and not _is_unset(own, x)}
-            if self._attributes.keys() & added or not all(map(_can_pickle, added.values())):
-                self._attributes = added
-                for name in added:
-                    if name in before:
-                        own[name] = before[name]
-                    else:
-                        del own[name]
+class _Change(NamedTuple):
+    before: Any
+    after: Any
 
 
-def _is_unset(attributes: dict[str, Any], name: str) -> bool:
-    value = attributes.get(name)
-    return value is None or value is False
+@contextlib.contextmanager
+def keeping_it_picklable(env: object) -> Iterator[None]:
+    """If a render gives the env something that cannot be pickled, its copies go without that."""
+    attributes = getattr(env, "__dict__", {})
+    before = dict(attributes)
+    try:
+        yield
+    finally:
+        changes = {
+            name: _Change(before.get(name, _ABSENT), value)
+            for name, value in attributes.items()
+            if value is not before.get(name, _ABSENT)
+        }
+        if isinstance(reducer := attributes.get(_REDUCE), _ReducerWithoutRenderer):
+            reducer.note(changes)
+        elif any(map(_sets_up_a_renderer, changes.values())):
+            with contextlib.suppress(TypeError):  # it has no weak references
+                attributes[_REDUCE] = _ReducerWithoutRenderer(env, changes)
+
+
+def _sets_up_a_renderer(change: _Change) -> bool:
+    return (change.before is None or change.before is _ABSENT) and not _can_pickle(change.after)
+
+
+class _ReducerWithoutRenderer:
+    """Pickles an env as it was before our renders. What the job has set since stays."""
+
+    def __init__(self, env: object, changes: dict[str, _Change]) -> None:
+        self._env, self._changes = weakref.ref(env), changes
+
+    def note(self, changes: dict[str, _Change]) -> None:
+        for name, change in changes.items():
+            if (earlier := self._changes.get(name)) and earlier.after is change.before:
+                change = change._replace(before=earlier.before)
+            self._changes[name] = change
+
+    def __call__(self, protocol: int) -> Any:
+        env: Any = self._env()
+        reduced = getattr(type(env), _REDUCE)(env, protocol)
+        if isinstance(reduced, str) or len(reduced) < 3 or not isinstance(reduced[2], dict):
+            return reduced
+        state = {name: value for name, value in reduced[2].items() if name != _REDUCE}
+        for name, (before, after) in self._changes.items():
+            if name not in state:
+                continue
+            # The job's own render may have replaced a picture, and kept the rest of ours.
+            if state[name] is after or not _can_pickle(state[name]):
+                state[name] = before
+        state = {name: value for name, value in state.items() if value is not _ABSENT}
+        return (*reduced[:2], state, *reduced[3:])
 
 
 def _can_pickle(value: object) -> bool:
