@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
-import mujoco
 import torch
 
 from benchmarks.causes import Robots
@@ -31,6 +30,8 @@ class SimulatedRobots(Robots):
     """With what `Replay.mujoco` reads of mjlab."""
 
     def __init__(self, envs: int) -> None:
+        import mujoco  # after TorchRL, as with OSMesa the other order crashes
+
         super().__init__(envs)
         self.observation = {name: torch.rand(envs, size) for name, size in OBSERVATIONS.items()}
         twist = SimpleNamespace(cfg=SimpleNamespace(debug_vis=False))
