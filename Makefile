@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-QUICK = -q -n 2 --dist worksteal -m "not slow and not browser" --hypothesis-profile quick
+QUICK = -q -n 2 --dist worksteal -m "not slow and not browser and not rare" --hypothesis-profile quick
+ON_STAND_IN = CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -q -n 2 --dist worksteal \
+	-p tests.cuda_stand_in.plugin
 
 .PHONY: demo test test-cuda test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
 	test-replay-torchrl test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
@@ -15,18 +17,18 @@ test: $(VENV)/.has-dev ffmpeg screens
 
 # The tests in a browser, the slower tests of blocks, states and `run`, and the examples about them.
 test-slower: $(VENV)/.has-dev ffmpeg screens browser
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "slow or browser" tests/gallery \
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "(slow or browser) and not rare" tests/gallery \
 		tests/encode/test_browser.py tests/states tests/launch tests/test_examples.py \
 		tests/test_causes.py tests/adapters/test_env_results.py \
 		tests/test_blocks.py::test_random_programs_leave_the_same_with_blocks_and_without
 
 # The CUDA path, on a stand-in with real values. `make test` runs it on a card, if there is one.
 test-cuda: $(VENV)/.has-dev ffmpeg
-	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -q -n 2 --dist worksteal \
-		-p tests.cuda_stand_in.plugin -m "cuda or stand_in"
+	$(ON_STAND_IN) -m "(cuda or stand_in) and not rare"
 
-test-all: test-cuda screens browser
+test-all: $(VENV)/.has-dev ffmpeg screens browser
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(ON_STAND_IN) -m "cuda or stand_in"
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -303,6 +303,11 @@ def warnings_as(action, record=False):
         yield caught
 
 
+def rare(*parameters):
+    """A slow case that CI leaves out."""
+    return pytest.param(*parameters, marks=[pytest.mark.slow, pytest.mark.rare])
+
+
 def slow(*parameters):
-    """A case that only `make test-all` runs."""
+    """A case that `make test` leaves out."""
     return pytest.param(*parameters, marks=pytest.mark.slow)

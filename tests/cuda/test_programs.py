@@ -5,7 +5,7 @@ import torch
 
 from tests.cuda_stand_in.log import log
 from tests.cuda_stand_in.streams import behaviour
-from tests.kit import slow
+from tests.kit import rare
 from tests.programs import Devices, play
 from torchrec_video.timeline import block, raw_steps
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.cuda
 WAYS = "add", "add_rollout", "wrap", "transform"
 
 
-@pytest.mark.parametrize("seeds", [range(6), slow(range(6, 27))])
+@pytest.mark.parametrize("seeds", [range(15), rare(range(15, 60))])
 @pytest.mark.parametrize("way", WAYS)
 def test_a_random_program_leaves_the_same_as_on_the_cpu(way, seeds, tmp_path, painted, monkeypatch):
     gpu, clips = f"cuda:{torch.cuda.device_count() - 1}", 0

@@ -210,7 +210,10 @@ def test_a_finger_alone_seeks_zooms_and_scrolls(browser, address):
         swipe((0.505, 0.5), (0.7, 0.5), (0.8, 0.5))
         expect(page.locator("#clock")).to_contain_text("frame 50 /")
         expect(page.locator("#ruler .tick").first).to_have_text("50")
-        page.tap("#whole")
+        for _ in range(3):  # Chromium takes a tap just after a swipe as the end of its fling
+            if page.locator("#ruler .tick").first.inner_text() == "50":
+                page.tap("#whole")
+                page.wait_for_timeout(500)
         expect(page.locator("#ruler .tick").first).to_have_text("0")
         swipe((0.5, 0.9), (0.5, 0.5), (0.5, 0.1))
         until(page, lambda: page.locator("#plots").evaluate("plots => plots.scrollTop") > 50)

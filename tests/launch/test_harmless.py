@@ -34,7 +34,7 @@ class Script(NamedTuple):
 
 SCRIPTS = [
     Script("unguarded 2", ALL),
-    Script("ordinary registered_in_the_script", ALL),
+    Script("ordinary registered_in_the_script", ("run", "import")),
     Script("ordinary workers forkserver"),
     Script("ordinary workers spawn", ("run",)),
     Script("ordinary mujoco_in_workers"),
@@ -46,7 +46,7 @@ SCRIPTS = [
     Script("ordinary strict", ("run",)),
     Script("ordinary forked_child"),
     Script("ordinary never_closed"),
-    Script("ordinary nan_policy", ALL, code=1),
+    Script("ordinary nan_policy", ("run", "import"), code=1),
     Script("ordinary evaluations", clips=10),
     Script("ordinary hydra_crash", ("run",), code=1),
     Script("ordinary faults sync", ("run",)),

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.kit import needs
+from tests.kit import needs, rare
 from tests.launch.kit import SMALL, drawn, finish, job, messages, run, weights_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
@@ -25,11 +25,11 @@ def assert_falls(clips):
 @pytest.mark.parametrize(
     ("script", "mode", "batch"),
     [
-        ("gymnasium_job", "sync", "SyncVectorEnv"),
-        ("gymnasium_job", "async", "AsyncVectorEnv"),
-        ("sb3_job", "DummyVecEnv", "DummyVecEnv"),
+        rare("gymnasium_job", "sync", "SyncVectorEnv"),
+        rare("gymnasium_job", "async", "AsyncVectorEnv"),
+        rare("sb3_job", "DummyVecEnv", "DummyVecEnv"),
         ("sb3_job", "SubprocVecEnv", "SubprocVecEnv"),
-        ("torchrl_job", "parallel", "TransformedEnv"),
+        rare("torchrl_job", "parallel", "TransformedEnv"),
         ("torchrl_job", "workers", "TransformedEnv"),
         ("torchrl_job", "own", "SerialEnv"),
     ],

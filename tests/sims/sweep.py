@@ -128,7 +128,8 @@ def main():
         if name in (options.only or [name])
     ]
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torchrec_video.recorder"])
+    # TorchRL loads Triton, which crashes if it comes after OSMesa.
+    context.set_forkserver_preload(["torchrl", "torchrec_video.recorder"])
     pool = concurrent.futures.ProcessPoolExecutor(os.cpu_count(), context, max_tasks_per_child=1)
     results = {}
     with pool:

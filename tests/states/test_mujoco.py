@@ -11,7 +11,7 @@ import pytest
 import torch
 from torchrl.envs import DMControlEnv, GymEnv, ParallelEnv, SerialEnv
 
-from tests.kit import GymClock, decode, needs, run, slow
+from tests.kit import GymClock, decode, needs, rare, run, slow
 from tests.states.kit import frames_of, matches
 from torchrec_video import Event, Recorder, Replay, read_clips
 
@@ -132,7 +132,7 @@ def test_one_recorder_follows_one_model_after_another(tmp_path):
     assert len(list(tmp_path.glob("*.mjb"))) == 2
 
 
-@pytest.mark.parametrize("batch", ["one", "serial", slow("parallel")])
+@pytest.mark.parametrize("batch", ["one", "serial", rare("parallel")])
 def test_torchrls_own_envs_are_drawn_as_they_render_and_in_their_time(tmp_path, batch):
     envs = needs("torchrl", "0.15").envs
     options = {} if batch == "one" else {"num_envs": 2, "parallel": batch == "parallel"}

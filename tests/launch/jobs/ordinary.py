@@ -283,6 +283,7 @@ def faults(mode):
 
 def waits(mode):
     """For a signal, after it has been rendered."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     envs = play(recorded((AsyncVectorEnv if mode == "async" else SyncVectorEnv)([pole] * 2)))
     try:
         print("waiting", flush=True)
