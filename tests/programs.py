@@ -12,7 +12,7 @@ from torchrl.envs import EnvBase
 
 from tests.kit import SIDE, Tape, needs, warnings_as
 from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text
-from torchrec_video.counts import read_counts
+from torchrec_video.stored.counts import read_counts
 
 RESTARTS = "same step", "next step", "when told"
 

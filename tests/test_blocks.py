@@ -17,7 +17,8 @@ from tests.programs import play
 from tests.test_timeline import interrupted, pictures
 from torchrec_video import Event, Recorder, Replay
 from torchrec_video.threads.host_copy import HostCopy
-from torchrec_video.timeline import block, history, raw_steps, timeline
+from torchrec_video.timeline import history, timeline
+from torchrec_video.timeline.blocks import block, raw_steps
 
 
 def as_on_a_gpu(monkeypatch, seed):

@@ -18,7 +18,7 @@ from tests.states.kit import flat
 from tests.test_blocks import as_on_a_gpu
 from torchrec_video import Event, Keep, Recorder, Replay, read_clips, redraw
 from torchrec_video.cli import main
-from torchrec_video.counts import counts_text, read_counts
+from torchrec_video.stored.counts import counts_text, read_counts
 from torchrec_video.timeline.counts import Counts, Tally
 from torchrec_video.timeline.events import Cause
 

@@ -11,14 +11,18 @@ PACKAGE = Path(__file__).parents[1] / "torchrec_video"
 TOP_LEVEL = ""
 # From the bottom up.
 PLACES = [
-    {"threads", "clip", "sidecar", "counts", "decode", "_checks"},
+    {"threads", "stored", "_checks"},
     {"compose"},
     {"encode"},
     {"deliver"},
+    {"steps"},
     {"timeline"},
-    {"adapters"},
+    {"simulators"},
+    {"render"},
     {"states"},
-    {TOP_LEVEL},
+    {"intake", "recording", "handle"},
+    {"loops"},
+    {TOP_LEVEL, "torchrl"},
     {"gallery", "launch", "bench", "cli", "__main__"},
 ]
 
@@ -64,7 +68,7 @@ def test_no_files_form_a_circle():
 
 
 def test_an_envs_worker_looks_for_a_simulator_without_torch():
-    code = "import sys; from torchrec_video.adapters.simulators import batches, finding\n"
+    code = "import sys; from torchrec_video.simulators import batches, finding\n"
     code += "finding._find(object(), 0); sys.exit('torch' in sys.modules)"
     assert subprocess.call([sys.executable, "-c", code], cwd=PACKAGE.parent) == 0
 

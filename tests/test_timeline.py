@@ -15,10 +15,10 @@ import torch
 import torchrec_video
 from tests.kit import Clock, Tape, decode, gym_vector, moments, run, slow, story, warnings_as
 from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text, read_clips
-from torchrec_video.adapters.loops.infos import final_observation
 from torchrec_video.compose.overlays.painter import Painter
 from torchrec_video.deliver.preparer import BACKLOG_BYTES
 from torchrec_video.encode.clip_writer import ClipWriter
+from torchrec_video.loops.infos import final_observation
 from torchrec_video.timeline.history import History
 
 PACKAGE = str(Path(torchrec_video.__file__).parent)

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchrec_video.clip import Clip
     from torchrec_video.compose.camera import Camera
     from torchrec_video.compose.layout import Grid
     from torchrec_video.compose.overlays.bars import Bars
@@ -26,9 +25,10 @@ if TYPE_CHECKING:
         write_png,
     )
     from torchrec_video.recorder import Recorder
-    from torchrec_video.sidecar import read_clips
     from torchrec_video.states.redrawing import redraw
     from torchrec_video.states.replay import Replay
+    from torchrec_video.stored.clip import Clip
+    from torchrec_video.stored.sidecar import read_clips
     from torchrec_video.timeline.events import Event
     from torchrec_video.timeline.triggers import capped_cubic
     from torchrec_video.torchrl.video_recorder import VideoRecorder
@@ -64,7 +64,7 @@ __all__ = [
 
 # Each is imported on first use, so that the command line and `read_clips` start without torch.
 _MODULES = {
-    "clip": ["Clip"],
+    "stored.clip": ["Clip"],
     "compose.camera": ["Camera"],
     "compose.layout": ["Grid"],
     "compose.overlays.bars": ["Bars"],
@@ -88,7 +88,7 @@ _MODULES = {
     "recorder": ["Recorder"],
     "states.redrawing": ["redraw"],
     "states.replay": ["Replay"],
-    "sidecar": ["read_clips"],
+    "stored.sidecar": ["read_clips"],
     "timeline.events": ["Event"],
     "timeline.triggers": ["capped_cubic"],
     "torchrl.video_recorder": ["VideoRecorder"],

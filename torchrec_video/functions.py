@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from torchrec_video._checks import one_of, positive
-from torchrec_video.adapters.tensordict_kinds import is_non_tensor
 from torchrec_video.compose.canvas import Picture, blank_canvas, is_interleaved, tile
 from torchrec_video.compose.colours import Palette, make_palette
 from torchrec_video.compose.layout import as_grid, plan_grid
@@ -23,6 +22,7 @@ from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import Encoding, Stream, uses_nvenc
 from torchrec_video.encode.images import gif_rate_warning, to_image
 from torchrec_video.encode.tee import Tee
+from torchrec_video.steps.tensordict_kinds import is_non_tensor
 
 _CONTAINERS = {".mp4": "mp4", ".webm": "webm", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torchrec_video.recording import Recording
+from torchrec_video.steps.step import Batch
 from torchrec_video.timeline.listener import Listener
-from torchrec_video.timeline.step import Batch
 
 
 class Handle:

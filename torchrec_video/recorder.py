@@ -8,10 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from torchrec_video._checks import one_of, plain, positive, switch, whole
-from torchrec_video.adapters.loops import add
-from torchrec_video.adapters.loops.rollout import add_rollout
-from torchrec_video.adapters.loops.wrap import wrap
-from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera, Key
 from torchrec_video.compose.layout import Grid
 from torchrec_video.compose.overlays.painter import Overlay
@@ -19,11 +15,15 @@ from torchrec_video.deliver.filenames import parse_filename
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.encode.encoding import USER_FORMATS, Encoding
 from torchrec_video.handle import Handle
+from torchrec_video.loops import add
+from torchrec_video.loops.rollout import add_rollout
+from torchrec_video.loops.wrap import wrap
 from torchrec_video.recorder_base import RecorderBase
 from torchrec_video.recording import Recording
-from torchrec_video.sidecar import is_replaced
 from torchrec_video.states.replay import Replay
 from torchrec_video.states.settings import check_replay, parse_pictures
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import is_replaced
 from torchrec_video.timeline.data import parse_data
 from torchrec_video.timeline.events import Event, parse_events
 from torchrec_video.timeline.info import InfoSpec, parse_info

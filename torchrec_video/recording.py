@@ -13,22 +13,22 @@ from typing import Any
 
 from torch import Tensor
 
-from torchrec_video.adapters.intake import Adapter, Intake
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.delivery import DISCARD, Delivery
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.encode.encoding import VIDEO_FORMATS
 from torchrec_video.encode.spool import load_spool
+from torchrec_video.intake import Adapter, Intake
 from torchrec_video.states.drawing import Drawing
 from torchrec_video.states.readings import Readings
 from torchrec_video.states.saving import StatesPreparer
+from torchrec_video.steps.step import Batch
+from torchrec_video.stored.clip import Clip
 from torchrec_video.threads import shutdown
 from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import current_problems
 from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch
 from torchrec_video.timeline.timeline import Timeline
 from torchrec_video.timeline.triggers import StartRequest
 from torchrec_video.timeline.watcher import LastEvent

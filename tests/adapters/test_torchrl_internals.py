@@ -12,9 +12,9 @@ from torchrl.envs import GymEnv, ParallelEnv, SerialEnv, StepCounter, Transform
 from torchrl.record import CSVLogger, VideoRecorder
 
 from tests.kit import Clock, needs, run, single
-from torchrec_video.adapters.simulators.layers import torchrls_inner_env
-from torchrec_video.adapters.simulators.members import on_first_member, on_members
 from torchrec_video.deliver import destinations
+from torchrec_video.simulators.layers import torchrls_inner_env
+from torchrec_video.simulators.members import on_first_member, on_members
 from torchrec_video.torchrl import internals
 
 

@@ -6,10 +6,11 @@ import torch
 
 from tests.kit import transitions
 from tests.states.kit import frames_of
-from torchrec_video import Bars, Heatmap, Plot, Recorder, Replay, Text, decode, redraw
+from torchrec_video import Bars, Heatmap, Plot, Recorder, Replay, Text, redraw
 from torchrec_video.compose.overlays import legend
 from torchrec_video.compose.overlays.font import Font
 from torchrec_video.compose.overlays.heatmap import BAR_COLOURS
+from torchrec_video.stored import decode
 
 SIDE = 240, 320
 TERMS = {"low": -1.0, "high": 1.0, "group": {"pair": [0.4, -0.4]}}

@@ -7,7 +7,7 @@ from tests.cuda_stand_in.log import log
 from tests.cuda_stand_in.streams import behaviour
 from tests.kit import rare
 from tests.programs import Devices, play
-from torchrec_video.timeline import block, raw_steps
+from torchrec_video.timeline.blocks import block, raw_steps
 
 pytestmark = pytest.mark.cuda
 WAYS = "add", "add_rollout", "wrap", "transform"

@@ -12,7 +12,7 @@ from tests.cuda_stand_in.log import log
 from tests.kit import Tape
 from torchrec_video import Encoding, Event, Label, Outcome, Plot, Recorder, Replay, Text
 from torchrec_video.deliver.preparer import Preparer
-from torchrec_video.timeline.block_writer import BlockWriter
+from torchrec_video.timeline.blocks.block_writer import BlockWriter
 from torchrec_video.torchrl import facts
 
 pytestmark = pytest.mark.stand_in

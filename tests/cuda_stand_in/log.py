@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _PACKAGE = "/torchrec_video/"
 # These pass the job's own calls on, so what happens below them is not the package's doing.
-_PASSING_ON = "launch/call.py", "launch/batches.py", "adapters/loops/wrapper.py", "hooks.py"
+_PASSING_ON = "launch/call.py", "launch/batches.py", "loops/wrapper.py", "hooks.py"
 
 
 class Entry(NamedTuple):

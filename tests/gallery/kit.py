@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from torchrec_video import Event, Recorder
-from torchrec_video.counts import CountsLine, counts_text
+from torchrec_video.stored.counts import CountsLine, counts_text
 
 COMMAND = [sys.executable, "-m", "torchrec_video"]
 BANDS = (1 / 6, 1 / 2, 5 / 6)

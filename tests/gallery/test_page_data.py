@@ -7,9 +7,9 @@ import pytest
 
 from tests.gallery.kit import fall, write_counts
 from torchrec_video import Event, Recorder, Replay, redraw
-from torchrec_video.counts import CountsLine, counts_text
 from torchrec_video.gallery import changes, event_counts
 from torchrec_video.gallery.catalog import Catalog
+from torchrec_video.stored.counts import CountsLine, counts_text
 from torchrec_video.timeline.counts import stretch_at
 
 

@@ -17,7 +17,7 @@ from tests.deliver.test_loggers import wandb_rows
 from tests.kit import needs
 from tests.launch.kit import JOBS, RUN, SMALL, drawn, finish, messages, run
 from torchrec_video import read_clips
-from torchrec_video.counts import read_counts
+from torchrec_video.stored.counts import read_counts
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow

@@ -19,8 +19,9 @@ from tests.sims import isaac_assets
 from tests.sims.isaac_envs import cluttered_cartpoles, config, flail, make, rough_ants
 from tests.states.kit import frames_of
 from tests.states.shapes_kit import coloured, drawn_corners
-from torchrec_video import Event, Recorder, Replay, decode, read_clips, redraw
-from torchrec_video.adapters.loops.arrays import ArrayAdapter
+from torchrec_video import Event, Recorder, Replay, read_clips, redraw
+from torchrec_video.loops.arrays import ArrayAdapter
+from torchrec_video.stored import decode
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(900)  # Warp first compiles its kernels

@@ -11,11 +11,11 @@ from tests.sims.isaac_assets import body, collider, mesh, paint, place
 from tests.states.kit import frames_of
 from tests.states.shapes_kit import coloured, drawn_corners
 from torchrec_video import Recorder, Replay, read_clips
-from torchrec_video.adapters.simulators import isaac_shapes
-from torchrec_video.adapters.simulators.families.isaac_lab import IsaacLabReader
-from torchrec_video.adapters.simulators.isaac_assets import is_within
-from torchrec_video.adapters.simulators.shapes import WORLD, shapes_in
-from torchrec_video.adapters.simulators.usd_shapes import shapes_of
+from torchrec_video.simulators import isaac_shapes
+from torchrec_video.simulators.families.isaac_lab import IsaacLabReader
+from torchrec_video.simulators.isaac_assets import is_within
+from torchrec_video.simulators.shapes import WORLD, shapes_in
+from torchrec_video.simulators.usd_shapes import shapes_of
 
 WEDGE = [(0, 0, 0), (1, 0, 0), (0, 2, 0), (0, 0, 3)], [(0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 3)]
 QUARTER_TURN = [0.5**0.5, 0, 0, 0.5**0.5]  # about z, as wxyz

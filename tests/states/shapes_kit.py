@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from torchrec_video.clip import sidecar_of
-from torchrec_video.sidecar import read_sidecar
-from torchrec_video.states import shapes_renderer
+from torchrec_video.render import shapes_renderer
 from torchrec_video.states.scenes import load_scene
-from torchrec_video.states.stored import StoredStates, load_numbers
+from torchrec_video.stored.clip import sidecar_of
+from torchrec_video.stored.sidecar import read_sidecar
+from torchrec_video.stored.states import StoredStates, load_numbers
 
 HUES = {"red": 0, "orange": 27, "yellow": 60, "green": 125, "cyan": 180, "blue": 240}
 HUES["magenta"] = 300

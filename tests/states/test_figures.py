@@ -11,12 +11,13 @@ from PIL import Image
 
 from tests.states.kit import flat, record
 from tests.states.shapes_kit import coloured
-from torchrec_video import Recorder, Replay, decode, read_clips, redraw
+from torchrec_video import Recorder, Replay, read_clips, redraw
 from torchrec_video.cli import _camera, main
+from torchrec_video.render.between import state_between
+from torchrec_video.render.cameras import framing_of
 from torchrec_video.states import progress_bar, redrawing
-from torchrec_video.states.between import state_between
-from torchrec_video.states.cameras import framing_of
-from torchrec_video.states.stored import StoredStates
+from torchrec_video.stored import decode
+from torchrec_video.stored.states import StoredStates
 
 mujoco = pytest.importorskip("mujoco")
 MODEL = mujoco.MjModel.from_xml_string("""<mujoco><statistic extent="2"/><worldbody>

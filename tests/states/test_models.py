@@ -9,7 +9,8 @@ import pytest
 
 from tests.states.kit import Table, frames_of, matches, play
 from torchrec_video import Keep, Recorder, Replay, read_clips, redraw
-from torchrec_video.states import opengl, scenes
+from torchrec_video.render import opengl
+from torchrec_video.states import scenes
 
 mujoco = pytest.importorskip("mujoco")
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from tests.states.shapes_kit import coloured
-from torchrec_video.adapters.simulators.scene import Scene
-from torchrec_video.adapters.simulators.shapes import Shape, file_of
-from torchrec_video.states import framing
-from torchrec_video.states.mujoco_draw import MujocoDraw, Request
+from torchrec_video.render import framing
+from torchrec_video.render.mujoco_draw import MujocoDraw, Request
+from torchrec_video.render.renderer import CannotDraw
+from torchrec_video.render.shapes_renderer import ShapesRenderer
+from torchrec_video.simulators.scene import Scene
+from torchrec_video.simulators.shapes import Shape, file_of
 from torchrec_video.states.process import DrawingProcess
-from torchrec_video.states.renderer import CannotDraw
-from torchrec_video.states.shapes_renderer import ShapesRenderer
 
 pytest.importorskip("mujoco")
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ import pytest
 from tests.kit import slow, warnings_as
 from tests.states.kit import PUCK, Table, frames_of, matches, play
 from torchrec_video import Event, Recorder, Replay, read_clips
-from torchrec_video.adapters.simulators import families, mujoco_reader
+from torchrec_video.simulators import families, mujoco_reader
 
 mujoco = pytest.importorskip("mujoco")
 EPISODES = {"per_episode": True, "format": "png"}
@@ -153,8 +153,8 @@ def test_a_given_model_that_changes_gets_a_warning(tmp_path):
 
 
 TOY_FAMILY = """
-from torchrec_video.adapters.simulators.reader import Reader, Reading
-from torchrec_video.adapters.simulators.scene import scene_of_model
+from torchrec_video.simulators.reader import Reader, Reading
+from torchrec_video.simulators.scene import scene_of_model
 
 
 def reader_for(env):

@@ -8,11 +8,11 @@ import operator
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from torchrec_video.clip import is_crash
 from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.places import Places
 from torchrec_video.deliver.ranking import Ranking
 from torchrec_video.deliver.retention import Keep
+from torchrec_video.stored.clip import is_crash
 
 _ORDINARY, _REQUESTED, _EXTREME, _CRASH = range(4)
 _UNCHANGED_LOOKS = 16  # at undrawn clips, for each new clip

@@ -6,10 +6,10 @@ import contextlib
 import secrets
 from collections.abc import Sequence
 
-from torchrec_video.counts import CountsLine, counts_name, counts_text
 from torchrec_video.deliver import names
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
+from torchrec_video.stored.counts import CountsLine, counts_name, counts_text
 from torchrec_video.threads.problems import Problems
 
 

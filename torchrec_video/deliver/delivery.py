@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchrec_video.clip import Clip, Labels, is_crash
-from torchrec_video.decode import measure
 from torchrec_video.deliver.keeper import Keeper
 from torchrec_video.deliver.protocol import ClipFiles, Destination, RunFinished, Target
 from torchrec_video.deliver.retention import Keep
+from torchrec_video.stored.clip import Clip, Labels, is_crash
+from torchrec_video.stored.decode import measure
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.worker import Worker

@@ -8,13 +8,13 @@ import os
 import re
 from pathlib import Path
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver import names
 from torchrec_video.deliver.folder import Folder, delete_clip
 from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.protocol import size_of
 from torchrec_video.encode.encoding import USER_FORMATS
-from torchrec_video.sidecar import Sidecar, read_sidecar, sidecar_names
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import Sidecar, read_sidecar, sidecar_names
 
 _FURTHER_MODEL = re.compile(r"mujoco_[0-9a-f]+_[0-9a-f]+\.(mjb|shapes)")
 

@@ -7,8 +7,8 @@ import string
 from collections.abc import Collection
 from typing import Any
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.names import safe_name
+from torchrec_video.stored.clip import Clip
 
 _MAX_BYTES = 160  # a number, a camera and an ending may follow
 _FIELDS = [field.name for field in dataclasses.fields(Clip) if field.name not in ("path", "info")]

@@ -15,12 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip, data_beside
-from torchrec_video.decode import frame_files
 from torchrec_video.deliver import names
 from torchrec_video.deliver.filenames import filled
 from torchrec_video.deliver.protocol import Destination, Target, Undrawn
-from torchrec_video.sidecar import Sidecar, sidecar_names, sidecar_text
+from torchrec_video.stored.clip import Clip, data_beside
+from torchrec_video.stored.decode import frame_files
+from torchrec_video.stored.sidecar import Sidecar, sidecar_names, sidecar_text
 
 _UNFLUSHED_VIDEO_SECONDS = 2.0
 _MAX_REMEMBERED_NAMES = 10_000

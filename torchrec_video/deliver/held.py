@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.protocol import Undrawn
+from torchrec_video.stored.clip import Clip
 
 
 @dataclass(eq=False)

@@ -6,13 +6,13 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.budget import Budget
 from torchrec_video.deliver.earlier import earlier_clips
 from torchrec_video.deliver.folder import Folder, delete_model
 from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.protocol import Destination, Target, size_of
 from torchrec_video.deliver.retention import Keep
+from torchrec_video.stored.clip import Clip
 from torchrec_video.threads.problems import Problems
 
 

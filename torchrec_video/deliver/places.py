@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable
 from numbers import Real
 from typing import Any
 
-from torchrec_video.clip import is_crash
 from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.ranking import Ranking
 from torchrec_video.deliver.retention import Keep
+from torchrec_video.stored.clip import is_crash
 
 Contest = tuple[str, Hashable, bool]  # an option, its cause or stretch, and whether all may enter
 

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from torchrec_video.clip import Clip
 from torchrec_video.compose.canvas import Picture, blank_canvas, tile
 from torchrec_video.compose.groups import CanvasGroup
 from torchrec_video.compose.overlays.entries import FrameValues
@@ -22,6 +21,7 @@ from torchrec_video.encode.encoder_pool import Done, EncoderPool, after_all
 from torchrec_video.encode.encoding import Encoding, Stream, size_warning, uses_nvenc
 from torchrec_video.encode.frame_pool import Slot
 from torchrec_video.encode.images import gif_rate_warning
+from torchrec_video.stored.clip import Clip
 from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.native import one_torch_thread
 from torchrec_video.threads.problems import Problems, is_gpu_failure

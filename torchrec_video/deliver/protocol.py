@@ -10,10 +10,10 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from torchrec_video.clip import Clip
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.encoding import Encoding, Stream
 from torchrec_video.encode.numbers import NumbersWriter
+from torchrec_video.stored.clip import Clip
 from torchrec_video.threads.problems import Problems
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchrec_video.decode import pictures
 from torchrec_video.encode.clip_writer import make_writer
 from torchrec_video.encode.encoding import COLOUR_TAGS, Encoding, Stream, uses_nvenc
 from torchrec_video.encode.tee import Tee
 from torchrec_video.encode.video import encoder_class
+from torchrec_video.stored.decode import pictures
 
 # For an FFmpeg without libx264, such as conda-forge's LGPL build.
 _OTHER_H264 = ("libopenh264", "h264_videotoolbox", "h264_mf")

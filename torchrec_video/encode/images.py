@@ -8,9 +8,9 @@ import math
 from PIL import GifImagePlugin, Image, ImageChops
 from torch import Tensor
 
-from torchrec_video.decode import frame_name
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.tee import Tee
+from torchrec_video.stored.decode import frame_name
 
 # GIF counts in hundredths of a second, and viewers replace a delay under two with ten.
 MAX_GIF_FPS = 50

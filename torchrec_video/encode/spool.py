@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrec_video.clip import Clip
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.tee import Tee
+from torchrec_video.stored.clip import Clip
 
 
 class SpoolWriter:

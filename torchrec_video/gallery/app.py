@@ -19,14 +19,14 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from torchrec_video.clip import Clip
-from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError, arrays, page
 from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry
 from torchrec_video.gallery.changes import Changes
 from torchrec_video.gallery.footage import pictures
 from torchrec_video.gallery.guard import OwnPageOnly, TokenOnly
 from torchrec_video.gallery.lossless import is_rgb
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.decode import frame_name
 
 _POSTER_SIZE = 560, 420
 _SMALL_TILE = 128

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from torchrec_video.clip import Labels, sidecar_of
 from torchrec_video.gallery import UsageError
-from torchrec_video.sidecar import Sidecar
+from torchrec_video.stored.clip import Labels, sidecar_of
+from torchrec_video.stored.sidecar import Sidecar
 
 _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit

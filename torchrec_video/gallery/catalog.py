@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchrec_video.counts import tag_of_counts
-from torchrec_video.decode import frame_count, frame_name
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
-from torchrec_video.sidecar import Sidecar, links_out, read_sidecar, sidecar_names
+from torchrec_video.stored.counts import tag_of_counts
+from torchrec_video.stored.decode import frame_count, frame_name
+from torchrec_video.stored.sidecar import Sidecar, links_out, read_sidecar, sidecar_names
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
 # An open clip stands still while its job trains, so only a long silence means that the job died.

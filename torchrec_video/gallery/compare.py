@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image, ImageColor, ImageDraw
 
-from torchrec_video.clip import Clip, caption
 from torchrec_video.compose.overlays.marks import FAILURE, SUCCESS
 from torchrec_video.gallery import UsageError, drawing
 from torchrec_video.gallery.drawing import Colour
 from torchrec_video.gallery.footage import pictures
 from torchrec_video.gallery.sheet import Box, Lettering, Sheet
+from torchrec_video.stored.clip import Clip, caption
 
 if TYPE_CHECKING:
     from torchrec_video.encode.encoding import Encoding

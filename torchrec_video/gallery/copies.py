@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchrec_video.clip import sidecar_of
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Catalog, Entry
+from torchrec_video.stored.clip import sidecar_of
 
 _MODEL_NAME = re.compile(r"[^/\\]+\.(mjb|shapes)")
 # A compiled MuJoCo model has the path of each mesh and texture, followed by a zero.

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from torchrec_video.clip import Clip
-from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import shortest_names
-from torchrec_video.sidecar import read_sidecar
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.decode import frame_name
+from torchrec_video.stored.sidecar import read_sidecar
 
 EVENT_COLOUR = (226, 68, 52)
 MAX_PIXELS = 2**25

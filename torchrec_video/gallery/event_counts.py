@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchrec_video.counts import CountsLine, read_counts
 from torchrec_video.gallery.catalog import Catalog, Entry
 from torchrec_video.gallery.table import printable
+from torchrec_video.stored.counts import CountsLine, read_counts
 
 _PART_OF_A_RUN = 5  # its first and its last fifth are compared
 _SAMPLED_CLIPS = 30

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from torchrec_video import decode
-from torchrec_video.clip import Clip, sidecar_of
-from torchrec_video.decode import frame_name
 from torchrec_video.gallery import UsageError
-from torchrec_video.sidecar import read_sidecar
+from torchrec_video.stored import decode
+from torchrec_video.stored.clip import Clip, sidecar_of
+from torchrec_video.stored.decode import frame_name
+from torchrec_video.stored.sidecar import read_sidecar
 
 
 def find_clip(name: str) -> Clip:

@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 from torchrec_video.gallery.catalog import Entry, drawing_advice
-from torchrec_video.sidecar import json_fields
+from torchrec_video.stored.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
 _SCRIPTS = (

@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torchrec_video.clip import Clip
 from torchrec_video.gallery.catalog import Entry
-from torchrec_video.sidecar import Sidecar
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import Sidecar
 
 
 class Rate(NamedTuple):

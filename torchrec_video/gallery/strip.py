@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Sequence
 
-from torchrec_video.clip import Clip
 from torchrec_video.gallery import UsageError, drawing
 from torchrec_video.gallery.footage import pictures
 from torchrec_video.gallery.sheet import Box, Lettering, Sheet
+from torchrec_video.stored.clip import Clip
 
 _MIN_HEIGHT, _MAX_ENLARGED_WIDTH = 192, 1024
 _USUAL_FRAMES = 6

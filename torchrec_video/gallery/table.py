@@ -13,7 +13,7 @@ from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
 from torchrec_video.gallery.conditions import is_number, parse, value_text
 from torchrec_video.gallery.rates import rates_of
-from torchrec_video.sidecar import json_fields
+from torchrec_video.stored.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
 _COLUMNS = ("file", "step", "env", "episode", "return", "length", "frames", "outcome", "event")

@@ -12,11 +12,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.adapters.simulators.batches import read_each
-from torchrec_video.adapters.simulators.layers import kinds_of
-from torchrec_video.adapters.simulators.members import has_members, on_first_member
-from torchrec_video.adapters.simulators.reader import UNKNOWN_STEP
-from torchrec_video.adapters.simulators.traces.render import render_mode_of
 from torchrec_video.deliver.destinations import as_folder
 from torchrec_video.deliver.loggers.wandb import CurrentWandbRun
 from torchrec_video.handle import Handle
@@ -24,6 +19,11 @@ from torchrec_video.launch import default, job
 from torchrec_video.launch.restart import name_of_job
 from torchrec_video.recorder import Recorder
 from torchrec_video.recording import Recording
+from torchrec_video.simulators.batches import read_each
+from torchrec_video.simulators.layers import kinds_of
+from torchrec_video.simulators.members import has_members, on_first_member
+from torchrec_video.simulators.reader import UNKNOWN_STEP
+from torchrec_video.simulators.traces.render import render_mode_of
 
 
 class _UsersMistake(Exception):

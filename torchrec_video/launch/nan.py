@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrec_video.adapters.tensordict_kinds import is_tensordict
 from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.steps.step import Values
+from torchrec_video.steps.tensordict_kinds import is_tensordict
 from torchrec_video.timeline.events import ReadsValues
-from torchrec_video.timeline.step import Values
 
 CAUSES = "action", "state", "observation", "reward"  # in the order that a step makes them
 Name = tuple[Any, ...]  # a cause, and the path to one of its arrays

@@ -13,11 +13,11 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from torchrec_video.counts import read_counts, tag_of_counts
 from torchrec_video.deliver import names
 from torchrec_video.launch import job
 from torchrec_video.recording import Recording
-from torchrec_video.sidecar import read_sidecar, sidecar_names
+from torchrec_video.stored.counts import read_counts, tag_of_counts
+from torchrec_video.stored.sidecar import read_sidecar, sidecar_names
 from torchrec_video.threads.shutdown import ExitHook
 
 _LOCKS = ".jobs"

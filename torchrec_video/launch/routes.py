@@ -9,12 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchrec_video.adapters.loops.wrapped import WrappedEnv
 from torchrec_video.launch import job
 from torchrec_video.launch.call import Call, Route
 from torchrec_video.launch.choice import recorders_for
 from torchrec_video.launch.guard import Guard, close_all
 from torchrec_video.launch.restart import StepsFile, go_on_after_restart
+from torchrec_video.loops.wrapped import WrappedEnv
 
 _ANNOUNCED_BATCHES = 8  # a script may build a new one for each evaluation
 _COLLECTORS_CALLS = "step_and_maybe_reset", "reset"

@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver import names
 from torchrec_video.deliver.folder import delete_clip, write_sidecar
 from torchrec_video.deliver.protocol import size_of
-from torchrec_video.sidecar import Sidecar, drawn_text, read_sidecar, sidecar_names
 from torchrec_video.states.locks import folder_lock, lock
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import Sidecar, drawn_text, read_sidecar, sidecar_names
 
 _DRAFT = re.compile(r"\.(.+)\.draft-[0-9a-f]{8}\.(mp4|webm|gif|png)")
 Drafts = Mapping[Path, Clip]  # one for each camera

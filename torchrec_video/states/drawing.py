@@ -15,21 +15,21 @@ from typing import Any
 
 import cloudpickle
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.delivery import Delivery, Ending
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import ClipFiles, Destination, Target
 from torchrec_video.encode.encoding import Stream
+from torchrec_video.render.mujoco_draw import MujocoDraw
 from torchrec_video.states.clip_files import remove_draft
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.frames import DrawState, FrameMaker, drawn_pictures
 from torchrec_video.states.locks import waited_lock
-from torchrec_video.states.mujoco_draw import MujocoDraw
 from torchrec_video.states.process import DrawFailed, DrawingProcess, ProcessLost, Stopped
 from torchrec_video.states.progress_bar import ProgressBar
-from torchrec_video.states.scenes import load_scene, scenes_in
+from torchrec_video.states.scenes import load_scene
 from torchrec_video.states.settings import recipe_of
-from torchrec_video.states.stored import StoredStates, load_numbers
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.states import StoredStates, load_numbers, scenes_in
 from torchrec_video.threads.native import one_torch_thread
 from torchrec_video.threads.problems import Problems
 from torchrec_video.threads.worker import Worker

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.folder import Folder, FolderTarget
-from torchrec_video.sidecar import Sidecar
 from torchrec_video.states.clip_files import StatesOnDisk
 from torchrec_video.states.scenes import ClipScenes, ModelFiles
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import Sidecar
 
 
 class StatesFolder(Folder):

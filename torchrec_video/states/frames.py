@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.images import concatenate_renders
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.compose.canvas import blank_canvas, tile
 from torchrec_video.compose.groups import Arrangement, CanvasGroup, Palettes, plan_groups
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.painter import Overlay, Painter
-from torchrec_video.states.between import Between
-from torchrec_video.states.several_poses import SeveralPoses
+from torchrec_video.render.between import Between
+from torchrec_video.render.several_poses import SeveralPoses
 from torchrec_video.states.speed import Moment
-from torchrec_video.states.stored import StoredStates
+from torchrec_video.steps.entries import read_images
+from torchrec_video.steps.images import concatenate_renders
+from torchrec_video.stored.states import StoredStates
 from torchrec_video.threads.problems import Problems
 
 Frame = dict[CanvasGroup, Tensor]  # a `[3, H, W]` uint8 canvas for each file

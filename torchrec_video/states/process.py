@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.adapters.simulators.scene import Scene
-from torchrec_video.states.mujoco_draw import Request
-from torchrec_video.states.opengl import drawing_environment
-from torchrec_video.states.several_poses import SeveralPoses
+from torchrec_video.render.mujoco_draw import Request
+from torchrec_video.render.opengl import drawing_environment
+from torchrec_video.render.several_poses import SeveralPoses
+from torchrec_video.simulators.scene import Scene
 from torchrec_video.threads.processes import command_for
 from torchrec_video.threads.worker import THREAD_PREFIX
 
@@ -49,7 +49,10 @@ class DrawingProcess:
     def start(self) -> None:
         """Wait until it is ready to draw."""
         if self._process is None:
-            command = [*command_for(Path(__file__).with_name("worker.py")), str(os.getpid())]
+            command = [
+                *command_for(Path(__file__).parents[1] / "render/worker.py"),
+                str(os.getpid()),
+            ]
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             # In its own session, as Ctrl-C is for the job.
             self._process = subprocess.Popen(

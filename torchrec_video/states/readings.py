@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video.adapters.simulators.batches import read_each
-from torchrec_video.adapters.simulators.reader import UNKNOWN_CAMERA, Reading
-from torchrec_video.adapters.states import EachEnv
-from torchrec_video.clip import Labels
-from torchrec_video.states.scenes import SCENE, Arrays, ClipScenes, shared_labels
+from torchrec_video.simulators.batches import read_each
+from torchrec_video.simulators.reader import UNKNOWN_CAMERA, Reading
+from torchrec_video.states.scenes import ClipScenes, shared_labels
+from torchrec_video.steps.states import EachEnv
+from torchrec_video.stored.clip import Labels
+from torchrec_video.stored.states import SCENE, Arrays
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.block import BLOCK_STEPS
+from torchrec_video.timeline.blocks.block import BLOCK_STEPS
 from torchrec_video.timeline.settings import Settings
 
 _INDEX = "reading index"

@@ -13,15 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from torchrec_video import decode
 from torchrec_video._checks import positive, whole
-from torchrec_video.clip import Clip, sidecar_of
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.cores import usable_cores
 from torchrec_video.encode.encoding import USER_FORMATS, VIDEO_FORMATS, Encoding, Stream
-from torchrec_video.sidecar import Sidecar, read_sidecar, read_undrawn
 from torchrec_video.states.clip_files import (
     StatesOnDisk,
     make_draft,
@@ -32,6 +29,9 @@ from torchrec_video.states.locks import folder_lock, lock
 from torchrec_video.states.progress_bar import ProgressBar
 from torchrec_video.states.replay import Replay
 from torchrec_video.states.stored_frames import StoredFrames, Wishes
+from torchrec_video.stored import decode
+from torchrec_video.stored.clip import Clip, sidecar_of
+from torchrec_video.stored.sidecar import Sidecar, read_sidecar, read_undrawn
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.settings import parse_overlays
 

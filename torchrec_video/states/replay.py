@@ -18,10 +18,10 @@ from torchrec_video._checks import (
     switch,
     whole,
 )
-from torchrec_video.adapters.simulators.fields import VISUAL_FIELDS, data_fields
-from torchrec_video.adapters.simulators.scene import Scene, View, scene_of_model, view_of_model
 from torchrec_video.compose.camera import Key
-from torchrec_video.states.cameras import body_named
+from torchrec_video.render.cameras import body_named
+from torchrec_video.simulators.fields import VISUAL_FIELDS, data_fields
+from torchrec_video.simulators.scene import Scene, View, scene_of_model, view_of_model
 
 State = Key | Callable[[Any], Any]
 LOOKS = "plain", "full", "studio"

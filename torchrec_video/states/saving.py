@@ -11,9 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video.adapters.nested_arrays import where
-from torchrec_video.adapters.states import AT_END
-from torchrec_video.clip import Clip, Labels
 from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture
 from torchrec_video.compose.overlays.entries import FrameValues
@@ -25,8 +22,11 @@ from torchrec_video.encode.encoding import Stream
 from torchrec_video.encode.numbers import NumbersWriter, Saved
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.readings import Readings
-from torchrec_video.states.scenes import Arrays, ClipScenes, shared_labels
-from torchrec_video.states.stored import is_state
+from torchrec_video.states.scenes import ClipScenes, shared_labels
+from torchrec_video.steps.nested_arrays import where
+from torchrec_video.steps.states import AT_END
+from torchrec_video.stored.clip import Clip, Labels
+from torchrec_video.stored.states import Arrays, is_state
 from torchrec_video.threads.host_copy import as_column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.settings import Settings

@@ -11,16 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
+from torchrec_video.simulators.scene import Scene, View
+from torchrec_video.stored.clip import Labels
+from torchrec_video.stored.states import Described
 
-from torchrec_video.adapters.simulators.scene import Scene, View
-from torchrec_video.clip import Labels
-
-SCENE = "state/scene"  # for each frame and env, the index of its scene
 _SPOOL_BYTES = 2**22
-Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
-Described = dict[str, Any]  # a scene in a sidecar
 
 
 class _Used(NamedTuple):
@@ -118,10 +114,6 @@ def shared_labels(scenes: Sequence[Scene]) -> Labels:
     """Those that all these scenes agree on."""
     first = scenes[0].labels if scenes else {}
     return {key: x for key, x in first.items() if all(s.labels.get(key) == x for s in scenes)}
-
-
-def scenes_in(recipe: dict[str, Any]) -> list[Described]:
-    return [recipe["mujoco"], *recipe.get("more_scenes", ())] if recipe.get("mujoco") else []
 
 
 def load_scene(folder: Path, described: Described) -> Scene:

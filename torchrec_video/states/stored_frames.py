@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrec_video import decode
-from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Camera
 from torchrec_video.compose.layout import MAX_SIDE, Grid, as_grid, plan_grid
 from torchrec_video.compose.overlays.painter import Overlay
-from torchrec_video.sidecar import Sidecar
+from torchrec_video.render.mujoco_draw import MujocoDraw
 from torchrec_video.states.frames import (
     DrawState,
     Frame,
@@ -23,13 +21,15 @@ from torchrec_video.states.frames import (
     drawn_pictures,
     poses_pictures,
 )
-from torchrec_video.states.mujoco_draw import MujocoDraw
 from torchrec_video.states.process import DrawingProcess
 from torchrec_video.states.replay import Replay
 from torchrec_video.states.scenes import load_scene
 from torchrec_video.states.speed import Moment, held, moments_at, paint_speed
-from torchrec_video.states.stored import StoredStates, is_state, load_numbers
 from torchrec_video.states.stored_values import stored_values
+from torchrec_video.stored import decode
+from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import Sidecar
+from torchrec_video.stored.states import StoredStates, is_state, load_numbers
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.settings import arrangement_of
 

@@ -19,7 +19,7 @@ from torchrec_video.compose.overlays.entries import (
 )
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS, TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
-from torchrec_video.sidecar import Sidecar
+from torchrec_video.stored.sidecar import Sidecar
 
 
 def stored_values(

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchrec_video._checks import whole
-from torchrec_video.clip import Clip
 from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture, tile
 from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups, shown_shape
@@ -18,6 +17,8 @@ from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
 from torchrec_video.encode.frame_pool import FramePool, Slot
+from torchrec_video.steps.step import Batch
+from torchrec_video.stored.clip import Clip
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.streams import Streams
@@ -26,7 +27,6 @@ from torchrec_video.timeline.outbox import Call, Close, Outbox, Tiled
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch
 
 DEFAULT_FPS = 30
 _MAX_IDLE_PLANS = 4

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from torchrec_video.counts import CountsLine
+from torchrec_video.stored.counts import CountsLine
 from torchrec_video.timeline.events import Cause, Event
 
 _SHORTEST_STRETCH = 250

@@ -17,9 +17,9 @@ from torchrec_video.compose.camera import key_parts
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.encode.numbers import ALWAYS_THERE, Saved
+from torchrec_video.steps.step import Found, Parts, Values
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.row import Mask, Row
-from torchrec_video.timeline.step import Found, Parts, Values
 
 MAX_NUMBERS = 65_536
 _OWN = "reward", "terminated", "truncated"  # a step's own, which are saved anyway

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from torchrec_video.timeline.blocks.stretch import Quiet, Steps
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.events import Cause, Event, period_of
 from torchrec_video.timeline.row import Mask, Row, if_any
-from torchrec_video.timeline.stretch import Quiet, Steps
 
 Masks = dict[Cause, Mask]  # none of which is empty
 

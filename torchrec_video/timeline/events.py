@@ -17,8 +17,8 @@ from torchrec_video._checks import (
     whole,
 )
 from torchrec_video.compose.camera import Key
+from torchrec_video.steps.step import Values
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.step import Values
 
 
 @config_friendly

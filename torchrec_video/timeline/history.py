@@ -17,16 +17,16 @@ from torchrec_video.compose.colours import Palette
 from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.shapes import to_device
+from torchrec_video.steps.step import OfReset
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.streams import Streams
-from torchrec_video.timeline import block
+from torchrec_video.timeline.blocks import block
 from torchrec_video.timeline.past_rows import PastRows
 from torchrec_video.timeline.ring import Ring, check_memory
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.rows import LATE_STEPS, Rows
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import OfReset
 
 MAX_GRID_ENVS = 64
 Paint = Callable[[list[Source], list[Tensor]], list[Picture]]

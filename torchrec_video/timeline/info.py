@@ -11,9 +11,9 @@ from torch import Tensor
 
 from torchrec_video._checks import nested_key, plain, without_arguments
 from torchrec_video.compose.camera import Key
+from torchrec_video.steps.step import Values
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.late_columns import LateColumns
-from torchrec_video.timeline.step import Values
 
 MAX_LIST_LENGTH = 256
 InfoSpec = Mapping[str, Key | Callable[[], Any]]

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from torchrec_video.clip import Labels
 from torchrec_video.compose.camera import first_parts
 from torchrec_video.compose.overlays.entries import (
     LABEL_FIELDS,
@@ -20,6 +19,8 @@ from torchrec_video.compose.overlays.entries import (
     names_from,
 )
 from torchrec_video.compose.overlays.painter import Needs
+from torchrec_video.steps.step import Batch, Values
+from torchrec_video.stored.clip import Labels
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
@@ -29,7 +30,6 @@ from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.mapping_entry import MappingEntry
 from torchrec_video.timeline.row import Captions, Row
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Values
 
 REWARD = Entry("reward", as_numbers)  # a step's own column, which is summed over agents
 

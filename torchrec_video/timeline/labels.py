@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchrec_video._checks import plain
-from torchrec_video.clip import Labels
+from torchrec_video.stored.clip import Labels
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.data import parse_data
 

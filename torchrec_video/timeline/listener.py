@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from torchrec_video.steps.step import Ends, Reset, Step
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.raw_steps import RawSteps
-from torchrec_video.timeline.step import Ends, Reset, Step
+from torchrec_video.timeline.blocks.raw_steps import RawSteps
 
 
 class Listener(Protocol):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrec_video.compose.overlays.entries import FrameValues
+from torchrec_video.steps.step import Batch, Pictures, Reset, Step
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
@@ -17,7 +18,6 @@ from torchrec_video.timeline.row import Episode, Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Pictures, Reset, Step
 from torchrec_video.timeline.triggers import Progress, StartRequest, Trigger
 from torchrec_video.timeline.values import ValueReader
 

@@ -8,8 +8,8 @@ import torch
 
 from torchrec_video.compose.camera import Key
 from torchrec_video.compose.overlays.entries import Entry, Names, Numbers, joined_members
+from torchrec_video.steps.step import Values
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.step import Values
 
 
 class MappingEntry:

@@ -7,8 +7,8 @@ import itertools
 
 import numpy as np
 
+from torchrec_video.timeline.blocks.stretch import Stretch
 from torchrec_video.timeline.row import Row
-from torchrec_video.timeline.stretch import Stretch
 
 _ROWS_BETWEEN_TOTALS = 16
 _BETWEEN_STEPS = "end", "masked reset", "reset"

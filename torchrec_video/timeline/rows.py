@@ -10,9 +10,9 @@ import numpy as np
 
 from torchrec_video.compose.overlays.outcome import TERMINATED
 from torchrec_video.threads.problems import Problems, is_gpu_failure
-from torchrec_video.timeline.block import Block
+from torchrec_video.timeline.blocks.block import Block
+from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.row import Episode, Episodes, Mask, Row, if_any
-from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 
 LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
 

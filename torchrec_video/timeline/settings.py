@@ -20,7 +20,6 @@ from torchrec_video._checks import (
     whole,
     without_arguments,
 )
-from torchrec_video.clip import Clip, Labels
 from torchrec_video.compose.camera import Key, NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
@@ -36,6 +35,7 @@ from torchrec_video.deliver.retention import Keep
 from torchrec_video.deliver.window import Window
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
+from torchrec_video.stored.clip import Clip, Labels
 from torchrec_video.timeline.events import Event, period_of
 from torchrec_video.timeline.info import InfoSpec
 from torchrec_video.timeline.triggers import Schedule

@@ -10,19 +10,19 @@ from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
+from torchrec_video.steps.step import Batch, Ends, Reset, Step, Values
 from torchrec_video.threads.host_copy import Column, HostCopy, as_bools
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.block import Block
+from torchrec_video.timeline.blocks.block import Block
+from torchrec_video.timeline.blocks.raw_steps import RawSteps
+from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
-from torchrec_video.timeline.raw_steps import RawSteps
 from torchrec_video.timeline.row import Episodes, Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch, Ends, Reset, Step, Values
-from torchrec_video.timeline.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.triggers import Progress
 from torchrec_video.timeline.watcher import LastEvent, Watcher
 

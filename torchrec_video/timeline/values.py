@@ -18,13 +18,13 @@ from torchrec_video.compose.overlays.entries import (
 from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.encode.numbers import Saved
+from torchrec_video.steps.step import Batch
+from torchrec_video.timeline.blocks.stretch import Stretch
 from torchrec_video.timeline.data import DataReader
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.inputs import REWARD
 from torchrec_video.timeline.row import Captions, Episodes, Row
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Batch
-from torchrec_video.timeline.stretch import Stretch
 
 _MAX_OPEN_FRAMES = 64  # only resets with no step between them add more than two
 

@@ -10,8 +10,10 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
+from torchrec_video.steps.step import Batch, Pictures, Step
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.blocks.stretch import Stretch
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.edges import Edges
@@ -22,8 +24,6 @@ from torchrec_video.timeline.row import Episodes, Mask, Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
 from torchrec_video.timeline.settings import MAX_EVENT_CLIPS, Settings
-from torchrec_video.timeline.step import Batch, Pictures, Step
-from torchrec_video.timeline.stretch import Stretch
 from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 

@@ -9,12 +9,12 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrec_video.adapters.pictures import ExistingPictures
-from torchrec_video.adapters.selection import Selection
 from torchrec_video.recording import Recording
+from torchrec_video.steps.pictures import ExistingPictures
+from torchrec_video.steps.selection import Selection
+from torchrec_video.steps.step import Batch, Pictures, Reset, Step
 from torchrec_video.threads import shutdown
 from torchrec_video.timeline.listener import Listener
-from torchrec_video.timeline.step import Batch, Pictures, Reset, Step
 from torchrec_video.torchrl.tensordicts import EntrySource
 
 

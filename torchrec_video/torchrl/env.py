@@ -11,20 +11,14 @@ from typing import Any, NamedTuple
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrec_video.adapters.env_facts import labels_of, warn_of_averages
-from torchrec_video.adapters.env_reads import EnvReads
-from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.joined_values import JoinedValues
-from torchrec_video.adapters.pictures import Renderer
-from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.simulators.families.torchrl import is_brax, note_brax_state
 from torchrec_video.compose.camera import NamedCameras
-from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.listener import Listener
-from torchrec_video.timeline.raw_steps import RawSteps
-from torchrec_video.timeline.row import if_any
-from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import (
+from torchrec_video.intake import Intake
+from torchrec_video.loops.env_facts import labels_of, warn_of_averages
+from torchrec_video.loops.env_reads import EnvReads
+from torchrec_video.simulators.families.torchrl import is_brax, note_brax_state
+from torchrec_video.steps.pictures import Renderer
+from torchrec_video.steps.selection import Selection
+from torchrec_video.steps.step import (
     Batch,
     Ends,
     Given,
@@ -35,6 +29,12 @@ from torchrec_video.timeline.step import (
     Step,
     Values,
 )
+from torchrec_video.threads.host_copy import Column
+from torchrec_video.timeline.blocks.raw_steps import RawSteps
+from torchrec_video.timeline.joined_values import JoinedValues
+from torchrec_video.timeline.listener import Listener
+from torchrec_video.timeline.row import if_any
+from torchrec_video.timeline.settings import Settings
 from torchrec_video.torchrl import facts, flags
 from torchrec_video.torchrl.facts import Autoreset
 from torchrec_video.torchrl.internals import check_version, hidden_step_mask

@@ -22,10 +22,10 @@ from torchrl.envs import (
 from torchrl.envs.batched_envs import BatchedEnvBase
 from torchrl.record import PixelRenderTransform
 
-from torchrec_video.adapters.simulators.families.isaac_lab import is_isaac_lab
-from torchrec_video.adapters.simulators.layers import kinds_of, torchrls_inner_env
-from torchrec_video.adapters.simulators.members import has_members, on_first_member, on_members
-from torchrec_video.adapters.simulators.rate import rate_of
+from torchrec_video.simulators.families.isaac_lab import is_isaac_lab
+from torchrec_video.simulators.layers import kinds_of, torchrls_inner_env
+from torchrec_video.simulators.members import has_members, on_first_member, on_members
+from torchrec_video.simulators.rate import rate_of
 from torchrec_video.torchrl import internals
 
 

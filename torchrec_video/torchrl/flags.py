@@ -11,10 +11,10 @@ import numpy as np
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from torchrec_video.adapters.selection import Selection
 from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.steps.selection import Selection
+from torchrec_video.steps.step import Ends
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.step import Ends
 
 Flags = list[list[Tensor]]  # the entries of each field of `Ends`
 

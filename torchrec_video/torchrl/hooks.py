@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from tensordict import TensorDictBase
 from torchrl.envs import AsyncEnvPool
 
-from torchrec_video.adapters.intake import Intake
+from torchrec_video.intake import Intake
+from torchrec_video.steps.step import Batch
 from torchrec_video.timeline.listener import Listener
-from torchrec_video.timeline.step import Batch
 from torchrec_video.torchrl.env import EnvAdapter
 from torchrec_video.torchrl.facts import base_of
 from torchrec_video.torchrl.tensordicts import Specs

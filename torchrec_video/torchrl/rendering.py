@@ -12,26 +12,26 @@ from typing import Any
 from torch import Tensor
 from torchrl.envs import ParallelEnv, SerialEnv
 
-from torchrec_video.adapters.entries import read_images
-from torchrec_video.adapters.env_states import EnvStates
-from torchrec_video.adapters.images import (
+from torchrec_video.compose.camera import Source, key_parts
+from torchrec_video.intake import Intake
+from torchrec_video.loops.env_states import EnvStates
+from torchrec_video.loops.renders import NO_IMAGE, check_render_mode, name_lone_image
+from torchrec_video.simulators.layers import torchrls_inner_env
+from torchrec_video.simulators.members import local_members, on_members
+from torchrec_video.simulators.traces.render import (
+    keeping_process,
+    leaving_no_trace,
+    render,
+)
+from torchrec_video.steps.entries import read_images
+from torchrec_video.steps.images import (
     Images,
     channels_of,
     concatenate,
     concatenate_renders,
     unpack,
 )
-from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.renders import NO_IMAGE, check_render_mode, name_lone_image
-from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.simulators.layers import torchrls_inner_env
-from torchrec_video.adapters.simulators.members import local_members, on_members
-from torchrec_video.adapters.simulators.traces.render import (
-    keeping_process,
-    leaving_no_trace,
-    render,
-)
-from torchrec_video.compose.camera import Source, key_parts
+from torchrec_video.steps.selection import Selection
 from torchrec_video.torchrl.facts import attribute, base_of, is_dm_control
 from torchrec_video.torchrl.tensordicts import EntrySource
 

@@ -12,12 +12,12 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrec_video.adapters.env_results import EnvResults
-from torchrec_video.adapters.intake import Intake
-from torchrec_video.adapters.selection import Selection
+from torchrec_video.intake import Intake
+from torchrec_video.loops.env_results import EnvResults
+from torchrec_video.steps.selection import Selection
+from torchrec_video.steps.step import Batch, Reset, Step
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.row import if_any
-from torchrec_video.timeline.step import Batch, Reset, Step
 from torchrec_video.torchrl import flags
 from torchrec_video.torchrl.tensordicts import (
     EntrySource,

@@ -12,17 +12,17 @@ from tensordict import LazyStackedTensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
-from torchrec_video.adapters.entries import RepeatedViews, find_sources, get_entries, read_entries
-from torchrec_video.adapters.keys import nested
-from torchrec_video.adapters.pictures import ExistingPictures
-from torchrec_video.adapters.selection import Selection
-from torchrec_video.adapters.simulators.layers import kinds_of
 from torchrec_video.compose.camera import Key, NamedCameras, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import stack_numbers
+from torchrec_video.simulators.layers import kinds_of
+from torchrec_video.steps.entries import RepeatedViews, find_sources, get_entries, read_entries
+from torchrec_video.steps.keys import nested
+from torchrec_video.steps.pictures import ExistingPictures
+from torchrec_video.steps.selection import Selection
+from torchrec_video.steps.step import Found, IsWanted
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.timeline.settings import Settings
-from torchrec_video.timeline.step import Found, IsWanted
 from torchrec_video.torchrl.flags import edit_count, keys_named
 
 _NOT_OBSERVED = "reward", "done", "terminated", "truncated"

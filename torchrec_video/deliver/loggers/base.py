@@ -11,11 +11,11 @@ import tempfile
 from pathlib import Path
 from typing import Any, ClassVar
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver import names
 from torchrec_video.deliver.loggers.keys import file_key, unrepeated
 from torchrec_video.deliver.protocol import Destination, Target
 from torchrec_video.encode.spool import load_spool
+from torchrec_video.stored.clip import Clip
 
 MAX_KEPT_BYTES = 256 * 2**20
 _MAX_CAUSE_BYTES = 128

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from torchrec_video.clip import Clip, caption
 from torchrec_video.deliver.loggers.base import LoggerDestination, ReadThrough
 from torchrec_video.deliver.loggers.keys import file_key
 from torchrec_video.deliver.protocol import RunFinished
+from torchrec_video.stored.clip import Clip, caption
 
 
 class CometDestination(LoggerDestination):

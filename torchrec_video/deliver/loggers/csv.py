@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.loggers.base import LoggerDestination
 from torchrec_video.deliver.loggers.keys import file_key, first_free
+from torchrec_video.stored.clip import Clip
 
 
 class CsvDestination(LoggerDestination):

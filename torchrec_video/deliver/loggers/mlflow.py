@@ -6,9 +6,9 @@ import shutil
 import tempfile
 from pathlib import Path, PurePosixPath
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.loggers.base import FileLoggerDestination
 from torchrec_video.deliver.loggers.keys import file_key, first_free
+from torchrec_video.stored.clip import Clip
 
 
 class MlflowDestination(FileLoggerDestination):

@@ -6,9 +6,9 @@ import importlib
 import os
 from pathlib import Path
 
-from torchrec_video.clip import Clip
 from torchrec_video.deliver.loggers.base import LoggerDestination
 from torchrec_video.deliver.loggers.keys import unrepeated
+from torchrec_video.stored.clip import Clip
 
 _MODULES = {
     "tensorboard": (

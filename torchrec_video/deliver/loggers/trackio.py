@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from torchrec_video.clip import Clip, caption
 from torchrec_video.deliver.loggers.base import FileLoggerDestination, ReadThrough
 from torchrec_video.deliver.loggers.keys import unrepeated
 from torchrec_video.deliver.protocol import RunFinished
+from torchrec_video.stored.clip import Clip, caption
 
 
 class TrackioDestination(FileLoggerDestination):

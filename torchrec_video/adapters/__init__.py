@@ -1,1 +1,0 @@
-"""Each kind of loop, turned into resets and steps. Only here are TensorDicts known."""

@@ -1,0 +1,1 @@
+"""The drawing process, which turns states into pictures. It imports no torch."""

@@ -1,0 +1,128 @@
+"""mjlab, whose envs are the worlds of one simulation on a device."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from torchrec_video.simulators.fields import INERTIAL_FIELDS, MODEL_FIELDS, MOVING_FIELDS
+from torchrec_video.simulators.layers import weakly
+from torchrec_video.simulators.reader import Reader, Reading
+from torchrec_video.simulators.scene import View, following, scene_of_model
+from torchrec_video.simulators.task_markers import Marker, Read, TaskMarkers, sphere
+
+
+def reader_for(env: Any) -> Reader | None:
+    return MjlabReader(env) if hasattr(getattr(env, "sim", None), "expanded_fields") else None
+
+
+class MjlabReader(Reader):
+    """Of the model's fields that differ by world, those that are drawn are read on every step.
+
+    A kernel may write to them at any time, and to look for a change would wait for the device.
+    """
+
+    def __init__(self, env: Any) -> None:
+        sim = env.sim
+        self._markers = TaskMarkers(env, "_debug_vis_impl", _MARKER_KINDS)
+        self._scene = scene_of_model(
+            sim.mj_model, _view(env) | {"markers": self._markers.described}
+        )
+        self._moving = MOVING_FIELDS if sim.mj_model.nmocap else MOVING_FIELDS[:1]
+        self._expanded = set(sim.expanded_fields)
+        own = [name for name in MODEL_FIELDS if name in self._expanded]
+        self._drawn = [name for name in own if name not in INERTIAL_FIELDS]
+        self._held = {x: _on_host(getattr(sim.model, x)[:]) for x in own if x in INERTIAL_FIELDS}
+        if "trackbodyid" not in self._scene.view["camera"]:
+            # From one place, a camera would see only the few envs around the viewer's own.
+            viewer, origins = env.cfg.viewer, _on_host(env.scene.env_origins)
+            primary = origins[np.clip(viewer.env_idx, 0, len(origins) - 1)]
+            self._held["lookat"] = np.asarray(viewer.lookat) + origins - primary
+
+    def read(self, env: Any, step: int) -> Reading:
+        sim, warnings = env.sim, []
+        moving = {name: getattr(sim.data, name)[:] for name in self._moving}
+        for name in self._drawn:
+            moving[name] = getattr(sim.model, name)[:]
+        if len(sim.expanded_fields) > len(self._expanded):
+            warnings = [
+                f"{name} has differed by env only since the first reset, so the clips of "
+                "Replay.mujoco lack its changes. Expand that field before the first reset."
+                for name in MODEL_FIELDS
+                if name in sim.expanded_fields and name not in self._expanded
+            ]
+        markers = functools.partial(self._markers.read, weakly(env))
+        return Reading(self._scene, self._held, moving, tuple(warnings), True, markers)
+
+
+def _on_host(tensor: Any) -> np.ndarray:
+    return tensor.cpu().numpy().copy()
+
+
+def _view(env: Any) -> View:
+    viewer = env.cfg.viewer
+    camera = {name: float(getattr(viewer, name)) for name in ("azimuth", "distance", "elevation")}
+    if viewer.origin_type.name != "WORLD":
+        camera |= following(_followed_body(viewer, env.scene.entities))
+    groups = {"geomgroup": "geom_group", "sitegroup": "site_group"}
+    return {
+        "size": [viewer.height, viewer.width],
+        "camera": camera,
+        "fovy": viewer.fovy,
+        # With that of the whole terrain, shadows would be coarse.
+        "extent": max(4.0, 1.5 * viewer.distance),
+        "options": {a: list(getattr(viewer, b)) for a, b in groups.items() if hasattr(viewer, b)},
+        "without": [x for x in ("shadows", "reflections") if not getattr(viewer, f"enable_{x}")],
+        "is_plain_in_software": True,
+    }
+
+
+def _followed_body(viewer: Any, entities: dict[str, Any]) -> int:
+    entity = entities.get(viewer.entity_name) or entities.get("robot") or [*entities.values()][-1]
+    if viewer.origin_type.name == "ASSET_ROOT" or viewer.body_name not in entity.body_names:
+        return entity.indexing.root_body_id
+    return entity.indexing.bodies[entity.body_names.index(viewer.body_name)].id
+
+
+def _velocity(term: Any) -> list[Marker]:
+    indexing, look = term.robot.indexing, term.cfg.viz
+    first = int(indexing.free_joint_v_adr[0])
+    marker = {"kind": "velocity", "body": int(indexing.root_body_id)}
+    marker |= {"scale": float(look.scale), "height": float(look.z_offset)}
+    reads: dict[str, Read] = {
+        "command": lambda env, term: term.command,
+        "qvel": lambda env, term: env.sim.data.qvel[:, first : first + 6],
+    }
+    return [(marker, reads)]
+
+
+def _lifting(term: Any) -> list[Marker]:
+    return [sphere(0.03, term.cfg.viz.target_color, lambda env, term: term.target_pos)]
+
+
+def _lifting_one_of_many(term: Any) -> list[Marker]:
+    cube, reads = sphere(0.01, (1, 0, 0, 1), lambda env, term: term.target_object_pos())
+    goal = sphere(0.03, (1, 0.5, 0, 0.3), lambda env, term: term.target_pos)
+    return [goal, (cube | {"height": 0.04}, reads)]
+
+
+def _motion(term: Any) -> list[Marker]:
+    indexing = term.robot.indexing
+    marker = {"kind": "pose", "colour": list(map(float, term.cfg.viz.ghost_color))}
+    marker["qpos"] = [*indexing.free_joint_q_adr.tolist(), *indexing.joint_q_adr.tolist()]
+    reads: dict[str, Read] = {
+        "position": lambda env, term: term.body_pos_w[:, 0],
+        "rotation": lambda env, term: term.body_quat_w[:, 0],
+        "joints": lambda env, term: term.joint_pos,
+    }
+    return [(marker, reads)]
+
+
+_MARKER_KINDS = {
+    "UniformVelocityCommand": _velocity,
+    "LiftingCommand": _lifting,
+    "MultiCubeLiftingCommand": _lifting_one_of_many,
+    "MotionCommand": _motion,
+}

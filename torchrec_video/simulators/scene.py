@@ -1,0 +1,105 @@
+"""A MuJoCo model with a way to look at it, as plain bytes and JSON."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from torchrec_video.simulators.labels import labels_of_model
+from torchrec_video.stored.clip import Labels
+
+
+class View(TypedDict, total=False):
+    """Sidecars store it, so its names stay. What is left out is as the model has it."""
+
+    size: Sequence[int]  # height and width
+    cameras: Sequence[int | str]  # -1 is the free one
+    camera: dict[str, Any]  # the fields of the free one, an `MjvCamera`
+    moved_camera: dict[str, Any]  # the user's mapping, which changes the first camera's view
+    look: str  # "plain", "full" or "studio"
+    flags: dict[int, bool]  # of `MjvOption`
+    options: dict[str, list[int]]  # its groups, such as `geomgroup`
+    effects: dict[int, bool]  # the flags of `MjvScene`
+    without: list[str]  # "shadows" and "reflections"
+    is_plain_in_software: bool  # then it has neither, and no multisampling
+    fovy: float | None
+    extent: float
+    center: list[float]
+    meansize: float
+    appearance: Sequence[str]  # the fields that a state's `appearance` is made of
+    markers: list[dict[str, Any]]  # each with its `kind`, its colour, and the state that places it
+    hides_markers: bool
+    # These are for a scene of `shapes`.
+    bodies: dict[str, list[str]]  # their names, by the name of their array in a state's `poses`
+    quaternions: str  # the order of their numbers there
+    followed: str  # the array whose first body the camera follows. With none, it stands still
+    fixed_bodies: list[int]
+
+
+class Scene(NamedTuple):
+    model: bytes  # an `.mjb`, or a file of `shapes`. It is empty if it could not be read
+    digest: str  # models that draw the same for the same state share one
+    version: str  # of MuJoCo
+    camera_names: list[str]
+    view: View
+    labels: Labels = {}  # noqa: RUF012
+
+    @property
+    def is_shapes(self) -> bool:
+        return "bodies" in self.view
+
+    def check_cameras(self, cameras: Sequence[int | str]) -> None:
+        for camera in cameras:
+            if camera not in (*self.camera_names, *range(-1, len(self.camera_names))):
+                raise ValueError(
+                    f"The model has no camera {camera!r}. Choose from {self.camera_names}, their "
+                    "ids, or -1 for the free camera."
+                )
+
+    def seen_with(self, choices: View) -> Scene:
+        view = self.view | choices
+        if "cameras" in choices:
+            view.pop("moved_camera", None)
+        return self._replace(view=view)
+
+
+def scene_of_model(model: Any, view: View, digest: str | None = None) -> Scene:
+    import mujoco
+
+    buffer = np.empty(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, buffer)
+    digest = digest or hashlib.blake2s(buffer.data, digest_size=6).hexdigest()
+    names = [model.camera(index).name for index in range(model.ncam)]
+    return Scene(buffer.tobytes(), digest, mujoco.__version__, names, view, labels_of_model(model))
+
+
+def view_of_model(model: Any) -> View:
+    """Return a view that follows the first free body, for a model whose env names no camera."""
+    import mujoco
+
+    if not isinstance(model, mujoco.MjModel):
+        raise TypeError(f"model must be a mujoco.MjModel, got {type(model).__name__}.")
+    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    return {"camera": following(free[0]) if len(free) else {}, "is_plain_in_software": True}
+
+
+def following(body: int) -> dict[str, Any]:
+    """The fields of a camera that keeps this body in the middle."""
+    import mujoco
+
+    return {"type": int(mujoco.mjtCamera.mjCAMERA_TRACKING), "trackbodyid": int(body)}
+
+
+def needs_dynamics(model: Any, view: View) -> bool:
+    """Whether the view shows what positions alone do not give, such as contacts."""
+    import mujoco
+
+    kinds, flags = mujoco.mjtVisFlag, {int(flag): x for flag, x in view.get("flags", {}).items()}
+    names = "CONTACTPOINT", "CONTACTFORCE", "ACTUATOR", "PERTFORCE", "CONSTRAINT", "ISLAND"
+    if any(flags.get(int(getattr(kinds, f"mjVIS_{name}"))) for name in names):
+        return True
+    has_rays = int(mujoco.mjtSensor.mjSENS_RANGEFINDER) in model.sensor_type
+    return has_rays and flags.get(int(kinds.mjVIS_RANGEFINDER), True)

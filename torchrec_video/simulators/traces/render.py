@@ -1,0 +1,104 @@
+"""Rendering an env so that neither it nor its process shows a trace of that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from torchrec_video.simulators.layers import kinds_of, layers_of
+from torchrec_video.simulators.traces.random_states import (
+    Path,
+    find_generators,
+    keeping_global_random_states,
+    keeping_random_states,
+)
+from torchrec_video.simulators.traces.renderer import keeping_it_picklable
+from torchrec_video.simulators.traces.signals import keeping_signal_handlers
+
+# Or SDL would swallow a SIGTERM until its handler is undone, and pygame would print a greeting.
+_QUIET_START = "SDL_NO_SIGNAL_HANDLERS", "PYGAME_HIDE_SUPPORT_PROMPT"
+
+
+class _Rendered:
+    """What is known of one env that has been rendered."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.generators: list[Path] = []
+
+
+_rendered: dict[int, _Rendered] = {}  # by the env's id
+_thread = threading.local()
+
+
+@contextlib.contextmanager
+def keeping_process() -> Iterator[None]:
+    """Keep the signal handlers and the global random states. Once around a batch is enough."""
+    if getattr(_thread, "keeps_process", False):
+        yield
+        return
+    try:
+        _thread.keeps_process = True
+        with keeping_signal_handlers(), keeping_global_random_states():
+            yield
+    finally:
+        _thread.keeps_process = False
+
+
+@contextlib.contextmanager
+def leaving_no_trace(env: Any) -> Iterator[None]:
+    """Keep the process as it is, and the innermost env's random states and pickles."""
+    *_, base = layers_of(env)
+    rendered = _rendered_of(base)
+    rendered.count += 1
+    if rendered.count.bit_count() == 1:  # ever more seldom, as a search takes a millisecond
+        rendered.generators = find_generators(base)
+    variables = _QUIET_START if rendered.count == 1 else ()
+    with (
+        keeping_process(),
+        _setting(variables),
+        keeping_random_states(base, rendered.generators),
+        keeping_it_picklable(base),
+    ):
+        yield
+
+
+def render(env: Any, **options: Any) -> Any:
+    """Call the env's `render`, and leave no trace."""
+    with leaving_no_trace(env):
+        return inside_collection(env).render(**options)
+
+
+def render_mode_of(env: Any) -> str | None:
+    return getattr(inside_collection(env), "render_mode", None)
+
+
+def inside_collection(env: Any) -> Any:
+    """Skip Gymnasium's `RenderCollection`, whose `render` would empty the env's own list."""
+    collections = (x for x in layers_of(env) if "gymnasium.RenderCollection" in kinds_of(x))
+    return next((layer.env for layer in collections), env)
+
+
+def _rendered_of(env: object) -> _Rendered:
+    if id(env) not in _rendered:
+        try:
+            weakref.finalize(env, _rendered.pop, id(env)).atexit = False
+        except TypeError:  # it has no weak references
+            return _Rendered()
+        _rendered[id(env)] = _Rendered()
+    return _rendered[id(env)]
+
+
+@contextlib.contextmanager
+def _setting(names: tuple[str, ...]) -> Iterator[None]:
+    added = [name for name in names if name not in os.environ]
+    try:
+        os.environ.update(dict.fromkeys(added, "1"))
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)

@@ -1,0 +1,1 @@
+"""The formats on the disk, and reading them without torch."""

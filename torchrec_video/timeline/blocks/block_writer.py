@@ -1,0 +1,163 @@
+"""Writing raw steps into the open block and the history, in one fused copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from torchrec_video.steps.step import OfReset, RawStep, Restarts, Values
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import Column
+from torchrec_video.threads.problems import Problems
+from torchrec_video.timeline.blocks.block import Block, Buffers, Layout, layout_of
+from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counts import is_last_counted_step
+from torchrec_video.timeline.info import StepInfo
+from torchrec_video.timeline.late_columns import LateColumns
+from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.rows import Rows
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.watcher import Watcher
+
+_MAX_LAYOUTS = 8  # an entry that comes only on some steps makes two
+Columns = dict[Hashable, Column]
+Asked = dict[Hashable, Columns | None]  # by the source of the flags, which may have failed
+
+
+class Written(NamedTuple):
+    """What a step without a plan has copied, by the names in the block and in the ring."""
+
+    rows: list[Row]
+    block: Block
+    to_block: Columns
+    flags: Asked  # which are among those
+    to_ring: dict[Any, Tensor]
+    pictures: list[Tensor]
+
+
+class BlockWriter:
+    """It searches each step for its columns. Clips are left to those who read the block."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        rows: Rows,
+        composer: Composer,
+        watcher: Watcher | None,
+        sends_entries: bool,
+        problems: Problems,
+    ) -> None:
+        """With `sends_entries`, a triggered clip may open later, and begin with their values."""
+        self.asked: Asked = {}  # flags that the next step has been asked for already
+        self._settings, self._rows, self._problems = settings, rows, problems
+        self._inputs, self._streams = composer.inputs, composer.streams
+        self._watcher, self._sends_entries = watcher, sends_entries
+        self._buffers: dict[Layout, Buffers] = {}
+
+    def write(self, step: RawStep, number: int) -> tuple[Row, Written | None]:
+        """It returns no `Written` if the next step could not be written in the same way."""
+        inputs, watcher, copies = self._inputs, self._watcher, Copies()
+        row = self._rows.new("step", number)
+        row.is_watched, row.hides = watcher is not None, step.hides
+        entries = inputs.entries(row, step.values, step.reward is not None)
+        columns, asked, self.asked = step.columns(), self.asked, {}
+        for name in inputs.flag_sources:
+            if name not in asked:
+                asked[name] = inputs.flags(name, step.values)
+            columns |= asked[name] or {}
+        rows, own_entries = [row], {}
+        self.describe(row, step.values, inputs.late)
+        if step.restarts.within_step:
+            rows.append(Row("automatic reset", row.index + 1, row.serial, number + 1))
+            own_entries = self._read_reset(step, *rows)
+        pictures = []
+        if watcher:
+            watcher.free_slots(1)
+            self.store(row, watcher.store_raw_entries, rows, entries, own_entries, copies)
+        if watcher and row.is_watched:
+            pictures = self.store(row, watcher.store_raw_pictures, rows, step.pictures, copies)
+        if self._sends_entries:
+            columns |= entries | {OfReset(entry): x for entry, x in own_entries.items()}
+        late = inputs.late.take(columns)
+        block = self.block_for(self._buffers_for(columns), step.restarts)
+        at = block.steps
+        if late:
+            late.get = lambda name: self._closed(block).get()[name][at]
+        block.buffers.write(at, columns, copies)
+        self.finish(block, at, rows, copies)
+        if late or (watcher and not pictures) or None in asked.values():
+            return row, None
+        to_ring = {name: entries[entry] for entry, name in row.names.items()}
+        if watcher:
+            to_ring |= {rows[-1].names[entry]: x for entry, x in own_entries.items()}
+        return row, Written(rows, block, columns, asked, to_ring, pictures)
+
+    def describe(self, row: Row, values: Values, late: LateColumns | None = None) -> None:
+        """Give a step its `info` and captions."""
+        inputs = self._inputs
+        if self._settings.info:
+            row.info = info = StepInfo(self._settings.info, values)
+            if self._watcher:
+                info.hold(late)
+        if inputs.has_captions and self._watcher:
+            row.captions = inputs.captions()
+
+    def _read_reset(self, step: RawStep, row: Row, reset: Row) -> dict[Any, Tensor]:
+        """Returns those of its entries that the step does not have already."""
+        inputs, entries = self._inputs, {}
+        if step.next_values is not None and inputs.reads_resets:
+            entries = inputs.entries(reset, step.next_values, has_reward=False)
+        if row.captions:
+            reset.captions = inputs.captions(only_entries=True)
+        if step.next_values_differ:
+            return entries
+        return {entry: x for entry, x in entries.items() if row.entries.get(entry, True)}
+
+    def store(self, row: Row, store: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return store(*arguments)
+        except Exception as error:  # the step still counts, and the history has a gap
+            self._problems.add(error)
+            row.is_watched = False
+            return None
+
+    def _buffers_for(self, columns: Columns) -> Buffers:
+        if (layout := layout_of(columns)) not in self._buffers:
+            if len(self._buffers) == _MAX_LAYOUTS:
+                del self._buffers[next(iter(self._buffers))]
+            self._buffers[layout] = Buffers(columns)
+        return self._buffers[layout]
+
+    def block_for(self, buffers: Buffers, restarts: Restarts) -> Block:
+        block = self._rows.open_block
+        if block is None or block.buffers is not buffers or block.restarts != restarts:
+            for kind in buffers.by_kind:
+                self._streams.add(kind.device)
+            self._rows.start_block(block := Block(buffers, restarts))
+        return block
+
+    def finish(self, block: Block, at: int, rows: list[Row], copies: Copies) -> None:
+        copies.run()
+        if self._watcher and rows[0].is_watched:
+            self._watcher.note_stored(rows[0], not block.buffers.is_on_host)
+        self._rows.append_to_block(block, rows, self.is_due(block, rows[0], at))
+
+    def _closed(self, block: Block) -> Block:
+        if block is self._rows.open_block:
+            self._rows.close_block()
+        return block
+
+    def is_due(self, block: Block, row: Row, at: int) -> bool:
+        """Whether the block must be read before the next step."""
+        buffers, watcher = block.buffers, self._watcher
+        if at + 1 == buffers.steps:
+            return True
+        if watcher is None or watcher.history is None:
+            return False
+        if not row.is_watched or is_last_counted_step(row.step):
+            return True
+        if buffers.is_on_host:
+            return watcher.edges.may_rise(buffers.causes, at, row.step)
+        return at >= watcher.history.ring.spare

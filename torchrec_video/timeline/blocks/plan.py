@@ -1,0 +1,92 @@
+"""Where a raw step's columns lay, so that the next steps of its form need no search."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+import torch
+
+from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.steps.step import Restarts
+from torchrec_video.threads.copies import Copies
+from torchrec_video.threads.host_copy import Column, as_column
+from torchrec_video.timeline.blocks.arrays import Form, View
+from torchrec_video.timeline.blocks.block import Buffers
+from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.slots import Slots
+
+
+class Copy:
+    """From one of a step's `Arrays` into one of some `Slots`."""
+
+    __slots__ = "array", "is_alone", "on_host", "slots", "target", "view"
+
+    def __init__(self, view: View, slots: Slots, is_alone: bool = False) -> None:
+        """With `is_alone`, the step has no op to join, so NumPy copies a tensor on the host."""
+        self.array, self.is_alone = view.array, is_alone
+        # Slots in the array's own shape save an op on every step.
+        reshaped = None if view.whole is None else slots.reshaped(view.whole)
+        self.view = view if reshaped is None else None
+        slots = reshaped or slots
+        self.target = target = slots.column
+        self.slots = slots.views
+        has_array = target.is_cpu and target.dtype != torch.bfloat16
+        self.on_host = target.numpy() if has_array else None
+
+    def add_steps(self, rollout: list[Column], steps: range, slot: int, copies: Copies) -> None:
+        """They may go round the end of the slots once."""
+        source, view = as_tensor(rollout[self.array])[steps.start : steps.stop], self.view
+        if view is not None:
+            shape, strides = (len(steps), *view.shape), (source.stride(0), *view.strides)
+            source = source.as_strided(shape, strides, source.storage_offset() + view.offset)
+        slot %= len(self.slots)
+        fitting = min(len(steps), len(self.slots) - slot)
+        copies.add(self.target[slot : slot + fitting], source[:fitting])
+        if fitting < len(steps):
+            copies.add(self.target[: len(steps) - fitting], source[fitting:])
+
+
+def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) -> None:
+    """NumPy copies at once, and the others join `copies`."""
+    for copy in plan:
+        source, view = values[copy.array], copy.view
+        if view is not None:
+            source = as_tensor(source)
+            source = source.as_strided(
+                view.shape, view.strides, source.storage_offset() + view.offset
+            )
+        is_array = type(source) is np.ndarray
+        if copy.on_host is not None and (is_array or copy.is_alone):
+            copy.on_host[slot % len(copy.slots)] = source if is_array else as_column(source)
+        else:
+            copies.targets.append(copy.slots[slot % len(copy.slots)])
+            copies.sources.append(torch.from_numpy(source) if is_array else source)
+
+
+class Plan:
+    """It holds for as long as the steps have its `form`, and nothing else writes the ring.
+
+    Attributes:
+        asked: The sources whose flags are no views, and must be asked for on each step.
+        asked_names: Those of their columns.
+        has_pictures: Whether the pictures are among the copies `to_ring`.
+    """
+
+    def __init__(self, form: Form, rows: list[Row], buffers: Buffers, restarts: Restarts) -> None:
+        self.form, self.buffers, self.restarts, self._rows = form, buffers, restarts, rows
+        self.to_block: list[Copy] = []
+        self.to_ring: list[Copy] = []
+        self.asked: list[Hashable] = []
+        self.asked_names: list[Hashable] = []
+        self.has_pictures = False
+
+    def rows_after(self, newest: Row, number: int) -> list[Row]:
+        """Those of the step with this number, like the ones that it was made from."""
+        rows, serial = [], newest.serial + 1
+        for place, like in enumerate(self._rows):
+            row = Row(like.kind, newest.index + 1 + place, serial, number + place)
+            row.entries, row.names, row.hides = like.entries, like.names, like.hides
+            row.is_watched, row.has_slot_pictures = like.is_watched, self.has_pictures
+            rows.append(row)
+        return rows

@@ -1,0 +1,257 @@
+"""Counting a block's steps with NumPy, up to the first that needs the rules for a single row."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrec_video.compose.overlays.outcome import TERMINATED
+from torchrec_video.steps.step import Ends, OfReset
+from torchrec_video.threads.host_copy import HostCopy
+from torchrec_video.timeline.blocks.block import Block
+from torchrec_video.timeline.counts import Tally
+from torchrec_video.timeline.events import Cause
+from torchrec_video.timeline.row import Episodes, Mask, Row, outcomes
+
+
+class Steps:
+    """The next unread steps of a block. Columns and masks are `[steps, envs, ...]`.
+
+    Attributes:
+        ended: A flag says that the env's episode is over.
+        first: The picture opens an episode, or `None` if the loop never says so.
+        moved: The step counts for the env, which had not ended and does not just start anew.
+        restarted: The env begins an episode, in place of the step or right after it.
+        restart_as_they_end: Whether all envs moved on all steps, and each end was a restart.
+    """
+
+    def __init__(self, block: Block, count: int, before: Episodes, awaiting_reset: Mask) -> None:
+        start, each = block.steps_read, block.rows_a_step
+        self.count, self.before, self.restarts = count, before, block.restarts
+        self.columns = {name: x[start : start + count] for name, x in block.get().items()}
+        self.rows, self._rows_a_step = block.rows[start * each : (start + count) * each], each
+        self._awaiting_reset = awaiting_reset
+        flags = [self.columns[name] for name in Ends._fields if name in self.columns]
+        shape = count, len(before.number)
+        self.ended: Mask = functools.reduce(operator.or_, flags) if flags else np.zeros(shape, bool)
+        self.first: Mask | None = self.columns.get("first")
+        self.moved: Mask = np.broadcast_to(True, shape)
+        self.restarted: Mask = self.ended
+        self.restart_as_they_end = self._restart_as_they_end()
+        if not self.restart_as_they_end:
+            self._follow_restarts()
+
+    def episodes_ended(self, count: int) -> int:
+        ended = self.ended[:count]
+        return int(
+            np.count_nonzero(ended if self.restart_as_they_end else ended & self.moved[:count])
+        )
+
+    def go_on_after_terminated(self) -> bool:
+        """For a loop that resets only when it is told to, which it was not between these steps."""
+        terminated = self.columns.get("terminated")
+        has_ended = terminated is not None and terminated[:-1].any()
+        return bool(has_ended or (self.before.outcome == TERMINATED).any())
+
+    def contradict_the_guess(self) -> bool:
+        if self.restarts.guess is None:
+            return False
+        if self.restarts.next_step:  # a step that only resets has no reward and no flag
+            return any(
+                column[self.first].any()
+                for column in (self.ended, self.columns.get("reward"))
+                if column is not None
+            )
+        return bool((np.vstack([self._awaiting_reset, self.ended[:-1]]) & ~self.ended).any())
+
+    def rows_of(self, step: int) -> list[Row]:
+        """A step's row and any reset's, with the columns that an adapter would have given them."""
+        row, *resets = self.rows[step * self._rows_a_step : (step + 1) * self._rows_a_step]
+        columns = {name: column[step] for name, column in self.columns.items()}
+        withheld = self.ended[step]
+        if self.first is not None:
+            columns["first"], withheld = self.first[step], withheld & self.first[step]
+        for reset in resets:
+            if not self.restarts.shows_ends:
+                columns["withheld"] = withheld
+            reset.copy = HostCopy(self.entries_of(reset, step), is_private=True)
+        row.copy = HostCopy(columns, is_private=True)
+        return [row, *resets]
+
+    def entries_of(self, row: Row, step: int) -> dict[Any, np.ndarray]:
+        """A reset's are those of its step, unless it has its own."""
+        entries = {}
+        for entry in row.entries:
+            own = None if row.kind == "step" else self.columns.get(OfReset(entry))
+            if (column := self.columns.get(entry) if own is None else own) is not None:
+                entries[entry] = column[step]
+        return entries
+
+    def outcomes_at(self, steps: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """For pairs of a step and an env that has `ended` on it."""
+        flags = [self.columns.get(name) for name in Ends._fields]
+        found = outcomes(*(None if x is None else x[steps, envs] for x in flags))
+        return np.zeros(0, np.int8) if found is None else found
+
+    def _restart_as_they_end(self) -> bool:
+        return (
+            self.restarts.within_step
+            and not self.restarts.next_step
+            and not self.before.outcome.any()
+            and (self.first is None or np.array_equal(self.first, self.ended))
+        )
+
+    def _follow_restarts(self) -> None:
+        """An env that has ended stands still until it is restarted, so this goes step by step."""
+        within_step, next_step, *_ = self.restarts
+        self.moved, self.restarted = np.ones_like(self.ended), np.zeros_like(self.ended)
+        if next_step:
+            self.first = np.zeros_like(self.ended)
+        is_over, earlier = self.before.outcome != 0, self._awaiting_reset
+        if not (is_over.any() or self.ended.any() or (self.first is not None and self.first.any())):
+            return
+        for step, ended in enumerate(self.ended):
+            if self.first is None:
+                self.moved[step] = ~is_over
+                self.restarted[step] = is_over | ended if within_step else False
+            else:
+                if next_step:
+                    self.first[step] = earlier & is_over
+                first = self.first[step]
+                opens = first & ~ended
+                self.moved[step] = ~(is_over | opens)
+                self.restarted[step] = first if within_step else opens
+            is_over, earlier = (is_over | ended) & ~self.restarted[step], ended
+
+
+class Quiet(NamedTuple):
+    """So many steps open no clip, and this is what the events remember after them."""
+
+    steps: int
+    was_true: Mapping[Cause, Mask] = {}
+    tally: Tally = Tally()  # of these steps
+
+
+class Stretch:
+    """Steps on which no clip opens or ends. Taking it in twice does no harm."""
+
+    copy = None  # it is on the host already
+    serial = 0
+
+    def __init__(self, steps: Steps, quiet: Quiet) -> None:
+        self.steps, self.quiet, self.count = steps, quiet, quiet.steps
+        self.rows = steps.rows[: len(steps.rows) // steps.count * self.count]
+        self.after = _counted(steps, self.count)
+
+    def is_followed_by_everyone(self) -> bool:
+        """Whether no env stands still on the next step."""
+        return bool((self.steps.moved[self.count] | self.steps.restarted[self.count]).all())
+
+    def last_ends(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, Mask]:
+        """The envs that ended, and for each one's last end its step, outcome and success."""
+        steps, count = self.steps, self.count
+        ended = steps.ended[:count] & steps.moved[:count]
+        envs = np.flatnonzero(ended.any(0))
+        at = count - 1 - ended[::-1, envs].argmax(0)
+        success = steps.before.success[envs]
+        if "success" in steps.columns:
+            so_far = success
+            for step in range(count):
+                so_far = so_far | (steps.columns["success"][step, envs] & steps.moved[step, envs])
+                success = np.where(at == step, so_far, success)
+                so_far = so_far & ~steps.restarted[step, envs]
+        return envs, at, steps.outcomes_at(at, envs), success
+
+    def unpack_rows(self, rows: list[Row] | None = None) -> None:
+        """Give the rows what reading them one by one would have. Only a clip needs that."""
+        steps, count, each = self.steps, self.count, len(self.rows) // self.count
+        columns = {name: column[:count] for name, column in steps.columns.items()}
+        ended, restarted = steps.ended[:count], steps.restarted[:count]
+        first = None if steps.first is None else steps.first[:count]
+        opens = None if first is None else first > ended
+        fields: dict[str, Any] = {
+            "reward": columns.get("reward"),
+            "total": columns.get("total"),
+            "first": first,
+            "success": _each_if_any(columns.get("success")),
+            "outcome": _each_if_any(outcomes(*map(columns.get, Ends._fields))),
+            "restarted": _each_if_any(opens),
+        }
+        if not steps.restart_as_they_end:
+            fields["moved"] = [None if moved.all() else moved for moved in steps.moved[:count]]
+        rows = self.rows if rows is None else rows
+        if steps.restarts.within_step:
+            if not steps.restarts.shows_ends:
+                fields["withheld"] = _each_if_any(ended if first is None else ended & first)
+            resets = _each_if_any(restarted if opens is None else restarted > opens)
+            for reset, envs in zip(rows[1::each], resets or (), strict=False):
+                reset.restarted = envs
+        for name, values in fields.items():
+            for row, value in zip(rows[::each], () if values is None else values, strict=False):
+                setattr(row, name, value)
+
+    def unpacked_copies(self) -> Iterator[tuple[Row, dict[Any, np.ndarray]]]:
+        """Such rows with their entries, which leaves those in the history as they are."""
+        rows, each = list(map(dataclasses.replace, self.rows)), len(self.rows) // self.count
+        self.unpack_rows(rows)
+        for place, row in enumerate(rows):
+            yield row, self.steps.entries_of(row, place // each)
+
+
+def _each_if_any(masks: np.ndarray | None) -> list[np.ndarray | None] | None:
+    if masks is None:
+        return None
+    each: list[np.ndarray | None] = [None] * len(masks)
+    for step in np.flatnonzero(masks.any(1)).tolist():
+        each[step] = masks[step]
+    return each
+
+
+def _counted(steps: Steps, count: int) -> Episodes:
+    """What `Episodes.after` and `restarted` make of the first `count` steps, to the last bit."""
+    before, columns = steps.before, steps.columns
+    moved, restarted, envs = steps.moved[:count], steps.restarted[:count], len(before.number)
+    at, env = np.divmod(np.flatnonzero(restarted), envs)
+    last_restart = np.full(envs, -1, np.int8)
+    last_restart[env] = at
+    goes_on = last_restart < 0
+    length = before.length * goes_on
+    success, outcome = before.success & goes_on, before.outcome * goes_on
+    total = _returns(steps, count, at, env)
+
+    # Restarts with no step between them begin only one episode.
+    counted = env
+    if not steps.restart_as_they_end:
+        had_step = np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
+        counted = env[moved[at, env] | had_step]
+    number = before.number + np.bincount(counted, minlength=envs)
+    if steps.restart_as_they_end and "success" not in columns:
+        return Episodes(number, length + (count - 1 - last_restart), total, outcome, success)
+
+    in_newest = moved & (np.arange(count, dtype=np.int8)[:, None] > last_restart)
+    length += in_newest.view(np.uint8).sum(0, np.uint8)
+    if "success" in columns:
+        success |= (columns["success"][:count] & in_newest).any(0)
+    at, env = np.divmod(np.flatnonzero(steps.ended[:count] & in_newest), envs)
+    outcome[env] = steps.outcomes_at(at, env)
+    return Episodes(number, length, total, outcome, success)
+
+
+def _returns(steps: Steps, count: int, at: np.ndarray, env: np.ndarray) -> np.ndarray:
+    """With restarts of `env` on the steps `at`. Adding in another order would round differently."""
+    returns, firsts = steps.before.total.copy(), np.searchsorted(at, np.arange(count + 1)).tolist()
+    rewards, true_returns = steps.columns.get("reward"), steps.columns.get("total")
+    if rewards is not None and not steps.restart_as_they_end:
+        rewards = np.where(steps.moved, rewards, 0)
+    for step in range(count):
+        if rewards is not None:
+            returns += rewards[step]
+        if true_returns is not None:
+            np.copyto(returns, true_returns[step], where=~np.isnan(true_returns[step]))
+        returns[env[firsts[step] : firsts[step + 1]]] = 0
+    return returns
