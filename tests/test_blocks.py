@@ -18,7 +18,7 @@ from tests.test_timeline import interrupted, pictures
 from torchrec_video import Event, Recorder, Replay
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline import history, timeline
-from torchrec_video.timeline.blocks import block, raw_steps
+from torchrec_video.timeline.blocks import block, block_steps
 
 
 def as_on_a_gpu(monkeypatch, seed):
@@ -48,7 +48,7 @@ def test_random_programs_leave_the_same_with_blocks_and_without(
             )
         with monkeypatch.context() as patch:
             patch.setattr(block, "BLOCK_STEPS", [2, 5, 32][seed % 3])
-            patch.setattr(raw_steps, "SHORT_RUN", [1, 1, 1, 24][seed % 4])
+            patch.setattr(block_steps, "SHORT_RUN", [1, 1, 1, 24][seed % 4])
             found = outcome(seed, way, tmp_path / f"{seed}b", painted)
         for name, part in expected.items():
             assert found[name] == part, (seed, name)

@@ -358,7 +358,7 @@ def test_keep_spares_a_crash_and_a_request_but_not_an_event_named_crash(tmp_path
 
 @pytest.mark.parametrize("options", [{"event_trigger": Event(before=0)}, {"step_trigger": False}])
 def test_a_request_ends_even_if_the_episode_does_not(tmp_path, monkeypatch, options):
-    monkeypatch.setattr("torchrec_video.intake._MAX_REQUESTED_FRAMES", 4)
+    monkeypatch.setattr("torchrec_video.recording._MAX_REQUESTED_FRAMES", 4)
     env, recorder, _ = attach(single(), tmp_path, **options)
     (tmp_path / "RECORD").touch()
     run(env, 9)

@@ -18,27 +18,30 @@ from torchrec_video.handle import Handle
 from torchrec_video.loops import add
 from torchrec_video.loops.rollout import add_rollout
 from torchrec_video.loops.wrap import wrap
+from torchrec_video.options import (
+    parse_data,
+    parse_envs,
+    parse_events,
+    parse_info,
+    parse_keep,
+    parse_labels,
+    parse_overlays,
+    parse_places,
+    parse_step,
+    parse_success,
+    parse_trigger,
+    parse_values,
+)
 from torchrec_video.recorder_base import RecorderBase
 from torchrec_video.recording import Recording
 from torchrec_video.states.replay import Replay
 from torchrec_video.states.settings import check_replay, parse_pictures
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.sidecar import is_replaced
-from torchrec_video.timeline.data import parse_data
-from torchrec_video.timeline.events import Event, parse_events
-from torchrec_video.timeline.info import InfoSpec, parse_info
-from torchrec_video.timeline.labels import parse_labels
-from torchrec_video.timeline.settings import (
-    Settings,
-    parse_envs,
-    parse_keep,
-    parse_overlays,
-    parse_places,
-    parse_step,
-    parse_success,
-    parse_values,
-)
-from torchrec_video.timeline.triggers import Schedule, Trigger, parse_trigger
+from torchrec_video.timeline.events import Event
+from torchrec_video.timeline.info import InfoSpec
+from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.triggers import Schedule, Trigger
 
 if TYPE_CHECKING:
     from tensordict import TensorDictBase
@@ -302,8 +305,8 @@ class Recorder(RecorderBase):
           or the keys of a dict, are agents, as in `wrap`.
         - With no reward or flag, four dimensions or a list are a batch. To change the batch size,
           `close` first.
-        - If the very first call has a reward or a flag, its pictures open the episodes: events see
-          it, and its reward is not counted.
+        - If the very first call has a reward or a flag, it is a step like any other, and the
+          episodes lack their reset frames.
         - If an env resets within the step, `values` belong to the episode that ended. One warning
           says so if `first` is left out there.
         - A function as `frames` can show only the present. So with `skip`, an episode that an early
@@ -322,10 +325,8 @@ class Recorder(RecorderBase):
             policy_values: What the policy made of the previous call's frames, shown on those.
         """
         recording = self._handle.recording
-        recording.record(
-            add.add, recording, frames, reward, terminated, truncated, first, values, policy_values
-        )
-        recording.after_step()
+        call = add.Call(frames, reward, terminated, truncated, first, values, policy_values)
+        recording.record_step(add.add, recording, call)
 
     def add_rollout(
         self,

@@ -5,33 +5,57 @@ from __future__ import annotations
 import dataclasses
 import functools
 import multiprocessing
-import threading
+import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 from torch import Tensor
 
-from torchrec_video.deliver.delivery import DISCARD, Delivery
+from torchrec_video.deliver.counts_files import CountsFiles
+from torchrec_video.deliver.delivery import DISCARD, Changes, Delivery
 from torchrec_video.deliver.preparer import Preparer
+from torchrec_video.deliver.requests import Requests
 from torchrec_video.encode.encoding import VIDEO_FORMATS
 from torchrec_video.encode.spool import load_spool
-from torchrec_video.intake import Adapter, Intake
 from torchrec_video.states.drawing import Drawing
+from torchrec_video.states.folder import states_destinations
 from torchrec_video.states.readings import Readings
 from torchrec_video.states.saving import StatesPreparer
+from torchrec_video.steps.states import EachEnv
 from torchrec_video.steps.step import Batch
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.counts import CountsLine
 from torchrec_video.threads import shutdown
 from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.problems import Problems
-from torchrec_video.threads.worker import current_problems
+from torchrec_video.threads.worker import Worker, current_problems
+from torchrec_video.timeline.backpressure import Backpressure
+from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counts import Counts, Tally
 from torchrec_video.timeline.history import MAX_GRID_ENVS
+from torchrec_video.timeline.named_keys import NamedKeys
+from torchrec_video.timeline.row import Episodes
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.timeline import Timeline
-from torchrec_video.timeline.triggers import StartRequest
+from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.watcher import LastEvent
+from torchrec_video.turns import Turns
+
+T = TypeVar("T")
+_MAX_REQUESTED_FRAMES = 1800  # an episode may never end, and nobody is there to call dump
+
+
+class Adapter(Protocol):
+    """Turns the calls of one env, one loop or one stream of stored data into steps and resets."""
+
+    def settle(self, is_cut: bool) -> None:
+        """Pass on what is known by now. Before a cut, that includes an unfinished step."""
+
+    def remove_hooks(self) -> None:
+        """Take any hooks off the env, as the recorder is closed."""
 
 
 @dataclass(frozen=True)
@@ -55,35 +79,76 @@ class Stats:
     counts: Counter[str] = dataclasses.field(default_factory=Counter, hash=False)
 
 
-class Recording(Intake):
-    """Any thread may call it, and so may a signal handler."""
+class Recording:
+    """Builds a recorder's parts, follows one adapter at a time, and ends the clips.
+
+    Any thread may call it, and so may a signal handler.
+
+    Attributes:
+        turns: Every use of the timeline goes through it.
+        render: The setting, or under `Replay.mujoco()` the function that reads the states.
+        readings: Those behind that function.
+        notes: What `Recorder.note` gave for the next step.
+        drops_undumped: Whether clips that still await a dump at the very end are dropped.
+        wants_last_steps: Says at the end whether to save the history, though nothing has crashed.
+        has_missed_steps: Whether the env stepped before, so that its first episodes are not whole.
+    """
 
     def __init__(self, settings: Settings, enabled: bool = True) -> None:
-        problems = Problems()
-        self._drawing: Drawing | None = None
-        self._readings = Readings(settings, problems)
-        delivery: Delivery
-        preparer: Preparer
-        if settings.replay:
-            delivery = self._drawing = Drawing(settings, problems)
-            preparer = StatesPreparer(settings, self._readings, delivery, problems)
-            preparer.painter.needs = self._drawing.needs  # whose painter has to learn the names
-        else:
-            rules = settings.keep, settings.retention
-            delivery = Delivery(settings.destinations(), *rules, problems)
-            preparer = Preparer(settings.overlays, settings.encodings, delivery, problems)
-        super().__init__(settings, enabled, problems, delivery, preparer)
+        self.settings = settings
+        self.problems = Problems()
+        self.progress = Progress(Counts(settings.events, self._save_counts), enabled=enabled)
+        self.adapter: Adapter | None = None
+        self.notes: dict[str, object] = {}
+        self.drops_undumped = False
+        self.wants_last_steps: Callable[[], bool] = lambda: False
+        self.has_missed_steps = False
+
+        self._readings = Readings(settings, self.problems)
+        self.render = settings.render
+        self.readings: Readings | None = None
         if settings.replay and settings.render is True:
-            self.render, self.readings = self._read_simulator, self._readings
-        self.drops_undumped = False  # at the very end, instead of delivering them
-        self.wants_last_steps: Callable[[], bool] = lambda: False  # also without a crash
-        self.has_missed_steps = False  # so the first episodes that it sees are not whole
+            self.render = self._read_simulator
+            self.readings = self._readings
+        self._build_stages()
+        self._composer = Composer(settings, self._preparer, self.problems, self._note_clip_opened)
+        self._outbox = self._composer.outbox
+        self._pressure = Backpressure(self._preparer, self._delivery, self.problems)
+        self.turns = Turns(self._outbox, self._composer.streams, self._pressure, self.problems)
+        self.named_keys = NamedKeys(settings, self._composer.needs)
+        destinations = self._delivery.destinations
+        self._requests = Requests([folder for to in destinations for folder in to.folders()])
+        self._counts_files = CountsFiles(destinations, self.problems)
+
+        self._closed_at = -1  # the steps so far, at the last close
         self._exit_hook: shutdown.ExitHook | None = None
         self._is_idle = True  # no clip has opened since the last close
         self._crashes = shutdown.CrashWatch()
         shutdown.watch_forks(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _build_stages(self) -> None:
+        """Build what runs in the background: preparing, drawing if there are states, delivering."""
+        settings, problems = self.settings, self.problems
+        self._drawing: Drawing | None = None
+        self._preparer: Preparer
+        if settings.replay:
+            self._delivery = Delivery(
+                states_destinations(settings), settings.keep, settings.retention, problems
+            )
+            self._drawing = Drawing(settings, self._delivery, problems)
+            self._delivery.draw = self._drawing.add
+            self._preparer = StatesPreparer(
+                settings, self._readings, self._delivery, self._drawing.needs, problems
+            )
+        else:
+            self._delivery = Delivery(
+                settings.destinations(), settings.keep, settings.retention, problems
+            )
+            self._preparer = Preparer(
+                settings.overlays, settings.encodings, self._delivery, problems
+            )
+
+    def __reduce__(self) -> tuple[object, ...]:
         return Recording, (self.settings, self.progress.enabled)
 
     def after_fork(self) -> None:
@@ -92,23 +157,78 @@ class Recording(Intake):
             self._exit_hook.cancel()
         Recording.__init__(self, self.settings, self.progress.enabled)
 
-    def detach(self) -> None:
-        super().detach()
-        self._readings.leave_env(self._after_frames)
+    # For adapters.
+
+    @property
+    def timeline(self) -> Timeline | None:
+        return self.turns.timeline
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether `close` came after the last step."""
+        return self._closed_at == self.progress.steps
 
     def follow(self, batch: Batch) -> Timeline:
-        timeline = super().follow(batch)
+        """Make the timeline for a new adapter's batch."""
+        timeline = Timeline(self.settings, batch, self.progress, self._composer, self.problems)
+        self.turns.timeline = timeline
         if self.has_missed_steps:
-            timeline.rows.doubt()
+            timeline.mark_steps_missing()
         if self._drawing:
             self._note_clip_opened()  # so that the process is stopped at exit
             self._drawing.start()
-            if len(batch.envs) > MAX_GRID_ENVS and timeline.live.is_one_grid:
+            if len(batch.envs) > MAX_GRID_ENVS and self.settings.schedule.has_live_grid:
                 self.problems.warn_once(
                     f"Each frame of this grid draws {len(batch.envs):,} envs, one after another. "
                     "Choose fewer with envs=, or use event_trigger= alone."
                 )
         return timeline
+
+    def detach(self) -> None:
+        """Stop following the current adapter, and end its clips."""
+        self._end_clips(None)
+        self.progress.episodes = self.counters()[1]
+        self.adapter = self.turns.timeline = None
+        self._readings.leave_env(self._after_frames)
+
+    def record_step(
+        self, function: Callable[..., object], *args: object, is_live: bool = True
+    ) -> None:
+        """Record a step, look for a request, and let a real-time window hold the env back."""
+        self.turns.record(function, *args, is_live=is_live)
+        if self._requests.poll():
+            self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
+        if self._composer.open_clips:
+            for destination in self._delivery.destinations:
+                destination.pace(1 / (self._composer.fps * self.settings.schedule.skip))
+
+    def take_notes(self) -> dict[str, object]:
+        notes, self.notes = self.notes, {}
+        return notes
+
+    def may_want_first_picture(self) -> bool:
+        """Say so before there is a timeline. The trigger's answer is kept for that."""
+        schedule, progress = self.settings.schedule, self.progress
+        is_sure = schedule.continuous or schedule.has_history or schedule.opens_at_full_reset
+        if is_sure or not progress.start.served:
+            return True
+        if schedule.episode_trigger is None:
+            return False
+        for number in set(progress.episodes or [0]) - progress.answers.keys():
+            progress.answers[number] = bool(schedule.episode_trigger(number))
+        return any(progress.answers.values())
+
+    def close_when_collected(self, env: T, adapter: Adapter) -> weakref.ref[T]:
+        """Return a reference that finishes the adapter's clips when `env` is garbage-collected."""
+        weak_recording, weak_adapter = weakref.ref(self), weakref.ref(adapter)
+
+        def collected(_: object) -> None:
+            if (recording := weak_recording()) and (adapter := weak_adapter()):
+                recording.close_collected(adapter)
+
+        return weakref.ref(env, collected)
+
+    # For the recorder's public methods.
 
     def start(self, suffix: str | None, length: int | None) -> None:
         self.progress.start = StartRequest(suffix, length)
@@ -121,33 +241,37 @@ class Recording(Intake):
                 self.timeline.flush()
             self.progress.counts.save()
 
-        if not self.calls.must_defer:
-            self.turn(close_ended)
+        if not self.turns.must_defer:
+            self.turns.run(close_ended)
             self._wait()
             self.problems.report()
 
     def dump(self, suffix: str | None, step: int | None, tag: str | None = None) -> list[Clip]:
-        changes: dict[str, Any] = {} if step is None else {"step": step}
-        changes |= {} if suffix is None else {"tag": self.settings.tag_with(suffix)}
-        changes |= {} if tag is None else {"tag": tag}
-        if self.calls.must_defer:
-            self.calls.defer(self.turn, self._end_clips, changes)
+        changes: Changes = {}
+        if step is not None:
+            changes["step"] = step
+        if suffix is not None:
+            changes["tag"] = self.settings.tag_with(suffix)
+        if tag is not None:
+            changes["tag"] = tag
+        if self.turns.must_defer:
+            self.turns.defer(self.turns.run, self._end_clips, changes)
             return []
-        self.turn(self._end_clips, changes)
+        self.turns.run(self._end_clips, changes)
         self._wait()
         self.problems.clear_failures()
         self.problems.report()
         delivered = self._delivery.delivered
-        clips = self.turn(lambda: [delivered.popleft() for _ in range(len(delivered))])
+        clips = self.turns.run(lambda: [delivered.popleft() for _ in range(len(delivered))])
         if self.settings.retention is None:
             return clips
         return [clip for clip in clips if clip.path is None or clip.path.exists()]
 
     def close(self) -> None:
         if current_problems() is not None:  # the env must not wait for the logger that asks
-            self.calls.defer(self.turn, self._end_clips, None)
-        elif self.calls.must_defer:
-            self.calls.defer(self._close)
+            self.turns.defer(self.turns.run, self._end_clips, None)
+        elif self.turns.must_defer:
+            self.turns.defer(self._close)
         else:
             self._close()
             self.problems.report()
@@ -159,47 +283,69 @@ class Recording(Intake):
 
     def discard(self) -> None:
         """Drop the clips that a dump would take."""
-        self.turn(self._end_clips, DISCARD)
+        self.turns.run(self._end_clips, DISCARD)
 
     def read_undumped(self) -> list[Tensor]:
-        """The frames of the clips that a dump would take. A video must be finished to be read."""
-        if self._delivery.formats & {*VIDEO_FORMATS}:
-            self.turn(self._cut, None, True)
+        """Return the frames of the clips that a dump would take."""
+        if self._delivery.formats & {*VIDEO_FORMATS}:  # a video must be finished to be read
+            self.turns.run(self._cut, None, True)
         self.flush()
-        clips = [dataclasses.replace(clip, path=path) for path, clip in self._delivery.undumped()]
-        return [
-            load_spool(c.path, c)[0].clone() if c.path and c.path.suffix == ".npy" else c.frames()
-            for c in clips
-        ]
+        return [_frames_of(clip, path) for path, clip in self._delivery.undumped()]
 
     def close_collected(self, adapter: Adapter | None = None) -> None:
-        """For a finalizer: of the recorder, or of the env that `adapter` follows."""
-        if self._exit_hook is not None and adapter in (None, self.adapter):
-            close = self._finish if adapter is None else functools.partial(self._lose_env, adapter)
-            shutdown.close_from_finalizer(close, may_wait=not self.calls.must_defer)
+        """Finish the clips of a recorder that was garbage-collected, or of `adapter`'s env."""
+        if self._exit_hook is None or adapter not in (None, self.adapter):
+            return
+        close = self._finish if adapter is None else functools.partial(self._lose_env, adapter)
+        shutdown.close_from_finalizer(close, may_wait=not self.turns.must_defer)
 
     def stats(self) -> Stats:
+        tally = self.progress.counts.total
+        if timeline := self.timeline:
+            _, tally = self._count(timeline)
+        clips, frames = self._delivery.totals
+        return Stats(
+            clips=clips,
+            frames=frames,
+            seconds_waited=self._pressure.seconds_waited,
+            events=self.progress.events,
+            events_missed=tally.missed,
+            counts=self.progress.counts.by_name(tally),
+        )
+
+    def counters(self) -> tuple[int, list[int]]:
+        """Return the steps taken, and the number of each chosen env's next episode."""
         timeline = self.timeline
-        tally = self.count(timeline)[1] if timeline else self.progress.counts.total
-        (clips, frames), waited = self._delivery.totals, self._pressure.seconds_waited
-        counts = self.progress.counts.by_name(tally)
-        return Stats(clips, frames, waited, self.progress.events, tally.missed, counts)
+        if timeline is None or not self.settings.counts_episodes:
+            return self.progress.steps, self.progress.episodes
+        episodes, _ = self._count(timeline)
+        return self.progress.steps, episodes.next_numbers()
 
     def restore(self, steps: int, episodes: list[int]) -> None:
+        """Go on from the `counters` of a checkpoint."""
+
         def restore() -> None:
             if self.timeline:
-                self.timeline.rows.catch_up()
+                self.timeline.catch_up()
             self.progress.steps, self.progress.episodes = steps, episodes
             if self.timeline:
                 self.timeline.resume()
 
-        if self.calls.must_defer:
-            self.calls.defer(self.turn, restore)
-        else:
-            self.turn(restore)
+        self.turns.run_or_defer(restore)
 
-    def _read_simulator(self, env: Any) -> Any:
-        row = self.timeline.rows.newest.serial if self.timeline else -1
+    def _count(self, timeline: Timeline) -> tuple[Episodes, Tally]:
+        """Return the episodes and the events so far. Where it can, this waits for the device."""
+        if timeline.has_unread_rows and not self.turns.must_defer:
+            self.turns.run(timeline.catch_up)
+        return timeline.peek()
+
+    def _save_counts(self, lines: Sequence[CountsLine]) -> None:
+        if self._counts_files.folders:
+            self._note_clip_opened()  # so that the thread is stopped at exit
+            self._delivery.worker.submit(self._counts_files.write, lines)
+
+    def _read_simulator(self, env: object) -> EachEnv:
+        row = self.timeline.newest_serial if self.timeline else -1
         return self._readings.take(env, self.progress.steps, row, self._after_frames)
 
     def _after_frames(self, task: Callable[[], None]) -> None:
@@ -210,7 +356,7 @@ class Recording(Intake):
         self._is_idle = False
         self._exit_hook = self._exit_hook or shutdown.ExitHook(self._finish)
 
-    def _cut(self, changes: dict[str, Any] | None = None, awaits_dump: bool = False) -> None:
+    def _cut(self, changes: Changes | None = None, awaits_dump: bool = False) -> None:
         composer = self._composer
         try:
             composer.changes, composer.awaits_dump = changes, awaits_dump
@@ -221,10 +367,10 @@ class Recording(Intake):
         finally:
             composer.changes, composer.awaits_dump = None, False
 
-    def _end_clips(self, changes: dict[str, Any] | None) -> None:
-        """For a dump with these `changes`, or with `None` for any other reason."""
+    def _end_clips(self, changes: Changes | None) -> None:
+        """End the open clips. `changes` are those of a dump, and `None` for any other reason."""
         if self.timeline:
-            self.timeline.rows.catch_up()
+            self.timeline.catch_up()
         self._outbox.settle_closed()  # they ended before, and may await this dump
         # Without an exit hook, no clip has opened since the threads were stopped.
         if self._exit_hook and (changes is not None or self.settings.step != "dump"):
@@ -232,7 +378,7 @@ class Recording(Intake):
         self._cut(changes)
         self.progress.counts.save()
 
-    def _end_all(self, changes: dict[str, Any] | None) -> None:
+    def _end_all(self, changes: Changes | None) -> None:
         self._end_clips(changes)
         if self.adapter:
             self.adapter.remove_hooks()
@@ -249,7 +395,7 @@ class Recording(Intake):
     def _finish(self) -> None:
         """Close for good: no dump can follow, so the clips that await one are delivered."""
         self.hurry()
-        self.turn(self._end_all, DISCARD if self.drops_undumped else {})
+        self.turns.run(self._end_all, DISCARD if self.drops_undumped else {})
         self.close()
 
     def _close(self) -> None:
@@ -257,13 +403,13 @@ class Recording(Intake):
         if self._crashes.is_crashing() or multiprocessing.parent_process():  # it may soon be killed
             self.hurry()
         try:
-            self.turn(self._end_all, None)
+            self.turns.run(self._end_all, None)
         finally:
             self._shut_down()
 
     def _lose_env(self, adapter: Adapter) -> None:
         """Finish the env's files. The user may still name them, with a `dump` that comes next."""
-        self.turn(lambda: self._cut(awaits_dump=True) if adapter is self.adapter else None)
+        self.turns.run(lambda: self._cut(awaits_dump=True) if adapter is self.adapter else None)
         self._wait(loggers=False)
 
     def _shut_down(self) -> None:
@@ -279,23 +425,33 @@ class Recording(Intake):
                 self._exit_hook = None
             if self._is_idle:
                 release_borrowed(wait=True)
-                self._streams.newest.clear()
+                self._composer.streams.newest.clear()
 
-        self.turn(free)
+        self.turns.run(free)
         self._wait(stop=True)
         self.problems.clear_failures()
-        self.turn(forget_exit)
+        self.turns.run(forget_exit)
 
     def _wait(self, stop: bool = False, loggers: bool = True) -> None:
         """Wait for what is queued, stage by stage. The env may go on stepping meanwhile."""
-        self.turn(self._outbox.send)
-        sender = self._sender
-        self._send(everything=True)
-        if stop and sender and sender.is_alive() and sender is not threading.current_thread():
-            sender.join()
+
+        def wait_for(worker: Worker) -> None:
+            wait = self.turns.run(worker.mark, stop)
+            wait()
+
+        self.turns.send_everything(stop)
         for worker in (self._preparer.worker, *self._preparer.pool.workers, self._delivery.worker):
-            self.turn(worker.mark, stop)()
-        if self._drawing and loggers:
-            self._drawing.wait(stop, lambda worker: self.turn(worker.mark, stop)())
-        for worker, _ in self._delivery.loggers.values() if loggers else ():
-            self.turn(worker.mark, stop)()
+            wait_for(worker)
+        if not loggers:
+            return
+        if self._drawing:
+            self._drawing.wait(stop, wait_for)
+        for worker, _ in self._delivery.loggers.values():
+            wait_for(worker)
+
+
+def _frames_of(clip: Clip, path: Path) -> Tensor:
+    clip = dataclasses.replace(clip, path=path)
+    if path.suffix == ".npy":
+        return load_spool(path, clip)[0].clone()
+    return clip.frames()

@@ -7,7 +7,7 @@ from tests.cuda_stand_in.log import log
 from tests.cuda_stand_in.streams import behaviour
 from tests.kit import rare
 from tests.programs import Devices, play
-from torchrec_video.timeline.blocks import block, raw_steps
+from torchrec_video.timeline.blocks import block, block_steps
 
 pytestmark = pytest.mark.cuda
 WAYS = "add", "add_rollout", "wrap", "transform"
@@ -23,7 +23,7 @@ def test_a_random_program_leaves_the_same_as_on_the_cpu(way, seeds, tmp_path, pa
         devices = placings[0 if way == "transform" else seed % 3]
         behaviour.lag = [1, 3, 50, 1][seed % 4]
         monkeypatch.setattr(block, "BLOCK_STEPS", [32, 2, 5, 32, 32][seed % 5])
-        monkeypatch.setattr(raw_steps, "SHORT_RUN", [24, 1, 1, 1, 1, 1, 24][seed % 7])
+        monkeypatch.setattr(block_steps, "SHORT_RUN", [24, 1, 1, 1, 1, 1, 24][seed % 7])
         outcomes = []
         for name, own in {"cpu": Devices("cpu", "cpu"), "gpu": devices}.items():
             painted.clear()

@@ -240,4 +240,5 @@ def test_a_folder_is_drawn_on_every_core_with_one_bar(tmp_path, monkeypatch):
     terminal.isatty = lambda: True
     drawn = redraw(tmp_path, Replay.mujoco(MODEL, size=32))
     assert (drawn, [clip.episode for clip in drawn]) == (read_clips(tmp_path), [0, 1, 2, 3])
-    assert terminal.getvalue().endswith("] 8 of 8 frames\r\033[K")
+    assert "0/8" in terminal.getvalue()
+    assert terminal.getvalue().endswith(" \r")  # it is wiped

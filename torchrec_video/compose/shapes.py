@@ -21,11 +21,17 @@ def to_device(rows: Sequence[int], device: torch.device) -> Tensor:
     return torch.from_numpy(np.array(rows, np.int64)).to(device, non_blocking=device.type == "cuda")
 
 
+def can_share(array: np.ndarray) -> bool:
+    """Say whether it is contiguous and writable, so that a tensor can use its memory as it is."""
+    # NumPy calls a flipped axis of length 1 contiguous, but torch refuses its stride.
+    return array.flags.carray and min(array.strides, default=0) >= 0
+
+
 def as_tensor(image: Any) -> Tensor:
     """Turn any array or a Pillow image into a tensor on its device, sharing memory if torch can."""
     if isinstance(image, Tensor):
         return image.detach() if image.requires_grad else image
-    if type(image) is np.ndarray and image.flags.carray and image.dtype.kind in "biuf":
+    if type(image) is np.ndarray and can_share(image) and image.dtype.kind in "biuf":
         return torch.from_numpy(image)
     if isinstance(image, Image.Image) and image.mode not in ("I", "I;16", "F"):
         image = image.convert("RGB")

@@ -19,7 +19,8 @@ from torchrec_video.threads.backlog import Backlog
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.worker import Worker
 
-DISCARD = {"num_frames": 0}  # as changes to a clip
+Changes = dict[str, Any]  # to the fields of a `Clip`
+DISCARD: Changes = {"num_frames": 0}
 LOGGER_CLIPS = 1024
 LOGGER_BYTES = 2**30
 _MAX_REMEMBERED_CLIPS = 10_000
@@ -38,12 +39,17 @@ class Ending(NamedTuple):
     envs: list[int] | None = None  # of a grid that has numbers
     labels: Labels = {}  # noqa: RUF012
     episode_id: str | None = None
+    policy_keys: Sequence[str] = ()  # among its numbers
 
 
 class Delivery:
     """`worker` runs `keep` and finishes the folders, in the order that the clips ended.
 
     It passes each clip on to every logger's own thread, and never waits for those.
+
+    Attributes:
+        draw: The stage that a clip of states goes through, between its folders and the loggers.
+            That hands it back to `add_drawn`.
     """
 
     def __init__(
@@ -64,6 +70,7 @@ class Delivery:
         }
         self.delivered: collections.deque[Clip] = collections.deque(maxlen=_MAX_REMEMBERED_CLIPS)
         self.totals = 0, 0  # clips, and their frames
+        self.draw: Callable[[ClipFiles, Clip], None] | None = None
         self._predicates = predicates
         self._keeper = Keeper(keep, destinations, problems) if keep else None
         self._undescribed: dict[Target, Clip] = {}  # their sidecars still say that they are open
@@ -89,7 +96,7 @@ class Delivery:
     def awaits_dump(self) -> bool:
         return bool(self._awaiting_dump)
 
-    def release(self, changes: dict[str, Any]) -> None:
+    def release(self, changes: Changes) -> None:
         """Deliver the clips that await a dump, with these changes to their fields."""
         self.worker.submit(self._release, changes)
 
@@ -101,6 +108,20 @@ class Delivery:
         """The file of each clip that is open or awaits a dump. Ask only while no work is queued."""
         pairs = [*self._awaiting_dump, *((files, files.so_far) for files in self._open)]
         return [(files.targets[0].path, clip) for files, clip in pairs if files.targets]
+
+    def add_drawn(self, clip: Clip, files: ClipFiles | None) -> None:
+        """Count a clip that was drawn, and log its `files` if it has any. Call it on `worker`."""
+        self._count(clip)
+        if files:
+            self._to_loggers(files, clip)
+        else:
+            self.delivered.append(clip)
+
+    def apply_keep(self, is_last: bool = False) -> None:
+        """Delete what `Keep` has no room for, as clips may have been drawn. Call it on `worker`."""
+        if self._keeper:
+            for discard in self._keeper.review(is_last):
+                discard()
 
     def _note_progress(self) -> None:
         """Update a few open clips' sidecars. On a slow file system that is one a second."""
@@ -131,6 +152,7 @@ class Delivery:
         for target in on_disk:
             target.mark(requested=ending.is_requested, split=ending.is_split)
             target.mark(envs=ending.envs, labels=ending.labels, episode_id=ending.episode_id)
+            target.mark(policy_keys=ending.policy_keys)
         is_kept, discards = True, list[Callable[[], None]]()
         if self._keeper and kept:
             marks = ending.is_requested, ending.is_split
@@ -142,23 +164,31 @@ class Delivery:
             self._undescribed |= {target: on_disk[target] for target in files.broken}
             if files.targets or not self.has_files:
                 clip = self._to_folders(files, kept[files])
-                self._count(clip)
-                (self._hold_for_dump if ending.awaits_dump else self._to_loggers)(files, clip)
+                if not self.draw:  # states count once they are drawn
+                    self._count(clip)
+                if ending.awaits_dump:
+                    self._hold_for_dump(files, clip)
+                else:
+                    self._pass_on(files, clip)
         for discard in discards:  # only now, so that a kill in between loses nothing
             discard()
         self._describe_again()
 
     def _admits(self, files: ClipFiles, clip: Clip, ending: Ending) -> bool:
-        has_files = files.targets or files.broken or not self.has_files
-        return bool(has_files) and self._is_wanted(clip)
+        """Say whether the clip is wanted and has files. States get theirs only here."""
+        if not self.draw:
+            has_files = files.targets or files.broken or not self.has_files
+            return bool(has_files) and self._is_wanted(clip)
+        if not self._is_wanted(clip):
+            return False
+        # Most episodes are neither best nor worst, and those never touch the disk.
+        if self._keeper and self._keeper.turns_down(clip, ending.is_requested, ending.is_split):
+            return False
+        files.save()
+        return bool(files.targets or files.broken)
 
     def _count(self, clip: Clip) -> None:
         self.totals = self.totals[0] + 1, self.totals[1] + clip.num_frames
-
-    def _apply_keep(self, is_last: bool = False) -> None:
-        """Clips of states may have been drawn since."""
-        for discard in self._keeper.review(is_last) if self._keeper else ():
-            discard()
 
     def _describe_again(self) -> None:
         """A disk that was full may have room by now. The failure has been reported."""
@@ -172,7 +202,7 @@ class Delivery:
 
     def _close(self) -> None:
         self._describe_again()
-        self._apply_keep(is_last=True)
+        self.apply_keep(is_last=True)
         if self._keeper:
             self._keeper.close()
 
@@ -183,13 +213,13 @@ class Delivery:
             self._awaiting_bytes > LOGGER_BYTES and len(self._awaiting_dump) > 64
         ):
             self._awaiting_bytes -= _logger_bytes(self._awaiting_dump[0][0])
-            self._to_loggers(*self._awaiting_dump.popleft())
+            self._pass_on(*self._awaiting_dump.popleft())
             self._problems.warn_once(
                 "So many clips wait for dump() that the oldest now keep their own step. Call dump "
                 "more often, or leave step='dump' out."
             )
 
-    def _release(self, changes: dict[str, Any]) -> None:
+    def _release(self, changes: Changes) -> None:
         self._awaiting_bytes = 0
         while self._awaiting_dump:
             files, clip = self._awaiting_dump.popleft()
@@ -198,8 +228,8 @@ class Delivery:
                 continue
             if changes:
                 clip = self._to_folders(files, dataclasses.replace(clip, **changes))
-            self._to_loggers(files, clip)
-        self._apply_keep()
+            self._pass_on(files, clip)
+        self.apply_keep()
 
     def _is_wanted(self, clip: Clip) -> bool:
         try:
@@ -212,6 +242,12 @@ class Delivery:
     def _to_folders(self, files: ClipFiles, clip: Clip) -> Clip:
         paths = [self._deliver(t, clip) for t in files.in_folders]
         return dataclasses.replace(clip, path=next(filter(None, paths), None))
+
+    def _pass_on(self, files: ClipFiles, clip: Clip) -> None:
+        if self.draw:
+            self.draw(files, clip)
+        else:
+            self._to_loggers(files, clip)
 
     def _to_loggers(self, files: ClipFiles, clip: Clip) -> None:
         self.delivered.append(clip)

@@ -60,6 +60,7 @@ class Preparer:
     ) -> None:
         self.pool = EncoderPool(encodings, problems)
         self.painter = Painter(overlays, problems)
+        self.needs = self.painter.needs
         self.has_overlays = bool(overlays)
         self.needs_only_yuv = (
             self.pool.takes_yuv and delivery.formats == encodings.keys() and not overlays

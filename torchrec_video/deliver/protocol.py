@@ -139,6 +139,9 @@ class ClipFiles:
                     message = f"Cannot write {path}: {error}"
                     self._problems.add_failure(targets[path].destination, message, error)
 
+    def save(self) -> None:
+        """Write a clip that waited in memory until it was wanted. Frames never do."""
+
     @property
     def so_far(self) -> Clip:
         return dataclasses.replace(self.clip, num_frames=self.writer.frames)

@@ -13,7 +13,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-ALWAYS_THERE = "episode_step", "reward", "return", "terminated", "truncated"
+from torchrec_video.stored.record import ALWAYS_THERE, FIELDS
+
 _CHUNK_BYTES = 2**18
 _CHUNK_ROWS = 512
 
@@ -51,7 +52,10 @@ class NumbersWriter:
         """Take one frame's row, for one cell or for all. The arrays must never change."""
         if cell is None and len(values["env"]) == 1:
             cell = 0
-        row = {k: x if cell is None else x[cell] for k, x in values.items() if type(k) is Saved}
+        row = {Saved(name): values[field] for field, name in FIELDS.items() if field in values}
+        row |= {key: array for key, array in values.items() if type(key) is Saved}
+        if cell is not None:
+            row = {key: array[cell] for key, array in row.items()}
         if not self._waiting:
             self._room = min(_CHUNK_ROWS, _CHUNK_BYTES // sum(x.nbytes for x in row.values()))
         self._waiting.append(row)

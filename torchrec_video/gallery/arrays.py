@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from torchrec_video.gallery import UsageError
 from torchrec_video.stored.clip import Labels, sidecar_of
+from torchrec_video.stored.record import is_for_redraw
 from torchrec_video.stored.sidecar import Sidecar
 
 _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
@@ -33,6 +34,8 @@ def describe(file: Path) -> list[dict[str, Any]]:
     arrays, labels = [], _labels(file)
     with _reading(file), zipfile.ZipFile(file) as archive:
         for number, member in enumerate(archive.infolist()):
+            if is_for_redraw(member.filename):
+                continue
             array: dict[str, Any] = {"number": number, "name": member.filename.removesuffix(".npy")}
             if array["name"] in labels:
                 array["labels"] = labels[array["name"]]

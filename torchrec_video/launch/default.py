@@ -11,7 +11,7 @@ from torchrec_video.launch.nan import FirstNan
 
 def recorders(env: Any) -> list[Recorder]:
     ended = Event("terms/termination", before=100, after=0, limit=1, per=2000, name="ended")
-    nan = Event(first_nan := FirstNan(), before=100, after=0, limit=1, per=2000, name="nan")
+    nan = Event(FirstNan(), before=100, after=0, limit=1, per=2000, name="nan")
     is_due = now_and_then(30, 600)
 
     def is_wanted(clip: Clip) -> bool:
@@ -25,7 +25,6 @@ def recorders(env: Any) -> list[Recorder]:
         data=["action", "terms"],
         keep=[is_wanted, budget()],
     )
-    first_nan.states = lambda: events._recording.moving_arrays()
     return [events, grid(render=Replay.mujoco(size=(240, 320)))]
 
 

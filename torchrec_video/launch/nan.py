@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,30 +11,28 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.steps.step import Values
-from torchrec_video.steps.tensordict_kinds import is_tensordict
-from torchrec_video.timeline.events import ReadsValues
+from torchrec_video.steps.results import Results
+from torchrec_video.timeline.events import ResultsFunction
 
 CAUSES = "action", "state", "observation", "reward"  # in the order that a step makes them
 Name = tuple[Any, ...]  # a cause, and the path to one of its arrays
 
 
-class FirstNan(ReadsValues):
+class FirstNan(ResultsFunction):
     """An event's `when`, which is true for an env on the step where its numbers go bad.
 
     An infinity counts too, except in an array that had some on the first step, as depth does.
     """
 
     def __init__(self) -> None:
-        self.states: Callable[[], Any] = lambda: None  # those that the step has left
         self._may_be_infinite: set[Name] | None = None
         self._was_bad: Tensor | None = None  # for each env, unless all were fine
         self._none: dict[str, Tensor] = {}
 
-    def __call__(self, values: Any) -> dict[str, Tensor]:
-        own = getattr(values, "own", values)
-        envs, (results, policys) = math.prod(own.selection.batch_size), _holders(own)
-        sources = policys.get("action"), self.states(), _observation(results), results.get("reward")
+    def __call__(self, results: Results) -> dict[str, Tensor]:
+        envs = math.prod(results.selection.batch_size)
+        states = results.read_states() if results.read_states else None
+        sources = results.get("action"), states, results.observations(), results.get("reward")
         arrays = dict(_arrays(dict(zip(CAUSES, sources, strict=True)), envs, ()))
         if self._may_be_infinite is None:
             self._may_be_infinite = {name for name, x in arrays.items() if _has_infinity(x)}
@@ -42,10 +40,10 @@ class FirstNan(ReadsValues):
         if all(map(_is_finite_on_host, arrays.values())):
             self._was_bad = None
             return self._none
-        return self._first_causes(arrays, envs, own)
+        return self._first_causes(arrays, envs, results)
 
     def _first_causes(
-        self, arrays: dict[Name, Any], envs: int, values: Values
+        self, arrays: dict[Name, Any], envs: int, results: Results
     ) -> dict[str, Tensor]:
         tensors = {name: as_tensor(x).reshape(envs, -1) for name, x in arrays.items()}
         device = next((x.device for x in tensors.values() if not x.is_cpu), torch.device("cpu"))
@@ -57,7 +55,7 @@ class FirstNan(ReadsValues):
         if self._was_bad is not None:
             is_first = is_first > self._was_bad
         self._was_bad = bad_so_far[-1] > 0
-        if (ended := values.entry("terminated")) is not None and math.prod(np.shape(ended)) == envs:
+        if (ended := results.get("terminated")) is not None and math.prod(np.shape(ended)) == envs:
             self._was_bad = self._was_bad > as_tensor(ended).to(device, non_blocking=True).view(-1)
         causes = {}
         for cause in CAUSES:
@@ -73,18 +71,6 @@ class FirstNan(ReadsValues):
         if array.shape[1] == 1:
             return array[:, 0]
         return array.sum(1, dtype=torch.promote_types(array.dtype, torch.float32))
-
-
-def _holders(values: Any) -> tuple[Any, Any]:
-    """Return the step's results and the policy's values. A loop's very first step has none."""
-    results, *policys = values.holders
-    return results, policys[0] if policys else {}
-
-
-def _observation(results: Any) -> Any:
-    if is_tensordict(results):
-        return {name: entry for name, entry in results.items() if name != "reward"}
-    return results.get("observation")
 
 
 def _arrays(value: Any, envs: int, name: Name) -> Iterator[tuple[Name, Any]]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.intake import Intake
 from torchrec_video.loops.arrays import ArrayAdapter, Frames
+from torchrec_video.loops.columns import ROLLOUT_HINT, ends_of, per_env, reward_of
 from torchrec_video.loops.env_reads import EnvReads
 from torchrec_video.loops.frames import (
     batch_size_of,
@@ -16,52 +17,41 @@ from torchrec_video.loops.frames import (
     states_batch_size,
     with_data_fields,
 )
-from torchrec_video.loops.results import (
-    ROLLOUT_HINT,
-    Contradictions,
-    any_end,
-    both,
-    ends_of,
-    per_env,
-    reward_of,
-)
+from torchrec_video.recording import Recording
 from torchrec_video.steps.entries import read_images
 from torchrec_video.steps.images import Images, channels_of, unpack
+from torchrec_video.steps.masks import any_of
 from torchrec_video.steps.nested_arrays import copied
+from torchrec_video.steps.results import Entries, Origin, Results, Source
 from torchrec_video.steps.selection import Selection
-from torchrec_video.steps.step import Ends, Given, Restarts, Values
-from torchrec_video.threads.host_copy import Column
+from torchrec_video.steps.step import Batch, Columns, Pictures, Restarts, Rollout, Step, StepArrays
 from torchrec_video.timeline.history import check_history_size
-from torchrec_video.timeline.joined_values import JoinedValues
-from torchrec_video.timeline.row import if_any
+from torchrec_video.timeline.restarts import NO_RESTARTS
 
 _LATE_RESET = (
     "A row that ended on the last call has a reward or an end flag on this one, so it did not just "
     "start an episode, as add() assumes. If the env resets within the step that ends it, pass "
     "first=terminated | truncated. After a reset, call add(frames) with no reward or flag."
 )
-_AS_TOLD = Restarts(within_step=True)
-_AFTER_AN_END = Restarts(within_step=True, next_step=True, guess=_LATE_RESET)
 
 
 class Call(NamedTuple):
     """The arguments of `add`."""
 
     frames: Any
-    reward: Any
-    terminated: Any
-    truncated: Any
-    first: Any
-    values: Any
-    policy_values: Any
+    reward: object = None
+    terminated: object = None
+    truncated: object = None
+    first: object = None
+    values: Entries | None = None
+    policy_values: Entries | None = None
 
 
-def add(recording: Intake, *call: Any) -> None:
-    loop = recording.adapter
-    (loop if isinstance(loop, Loop) else loop_of(recording)).add(*call)
+def add(recording: Recording, call: Call) -> None:
+    loop_of(recording).add(call)
 
 
-def loop_of(recording: Intake) -> Loop:
+def loop_of(recording: Recording) -> Loop:
     if not isinstance(loop := recording.adapter, Loop):
         recording.detach()
         recording.adapter = loop = Loop(recording)
@@ -71,7 +61,7 @@ def loop_of(recording: Intake) -> Loop:
 class Loop:
     """The first call is kept until the second, because only flags can tell the batch size."""
 
-    def __init__(self, recording: Intake) -> None:
+    def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._channels = channels_of(recording.settings.cameras)
         replay = recording.settings.replay
@@ -82,7 +72,7 @@ class Loop:
                 "add() has no env to call markers= with. Give them with the state, as in "
                 "{'qpos': qpos, 'markers': {'goal': goal}}."
             )
-        self._reads = EnvReads(recording, None, None, resets_in_step=False)
+        self._reads = EnvReads(recording)
         self._takes_data = bool(replay and replay._scene)
         self._batch_size = states_batch_size if replay else batch_size_of
         self._check_batch = (lambda frames, size: None) if replay else check_batch
@@ -90,81 +80,28 @@ class Loop:
         self._size: tuple[int, ...] = ()
         self._opening: tuple[Any, Any] | None = None  # the first call's frames and values
         self._has_flags = False
-        self._is_new = True  # the adapter has had no reset
-        self._ended: Column | None = None  # on the call before
-        self._is_ended_known = True  # after a raw step, only the timeline knows
-        self._doubts = Contradictions(_LATE_RESET, recording.problems)
+        self._needs_reset = True  # the adapter has had none
 
-    def add(
-        self,
-        frames: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        first: Any,
-        values: Mapping[str, Any] | None,
-        policy_values: Mapping[str, Any] | None,
-    ) -> None:
+    def add(self, call: Call) -> None:
         if self._takes_data:
-            frames = with_data_fields(frames)
-        flag = truncated if terminated is None else terminated
-        given = flag if reward is None else reward
+            call = call._replace(frames=with_data_fields(call.frames))
+        has_flags = not (call.reward is None and call.terminated is None and call.truncated is None)
         if self._adapter is not None and self._recording.is_closed:
-            self._start_over(frames, self._telling(reward, flag))
+            self._start_over(call.frames, self._telling(call))
         if self._adapter is None:
-            if given is None and self._opening is None:
-                self._opening = self._copy_of(frames), copied(values)
+            if not has_flags and self._opening is None:
+                self._opening = self._copy_of(call.frames), copied(call.values)
                 return
-            telling = first if given is None else self._telling(reward, flag)
-            self._bind(frames, telling, (reward, terminated, truncated))
-        adapter, size = self._adapter, self._size
+            self._bind(call, self._telling(call) if has_flags else call.first)
+        adapter = self._adapter
         assert adapter is not None
-        results = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        is_by_agent = (
-            isinstance(given, dict) or isinstance(flag, dict) or isinstance(truncated, dict)
-        )
-        if is_by_agent:
-            columns = reward_of(reward, size), *ends_of(terminated, truncated, size)
-            results = dict(zip(results, columns, strict=False))
-        if values is not None:
-            results.update(values.items())
-        policys = dict(self._recording.notes)
-        if policy_values is not None:
-            policys.update(policy_values.items())
-        holders, is_reset = (results, policys), given is None and self._has_flags
-        arrays = (
-            None if callable(frames) else frames,
-            (reward, terminated, truncated, first),
-            holders,
-        )
-        is_raw = not is_reset and adapter.raw is not None and adapter.raw.takes_step()
-        found = adapter.values_of(holders)
-        if is_raw and adapter.planned_step(arrays, found, lambda: self._frames(frames)):
-            self._recording.notes.clear()
-            adapter.before_step()
-            return
-
-        reward = reward_of(reward, size, is_raw)
-        ends, pictures = ends_of(terminated, truncated, size, is_raw), self._frames(frames)
-        if first is not None:
-            first = per_env("first", first, size, is_raw)
-            first = first if is_raw else first != 0  # a copy, as it is read later
-        self._recording.notes.clear()
-        if is_reset:
-            self._reset(pictures, first, values)
-        elif self._is_new and first is None:
-            adapter.reset(pictures, None, values if given is None else results, given is not None)
-        elif is_raw:
-            restarts = _AFTER_AN_END if first is None else _AS_TOLD
-            self._is_ended_known = False
-            # Which of the agents' flags become columns depends on their values.
-            adapter.raw_step(
-                None if is_by_agent else arrays, pictures, found, restarts, reward, ends, first
-            )
+        frames = self._frames(call.frames)
+        if has_flags or not (self._has_flags or self._needs_reset):
+            self._step(adapter, call, frames)
         else:
-            self._step(pictures, found, reward, ends, first)
-        self._is_new = False
-        self._has_flags |= given is not None
+            self._reset(adapter, call, frames)
+        self._recording.notes.clear()
+        self._has_flags |= has_flags
         adapter.before_step()
         if self._has_flags:
             adapter.hold_pictures()
@@ -174,23 +111,20 @@ class Loop:
 
         Returns how many, which may be none.
         """
-        adapter, recording = self._adapter, self._recording
-        if adapter is None or adapter.raw is None or not adapter.raw.is_quiet or recording.notes:
+        adapter = self._adapter
+        if adapter is None or not adapter.timeline.is_quiet or self._recording.notes:
             return 0
-        results = {name: getattr(whole, name) for name in ("reward", "terminated", "truncated")}
-        results.update(whole.values or {})
-        policys = whole.policy_values or {}
-        given: Given = whole.frames, whole[1:5], (results, policys)
-        if type(joined := adapter.values_of((results, policys))) is JoinedValues:
-            given = joined.given(given)
+        own, policys = _own_values(whole), dict(whole.policy_values or {})
 
-        def values_of(step: int) -> Values:
-            return adapter.values_of((step_of(results, step), step_of(policys, step)))
+        def results_at(step: int) -> Results:
+            return self._results(adapter, step_of(own, step), step_of(policys, step))
 
-        count = adapter.raw.planned_steps(given, steps, values_of)
+        def pictures_at(step: int) -> Pictures:
+            return adapter.show(self._frames(step_of(whole.frames, step)), NO_RESTARTS).pictures
+
+        arrays = _arrays(whole, self._results(adapter, own, policys))
+        count = adapter.timeline.rollout(Rollout(arrays, results_at, pictures_at), steps)
         if count:
-            frames = self._frames(step_of(whole.frames, steps[count - 1]))
-            adapter.timeline.live.pictures = adapter.show(frames)
             adapter.before_step()
         return count
 
@@ -202,51 +136,83 @@ class Loop:
             and self._opening is not None
             and self._opening[0] is not None
         ):
-            self._bind(self._opening[0], None, (None,) * 3)
+            self._bind(Call(self._opening[0]), None)
             assert self._adapter is not None
-            self._adapter.timeline.live.add_reset_frame(None)
+            self._adapter.timeline.show_reset()
 
     def remove_hooks(self) -> None:
         """It has no env."""
 
-    def _step(
-        self,
-        pictures: Frames,
-        values: Values,
-        reward: Column | None,
-        ends: Ends,
-        first: Column | None,
-    ) -> None:
-        adapter = self._adapter
-        assert adapter is not None
-        if self._is_new:
-            adapter.reset(None, None, None)
-        if (ended := any_end(ends)) is None:
-            ends = Ends()
-        if first is None:
-            first = self._ended if self._is_ended_known else adapter.awaiting_reset()
-            if first is not None:
-                self._doubts.expect_none(first, reward, ended)
-        first, restarted = if_any(first), None
-        if first is not None and ended is not None:
-            restarted, ended = if_any(both(first, ended)), if_any(both(ended, ~first))
-        adapter.step(pictures, values, reward, None, ends, first, restarted)
-        self._ended, self._is_ended_known = ended, True
+    def _step(self, adapter: ArrayAdapter, call: Call, frames: Frames) -> None:
+        if (
+            isinstance(call.reward, dict)
+            or isinstance(call.terminated, dict)
+            or isinstance(call.truncated, dict)
+        ):
+            call = self._summed_over_agents(call)
+        if self._needs_reset:  # the loop began with a step, so its first pictures are not known
+            self._columns(adapter, call)  # which may refuse it
+            adapter.reset(None)
+            self._needs_reset = False
+        policys = dict(self._recording.notes)
+        if call.policy_values is not None:
+            policys.update(call.policy_values.items())
+        results = self._results(adapter, _own_values(call), policys)
+        step = Step(
+            results,
+            columns=functools.partial(self._columns, adapter, call),
+            show=functools.partial(adapter.show, frames),
+            restarts=Restarts.NEXT_STEP if call.first is None else Restarts.AS_MARKED,
+            arrays=functools.partial(_arrays, call, results),
+        )
+        adapter.timeline.step(step)
 
-    def _reset(self, pictures: Frames, mask: Column | None, values: Any) -> None:
-        assert self._adapter is not None
-        if mask is not None and if_any(mask) is None:
-            return
-        mask = mask if self._size else None
-        self._adapter.before_reset(mask, can_render=False)
-        self._adapter.reset(pictures, mask, values)
-        if mask is None:
-            self._ended, self._is_ended_known = None, True
-        elif self._ended is not None:
-            self._ended = if_any(both(self._ended, ~mask))
+    def _reset(self, adapter: ArrayAdapter, call: Call, frames: Frames) -> None:
+        mask = None
+        if call.first is not None and not self._needs_reset:
+            mask = any_of([per_env("first", call.first, self._size)])
+            if mask is None:
+                return
+        if not self._size:
+            mask = None
+        if not self._needs_reset:
+            adapter.before_reset(mask, can_render=False)
+        adapter.reset(frames, mask, self._reset_results(adapter, call.values))
+        self._needs_reset = False
 
-    def _telling(self, reward: Any, flag: Any) -> Any:
-        """Which of them says the batch size. Beside one env's flag, a vector holds objectives."""
+    def _columns(self, adapter: ArrayAdapter, call: Call) -> Columns:
+        size = self._size
+        columns = Columns(
+            reward_of(call.reward, size),
+            ends_of(call.terminated, call.truncated, size),
+            per_env("first", call.first, size),
+        )
+        return adapter.chosen_columns(columns)
+
+    def _summed_over_agents(self, call: Call) -> Call:
+        ends = ends_of(call.terminated, call.truncated, self._size)
+        reward = reward_of(call.reward, self._size)
+        return call._replace(reward=reward, terminated=ends.terminated, truncated=ends.truncated)
+
+    def _results(self, adapter: ArrayAdapter, own: Entries, policys: Entries) -> Results:
+        results = Results(
+            adapter.selection, Source(policys, Origin.POLICY), Source(own, Origin.STEP)
+        )
+        self._reads.add_to_step(results)
+        return results
+
+    def _reset_results(self, adapter: ArrayAdapter, values: Entries | None) -> Results | None:
+        if values is None:
+            return None
+        return Results(adapter.selection, Source(values, Origin.STEP))
+
+    def _telling(self, call: Call) -> Any:
+        """Return the reward or the flag, whichever tells the batch size.
+
+        Beside one env's flag, a vector of rewards holds objectives.
+        """
+        reward = call.reward
+        flag = call.truncated if call.terminated is None else call.terminated
         reward, flag = (
             next(iter(x.values()), 0) if isinstance(x, dict) else x for x in (reward, flag)
         )
@@ -255,7 +221,9 @@ class Loop:
         count, opening = as_tensor(reward).shape[:1], self._opening and self._opening[0]
         return reward if count in ((1,), self._batch_size(opening)) else flag
 
-    def _bind(self, frames: Any, flags: Any, columns: tuple[Any, ...]) -> None:
+    def _bind(self, call: Call, flags: Any) -> None:
+        """Make the adapter, for the batch size that `flags` tell, or else the frames."""
+        frames = call.frames
         opening, values = self._opening or (None, None)
         is_on_device = False
         if flags is not None:
@@ -275,16 +243,18 @@ class Loop:
             )
         self._size = size
         # Before anything is bound, so that the corrected call can follow a refused one.
-        reward_of(columns[0], size), ends_of(columns[1], columns[2], size)
+        reward_of(call.reward, size)
+        ends_of(call.terminated, call.truncated, size)
         newest = self._frames(frames)
         pictures = None if opening is None else self._frames(opening)
         sample = pictures or (newest if newest.is_free or settings.events else None)
-        self._adapter = ArrayAdapter(self._recording, size, self._reads, sample=sample)
-        self._adapter.renderer.renders_all, self._is_new = is_on_device, self._opening is None
+        batch = Batch((), size, wrong_guess_warning=_LATE_RESET)
+        adapter = ArrayAdapter(self._recording, batch, self._reads, sample, is_on_device)
+        self._adapter, self._needs_reset = adapter, self._opening is None
         if self._opening is not None:
             self._opening = None
-            self._adapter.reset(pictures, None, values)
-            self._adapter.before_step()
+            adapter.reset(pictures, None, self._reset_results(adapter, values))
+            adapter.before_step()
 
     def _check_is_one_step(self, shape: list[int], opening: Any) -> None:
         """Flags of `[envs, agents]` look like those of `[steps, envs]`."""
@@ -310,7 +280,6 @@ class Loop:
         if is_new:
             self._recording.detach()
             self._recording.adapter, self._adapter = self, None
-            self._ended, self._is_ended_known = None, True
 
     def _copy_of(self, frames: Any) -> Any:
         """The first call's frames, or `None` if they would have to be rendered for nothing."""
@@ -346,3 +315,16 @@ class Loop:
                 "render_mode='rgb_array'."
             )
         return images
+
+
+def _own_values(call: Call) -> Entries:
+    own = {"reward": call.reward, "terminated": call.terminated, "truncated": call.truncated}
+    if call.values is not None:
+        own.update(call.values.items())
+    return own
+
+
+def _arrays(call: Call, results: Results) -> StepArrays:
+    frames = None if callable(call.frames) else call.frames
+    columns = call.reward, call.terminated, call.truncated, call.first
+    return StepArrays(frames, columns, results.mappings())

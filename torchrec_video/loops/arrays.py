@@ -1,40 +1,26 @@
-"""Resets and steps from plain arrays and tensors, for `add` and the wrappers."""
+"""The pictures and the resets of a loop that has plain arrays, for `add` and the wrappers."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from torchrec_video.compose.camera import Key, Source
-from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.intake import Intake
+from torchrec_video.compose.camera import Source
+from torchrec_video.compose.shapes import as_tensor, can_share
 from torchrec_video.loops.env_reads import EnvReads
-from torchrec_video.loops.env_results import Ended
-from torchrec_video.steps.array_values import ArrayValues
+from torchrec_video.recording import Recording
 from torchrec_video.steps.entries import RepeatedViews, read_images
 from torchrec_video.steps.images import Images
 from torchrec_video.steps.pictures import ExistingPictures, Renderer
+from torchrec_video.steps.results import Results
 from torchrec_video.steps.selection import Selection
-from torchrec_video.steps.step import (
-    Batch,
-    Ends,
-    Given,
-    Pictures,
-    RawStep,
-    Reset,
-    Restarts,
-    Step,
-    Values,
-)
-from torchrec_video.stored.clip import Labels
+from torchrec_video.steps.step import Batch, Columns, Ends, Pictures, Reset, RestartMasks, Shown
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.joined_values import JoinedValues
-from torchrec_video.timeline.row import if_any
 
 
 class Frames(NamedTuple):
@@ -42,178 +28,117 @@ class Frames(NamedTuple):
 
     get: Callable[[Any, Sequence[int]], Images]  # takes `given`, and some sub-envs
     is_free: bool  # they exist already, so getting them renders nothing
-    given: Any = None
+    given: object = None
 
 
 class ArrayAdapter:
-    """Follows one loop. Its methods take `Column`s of the whole batch, and `None` for no row."""
+    """Takes the chosen envs' part of one loop's pictures and columns, and has its timeline."""
 
     def __init__(
         self,
-        recording: Intake,
-        batch_size: Sequence[int],
+        recording: Recording,
+        batch: Batch,
         reads: EnvReads,
-        fps: float | None = None,
-        sample: Frames | None = None,
-        labels: Labels | None = None,
+        sample: Frames | None,
+        is_on_device: bool,
     ) -> None:
-        """If the `sample` shows that one image stands for many envs, only the first is followed."""
+        """Follow the chosen envs of a whole `batch`, or only the first if one image shows them all.
+
+        Args:
+            recording: Makes the timeline.
+            batch: Its `envs` are filled in here.
+            reads: Of the loop's env.
+            sample: Some pictures that tell whether one image stands for all envs.
+            is_on_device: Whether the flags are, so that all envs are rendered and no mask is read.
+        """
         self._settings = settings = recording.settings
-        selection = Selection(batch_size, settings.envs)
-        is_asked = settings.schedule.per_episode or settings.events or settings.overlays
-        sample = None if settings.replay else sample
-        if is_viewport := bool(is_asked and sample and _is_viewport(sample, selection)):
-            selection = Selection(batch_size, selection.rows[:1])
-        self.selection = selection
+        self.selection = Selection(batch.size, settings.envs)
+        shows_each_env = settings.schedule.per_episode or settings.events or settings.overlays
+        if shows_each_env and sample and not settings.replay and _is_viewport(sample, batch.size):
+            self.selection = Selection(batch.size, self.selection.rows[:1])
+            batch = batch._replace(is_viewport=True)
+        self._reads = reads
         self._views = RepeatedViews()
-        self.appeared: dict[Key, bool] | None = None
-        self.shows_ends = reads.shows_ends
-        self._reads, self._problems = reads, recording.problems
-        self._frames: Frames | None = None
+        self._frames: Frames | None = None  # the newest
         self._sources: list[Source] = []
-        self.renderer = Renderer(lambda rows: self._read(self._frames, rows), len(selection))
-        self._existing: ExistingPictures | None = None
+        self._renderer = Renderer(lambda rows: self._read(self._frames, rows), len(self.selection))
+        self._renderer.renders_all = is_on_device
+        self._existing: ExistingPictures | None = None  # the newest, unless they are rendered
         self._unheld: list[ExistingPictures] = []
-        batch = Batch(
-            selection.rows, tuple(batch_size), fps, is_viewport=is_viewport, labels=labels or {}
-        )
-        batch = batch._replace(with_all_terms=reads.results.with_all_terms)
-        self.timeline = recording.follow(batch)
-        self.raw = self.timeline.raw
+        self.timeline = recording.follow(batch._replace(envs=self.selection.rows))
 
     def settle(self, is_cut: bool) -> None:
-        for key, has_appeared in (self.appeared or {}).items():
-            if is_cut and not has_appeared:
-                self._problems.warn_once(
-                    f"An Event or success= waits for {key!r}, which no step has had yet."
-                )
+        """Do nothing, as no step waits here."""
 
     def remove_hooks(self) -> None:
         self._reads.remove_hooks()
 
     def before_reset(self, mask: Column | None, can_render: bool) -> None:
-        """Here a mask of `None` is all rows."""
+        """End the episodes of these envs of the whole batch, or with `None` of all."""
         self.timeline.before_reset(self._chosen(mask), can_render)
 
     def reset(
         self,
         frames: Frames | None,
-        mask: Column | None,
-        values: Any,
-        has_results: bool = False,
+        mask: Column | None = None,
+        results: Results | None = None,
         seeds: Sequence[int | None] | None = None,
     ) -> None:
-        """Here too a mask of `None` is all rows."""
+        """Begin new episodes for these envs of the whole batch, or with `None` for all."""
         chosen = self._chosen(mask)
-        pictures = None if frames is None else self._pictures(frames, chosen, None)
-        found: Values | None = None
-        if values is not None and has_results:
-            found = self.values_of((values,))
-        elif values is not None:
-            own = ArrayValues(self.selection, (values,), self.appeared)
-            found = self._reads.results.of_reset(own)
-        seeds = seeds and [seeds[row] for row in self.selection.rows]
-        self.timeline.reset(Reset(pictures, found, chosen, has_results=has_results, seeds=seeds))
+        pictures = None
+        if frames is not None:
+            pictures = self._pictures(frames, chosen, None)
+        if results is not None:
+            self._reads.add_to_reset(results)
+        if seeds:
+            seeds = [seeds[row] for row in self.selection.rows]
+        self.timeline.reset(Reset(pictures, results, chosen, seeds=seeds))
         if frames and pictures and frames.is_free and mask is None:
             pictures.hold()  # for a `start` that comes before the next step
 
-    def values_of(
-        self, holders: tuple[Mapping[str, Any], ...], ended: Ended | None = None
-    ) -> Values:
-        """Once for each step. `holders` are its results and the policy's values."""
-        own = ArrayValues(self.selection, holders, self.appeared)
-        return self._reads.values_of_step(own, ended)
-
     def before_step(self) -> None:
-        """Call this while the last pictures can still be had."""
-        if self.renderer.newest and not self.timeline.is_recording:
-            self.renderer.newest.clear()
-        self.timeline.before_step(False, False)
+        """Hold what the next step needs of the last pictures, while they can still be had."""
+        if self._renderer.newest and not self.timeline.is_recording:
+            self._renderer.newest.clear()
+        self.timeline.before_step(is_partial=False, may_withhold=False)
 
-    def step(
-        self,
-        frames: Frames,
-        values: Values,
-        reward: Column | None = None,
-        total: Column | None = None,
-        ends: Ends = Ends(),  # noqa: B008
-        first: Column | None = None,
-        restarted: Column | None = None,
-        next_values: Mapping[str, Any] | None = None,
-        hides: str | None = None,
-    ) -> None:
-        """The `restarted` rows ended, and show their next episode already, with `next_values`."""
-        first, restarted = self._chosen(first), self._chosen(restarted)
-        if restarted is not None:
-            restarted = if_any(restarted)
-        if self._settings.counts_episodes and not self.selection.is_everyone:
-            reward, ends = self._chosen(reward), Ends(*map(self._chosen, ends))
-        withheld = None if self.shows_ends else restarted
-        pictures = self._pictures(frames, None, withheld)
-        resets = first, withheld, restarted is not None, self._chosen(total), hides
-        self.timeline.step(Step(pictures, values, reward, ends, None, *resets))
-        if restarted is not None:
-            pictures = self._pictures(frames, restarted, None)
-            # They stand in if the next step ends these episodes too.
-            if self.renderer.newest and not self.shows_ends:
-                pictures.hold(
-                    None
-                    if self.renderer.renders_all
-                    else np.flatnonzero(restarted.tolist()).tolist()
-                )
-            new = None if next_values is None else ArrayValues(self.selection, (next_values,))
-            self.timeline.reset(Reset(pictures, new, automatic=True))
+    def chosen_columns(self, columns: Columns) -> Columns:
+        """Return the chosen envs' part of the whole batch's columns."""
+        if self.selection.is_everyone:
+            return columns
+        return Columns(
+            reward=self._chosen(columns.reward),
+            ends=Ends(*map(self._chosen, columns.ends)),
+            first=self._chosen(columns.first),
+            total=self._chosen(columns.total),
+        )
 
-    def planned_step(self, given: Given, values: Values, frames: Callable[[], Frames]) -> bool:
-        """Once `raw` takes the step. If it does not fit the plan, call `raw_step`."""
-        assert self.raw is not None
-        pictures = self.show(frames()) if self.raw.needs_pictures else None
-        given = values.given(given) if type(values) is JoinedValues else given
-        return self.raw.planned_step(given, values, pictures)
-
-    def raw_step(
-        self,
-        given: Given | None,
-        frames: Frames,
-        values: Values,
-        restarts: Restarts,
-        reward: Column | None,
-        ends: Ends,
-        first: Column | None = None,
-        total: Column | None = None,
-        hides: str | None = None,
-        next_values: Mapping[str, Any] | None = None,
-        next_values_differ: bool = False,
-    ) -> None:
-        assert self.raw is not None
-        selection = self.selection
-        if not selection.is_everyone:
-            reward, first, total = map(self._chosen, (reward, first, total))
-            ends = Ends(*map(self._chosen, ends))
-        if given and type(values) is JoinedValues:
-            given = values.given(given)
-        new = None if next_values is None else ArrayValues(selection, (next_values,))
-        columns, resets = (reward, ends, first, total), (hides, new, next_values_differ)
-        self.raw.step(RawStep(self.show(frames), values, restarts, *columns, *resets, given))
-
-    def show(self, frames: Frames) -> Pictures:
-        """A raw step's pictures."""
-        pictures, self._unheld = self._pictures(frames, None, None), []
-        return pictures
-
-    def awaiting_reset(self) -> Column | None:
-        """The envs that the last raw step ended, as far as they are chosen. This may wait."""
-        self.timeline.rows.catch_up()
-        mask = np.zeros(math.prod(self.selection.batch_size), bool)
-        mask[self.selection.rows] = self.timeline.rows.awaiting_reset()
-        return if_any(mask)
+    def show(self, frames: Frames, masks: RestartMasks) -> Shown:
+        """Return a step's pictures."""
+        pictures = self._pictures(frames, None, masks.withheld)
+        if masks.within_step is None:
+            return Shown(pictures)
+        first_pictures = functools.partial(self._first_pictures, frames, masks)
+        return Shown(pictures, masks.withheld, first_pictures)
 
     def hold_pictures(self) -> None:
         """Copy this call's pictures, in case that an episode ends without another."""
-        if self._unheld and self.timeline.is_recording:
-            for pictures in self._unheld:
+        unheld, self._unheld = self._unheld, []
+        if unheld and self.timeline.is_recording:
+            for pictures in unheld:
                 pictures.hold()
-        self._unheld = []
+
+    def _first_pictures(self, frames: Frames, masks: RestartMasks) -> Pictures:
+        """Return those of the envs that were restarted within the step."""
+        pictures = self._pictures(frames, masks.within_step, None)
+        # They stand in if the next step ends these episodes too.
+        if self._renderer.newest and masks.withheld is not None:
+            if self._renderer.renders_all:
+                pictures.hold()
+            else:
+                pictures.hold(np.flatnonzero(masks.withheld.tolist()).tolist())
+        return pictures
 
     def _pictures(
         self, frames: Frames, changed: Column | None, withheld: Column | None
@@ -222,9 +147,10 @@ class ArrayAdapter:
         if not frames.is_free:
             if self._existing and withheld is not None:  # the call before gave arrays
                 views = self._existing.fetch()
-                self.renderer.newest = {row: (views, row) for row in range(len(views[0]))}
-            self._existing, self.renderer.sources = None, self._sources
-            return self.renderer.pictures(changed, withheld)
+                self._renderer.newest = {row: (views, row) for row in range(len(views[0]))}
+            self._existing = None
+            self._renderer.sources = self._sources
+            return self._renderer.pictures(changed, withheld)
         if not self._sources:
             self._settings.check_pictures(*self._read(frames, [0]), len(self.selection))
         self._existing = ExistingPictures(
@@ -239,8 +165,8 @@ class ArrayAdapter:
 
     def _read_all(self, frames: Frames) -> list[Tensor]:
         given = frames.given
-        if isinstance(given, np.ndarray) and given.flags.carray:
-            given = as_tensor(given)  # which shares its memory
+        if isinstance(given, np.ndarray) and can_share(given):
+            given = as_tensor(given)
         return self._views(given, lambda: self._read(frames._replace(given=given), None)[1])
 
     def _read(
@@ -258,7 +184,7 @@ class ArrayAdapter:
         return None if column is None else self.selection.of_column(column)
 
 
-def _is_viewport(sample: Frames, selection: Selection) -> bool:
-    if math.prod(selection.batch_size) == 1:
+def _is_viewport(sample: Frames, batch_size: Sequence[int]) -> bool:
+    if math.prod(batch_size) == 1:
         return False
     return all(len(images) == 1 for images in sample.get(sample.given, [0, 1]).values())

@@ -6,14 +6,14 @@ import contextlib
 import sys
 from typing import Any
 
-from torchrec_video.intake import Intake
+from torchrec_video.recording import Recording
 from torchrec_video.simulators.contacts import contact_sensors
 from torchrec_video.simulators.labels import labels_of_managers, labels_of_model
 from torchrec_video.simulators.terms import has_managers
 from torchrec_video.stored.clip import Labels
 
 
-def labels_of(recording: Intake, simulator: Any) -> Labels:
+def labels_of(recording: Recording, simulator: Any) -> Labels:
     """`simulator` is the innermost env. Those in workers are asked only for a `Replay`."""
     if not recording.settings.data:
         return {}
@@ -27,7 +27,7 @@ def labels_of(recording: Intake, simulator: Any) -> Labels:
     return found[0] if all(labels == found[0] for labels in found) else {}
 
 
-def warn_of_averages(recording: Intake, simulator: Any) -> None:
+def warn_of_averages(recording: Recording, simulator: Any) -> None:
     is_named = recording.named_keys.reaches("log", False)
     is_named |= any(pattern.startswith("log/") for pattern in recording.settings.data)
     if is_named and has_managers(simulator):

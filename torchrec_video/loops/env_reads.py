@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
 
-from torchrec_video.intake import Intake
-from torchrec_video.loops.env_results import IN_STEP_RESET, Ended, EnvResults, can_hear_resets
 from torchrec_video.loops.env_states import EnvStates
+from torchrec_video.loops.env_terms import EnvTerms
+from torchrec_video.loops.env_values import Ended, EnvValues
+from torchrec_video.recording import Recording
+from torchrec_video.simulators.batches import resets_its_members
 from torchrec_video.simulators.hooks import Undo, call_before_while_alive
-from torchrec_video.steps.step import Values
+from torchrec_video.simulators.members import local_members
+from torchrec_video.steps.results import Results
 from torchrec_video.threads.copies import Copies
-from torchrec_video.timeline.joined_values import OwnValues
+
+_IN_STEP_RESET = "_reset_idx"  # the method of mjlab's and Isaac Lab's envs
 
 
 class EnvReads:
-    """Keeps the states, terms and values of an env that its step would overwrite.
+    """Reads the states, terms and values of an env, also those that its step would overwrite.
 
     Attributes:
         shows_ends: Whether a step's states include those from before a reset within it.
@@ -26,50 +29,71 @@ class EnvReads:
 
     def __init__(
         self,
-        recording: Intake,
-        env: Callable[[], Any] | None,
-        simulator: Any,
-        resets_in_step: bool,
+        recording: Recording,
+        env: Callable[[], object] | None = None,
+        simulator: object = None,
+        resets_in_step: bool = False,
     ) -> None:
-        """`env` gives the base env. `simulator` is the innermost one."""
+        """`env` gives the base env, if the loop has one. `simulator` is the innermost one."""
         settings = recording.settings
-        self.results = EnvResults(recording, env, simulator)
+        has_reset_method = _has_reset_method(simulator)
+        has_members = resets_in_step and resets_its_members(simulator)
+        self._terms = EnvTerms(recording, simulator)
+        self._values: EnvValues | None = None
+        self._hears_members = bool(settings.values and has_members and local_members(simulator))
+        if settings.values:
+            self._values = EnvValues(recording, env, has_reset_method or self._hears_members)
         self.states: EnvStates | None = None
         if env and settings.replay and settings.render:
-            self.states = EnvStates(recording, env, simulator, resets_in_step)
+            self.states = EnvStates(
+                recording, env, resets_in_step and has_reset_method, has_members
+            )
+
         self.shows_ends = bool(self.states and self.states.shows_ends)
-        self.needs_before_step = self.shows_ends or self.results.needs_before_step
-        # Their clips can show something of the steps before they open.
+        self._hears_resets = has_reset_method and bool(
+            self.shows_ends or self._terms.needs_before_step or self._values
+        )
+        self.needs_before_step = (
+            self.shows_ends
+            or self._terms.needs_before_step
+            or self._hears_resets
+            or self._hears_members
+        )
+        # Such clips can show something of the steps before they open.
         looks_back = bool(settings.events or settings.success or settings.overlays)
         looks_back |= settings.schedule.follows_episodes
         self.can_idle = self.needs_before_step and resets_in_step and not looks_back
-        self._is_stepping = self._is_idle = False
+
         self._problems = recording.problems
-        self._simulator: Callable[[], Any] | None = None  # if its resets are heard
-        if self.needs_before_step and can_hear_resets(simulator):
+        self._simulator: Callable[[], object] | None = None  # if its resets are heard
+        if self._hears_resets or self._hears_members:
             self._simulator = weakref.ref(simulator)
-        self._undo_hook: Undo | None = None
+        self._undo_hooks: list[Undo] = []
+        self._members: dict[int, int] = {}  # each one's place, by its id
+        self._is_stepping = False
+        self._is_idle = False
 
     def remove_hooks(self) -> None:
         """Take the hooks off the env. Its next step puts them back."""
-        if undo := self._undo_hook:
-            self._undo_hook = None
-            undo()
-        self.results.remove_hooks()
+        while self._undo_hooks:
+            self._undo_hooks.pop()()
+        self._terms.remove_hooks()
 
     def before_step(self, is_idle: bool = False) -> None:
-        """With `is_idle`, no clip will show this step, so nothing is read of it."""
-        if self._simulator and not self._undo_hook:
-            simulator = self._simulator()
-            self._undo_hook = call_before_while_alive(simulator, IN_STEP_RESET, self._before_reset)
+        """Read what the step will overwrite. With `is_idle`, no clip will show it."""
+        if self._simulator and not self._undo_hooks:
+            self._add_hooks(self._simulator())
         self._is_stepping, self._is_idle = not is_idle, is_idle
         if self.states:
             self.states.before_step()
-        if not is_idle:
-            self.results.before_step()
+        if is_idle:
+            return
+        self._terms.before_step()
+        if self._values:
+            self._values.before_step()
 
     def after_step(self, ended: Ended | None) -> None:
-        """`ended` is for a loop that resets within the step."""
+        """Note that the step is over. `ended` is for a loop that resets within the step."""
         self._is_stepping = False
         if self.states:
             self.states.after(ended)
@@ -78,19 +102,59 @@ class EnvReads:
         self._is_idle = False
         self.after_step(None)
 
-    def values_of_step(self, own: OwnValues, ended: Ended | None = None) -> Values:
-        """Join a step's own values with the env's. Call it once for each step."""
-        if self._is_idle or not self.results.is_needed:
-            return own
-        return self.results.of_step(own, ended)
+    def add_to_step(self, results: Results, ended: Ended | None = None) -> None:
+        """Add the env's values and terms to a step's own results. Call it once for each step."""
+        if self._is_idle:
+            return
+        if self.states:
+            results.read_states = self.states.moving_arrays
+        if self._values:
+            self._values.add_to(results, ended)
+        self._terms.add_to(results)
 
-    def _before_reset(self, simulator: Any) -> None:
-        if self._is_stepping:
-            self._is_stepping, copies = False, Copies()
-            try:
-                self.results.before_reset(copies)
-                if self.states:
-                    self.states.before_reset(copies)
-                copies.run()
-            except Exception as error:  # raised after the step, which must go on
-                self._problems.add(error)
+    def add_to_reset(self, results: Results) -> None:
+        if self._values:
+            self._values.add_to(results, None)
+
+    def _add_hooks(self, simulator: object) -> None:
+        if self._hears_resets:
+            undo = call_before_while_alive(simulator, _IN_STEP_RESET, self._before_reset)
+            self._undo_hooks.append(undo)
+            return
+        for place, member in enumerate(local_members(simulator)):
+            self._members[id(member)] = place
+            undo = call_before_while_alive(member, "reset", self._before_member_reset)
+            self._undo_hooks.append(undo)
+
+    def _before_reset(self, simulator: object) -> None:
+        if not self._is_stepping:
+            return
+        self._is_stepping = False
+        copies = Copies()
+        try:
+            self._terms.before_reset(copies)
+            if self._values:
+                self._values.before_reset(copies)
+            if self.states:
+                self.states.before_reset(copies)
+            copies.run()
+        except Exception as error:  # raised after the step, which must go on
+            self._problems.add(error)
+
+    def _before_member_reset(self, member: object) -> None:
+        if not (self._is_stepping and self._values):
+            return
+        try:
+            self._values.before_member_reset(self._members[id(member)], len(self._members))
+        except Exception as error:  # raised after the step, which must go on
+            self._problems.add(error)
+
+
+def _has_reset_method(simulator: object) -> bool:
+    """Say whether a reset within its step calls a method that can be heard.
+
+    Isaac Lab's experimental envs reset inside a CUDA graph, whose replay runs no Python.
+    """
+    kind = type(simulator)
+    is_in_graph = any(x.__module__.startswith("isaaclab_experimental.") for x in kind.__mro__)
+    return hasattr(kind, _IN_STEP_RESET) and not is_in_graph

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from torchrec_video.intake import Intake
-from torchrec_video.loops.env_results import Ended, can_hear_resets
-from torchrec_video.simulators.batches import resets_its_members
+from torchrec_video.loops.env_values import Ended
+from torchrec_video.recording import Recording
 from torchrec_video.steps.nested_arrays import Snapshot, blank, where
 from torchrec_video.steps.states import StateParts
 from torchrec_video.threads.copies import Copies
@@ -20,15 +20,23 @@ class EnvStates:
             the next, for the envs that were reset within it.
     """
 
-    def __init__(self, recording: Intake, env: Any, simulator: Any, resets_in_step: bool) -> None:
-        """`env` gives the base env. `simulator` is the innermost one."""
+    def __init__(
+        self, recording: Recording, env: Callable[[], object], hears_resets: bool, has_members: bool
+    ) -> None:
+        """Read the states of the base env that `env` gives.
+
+        Args:
+            recording: Has the function that reads them.
+            env: It may be a weak reference.
+            hears_resets: Whether `before_reset` is called before each reset within a step.
+            has_members: Whether it is a batch that resets its members one by one within a step.
+        """
         self._read: Any = recording.render
         self._env, self._markers = env, recording.settings.replay._markers
-        self._readings = recording.readings if recording.settings.render is True else None
-        self._hears_resets = resets_in_step and can_hear_resets(simulator)
-        has_members = bool(resets_in_step and self._readings and resets_its_members(simulator))
-        self.shows_ends = self._hears_resets or has_members
-        recording.moving_arrays = self.moving_arrays
+        self._readings = recording.readings
+        self._hears_resets = hears_resets
+        has_members = has_members and self._readings is not None
+        self.shows_ends = hears_resets or has_members
         if self._readings:
             self._readings.reads_before_resets = has_members
         self._before: StateParts | Exception | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.loops.results import ROLLOUT_HINT
+from torchrec_video.loops.columns import ROLLOUT_HINT
 from torchrec_video.simulators.fields import data_fields
 from torchrec_video.steps.images import as_cameras, has_gaps
 

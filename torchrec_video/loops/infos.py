@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from torchrec_video.compose.shapes import as_tensor
-from torchrec_video.loops.results import ended_envs
-from torchrec_video.steps.array_values import FINAL_OBSERVATIONS
+from torchrec_video.steps.masks import any_of
 from torchrec_video.steps.nested_arrays import where
+from torchrec_video.steps.results import FINAL_OBSERVATIONS
 from torchrec_video.steps.step import Ends
 from torchrec_video.threads.host_copy import Column
 
@@ -138,10 +138,8 @@ def final_observation(info: Mapping[Any, Any], observation: Any, ended: Column) 
 class TerminalObservation(_Keyed):
     """The entry "observation" as `final_observation` gives it, which few steps are asked for."""
 
-    def __init__(
-        self, info: Mapping[Any, Any], observation: Any, ends: Ends, size: tuple[int, ...]
-    ) -> None:
-        self._info, self._observation, self._ends, self._size = info, observation, ends, size
+    def __init__(self, info: Mapping[Any, Any], observation: Any, ends: Ends) -> None:
+        self._info, self._observation, self._ends = info, observation, ends
 
     def __iter__(self) -> Iterator[str]:
         return iter(["observation"])
@@ -153,7 +151,7 @@ class TerminalObservation(_Keyed):
 
     @functools.cached_property
     def _terminal(self) -> Any:
-        if (ended := ended_envs(self._ends, self._size)) is None:
+        if (ended := any_of(self._ends)) is None:
             return self._observation
         return final_observation(self._info, self._observation, ended)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video.intake import Intake
 from torchrec_video.loops.add import Call, loop_of
+from torchrec_video.recording import Recording
 from torchrec_video.simulators.fields import data_fields
 
 
-def add_rollout(recording: Intake, given: Call) -> None:
+def add_rollout(recording: Recording, given: Call) -> None:
     """Each run of steps takes its own turn, so other calls are served between them."""
     if callable(given.frames):
         raise TypeError(
@@ -21,13 +21,12 @@ def add_rollout(recording: Intake, given: Call) -> None:
         )
     if recording.settings.replay:
         given = given._replace(frames=data_fields(given.frames))
-    rollout = Rollout(given)
+    rollout = _Remaining(given)
     while rollout.steps:
-        recording.record(rollout.add_some, recording, is_live=False)
-        recording.after_step()
+        recording.record_step(rollout.add_some, recording, is_live=False)
 
 
-class Rollout:
+class _Remaining:
     """The steps that are still to be added."""
 
     def __init__(self, given: Call) -> None:
@@ -35,15 +34,15 @@ class Rollout:
         copies: dict[int, Any] = {}
         self._whole = Call(*(_writable(part, copies) for part in given))
 
-    def add_some(self, recording: Intake) -> None:
+    def add_some(self, recording: Recording) -> None:
         loop = loop_of(recording)
         count = loop.add_at_once(self._whole, self.steps, _step_of)
         if not count:
             slices: dict[int, Any] = {}
-            loop.add(*(_at(part, self.steps[0], slices) for part in self._whole))
+            loop.add(Call(*(_at(part, self.steps[0], slices) for part in self._whole)))
         self.steps = self.steps[count or 1 :]
-        if not self.steps and recording.timeline and recording.timeline.raw:
-            recording.timeline.raw.end_rollout()
+        if not self.steps and recording.timeline:
+            recording.timeline.end_rollout()
 
 
 def _step_of(whole: Any, step: int) -> Any:

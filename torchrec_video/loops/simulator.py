@@ -83,6 +83,8 @@ class Simulator:
         is_own = self.is_vector or "rsl_rl" in self.kinds
         count = getattr(env if is_own else self.base, "num_envs", None)
         self.size = () if count is None else (int(count),)
+        # rsl_rl 1 returns them from each step, after the observation.
+        self.has_privileged_observations = hasattr(env.__class__, "get_privileged_observations")
         self._base_kinds = kinds_of(self.base)
         # Isaac Lab's gives the next episode's first observation as the terminal one.
         self.hides_final_observation = any(

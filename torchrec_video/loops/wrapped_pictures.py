@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torchrec_video.compose.camera import key_parts
-from torchrec_video.intake import Intake
 from torchrec_video.loops import infos
 from torchrec_video.loops.arrays import Frames
 from torchrec_video.loops.env_states import EnvStates
 from torchrec_video.loops.renders import NO_IMAGE, name_lone_image
 from torchrec_video.loops.simulator import Rendered, Simulator
+from torchrec_video.recording import Recording
 from torchrec_video.simulators.fields import data_fields
 from torchrec_video.steps.images import STATES, Images, channels_of, unpack
 from torchrec_video.steps.keys import look_up
@@ -23,7 +23,9 @@ _NOT_RENDERED = object()
 class WrappedPictures:
     """The env is rendered at most once between two calls of `forget`."""
 
-    def __init__(self, recording: Intake, simulator: Simulator, states: EnvStates | None) -> None:
+    def __init__(
+        self, recording: Recording, simulator: Simulator, states: EnvStates | None
+    ) -> None:
         self._function: Any = states or recording.render
         self._recording, self._simulator, self._size = recording, simulator, simulator.size
         self._rendered: Any = _NOT_RENDERED  # all envs, or the error that they gave

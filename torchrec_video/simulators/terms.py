@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,10 +17,10 @@ from torchrec_video.simulators.contacts import (
 from torchrec_video.simulators.isaac_assets import tensor_of
 from torchrec_video.steps.named_columns import NamedColumns
 from torchrec_video.steps.nested_arrays import Snapshot
+from torchrec_video.steps.terms import Group
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import HostCopy
 
-Group = Mapping[str, Tensor]  # by the terms' names
 GROUPS = "reward", "termination", "command", "contact"
 
 
@@ -29,12 +30,17 @@ def has_managers(env: Any) -> bool:
 
 
 class ManagerTerms:
-    """It reads only the `wanted` ones. One that cannot be read costs a warning, and is left out."""
+    """Reads the `wanted` terms. One that cannot be read costs a warning, and is left out.
+
+    Attributes:
+        has_terminations: Whether the env has a termination manager.
+    """
 
     def __init__(
         self, env: Any, wanted: Callable[[str], bool], warn: Callable[[str], None]
     ) -> None:
         """`wanted` takes a group's name, or `GROUP/NAME`."""
+        self.has_terminations = hasattr(env, "termination_manager")
         self._env, self._warn = env, warn
         self._names: dict[str, list[str]] = {}
         for group in filter(wanted, GROUPS):
@@ -42,13 +48,33 @@ class ManagerTerms:
                 self._names[group] = [x for x in self._list(group) if wanted(f"{group}/{x}")]
             except Exception as error:
                 self._give_up(group, error)
-        self._commands: Group = {}  # as the policy had them
+        self._steps_before: int | None = None  # as the env counts them
+        self._commands: Group | None = None  # as the policy had them
         self._contacts: Group | None = None  # from before a reset within the step
         self._commands_copy, self._contacts_copy = Snapshot(), Snapshot()
         self._forces: dict[str, ContactForces] = {}
         self._rewards: _Rewards | None = None
 
+    @property
+    def groups(self) -> list[str]:
+        return list(self._names)
+
+    def all_names(self) -> list[str]:
+        """Return `GROUP/NAME` for every term, wanted or not."""
+        names = []
+        for group in GROUPS:
+            with contextlib.suppress(Exception):  # a group that is wanted has had its warning
+                names += [f"{group}/{name}" for name in self._list(group)]
+        return names
+
+    def has_skipped_steps(self) -> bool:
+        """Say whether the env has taken more than one step since `before_step`."""
+        before = self._steps_before
+        return before is not None and self._env.common_step_counter > before + 1
+
     def before_step(self) -> None:
+        """Keep the commands, which the step may replace."""
+        self._steps_before = getattr(self._env, "common_step_counter", None)
         copies = Copies()
         self._commands = self._commands_copy(self._read("command", self._command), copies)
         self._contacts = None
@@ -63,29 +89,23 @@ class ManagerTerms:
         for undo in (undo for sensor in forces.values() for undo in sensor.hooks):
             undo()
 
-    def after_step(self, only: ManagerTerms | None = None) -> dict[str, Group]:
-        """If these terms were wanted only after the step began, `only` has those that were held."""
-        terms: dict[str, Group] = {}
-        if "reward" in self._names:
-            try:
-                self._rewards = self._rewards or _Rewards(self._env, self._names["reward"])
-                terms["reward"] = self._rewards.read()
-            except Exception as error:
-                self._give_up("reward", error)
-        if "termination" in self._names:
-            terms["termination"] = self._read("termination", self._termination)
-        held = only or self
-        for group, read, before in (
-            ("command", self._command, held._commands),
-            ("contact", self._contact, held._contacts),
-        ):
-            if group not in self._names:
-                continue
-            if before is not None and list(before) == self._names[group]:
-                terms[group] = before
-            else:
-                terms[group] = _with_earlier(self._read(group, read), before)
-        return terms
+    def read(self, group: str) -> Group:
+        """Return one of the `groups` for the step that has just been taken."""
+        if group == "reward":
+            return self._read_rewards()
+        if group == "termination":
+            return self._read(group, self._termination)
+        if group == "command":
+            return self._commands or self._read(group, self._command)
+        return self._contacts or self._read(group, self._contact)
+
+    def _read_rewards(self) -> Group:
+        try:
+            self._rewards = self._rewards or _Rewards(self._env, self._names["reward"])
+            return self._rewards.read()
+        except Exception as error:
+            self._give_up("reward", error)
+            return {}
 
     def _list(self, group: str) -> Iterable[str]:
         env = self._env
@@ -132,16 +152,6 @@ class ManagerTerms:
             f"'terms/{name}' cannot be read from this version of the simulator, and is left out "
             f"({type(error).__name__}: {error}). Pass values= a function that reads it."
         )
-
-
-def _with_earlier(now: Group, before: Group | None) -> Group:
-    """One that has changed since and was not held is NaN."""
-    if before is None:
-        return now
-    return {
-        name: before[name] if name in before else torch.full_like(x, torch.nan, dtype=torch.float)
-        for name, x in now.items()
-    }
 
 
 class _Rewards:

@@ -1,4 +1,4 @@
-"""Delivering clips of states: choosing first, and then drawing the kept ones in the background."""
+"""Drawing the clips of states that were kept, in the background."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from torchrec_video.deliver.delivery import Delivery, Ending
-from torchrec_video.deliver.folder import Folder
+from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.protocol import ClipFiles, Destination, Target
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.render.mujoco_draw import MujocoDraw
@@ -27,7 +26,6 @@ from torchrec_video.states.locks import waited_lock
 from torchrec_video.states.process import DrawFailed, DrawingProcess, ProcessLost, Stopped
 from torchrec_video.states.progress_bar import ProgressBar
 from torchrec_video.states.scenes import load_scene
-from torchrec_video.states.settings import recipe_of
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.states import StoredStates, load_numbers, scenes_in
 from torchrec_video.threads.native import one_torch_thread
@@ -74,23 +72,19 @@ class _Draft(Target):
         remove_draft(self.path)
 
 
-class Drawing(Delivery):
-    """A clip is in its folders as states before `drawer` draws it, and then goes to the loggers.
+class Drawing:
+    """Draws clips that are in their folders as states, and hands them back to the delivery.
 
     Clips may come faster than they are drawn. So that a folder has a video all the same, `Keep`
     spares the clip that is being drawn and the one that was drawn last, until the recorder closes.
     """
 
-    def __init__(self, settings: Settings, problems: Problems) -> None:
-        places = [
-            StatesFolder(place, recipe_of(settings)) if isinstance(place, Folder) else place
-            for place in settings.destinations()
-        ]
-        super().__init__(places, settings.keep, settings.retention, problems)
+    def __init__(self, settings: Settings, delivery: Delivery, problems: Problems) -> None:
         self.drawer = Worker("draw", problems)
+        self._delivery, self._problems = delivery, problems
         self._deadline = math.inf  # for all drawing
         self._settings, self._is_mujoco = settings, settings.replay._choices is not None
-        self._folders = [place for place in places if isinstance(place, StatesFolder)]
+        self._folders = [x for x in delivery.destinations if isinstance(x, StatesFolder)]
         self._maker = FrameMaker(
             settings.arrangement, settings.drawn_cameras, settings.overlays, problems
         )
@@ -109,6 +103,21 @@ class Drawing(Delivery):
             self._process = DrawingProcess(cloudpickle.dumps(draw), self._is_late)
             self.drawer.submit(self._start_process)
 
+    def add(self, files: ClipFiles, clip: Clip) -> None:
+        """Queue a clip that was just saved as states."""
+        job = _Job(files, clip, clip.num_frames)
+        if self._process is None or not job.targets:
+            return
+        if self._is_mujoco and not scenes_in(job.targets[0].recipe):  # a warning has said why
+            return
+        for target in job.files.targets:
+            target.on_discard = functools.partial(self._drop_if_discarded, job)
+        self._waiting[job] = None
+        self._hold_limit()
+        if not self._has_task:
+            self._has_task = True
+            self.drawer.submit(self._draw_waiting)
+
     def hurry(self, seconds: float | None) -> None:
         seconds = _HURRIED_SECONDS if seconds is None else seconds
         self._deadline = min(self._deadline, time.monotonic() + seconds)
@@ -120,7 +129,7 @@ class Drawing(Delivery):
             self.drawer.submit(self._stop)
         if stop:
             wait_for(self.drawer)
-        wait_for(self.worker)
+        wait_for(self._delivery.worker)
         if stop:
             self._deadline = math.inf
 
@@ -130,32 +139,7 @@ class Drawing(Delivery):
     def _stop(self) -> None:
         assert self._process is not None
         self._process.close()
-        self.worker.submit(self._note_drawn, None)
-
-    def _admits(self, files: Any, clip: Clip, ending: Ending) -> bool:
-        """Most episodes are neither best nor worst, and those never touch the disk."""
-        marks = ending.is_requested, ending.is_split
-        if not self._is_wanted(clip) or (self._keeper and self._keeper.turns_down(clip, *marks)):
-            return False
-        files.save()
-        return bool(files.targets or files.broken)
-
-    def _count(self, clip: Clip) -> None:
-        """Only drawn clips count."""
-
-    def _to_loggers(self, files: Any, clip: Clip) -> None:
-        job = _Job(files, clip, clip.num_frames)
-        if self._process is None or not job.targets:
-            return
-        if self._is_mujoco and not scenes_in(job.targets[0].recipe):  # a warning has said why
-            return
-        for target in files.targets:
-            target.on_discard = functools.partial(self._drop_if_discarded, job)
-        self._waiting[job] = None
-        self._hold_limit()
-        if not self._has_task:
-            self._has_task = True
-            self.drawer.submit(self._draw_waiting)
+        self._delivery.worker.submit(self._note_drawn, None)
 
     def _hold_limit(self) -> None:
         for job in list(self._waiting)[:-MAX_WAITING]:
@@ -222,7 +206,7 @@ class Drawing(Delivery):
                 with one_torch_thread():
                     self._draw(job, drawn)
                 self._losses, finished, drawn = 0, drawn, []
-                self.worker.submit(self._finish_drawn, job, finished, held.pop_all())
+                self._delivery.worker.submit(self._finish_drawn, job, finished, held.pop_all())
                 return
             if job.targets and self._losses < _MAX_LOSSES:
                 raise Stopped
@@ -239,14 +223,14 @@ class Drawing(Delivery):
                 files.discard()
             held.close()
         job.pin(False)
-        self.worker.submit(self._apply_keep)
+        self._delivery.worker.submit(self._delivery.apply_keep)
 
     def _draw(self, job: _Job, drawn: list[ClipFiles]) -> None:
         targets, clip, overlays = job.targets, job.clip, job.files.overlays
         if not targets:
             raise Stopped
         places = [_Drafts(target) for target in targets if not target.states.drawn()]
-        loggers = [place for place in self.destinations if place.is_logger]
+        loggers = [place for place in self._delivery.destinations if place.is_logger]
         if not (places or loggers):  # another process has drawn it
             return
         numbers = load_numbers(targets[0].path, only_states=True)
@@ -296,24 +280,20 @@ class Drawing(Delivery):
                     draft.discard()
         by_camera = {files.clip.camera: files for files in drawn}
         for clip in clips:
-            super()._count(clip)
-            if clip.camera in by_camera:
-                super()._to_loggers(by_camera.pop(clip.camera), clip)
-            else:
-                self.delivered.append(clip)
+            self._delivery.add_drawn(clip, by_camera.pop(clip.camera, None))
         for files in by_camera.values():
             files.discard()
         if clips:
             self._note_drawn(job)
         else:
             job.pin(False)
-            self._apply_keep()
+            self._delivery.apply_keep()
 
     def _note_drawn(self, job: _Job | None) -> None:
         if self._newest_drawn:
             self._newest_drawn.pin(False)
         self._newest_drawn = job
-        self._apply_keep()
+        self._delivery.apply_keep()
 
     def _warn(self, message: str, cause: Exception | None = None) -> None:
         folder = self._folders[0].prefix.parent
@@ -335,7 +315,7 @@ def _unlink(job: _Job) -> None:
 
 def _wait_with_bar(jobs: set[_Job]) -> None:
     total = sum(job.frames_left for job in jobs)
-    with contextlib.closing(ProgressBar(total)) as bar:
+    with ProgressBar(total) as bar:
         while left := sum(job.frames_left for job in jobs):
-            bar.show(total - left)
+            bar.update(total - left - bar.n)
             time.sleep(0.02)

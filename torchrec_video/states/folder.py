@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from torchrec_video.deliver.folder import Folder, FolderTarget
+from torchrec_video.deliver.protocol import Destination
 from torchrec_video.states.clip_files import StatesOnDisk
 from torchrec_video.states.scenes import ClipScenes, ModelFiles
+from torchrec_video.states.settings import recipe_of
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.sidecar import Sidecar
+from torchrec_video.timeline.settings import Settings
 
 
 class StatesFolder(Folder):
@@ -74,3 +77,11 @@ class UndrawnTarget(FolderTarget):
         if on_discard := self.on_discard:
             on_discard()
         self.states.delete()
+
+
+def states_destinations(settings: Settings) -> list[Destination]:
+    """Return a recorder's destinations, with each folder as one that takes states."""
+    return [
+        StatesFolder(place, recipe_of(settings)) if isinstance(place, Folder) else place
+        for place in settings.destinations()
+    ]

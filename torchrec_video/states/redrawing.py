@@ -19,6 +19,7 @@ from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.cores import usable_cores
 from torchrec_video.encode.encoding import USER_FORMATS, VIDEO_FORMATS, Encoding, Stream
+from torchrec_video.options import parse_overlays
 from torchrec_video.states.clip_files import (
     StatesOnDisk,
     make_draft,
@@ -33,7 +34,6 @@ from torchrec_video.stored import decode
 from torchrec_video.stored.clip import Clip, sidecar_of
 from torchrec_video.stored.sidecar import Sidecar, read_sidecar, read_undrawn
 from torchrec_video.threads.problems import Problems, with_note
-from torchrec_video.timeline.settings import parse_overlays
 
 _MAX_DRAWERS = 32  # each has a copy of the model, maybe on the GPU of a running job
 
@@ -105,7 +105,7 @@ def _draw_file(sidecar: Sidecar, out: Path, wishes: Wishes) -> Path:
             raise FileExistsError(f"{out} is a recorded clip. Choose another name for out=.")
     out.parent.mkdir(parents=True, exist_ok=True)
     bar = ProgressBar(round(sidecar.clip.num_frames / wishes.speed))
-    with contextlib.closing(bar), contextlib.closing(_Drawer(wishes, bar, lambda: False)) as drawer:
+    with bar, contextlib.closing(_Drawer(wishes, bar, lambda: False)) as drawer:
         drawer.to_file(sidecar, out, format)
     return out
 
@@ -131,7 +131,7 @@ def _draw_folder(folder: Path, wishes: Wishes) -> list[Clip]:
 
     has_own_draw = wishes.replay and wishes.replay.draw
     helpers = 0 if has_own_draw else min(usable_cores(), len(undrawn), _MAX_DRAWERS) - 1
-    with contextlib.closing(bar), ThreadPoolExecutor(max(1, helpers)) as pool:
+    with bar, ThreadPoolExecutor(max(1, helpers)) as pool:
         try:
             others = [pool.submit(work) for _ in range(helpers)]
             work()
@@ -227,7 +227,7 @@ class _Drawer:
                             )
                             closing.callback(writers[-1].close)
                         writers[index].write(canvas, None)
-                    self._bar.advance()
+                    self._bar.update()
             if failures:
                 raise failures[0]
             self._problems.report()

@@ -14,6 +14,7 @@ import numpy as np
 from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture
 from torchrec_video.compose.overlays.entries import FrameValues
+from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.deliver.delivery import Delivery, Ending
 from torchrec_video.deliver.preparer import Preparer
 from torchrec_video.deliver.protocol import ClipFiles
@@ -118,9 +119,16 @@ class StatesPreparer(Preparer):
     """It saves states where the other makes frames. A group is here the states' sources."""
 
     def __init__(
-        self, settings: Settings, readings: Readings, delivery: Delivery, problems: Problems
+        self,
+        settings: Settings,
+        readings: Readings,
+        delivery: Delivery,
+        needs: Needs,
+        problems: Problems,
     ) -> None:
+        """`needs` are those of the painter that will draw the clips."""
         super().__init__(settings.overlays, settings.encodings, delivery, problems)
+        self.needs = needs
         self._replay, self._readings = settings.replay, readings
         self._folders = [x for x in delivery.destinations if isinstance(x, StatesFolder)]
         self._clips: dict[Hashable, StatesFiles] = {}

@@ -6,28 +6,41 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.steps.tensordict_kinds import is_tensordict
 
 
-def look_up(holder: Any, key: Key) -> Any:
-    """`None` if there is none."""
-    for part in key_parts(nested(holder, key) if "/" in key else key):
-        holder = holder.get(part, None) if isinstance(holder, Mapping) else None
+def look_up(holder: object, key: Key) -> Any:
+    """Return the entry, or `None` if there is none."""
+    for part in key_parts(nested(holder, key)):
+        holder = _entry(holder, part)
     return holder
 
 
-def nested(holder: Any, key: Key) -> Key:
-    """A key whose slashes lead through mappings as a tuple, unless an entry has that very name."""
-    path = _path(holder, key) if isinstance(key, str) and "/" in key else ()
-    return path if len(path) > 1 else key
+def nested(holder: object, key: Key) -> Key:
+    """Split a key at the slashes that lead through mappings. A name may have slashes of its own."""
+    if isinstance(key, str) and "/" in key and len(path := _path(holder, key)) > 1:
+        return path
+    return key
 
 
-def _path(holder: Any, text: str) -> tuple[str, ...]:
-    """A name on the way may have a slash of its own."""
-    if not isinstance(holder, Mapping):
-        return ()
-    if holder.get(text, None) is not None:
+def name_of(key: Key) -> str:
+    """Return the key as a clip's numbers name it: with slashes, and without TorchRL's "next"."""
+    return "/".join(key_parts(key)).removeprefix("next/")
+
+
+def _path(holder: object, text: str) -> tuple[str, ...]:
+    if _entry(holder, text) is not None:
         return (text,)
     for at in (at for at, letter in enumerate(text) if letter == "/"):
-        if rest := _path(holder.get(text[:at], None), text[at + 1 :]):
+        inner = _entry(holder, text[:at])
+        if inner is not None and (rest := _path(inner, text[at + 1 :])):
             return text[:at], *rest
     return ()
+
+
+def _entry(holder: Any, name: str) -> Any:
+    if type(holder) is dict or isinstance(holder, Mapping) or is_tensordict(holder):
+        return holder.get(name, None)
+    if isinstance(holder, tuple) and name.isdigit() and int(name) < len(holder):  # a Tuple space
+        return holder[int(name)]
+    return None

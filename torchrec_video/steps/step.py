@@ -1,17 +1,19 @@
-"""What an adapter tells the timeline. Columns have a value for each chosen env, on its own device.
+"""What an adapter tells the timeline: a `Step` or a `Reset`, of a `Batch`.
 
-They may be the env's own memory, so they hold only during the call.
+Their arrays may be the env's own memory, so they hold only during the call.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+import enum
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, Source
-from torchrec_video.compose.overlays.entries import Numbers
+from torchrec_video.steps.results import Entries, Results
 from torchrec_video.stored.clip import Labels
 from torchrec_video.threads.host_copy import Column
 
@@ -27,53 +29,13 @@ class Pictures(Protocol):
     def sources(self) -> list[Source]: ...
 
     def fetch(self, envs: Sequence[int] | None = None) -> list[Tensor]:
-        """Each source's raw `[envs, views, C, H, W]` values."""
+        """Return each source's raw `[envs, views, C, H, W]` values."""
 
     def fetch_new(self, envs: Sequence[int] | None = None) -> list[Tensor]:
-        """Just what the env gave, with no copy and for use at once. Other envs hold anything."""
+        """Return just what the env gave, uncopied and for use at once. Other envs hold anything."""
 
     def hold(self, envs: Sequence[int] | None = None) -> None:
         """Keep these true after the env moves on. Pixels that exist already are all copied."""
-
-
-Parts = tuple[tuple[str, int], ...]  # each column's name and index
-
-
-class Found(NamedTuple):
-    """An entry as `[envs, ...]`, or as a list with an item for each env."""
-
-    column: Tensor | list[Any]
-    is_policys: bool
-    is_observation: bool
-    present: Tensor | None = None  # the envs that have it, if some may not
-    parts: Parts = ()  # if its columns are entries of their own
-
-
-# Takes a name, with its parts joined by slashes, and whether it holds further entries.
-IsWanted = Callable[[str, bool], bool]
-
-
-class Values(Protocol):
-    """The other entries of a step or a reset, by key."""
-
-    def numbers(self, key: Key) -> Numbers | None:
-        """The entry, or `None` if it is missing. One that holds no numbers raises ValueError."""
-
-    def find(self, is_wanted: IsWanted) -> dict[str, Found]: ...
-
-    def numeric_keys(self) -> list[Key]: ...
-
-    def column(self, key: Key) -> Tensor | list[Any] | None:
-        """The entry as `[envs, ...]` or as a list with an item for each env, if it is there."""
-
-    def ask(self, function: Callable[[Any], Any]) -> Any:
-        """Call it with the step's results for the whole batch, as the user knows them."""
-
-    def entry(self, key: Key) -> Any:
-        """An entry of those results, or `None`."""
-
-    def flags(self, value: Any) -> Column:
-        """The chosen envs' part of a flag of any dtype for each env. Anything else raises."""
 
 
 class Batch(NamedTuple):
@@ -85,8 +47,23 @@ class Batch(NamedTuple):
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
     is_viewport: bool = False  # the one image need not show the env whose episodes it follows
     labels: Labels = {}  # the simulator's  # noqa: RUF012
-    # For a function that failed on a step's values: those with the terms, if it may lack one.
-    with_all_terms: Callable[[Values, KeyError], Values | None] = lambda values, error: None
+    # If the steps' `Restarts` are only a guess: the warning for a step that contradicts it.
+    wrong_guess_warning: str | None = None
+    stepped_on_warning: str | None = None  # for a step of an env that has terminated
+
+
+class Restarts(enum.Enum):
+    """How an env that has ended begins its next episode. `timeline/restarts.py` has the rules."""
+
+    WHEN_TOLD = enum.auto()  # at a `Reset`
+    NEXT_STEP = enum.auto()  # in place of its next step
+    SAME_STEP = enum.auto()  # within the step, whose picture is then not the episode's last
+    SAME_STEP_WITH_ENDS = enum.auto()  # likewise, but the step's states have the last ones too
+    AS_MARKED = enum.auto()  # where `first` says: within the step if it ends, else in its place
+
+    @property
+    def is_within_step(self) -> bool:
+        return self not in (Restarts.WHEN_TOLD, Restarts.NEXT_STEP)
 
 
 class Ends(NamedTuple):
@@ -97,72 +74,88 @@ class Ends(NamedTuple):
     done: Column | None = None
 
 
-class Step(NamedTuple):
-    """The result of one step."""
+class Columns(NamedTuple):
+    """A step's own numbers, with one for each chosen env. Flags have any dtype."""
 
-    pictures: Pictures
-    values: Values | None = None
     reward: Column | None = None
     ends: Ends = Ends()
-    moved: Column | None = None  # the envs that were stepped, if not all
-    first: Column | None = None  # those that start an episode: with no step, unless they also end
-    withheld: Column | None = None  # those that repeat their last picture, as the env gave none
-    hides_ends: bool = False  # the env shows the next episode for those that ended
+    first: Column | None = None  # for `Restarts.AS_MARKED`
     total: Column | None = None  # the true returns where the rewards are scaled, or else NaN
-    # The ended envs' observations that are not the terminal ones: "all", or the "blank" ones.
-    hides: str | None = None
+    moved: Column | None = None  # the envs that were stepped, if not all
+
+    def by_name(self) -> dict[Hashable, Column]:
+        columns = {"reward": self.reward, "total": self.total, "first": self.first}
+        columns |= {"moved": self.moved, **self.ends._asdict()}
+        return {name: column for name, column in columns.items() if column is not None}
 
 
-class Restarts(NamedTuple):
-    """How a loop goes on to an env's next episode, when it does so without a call of `reset`."""
+class RestartMasks(NamedTuple):
+    """The envs that a step restarts. Each mask is `None` if it is known to have no env."""
 
-    within_step: bool = False  # an env that ends shows its next episode: with `first`, only those
-    next_step: bool = False  # `first` is the envs that ended on the step before
-    guess: str | None = None  # if this is only assumed: the warning for steps that contradict it
-    shows_ends: bool = False  # within the step, its pictures have the ended episode's last one too
-
-
-# All that a raw step is read from: the arrays behind its pictures, or `None` if they must be
-# rendered; the adapter's other arrays and bools; and the mappings that hold the entries.
-Given = tuple[Any, tuple[Any, ...], Sequence[Mapping[Any, Any]]]
-_RAW_COLUMNS = "reward", "total", "first", *Ends._fields
+    first: Column | None = None  # they begin an episode: in place of the step, unless they end
+    within_step: Column | None = None  # they ended, and have begun their next episode already
+    withheld: Column | None = None  # those of them whose last picture is gone
 
 
-class RawStep(NamedTuple):
-    """A step as the env gave it, while no triggered clip is open. The host works out its masks.
+class Shown(NamedTuple):
+    """A step's pictures."""
 
-    Every env took the step. Flags have any dtype, and a column may be a tensor on the host too.
+    pictures: Pictures
+    withheld: Column | None = None  # the envs that repeat their last picture, as the env gave none
+    # If it has those of the next episodes, for the envs that were restarted within the step.
+    first_pictures: Callable[[], Pictures | None] | None = None
+
+
+class StepArrays(NamedTuple):
+    """All that a step is read from. If the next step's have the same form, it needs no search."""
+
+    pictures: object  # the arrays behind them, or `None` if they must be rendered
+    columns: tuple[object, ...]  # those behind its `Columns`
+    mappings: Sequence[Entries]  # those of its `Results`
+
+
+@dataclass(slots=True)
+class Step:
+    """One step, as the env gave it. The timeline calls only those functions that it needs.
+
+    Attributes:
+        columns: Reads the reward and the flags.
+        show: Gives the pictures. It is called once, and before `arrays`.
+        arrays: Without it, the step cannot go into a block.
+        next_results: Gives the observations of the envs that were restarted within the step.
     """
 
-    pictures: Pictures
-    values: Values
-    restarts: Restarts
-    reward: Column | None = None
-    ends: Ends = Ends()
-    first: Column | None = None
-    total: Column | None = None
-    hides: str | None = None
-    next_values: Values | None = None  # for the envs that show their next episode
-    next_values_differ: bool = False  # from the entries of the same name in `values`
-    given: Given | None = None  # if later steps of its form may follow a plan
-
-    def columns(self) -> dict[Hashable, Column]:
-        given = self.reward, self.total, self.first, *self.ends
-        return {name: x for name, x in zip(_RAW_COLUMNS, given, strict=True) if x is not None}
+    results: Results | None
+    columns: Callable[[], Columns]
+    show: Callable[[RestartMasks], Shown]
+    restarts: Restarts = Restarts.WHEN_TOLD
+    arrays: Callable[[], StepArrays] | None = None
+    next_results: Callable[[], Results] | None = None
 
 
-class OfReset(NamedTuple):
-    """The key of an automatic reset's column among those of its step."""
+def known_step(
+    results: Results | None,
+    columns: Columns,
+    shown: Shown,
+    restarts: Restarts = Restarts.WHEN_TOLD,
+) -> Step:
+    """Make a step whose columns and pictures have been read already."""
+    return Step(results, lambda: columns, lambda masks: shown, restarts)
 
-    name: Any
+
+class Rollout(NamedTuple):
+    """Many steps, whose arrays have time first."""
+
+    arrays: StepArrays
+    results_at: Callable[[int], Results]
+    pictures_at: Callable[[int], Pictures]
 
 
 class Reset(NamedTuple):
     """Some envs start a new episode."""
 
     pictures: Pictures | None  # `None` if the first pictures are not known
-    values: Values | None
+    results: Results | None
     mask: Column | None = None  # `None` is all envs
     automatic: bool = False  # in place of a mask: the last step reset those that it ended
-    has_results: bool = False  # a loop began with a step, whose picture is all that is known
     seeds: Sequence[int | None] | None = None

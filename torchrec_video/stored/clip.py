@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torchrec_video.stored.decode import pictures
+from torchrec_video.stored.record import is_for_redraw
 
 if TYPE_CHECKING:
     import numpy as np
@@ -101,7 +102,7 @@ class Clip:
         if self.path is None or (file := data_file(sidecar_of(self.path))) is None:
             return {}
         with np.load(file) as arrays:
-            return {name: arrays[f"{name}.npy"] for name in arrays}
+            return {name: arrays[f"{name}.npy"] for name in arrays if not is_for_redraw(name)}
 
     def labels(self) -> Labels:
         """The names of a vector's elements, or of a matrix's rows, by its key in `data()`.

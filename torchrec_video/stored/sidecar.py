@@ -44,6 +44,7 @@ _ORIGIN_TYPES: dict[str, Any] = {
     **dict.fromkeys(("ended_ns", "rank"), int | None),
     **dict.fromkeys(("worker", "base_tag", "episode_id", "job"), str | None),
     "envs": list | None,
+    "policy_keys": list | None,
     "replay": dict | None,
     "models": list | None,
 }
@@ -61,6 +62,7 @@ class Sidecar:
     status: os.stat_result  # likewise
     data: Path | None  # its numbers, if they are there
     envs: list[int] | None  # of a grid with numbers: each cell's env
+    policy_keys: list[str] | None  # the arrays among its numbers that the policy wrote
     replay: dict[str, Any] | None  # how to draw its states
     models: list[str] | None  # the files that go with the last clip that names them
     created_ns: int

@@ -19,13 +19,16 @@ class Backpressure:
         self._frames, self._clips = preparer.frame_backlog, preparer.clip_backlog
         self._loggers = {logger: backlog for logger, (_, backlog) in delivery.loggers.items()}
         self._problems = problems
-        self.began = 0.0  # with the first step
+        self._began = 0.0  # with the first step
         self._for_frames = self._for_clips = self._for_loggers = 0.0
         self._has_warned = False
 
     @property
     def seconds_waited(self) -> float:
         return self._for_frames + self._for_clips + self._for_loggers
+
+    def note_step(self) -> None:
+        self._began = self._began or time.monotonic()
 
     def wait_for_encoders(self, is_live: bool, is_counted: bool = True) -> None:
         """Stored data always outruns the encoders, so only a live env is warned about them."""
@@ -34,7 +37,7 @@ class Backpressure:
             if not is_counted:
                 return
             self._for_frames, self._for_clips = self._for_frames + frames, self._for_clips + clips
-            allowed = max(_WAITING_SECONDS, _WAITING_SHARE * (time.monotonic() - self.began))
+            allowed = max(_WAITING_SECONDS, _WAITING_SHARE * (time.monotonic() - self._began))
             if is_live and not self._has_warned and self._for_frames + self._for_clips > allowed:
                 self._has_warned = True
                 self._problems.warn_once(self._advice())

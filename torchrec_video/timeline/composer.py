@@ -56,7 +56,7 @@ class Composer:
         self.open_clips: dict[OpenClip, PlanKey | None] = {}
         self.outbox = Outbox(preparer)
         self.streams = Streams()
-        self.needs = preparer.painter.needs
+        self.needs = preparer.needs
         self._palettes = Palettes(problems.warn_once)
         self.expect_clips = on_open  # has them finished at exit
         self._settings, self._preparer, self._problems = settings, preparer, problems
@@ -197,8 +197,16 @@ class Composer:
         envs = None
         if self._settings.saves_numbers and clip.env is None and len(self._batch.envs) > 1:
             envs = list(self._batch.envs[: len(clip.places) if clip.is_from_history else None])
-        marks = clip.is_requested, clip.is_split, envs, self.inputs.labels(), clip.episode_id
-        return Ending(fields | (self.changes or {}), awaits, *marks)
+        return Ending(
+            fields | (self.changes or {}),
+            awaits_dump=awaits,
+            is_requested=clip.is_requested,
+            is_split=clip.is_split,
+            envs=envs,
+            labels=self.inputs.labels(),
+            episode_id=clip.episode_id,
+            policy_keys=self.inputs.policy_keys(),
+        )
 
     def _fields(self, clip: OpenClip) -> dict[str, Any]:
         unknown = ["env"] * self._batch.is_viewport + ["success"] * (not self._settings.success)

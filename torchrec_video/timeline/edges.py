@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from torchrec_video.steps.masks import if_any
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.events import Cause, Event, period_of
-from torchrec_video.timeline.row import Mask, Row, if_any
+from torchrec_video.timeline.row import Mask, Row
 
 Masks = dict[Cause, Mask]  # none of which is empty
 
@@ -32,8 +33,6 @@ class Edges:
         if not (flags or self.was_true):
             return {}, {}
         stepped = row.moved
-        if row.follows_gap and row.withheld is not None:  # there is no picture to repeat
-            stepped = ~row.withheld if stepped is None else stepped & ~row.withheld
         asked = {cause.event for cause in flags}
         rising: dict[Cause, Mask | None] = {}
         stays: dict[Cause, Mask | None] = {}
@@ -42,7 +41,7 @@ class Edges:
             if was is not None and row.restarted is not None:  # a new episode's is a new event
                 was = was & ~row.restarted
             if now is not None:
-                now = now & stepped if stepped is not None and row.kind == "step" else now.copy()
+                now = now.copy() if stepped is None else now & stepped
                 rising[cause] = now if was is None else now & ~was
             if was is not None and cause.event in asked:
                 was = None if stepped is None else was & ~stepped

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
-
-from torch import Tensor
 
 from torchrec_video._checks import (
     config_friendly,
     nested_key,
-    picklable,
-    plain,
     whole,
 )
 from torchrec_video.compose.camera import Key
-from torchrec_video.steps.step import Values
+from torchrec_video.steps.results import Results
 from torchrec_video.threads.host_copy import Column
+
+When = Key | Callable[[Any], object]  # names a flag for each env, or works one out
 
 
 @config_friendly
@@ -33,8 +30,8 @@ class Event:
 
     Args:
         when: The key of a flag, or a function from the step's results to a flag for each env.
-            Those are TorchRL's `next` TensorDict, or `values` with the reward and flags. If it
-            gives a mapping of flags, each name is a cause that is watched by itself. With `None`
+            Those have every key that an overlay or `data=` can name. If it gives a
+            mapping of flags, each name is a cause that is watched by itself. With `None`
             only the history is kept, for `start`, a request or a crash.
         before: The steps before the event that its clip shows, within the episode.
         after: Likewise, after it.
@@ -62,7 +59,7 @@ class Event:
         among those that wait for the encoders.
     """
 
-    when: Key | Callable[[Any], Any] | None = None
+    when: When | None = None
     _: KW_ONLY
     before: int = 60
     after: int = 15
@@ -83,10 +80,10 @@ class Event:
             )
 
 
-class ReadsValues:
-    """A `when` of the package's own, which gets a step's `Values` in place of its results."""
+class ResultsFunction:
+    """A `when` of the package's own. It gets a step's `Results` in every loop, and asks no term."""
 
-    def __call__(self, values: Values) -> Any:
+    def __call__(self, results: Results) -> Mapping[str, Column]:
         raise NotImplementedError
 
 
@@ -100,44 +97,3 @@ class Cause(NamedTuple):
 def period_of(event: Event) -> int:
     """The steps in which at most `limit` clips are saved."""
     return event.per or max(1, event.before + event.after)
-
-
-def parse_events(given: Any) -> tuple[Event, ...]:
-    given = plain(given)
-    events = () if given is None else given if isinstance(given, list | tuple) else (given,)
-    for event in events:
-        if not isinstance(event, Event):
-            raise TypeError(f"event_trigger takes Event(when) or a list of them, got {event!r}.")
-    return tuple(map(_with_picklable_function, events))
-
-
-def _with_picklable_function(event: Event) -> Event:
-    if callable(event.when) and not isinstance(event.when, ReadsValues):
-        return dataclasses.replace(event, when=picklable(event.when))
-    return event
-
-
-def causes_of(event: Cause, given: Any, values: Values) -> dict[Cause, Column]:
-    """From what a `when` gave: whether each cause holds for each chosen env, in any dtype."""
-    if type(given) is Tensor or not isinstance(given, Mapping):
-        return {event: values.flags(given)}
-    return {event._replace(name=name): values.flags(flags) for name, flags in _flattened(given)}
-
-
-def success_of(given: Any, values: Values) -> dict[str, Column]:
-    flags = [bool(item) for item in given] if isinstance(given, list) else given
-    return {"success": values.flags(flags)}
-
-
-def entry_of(key: Key, values: Values) -> Any:
-    if (entry := values.entry(key)) is None:
-        raise KeyError(f"there is no entry {key!r} among {values.numeric_keys()}")
-    return entry
-
-
-def _flattened(mapping: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in mapping.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}/")
-        else:
-            yield f"{prefix}{name}", value

@@ -15,16 +15,14 @@ from torchrec_video.compose.camera import Source
 from torchrec_video.compose.canvas import Picture, is_interleaved, paint_into
 from torchrec_video.compose.colours import Palette
 from torchrec_video.compose.groups import CanvasGroup, Palettes, plan_groups
-from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.shapes import to_device
-from torchrec_video.steps.step import OfReset
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.streams import Streams
 from torchrec_video.timeline.blocks import block
 from torchrec_video.timeline.past_rows import PastRows
 from torchrec_video.timeline.ring import Ring, check_memory
-from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.row import OfReset, Row, RowEntries
 from torchrec_video.timeline.rows import LATE_STEPS, Rows
 from torchrec_video.timeline.settings import Settings
 
@@ -108,7 +106,7 @@ class History:
     def takes_as_they_are(self, views: list[Tensor]) -> bool:
         return [(view.shape, view.dtype) for view in views] == self._plain
 
-    def store_entries(self, row: Row, entries: dict[Entry, Tensor], copies: Copies) -> None:
+    def store_entries(self, row: Row, entries: RowEntries, copies: Copies) -> None:
         """An automatic reset shares its step's slot, so its entries have columns of their own."""
         columns: dict[Any, Tensor] = {}
         for entry, tensor in entries.items():
@@ -123,7 +121,7 @@ class History:
         self.ring.write(row.serial, columns, copies)
 
     def store_some(
-        self, row: Row, envs: np.ndarray | None, views: list[Tensor], entries: dict[Entry, Tensor]
+        self, row: Row, envs: np.ndarray | None, views: list[Tensor], entries: RowEntries
     ) -> None:
         """Write a masked reset. The views are of `envs`, or of all while its mask is not known."""
         own: dict[Any, Tensor] = {
@@ -186,7 +184,7 @@ class History:
             self._groups[cells, is_grid] = plan_groups(options, sources, views, cells, is_grid)
         return self._groups[cells, is_grid]
 
-    def entries(self, rows: Sequence[Row], envs: range) -> Iterator[dict[Entry, np.ndarray]]:
+    def entries(self, rows: Sequence[Row], envs: range) -> Iterator[dict[Any, np.ndarray]]:
         """Take these rows' entries out at once. Iterating, on any thread, gives each row's."""
         names = {name for row in rows for name in row.names.values()} & self.ring.columns.keys()
         taken = {}
@@ -273,7 +271,7 @@ def _take(tensor: Tensor, index: Any) -> Tensor:
     return tensor.index_select(0, to_device(index, tensor.device))
 
 
-def _each_rows_entries(rows: Sequence[Row], copy: HostCopy) -> Iterator[dict[Entry, np.ndarray]]:
+def _each_rows_entries(rows: Sequence[Row], copy: HostCopy) -> Iterator[dict[Any, np.ndarray]]:
     taken = copy.get(in_background=True)
     for at, row in enumerate(rows):
         entries = {entry: taken[name][at] for entry, name in row.names.items() if name in taken}

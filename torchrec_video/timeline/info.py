@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import Tensor
 
-from torchrec_video._checks import nested_key, plain, without_arguments
+from torchrec_video._checks import plain
 from torchrec_video.compose.camera import Key
-from torchrec_video.steps.step import Values
+from torchrec_video.steps.results import Results
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.late_columns import LateColumns
 
@@ -19,42 +19,30 @@ MAX_LIST_LENGTH = 256
 InfoSpec = Mapping[str, Key | Callable[[], Any]]
 
 
-def parse_info(info: Any) -> InfoSpec:
-    info = {} if info is None else plain(info)
-    if not isinstance(info, Mapping):
-        raise TypeError(f"info must be like {{'success': 'is_success'}}, got {info!r}.")
-    return {
-        str(name): without_arguments(f"info[{name!r}]", source)
-        if callable(source)
-        else nested_key(f"info[{name!r}], unless it is a function,", source)
-        for name, source in info.items()
-    }
-
-
 class StepInfo:
     """One step's entries for `info`. They are read only if it proves a clip's last step."""
 
-    def __init__(self, spec: InfoSpec, values: Values) -> None:
+    def __init__(self, spec: InfoSpec, results: Results) -> None:
         self._spec = spec
-        self._values: Values | None = values
+        self._results: Results | None = results
         self._columns: dict[Key, Any] = {}
         self._available: list[Key] = []
 
     def hold(self, late: LateColumns | None = None) -> None:
         """Copy the entries, as the env may reuse their memory. A device's may join `late`."""
-        if self._values is None:
+        if self._results is None:
             return
         for key in self._spec.values():
             if not callable(key):
-                column = self._values.column(key)
+                column = self._results.column(key)
                 self._columns[key] = column
                 if isinstance(column, Tensor):
                     self._columns[key] = (
                         late.add(column) if late and not column.is_cpu else column.clone()
                     )
                 if column is None:
-                    self._available = self._available or self._values.numeric_keys()
-        self._values = None
+                    self._available = self._available or self._results.numeric_keys()
+        self._results = None
 
     def read(self, row: int, problems: Problems) -> dict[str, Any]:
         """A name that has no value is left out."""

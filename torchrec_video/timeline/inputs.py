@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -19,19 +18,23 @@ from torchrec_video.compose.overlays.entries import (
     names_from,
 )
 from torchrec_video.compose.overlays.painter import Needs
-from torchrec_video.steps.step import Batch, Values
+from torchrec_video.steps.results import Results, Role
+from torchrec_video.steps.step import Batch
 from torchrec_video.stored.clip import Labels
-from torchrec_video.threads.host_copy import Column, as_column
+from torchrec_video.threads.host_copy import as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
-from torchrec_video.timeline.events import Cause, ReadsValues, causes_of, entry_of, success_of
+from torchrec_video.timeline.flags import Flags
 from torchrec_video.timeline.labels import labels_for
 from torchrec_video.timeline.late_columns import LateColumns
 from torchrec_video.timeline.mapping_entry import MappingEntry
-from torchrec_video.timeline.row import Captions, Row
+from torchrec_video.timeline.row import Captions, Row, RowEntries
 from torchrec_video.timeline.settings import Settings
 
 REWARD = Entry("reward", as_numbers)  # a step's own column, which is summed over agents
+# The entries that each kind of row takes. An env that resets itself shows only new observations.
+_ROLES: dict[str, tuple[Role, ...]] = {"step": tuple(Role), "automatic reset": (Role.OBSERVATION,)}
+_OF_A_RESET = Role.RESULT, Role.OBSERVATION
 
 
 class Inputs:
@@ -43,18 +46,10 @@ class Inputs:
         self.awaits_policy = bool(needs.entries or settings.data)
         self._saves_data = bool(settings.data)
         self.has_captions, self.late = bool(needs.captions), LateColumns()
-        self._events, self._labels = settings.events, settings.labels
-        # Each event's `when` under its number, and `success`.
-        sources = dict(enumerate(event.when for event in settings.events))
-        self.flag_sources: dict[Hashable, Any] = {
-            name: source
-            for name, source in (sources | {"success": settings.success}).items()
-            if source is not None
-        }
-        self._readers: dict[Hashable, Any] = {"success": success_of}
-        self._readers |= {n: functools.partial(causes_of, Cause(n)) for n in sources}
+        self._labels = settings.labels
+        self.flags = Flags(settings, problems)
         keys = [entry.key for entry in needs.entries]
-        keys += [source for source in self.flag_sources.values() if not callable(source)]
+        keys += [when for when in self.flags.askers.values() if not callable(when)]
         self._parts = {part for key in keys for part in first_parts(key)}
         self.is_named = functools.cache(self._is_named)
         blank = np.full(len(batch.envs), "", object)
@@ -64,7 +59,7 @@ class Inputs:
         self._mappings: dict[Entry, MappingEntry] = {}
         self._known: set[Any] = set()  # the entries that have appeared, and all that has failed
         self._failed: set[Any] = set()
-        self._newest: Values | None = None  # for the warning, until the first clip ends
+        self._newest: Results | None = None  # for the warning, until the first clip ends
         self._has_checked_keys = False
 
     @property
@@ -77,56 +72,34 @@ class Inputs:
         """Whether `entries` does the same for any two steps whose arrays have the same form."""
         return not (self._texts or self._failed)
 
-    def flags(self, name: Hashable, values: Values) -> dict[Any, Column] | None:
-        """The columns of one of `flag_sources`, of any dtype, or `None` if it has failed."""
-        source, read = self.flag_sources[name], self._readers[name]
-        try:
-            if isinstance(source, ReadsValues):
-                return read(source(values), values)
-            try:
-                return read(
-                    values.ask(source) if callable(source) else entry_of(source, values), values
-                )
-            except KeyError as error:  # a function names a term by asking for it
-                if not (callable(source) and (more := self._batch.with_all_terms(values, error))):
-                    raise
-            return read(more.ask(source), more)
-        except Exception as error:  # raised once the step is recorded
-            what = "success="
-            if isinstance(name, int):
-                what = f"The `when` of the event {self._events[name].name!r}"
-            failure = ValueError(f"{what} failed: {type(error).__name__}: {error}")
-            failure.__cause__ = error
-            self._problems.add(failure)
-            return None
+    def entries(self, row: Row, results: Results, has_reward: bool) -> RowEntries:
+        """Return the entries for `data=` and the overlays, and give the row their roles.
 
-    def entries(self, row: Row, values: Values, has_reward: bool) -> dict[Any, Tensor]:
-        """In their overlays' forms. One in another form is reported, and shows as absent."""
-        tensors = self._data.entries(row, values)
-        is_step, awaits_policy = row.kind == "step", self._saves_data
+        One that its overlay cannot show is reported, and shows as absent.
+        """
+        roles = _ROLES.get(row.kind, _OF_A_RESET)
+        tensors = self._data.entries(row, results, roles)
+        awaits_policy = self._saves_data
         for text in self._texts:
-            self._read_text(text, values)
+            self._read_text(text, results)
         for entry in self._needs.entries:
             if entry == REWARD and has_reward:
                 self._known.add(entry)
                 continue
-            found = None
-            try:
-                found = self._numbers(entry, values)
-                if found is not None and (is_step or not found.is_policys):
-                    tensors[entry] = entry.form(entry.key, found)
-                    row.entries[entry] = found.is_policys
-                    self._known.add(entry)
-            except ValueError as error:
-                has = "" if found is None else f"each env has {list(found.tensor.shape[1:])} and "
-                message = f"An overlay cannot show {entry.key!r}: {has}{error}. Instead, "
-                if is_step:  # it has more to choose from than a reset
-                    self._fail(entry, ValueError(message + _choices(values)))
-            awaits_policy |= row.entries.get(entry, True)
-        if is_step:
+            role = results.role(entry.key)
+            if role in roles and (tensor := self._formed(entry, results, row)) is not None:
+                tensors[entry] = tensor
+                row.entries[entry] = role
+                self._known.add(entry)
+            awaits_policy |= row.entries.get(entry, Role.POLICY) is Role.POLICY
+        if row.kind == "step":
             self.awaits_policy = awaits_policy
-            self._newest = None if self._has_checked_keys else values
+            self._newest = None if self._has_checked_keys else results
         return tensors
+
+    def policy_keys(self) -> list[str]:
+        """Return the names of the saved arrays that the policy wrote."""
+        return sorted(self._data.policy_keys)
 
     def captions(self, only_entries: bool = False) -> Captions:
         captions = dict(self._texts)
@@ -160,23 +133,38 @@ class Inputs:
                 f"it comes later, choose from {newest.numeric_keys()}."
             )
 
-    def _numbers(self, entry: Entry, values: Values) -> Numbers | None:
+    def _formed(self, entry: Entry, results: Results, row: Row) -> Tensor | None:
+        """Return the entry in its overlay's form."""
+        numbers = None
+        try:
+            numbers = self._numbers(entry, results)
+            return None if numbers is None else entry.form(entry.key, numbers)
+        except ValueError as error:
+            if row.kind == "step":  # it has more to choose from than a reset
+                has = ""
+                if numbers is not None:
+                    has = f"each env has {list(numbers.tensor.shape[1:])} and "
+                message = f"An overlay cannot show {entry.key!r}: {has}{error}. Instead, "
+                self._fail(entry, ValueError(message + _choices(results)))
+            return None
+
+    def _numbers(self, entry: Entry, results: Results) -> Numbers | None:
         if entry not in self._mappings:
             try:
-                return values.numbers(entry.key)
+                return results.numbers(entry.key)
             except ValueError:
-                if not (entry in self._needs.curves and entry.members(values.numeric_keys())):
+                if not (entry in self._needs.curves and entry.members(results.numeric_keys())):
                     raise
                 self._mappings[entry] = MappingEntry(entry, self._needs.names, self._problems)
-        return self._mappings[entry].numbers(values)
+        return self._mappings[entry].numbers(results)
 
     def _is_named(self, name: Any) -> bool:
         """Whether an entry at the top of a step's values may be read, or anything in it."""
         return name != "next" and (name in self._parts or self._data.is_wanted(str(name), True))
 
-    def _read_text(self, text: Any, values: Values) -> None:
+    def _read_text(self, text: Any, results: Results) -> None:
         """A caption stays until its entry comes again, which may be only at a reset."""
-        if (column := values.column(text.key)) is None:
+        if (column := results.column(text.key)) is None:
             return
         self._known.add(text)
         if isinstance(column, list):
@@ -195,5 +183,5 @@ class Inputs:
             self._problems.add(error)
 
 
-def _choices(values: Any) -> str:
-    return f"choose from {values.numeric_keys()}, or for a Label also from {list(LABEL_FIELDS)}."
+def _choices(results: Results) -> str:
+    return f"choose from {results.numeric_keys()}, or for a Label also from {list(LABEL_FIELDS)}."

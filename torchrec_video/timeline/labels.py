@@ -4,25 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
-from torchrec_video._checks import plain
 from torchrec_video.stored.clip import Labels
 from torchrec_video.threads.problems import Problems
-from torchrec_video.timeline.data import parse_data
-
-
-def parse_labels(given: Any) -> Labels:
-    given = {} if given is None else plain(given)
-    example = "{'action': ['hip', 'knee']}"
-    if not isinstance(given, Mapping):
-        raise TypeError(f"labels must be like {example}, got {given!r}.")
-    labels = {}
-    for key, names in given.items():
-        if isinstance(names, str | bytes) or not hasattr(names, "__iter__"):
-            raise TypeError(f"labels[{key!r}] must be a list, as in {example}, got {names!r}.")
-        labels[parse_data([key])[0]] = list(map(str, names))
-    return labels
 
 
 def labels_for(

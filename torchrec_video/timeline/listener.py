@@ -6,7 +6,6 @@ from typing import Protocol
 
 from torchrec_video.steps.step import Ends, Reset, Step
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.blocks.raw_steps import RawSteps
 
 
 class Listener(Protocol):
@@ -16,7 +15,7 @@ class Listener(Protocol):
     def is_recording(self) -> bool: ...
 
     @property
-    def raw(self) -> RawSteps | None: ...
+    def is_quiet(self) -> bool: ...
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None: ...
 

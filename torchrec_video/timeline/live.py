@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrec_video.compose.overlays.entries import FrameValues
-from torchrec_video.steps.step import Batch, Pictures, Reset, Step
+from torchrec_video.steps.step import Batch, Pictures, Reset, RestartMasks, Shown
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.composer import Composer
@@ -90,10 +90,6 @@ class LiveClips:
         return self._progress.enabled and (self._schedule.continuous or bool(self.scheduler.clips))
 
     @property
-    def is_one_grid(self) -> bool:
-        return bool(self._lanes) and not self._schedule.per_episode
-
-    @property
     def may_need_render(self) -> bool:
         return bool(self._last and self._last.pictures.is_rendered and self._skipped_newest())
 
@@ -160,8 +156,8 @@ class LiveClips:
         self.scheduler.offer(clips, Shot(self.pictures, values))
         self.scheduler.close_finished(None, None)
 
-    def step(self, row: Row, step: Step) -> None:
-        self.pictures = step.pictures
+    def step(self, row: Row, shown: Shown, masks: RestartMasks) -> None:
+        self.pictures = shown.pictures
         if not self._lanes:
             return
         schedule, scheduler, enabled = self._schedule, self.scheduler, self._progress.enabled
@@ -173,7 +169,7 @@ class LiveClips:
                 continue  # this env took no step
             lane.has_reset_picture = lane.reset_adds_frame = False
             if enabled:
-                is_hidden = schedule.per_episode and step.hides_ends and lane.episode.outcome
+                is_hidden = schedule.per_episode and shown.first_pictures and lane.episode.outcome
                 is_hidden = is_hidden and (row.first is None or row.first[lane.place])
                 clip = self._clip_of(lane, before, triggered and not is_hidden)
                 clips += [clip] if clip else []
@@ -189,13 +185,13 @@ class LiveClips:
         if scheduler.clips:
             captions = self._composer.inputs.captions() if clips and not row.captions else {}
             self._last = Shot(
-                step.pictures, lambda reader: reader.captioned(self._step_values, captions)
+                shown.pictures, lambda reader: reader.captioned(self._step_values, captions)
             )
             if row.info:
                 row.info.hold()
             scheduler.offer(clips, self._last)
             scheduler.close_finished(self._episode_of, self._last)
-        if step.first is not None and schedule.follows_episodes:
+        if masks.first is not None and schedule.follows_episodes:
             self._restart(is_pictured=True, adds_frame=False)
 
     def read(self, row: Row) -> None:

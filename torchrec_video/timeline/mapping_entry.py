@@ -8,7 +8,7 @@ import torch
 
 from torchrec_video.compose.camera import Key
 from torchrec_video.compose.overlays.entries import Entry, Names, Numbers, joined_members
-from torchrec_video.steps.step import Values
+from torchrec_video.steps.results import Results
 from torchrec_video.threads.problems import Problems
 
 
@@ -19,9 +19,9 @@ class MappingEntry:
         self._entry, self._names, self._problems = entry, names, problems
         self._gaps: dict[str, Numbers] = {}
 
-    def numbers(self, values: Values) -> Numbers | None:
-        keys: dict[str, Key] = self._entry.members(values.numeric_keys())
-        found = {name: x for name, key in keys.items() if (x := values.numbers(key)) is not None}
+    def numbers(self, results: Results) -> Numbers | None:
+        keys: dict[str, Key] = self._entry.members(results.numeric_keys())
+        found = {name: x for name, key in keys.items() if (x := results.numbers(key)) is not None}
         if not found:
             return None
         self._gaps = self._gaps or {name: _gap(numbers) for name, numbers in found.items()}

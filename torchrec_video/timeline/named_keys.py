@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchrec_video.compose.camera import key_parts
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.timeline.data import Patterns
-from torchrec_video.timeline.events import ReadsValues
+from torchrec_video.timeline.events import ResultsFunction
 from torchrec_video.timeline.settings import Settings
 
 
@@ -23,7 +23,7 @@ class NamedKeys:
         keys = ("/".join(key_parts(x)) for x in sources if x is not None and not callable(x))
         self._keys = [key.removeprefix("next/") + "/" for key in keys]
         self.data = Patterns([pattern for pattern in settings.data if pattern != "*"])
-        self.has_functions = any(callable(x) and not isinstance(x, ReadsValues) for x in flags)
+        self.has_functions = any(callable(x) and not isinstance(x, ResultsFunction) for x in flags)
 
     def reaches(self, name: str, is_mapping: bool) -> bool:
         """Whether a key names this entry or what holds it, or for a mapping anything in it."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -106,13 +105,7 @@ def free_memory(device: torch.device) -> float:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    free = math.inf
-    with contextlib.suppress(AttributeError, ValueError):  # Windows
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, IndexError):
-        free = 1024 * int(
-            re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]
-        )
+    free: int = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):  # a container's limit, unless it is "max"
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return free

@@ -11,14 +11,34 @@ from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
-from torchrec_video.threads.host_copy import Column, HostCopy
+from torchrec_video.encode.numbers import Saved
+from torchrec_video.steps.masks import if_any
+from torchrec_video.steps.results import EndedObservations, Parts, Role
+from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumn
+from torchrec_video.timeline.restarts import Mask, restarted_in_place_of_step
 
-Mask = np.ndarray
 Captions = dict[Any, np.ndarray | LateColumn]  # each env's, by their `Text`
 EVERYONE = slice(None)
 _FLAGS = frozenset(("terminated", "truncated", "done", "moved", "first", "withheld"))
+
+
+class Datum(NamedTuple):
+    """The key of an entry of `data=` among a row's columns."""
+
+    saved: Saved
+    is_unsigned: bool = False  # it travels as signed, which torch can gather
+    parts: Parts = ()
+
+
+class OfReset(NamedTuple):
+    """The key of an automatic reset's entry among the columns of its step."""
+
+    entry: Entry | Datum
+
+
+RowEntries = dict[Entry | Datum, Tensor]  # for the overlays and for `data=`, as `[envs, ...]`
 
 
 @dataclass(eq=False, slots=True)
@@ -31,9 +51,9 @@ class Row:
     step: int  # the steps before it
     copy: HostCopy | None = None  # if episodes are counted, and until the row is read
     info: StepInfo | None = None
-    entries: dict[Any, bool] = field(default_factory=dict)  # whether each is the policy's
+    entries: dict[Entry | Datum, Role] = field(default_factory=dict)
     captions: Captions = field(default_factory=dict)
-    hides: str | None = None  # as in a `Step`
+    ended_observations: EndedObservations = EndedObservations.TERMINAL
     seeds: Sequence[int | None] | None = None
     # For the history.
     is_watched: bool = False
@@ -41,7 +61,9 @@ class Row:
     request: Any = None  # of `start`
     label: int | None = None  # what `step=` gave, if that cannot wait until the row is read
     has_slot_pictures: bool = False
-    names: dict[Entry, Any] = field(default_factory=dict)  # of its entries' columns in the ring
+    names: dict[Entry | Datum, Any] = field(
+        default_factory=dict
+    )  # of its entries' columns in the ring
     own: tuple[np.ndarray | None, dict[Any, Tensor]] | None = None  # some envs, and their columns
     # From the copy. A mask of no env is `None`, except that `moved` is then all.
     columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or by `Cause`
@@ -66,25 +88,18 @@ class Row:
         columns = self.columns = dict(self.copy.get())
         take = columns.pop
         self.success = if_any(take("success")) if "success" in columns else None
+        self.reward, self.total = take("reward", None), take("total", None)
         if columns.keys().isdisjoint(_FLAGS):  # as on most steps
-            self.reward = take("reward", None)
             return
         self.outcome = outcomes(
             take("terminated", None), take("truncated", None), take("done", None)
         )
-        self.reward, self.moved = take("reward", None), take("moved", None)
-        self.withheld, self.total = if_any(take("withheld", None)), take("total", None)
-        self.first = restarted = take("first", None)
-        if restarted is not None and self.outcome is not None:
-            restarted = restarted & (self.outcome == 0)
-        self.restarted = restarted = if_any(restarted)
+        self.moved = take("moved", None)
+        self.withheld = if_any(take("withheld", None))
+        self.first = take("first", None)
+        self.restarted = restarted = restarted_in_place_of_step(self.first, self.outcome)
         if restarted is not None:
             self.moved = ~restarted if self.moved is None else self.moved & ~restarted
-
-
-def if_any(mask: Column | None) -> Column | None:
-    """`None` for a mask of no env, where that can be known without waiting for a device."""
-    return None if isinstance(mask, np.ndarray) and not np.count_nonzero(mask) else mask
 
 
 def outcomes(

@@ -9,10 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from torchrec_video.compose.overlays.outcome import TERMINATED
+from torchrec_video.steps.masks import if_any
+from torchrec_video.steps.step import Batch
 from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
-from torchrec_video.timeline.row import Episode, Episodes, Mask, Row, if_any
+from torchrec_video.timeline.restarts import restarted_within_step
+from torchrec_video.timeline.row import Episode, Episodes, Mask, Row
 
 LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
 
@@ -34,13 +37,15 @@ class Reader(Protocol):
 class Rows:
     """Reads the rows in order as they reach the host, and takes each into the running totals."""
 
-    def __init__(self, numbers: list[int], reader: Reader, problems: Problems) -> None:
+    def __init__(
+        self, numbers: list[int], batch: Batch, reader: Reader, problems: Problems
+    ) -> None:
         self.episodes = Episodes.starting_at(numbers)
         self.newest = Row("end", -1, 0, 0)
         self.unread: list[Row | Block | Stretch | Callable[[], Any]] = []
         self.open_block: Block | None = None  # the last of `unread`, while it takes further steps
         self.late_steps = LATE_STEPS["cuda"]  # a history may allow fewer
-        self.stepped_on_warning: str | None = None  # for a step of an env that has terminated
+        self._batch = batch
         self._reader, self._problems = reader, problems
         self._newest_slot_is_reset = False
         self._first: Mask | None = None  # of the last step that was counted
@@ -111,13 +116,18 @@ class Rows:
             return np.zeros_like(is_over)
         return is_over & self._last_ends.astype(bool, copy=False)
 
+    def read_just_ended(self) -> Mask:
+        """Return `awaiting_reset` as of the newest row. This waits for the device."""
+        self.catch_up()
+        return self.awaiting_reset()
+
     def renumber(self, next_numbers: list[int]) -> None:
         number = np.array(next_numbers) - (self.episodes.length > 0)
         self._doubtful = self._doubtful + (number - self.episodes.number)
         self._renumbered = self._renumbered + (number - self.episodes.number)
         self.episodes = self.episodes._replace(number=number)
 
-    def doubt(self) -> None:
+    def mark_steps_missing(self) -> None:
         """A step may be missing here, which could also have started an episode."""
         self._doubtful = self.episodes.number + (self.episodes.outcome != 0)
 
@@ -167,10 +177,10 @@ class Rows:
             del self.unread[0]
             return
         steps = Steps(block, count, self.episodes, self.awaiting_reset())
-        if steps.contradict_the_guess():
-            self._problems.warn_once(block.restarts.guess)
-        if self.stepped_on_warning and steps.go_on_after_terminated():
-            self._problems.warn_once(self.stepped_on_warning)
+        if self._batch.wrong_guess_warning and steps.contradict_the_guess():
+            self._problems.warn_once(self._batch.wrong_guess_warning)
+        if self._batch.stepped_on_warning and steps.go_on_after_terminated():
+            self._problems.warn_once(self._batch.stepped_on_warning)
         quiet = self._reader.look_ahead(steps) if count > 1 else Quiet(0)
         parts: list[Row | Stretch] = [Stretch(steps, quiet)] if quiet.steps else []
         if quiet.steps < count:
@@ -186,13 +196,12 @@ class Rows:
         row.unpack()
         row.before = before = self.episodes
         if row.kind == "step":
-            if self.stepped_on_warning and (before.outcome == TERMINATED).any():
-                self._problems.warn_once(self.stepped_on_warning)
+            if self._batch.stepped_on_warning and (before.outcome == TERMINATED).any():
+                self._problems.warn_once(self._batch.stepped_on_warning)
             row.moved = before.running(row.moved)
             self._first, self._last_ends = row.first, row.outcome
         elif row.kind == "automatic reset":
-            ended = before.outcome != 0
-            row.restarted = if_any(ended if self._first is None else ended & self._first)
+            row.restarted = if_any(restarted_within_step(self._first, before.outcome != 0))
         after = before.after(row)
         if row.outcome is not None:
             row.episodes_ended = int(np.count_nonzero(after.outcome != before.outcome))

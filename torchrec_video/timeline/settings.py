@@ -4,22 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from torchrec_video._checks import (
-    nested_key,
-    one_of,
-    picklable,
-    plain,
-    whole,
-    without_arguments,
-)
 from torchrec_video.compose.camera import Key, NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
@@ -28,7 +19,7 @@ from torchrec_video.compose.overlays.heatmap import Heatmap
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.compose.overlays.plot import Plot
 from torchrec_video.compose.overlays.text import Text
-from torchrec_video.deliver.destinations import as_folder, make_destination
+from torchrec_video.deliver.destinations import make_destination
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.deliver.retention import Keep
@@ -193,71 +184,3 @@ def arrangement_of(
     texts = tuple(overlay for overlay in overlays if isinstance(overlay, Text))
     places = tuple(overlay.where for overlay in overlays if isinstance(overlay, Plot | Bars))
     return Arrangement(max_size, layout, per_camera, heatmaps, texts, places)
-
-
-def parse_places(to: Any) -> tuple[Any, ...]:
-    to = plain(to)
-    given = to if isinstance(to, list | tuple) else [to]
-    if not given:
-        raise ValueError("to is empty. Give it a folder, a logger or a Window.")
-    return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
-
-
-def parse_values(values: Any) -> Callable[[Any], Any] | None:
-    if not (values is None or callable(values)):
-        raise TypeError(
-            "values must be a function of the base env, as in lambda env: {'height': env.height}, "
-            f"got {values!r:.80}."
-        )
-    return values and picklable(values)
-
-
-def parse_keep(keep: Any) -> dict[str, Any]:
-    """The settings `keep` and `retention`."""
-    keep = plain(keep)
-    given = () if keep is None else keep if isinstance(keep, list | tuple) else (keep,)
-    rules = [rule for rule in given if isinstance(rule, Keep)]
-    predicates = [rule for rule in given if not isinstance(rule, Keep)]
-    if len(rules) > 1 or not all(callable(p) and p is not Keep for p in predicates):
-        raise TypeError(
-            "keep must be a function from a Clip to a bool, a Keep(...), or a list of functions "
-            f"and one Keep, got {keep!r}."
-        )
-    return {"keep": tuple(map(picklable, predicates)), "retention": next(iter(rules), None)}
-
-
-def parse_step(step: Any) -> str | Callable[[], int] | None:
-    if callable(step):
-        return without_arguments("step", step)
-    one_of("step, unless it is a function,", step, (None, "frames", "dump"))
-    return step
-
-
-def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
-    if envs is None:
-        return None
-    envs = plain(envs)
-    if not isinstance(envs, Iterable):
-        return whole("envs", envs)
-    indices = tuple(whole("An index in envs", index, -(2**62)) for index in envs)
-    if not indices:
-        raise ValueError("envs is empty. List some sub-envs, or leave it out to record all.")
-    return indices
-
-
-def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
-    overlays = plain(overlays)
-    given = tuple(overlays) if isinstance(overlays, list | tuple) else (overlays,)
-    for overlay in filter(None, given):
-        if not isinstance(overlay, Overlay):
-            raise TypeError(
-                "overlays takes Label(), Outcome(), Plot(), Bars(key), Heatmap(key), Text(text) "
-                f"and Draw(function), got {overlay!r}."
-            )
-    return tuple(filter(None, given))
-
-
-def parse_success(success: Any) -> Key | Callable[[Any], Any] | None:
-    if success is None or callable(success):
-        return success and picklable(success)
-    return nested_key("success, unless it is a function,", success)

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
-from torchrec_video.steps.step import Batch, Ends, Reset, Step, Values
+from torchrec_video.steps.masks import as_mask, if_any
+from torchrec_video.steps.results import Results
+from torchrec_video.steps.step import (
+    Batch,
+    Columns,
+    Ends,
+    Reset,
+    RestartMasks,
+    Rollout,
+    Shown,
+    Step,
+)
 from torchrec_video.threads.host_copy import Column, HostCopy, as_bools
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.block import Block
-from torchrec_video.timeline.blocks.raw_steps import RawSteps
+from torchrec_video.timeline.blocks.block_steps import BlockSteps
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
-from torchrec_video.timeline.row import Episodes, Row
+from torchrec_video.timeline.restarts import StepRestarts
+from torchrec_video.timeline.row import Episodes, Row, RowEntries
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.triggers import Progress
@@ -34,7 +46,6 @@ class Timeline:
 
     A triggered clip takes its pictures as they go by. All that follows from a row's numbers,
     such as an event or an overlay's values, happens in the order that the rows are read.
-    Where there is `raw`, an adapter offers each step to that first.
     """
 
     def __init__(
@@ -48,33 +59,64 @@ class Timeline:
         settings.check_batch(len(batch.envs))
         self._settings, self._progress, self._composer = settings, progress, composer
         self._problems, self._count = problems, len(batch.envs)
-        self.rows = Rows(self._saved_numbers(), self, problems)
+        self.rows = Rows(self._saved_numbers(), batch, self, problems)
         composer.follow(batch, self.rows)
-        linger = math.ceil(LINGER_SECONDS * composer.fps) * settings.schedule.skip
-        linger *= composer.needs.outcome and not settings.schedule.per_episode
-        self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
-        self._watcher = (
-            Watcher(settings, batch, progress, composer, self.rows, linger, problems)
-            if settings.events
-            else None
-        )
-        self.raw: RawSteps | None = None
         schedule = settings.schedule
+        linger = 0  # the steps for which a grid goes on showing an outcome
+        if (composer.needs.outcome or settings.saves_numbers) and not schedule.per_episode:
+            linger = math.ceil(LINGER_SECONDS * composer.fps) * schedule.skip
+        self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
+        self._watcher: Watcher | None = None
+        if settings.events:
+            self._watcher = Watcher(
+                settings, batch, progress, composer, self.rows, linger, problems
+            )
+        self._restarts = StepRestarts()
+        if warning := batch.wrong_guess_warning:
+            self._restarts = StepRestarts(functools.partial(problems.warn_once, warning))
+        self._blocks: BlockSteps | None = None
         can_idle = not schedule.continuous and schedule.episode_trigger is None
         if USES_BLOCKS and can_idle and settings.counts_episodes:
-            parts = self.rows, self.live, self._watcher
-            self.raw = RawSteps(settings, progress, composer, *parts, problems)
+            self._blocks = BlockSteps(
+                settings, progress, composer, self.rows, self.live, self._watcher, problems
+            )
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the last step went into a block, and the next needs no `before_step`."""
+        return self._blocks is not None and self._blocks.is_quiet
 
     @property
     def is_recording(self) -> bool:
         return self.live.is_recording
 
+    @property
+    def is_making_frames(self) -> bool:
+        """Whether a triggered clip is open, and takes the next step."""
+        return bool(self._composer.open_clips) and self.live.is_recording
+
+    @property
+    def has_unread_rows(self) -> bool:
+        return bool(self.rows.unread)
+
+    @property
+    def newest_serial(self) -> int:
+        return self.rows.newest.serial
+
+    def catch_up(self) -> None:
+        """Read all rows so far. This waits for the device."""
+        self.rows.catch_up()
+
+    def mark_steps_missing(self) -> None:
+        """Note that the running episodes may lack steps, so that their clips are not complete."""
+        self.rows.mark_steps_missing()
+
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         """Hold what a frame could still need. In either case, an env may keep its picture."""
-        if self.raw:
-            if self.raw.is_quiet and not is_partial:
+        if self._blocks:
+            if self._blocks.is_quiet and not is_partial:
                 return
-            self.raw.stop()
+            self._blocks.stop()
         self.live.before_step(is_partial or may_withhold)
         if is_partial and self._watcher and self.live.pictures:
             self.live.pictures.hold(())
@@ -84,43 +126,62 @@ class Timeline:
         return self.live.will_idle()
 
     def step(self, step: Step) -> None:
+        """Write a step: into a block where that is possible, and else as a row of its own."""
+        if self._blocks and step.arrays and self._blocks.takes_step():
+            self._blocks.write(step)
+            self._restarts.note_block(self.rows.read_just_ended)
+            return
+        columns = step.columns()
+        if self._blocks:
+            self._blocks.stop()
+        masks = self._restarts.masks(step.restarts, columns)
+        shown = step.show(masks)
+        self._write_row(step.results, columns, masks, shown)
+        if masks.within_step is not None:
+            pictures = shown.first_pictures() if shown.first_pictures else None
+            results = step.next_results() if step.next_results else None
+            self.reset(Reset(pictures, results, automatic=True))
+
+    def rollout(self, rollout: Rollout, steps: range) -> int:
+        """Write the first of these steps into a block at once. Return how many, or none."""
+        return self._blocks.write_rollout(rollout, steps) if self._blocks else 0
+
+    def end_rollout(self) -> None:
+        if self._blocks:
+            self._blocks.end_rollout()
+
+    def show_reset(self) -> None:
+        """Make a frame of the last reset's pictures, though no step has followed."""
+        self.live.add_reset_frame(None)
+
+    def _write_row(
+        self, results: Results | None, columns: Columns, masks: RestartMasks, shown: Shown
+    ) -> None:
         settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
-        if self.raw:
-            self.raw.stop()
         row = self.rows.new("step", progress.steps)
-        row.is_watched, row.hides = watcher is not None and progress.enabled, step.hides
-        if settings.info and step.values is not None:
-            row.info = StepInfo(settings.info, step.values)
+        row.is_watched = watcher is not None and progress.enabled
+        if results is not None:
+            row.ended_observations = results.ended_observations
+            if settings.info:
+                row.info = StepInfo(settings.info, results)
         entries = {}
         if settings.counts_episodes:
-            terminated, truncated, done = step.ends
-            columns = {
-                "reward": step.reward,
-                "total": step.total,
-                "terminated": terminated,
-                "truncated": truncated,
-                "done": done,
-                "moved": step.moved,
-                "first": step.first,
-                "withheld": step.withheld,
-            }
-            entries = self._start_copy(row, columns, step.values)
+            entries = self._start_copy(row, _row_columns(columns, masks, shown), results)
         if live.wanting_reset_frame:
             live.add_reset_frame(row)
         if settings.overlays and (row.is_watched or live.is_recording):
             row.captions = self._composer.inputs.captions()
         if watcher and row.is_watched:
             # A picture that a triggered clip fetches too is not rendered twice.
-            is_as_given = step.moved is None and not (
-                step.pictures.is_rendered and live.is_recording
-            )
+            is_shared = shown.pictures.is_rendered and live.is_recording
+            is_as_given = columns.moved is None and not is_shared
             try:
-                watcher.store_step(row, step, is_as_given, entries)
+                watcher.store_step(row, shown, is_as_given, entries)
             except Exception as error:  # the step still counts, and the history has a gap
                 self._problems.add(error)
                 row.is_watched = False
         self.rows.append(row)
-        live.step(row, step)
+        live.step(row, shown, masks)
         progress.steps += 1
 
     def end(self, ends: Ends, moved: Column | None) -> None:
@@ -144,6 +205,8 @@ class Timeline:
         if not (reset.automatic and reset.pictures):  # which belongs to the step before it
             self._end_run()
         is_full = reset.mask is None and not reset.automatic
+        if not reset.automatic:
+            self._restarts.note_reset(reset.mask)
         if is_full:  # the policy will not see the last pictures
             self.rows.then(self._composer.outbox.settle_closed)
         if self._settings.counts_episodes:
@@ -152,9 +215,9 @@ class Timeline:
             )
             row = self.rows.new(kind, self._progress.steps)
             watcher = self._watcher if self._progress.enabled else None
-            row.is_watched, row.seeds = bool(watcher and reset.has_results), reset.seeds
+            row.seeds = reset.seeds
             mask = np.ones(self._count, bool) if is_full else reset.mask
-            entries = self._start_copy(row, {"first": mask}, reset.values)
+            entries = self._start_copy(row, {"first": mask}, reset.results)
             if watcher and reset.pictures:
                 row.captions = self._composer.inputs.captions(only_entries=reset.automatic)
             if watcher and reset.pictures and is_full:
@@ -178,6 +241,7 @@ class Timeline:
             self.live.cut()
             if self._watcher:
                 self._watcher.scheduler.cut()
+            self._composer.inputs.flags.warn_of_unseen_keys()
         finally:
             self._composer.close_all()
 
@@ -186,7 +250,7 @@ class Timeline:
         for clip in [*self._composer.open_clips, *self.live.scheduler.clips.values()]:
             clip.complete = False
         self.cut()
-        self.rows.doubt()
+        self.rows.mark_steps_missing()
         self._end_run()
         if self._watcher:
             self._watcher.has_gap = True
@@ -256,7 +320,7 @@ class Timeline:
 
     def look_ahead(self, steps: Steps) -> Quiet:
         """The last step stays a row if a frame may show its values, or if storing it failed."""
-        watcher, last = self._watcher, steps.rows[-1 - steps.restarts.within_step]
+        watcher, last = self._watcher, steps.rows[-1 - steps.restarts.is_within_step]
         is_last_needed = self.live.reader is not None or (watcher and not last.is_watched)
         count = steps.count - 1 if is_last_needed else steps.count
         if watcher is None:
@@ -270,23 +334,25 @@ class Timeline:
             self._watcher.skip(stretch)
 
     def _end_run(self) -> None:
-        if self.raw:
-            self.raw.end_run()
+        if self._blocks:
+            self._blocks.end_run()
 
     def _start_copy(
-        self, row: Row, columns: dict[Any, Column], values: Values | None
-    ) -> dict[Entry, Tensor]:
-        """Returns the overlays' entries."""
+        self, row: Row, columns: dict[Hashable, Column], results: Results | None
+    ) -> RowEntries:
+        """Send the row's columns and flags to the host. Return its entries, for the history."""
         inputs, entries = self._composer.inputs, {}
-        if values is not None:
-            if self._settings.has_values:
-                entries = inputs.entries(row, values, columns.get("reward") is not None)
-            for name in inputs.flag_sources:
-                if row.kind == "step" if name == "success" else row.is_watched:
-                    for key, flags in (inputs.flags(name, values) or {}).items():
-                        columns[key] = as_bools(flags)
+        if results is not None and self._settings.has_values:
+            entries = inputs.entries(row, results, has_reward="reward" in columns)
+        if results is not None and row.kind == "step":
+            for asker in inputs.flags.askers:
+                if asker == "success" or row.is_watched:
+                    for name, flags in (inputs.flags.read(asker, results) or {}).items():
+                        columns[name] = as_bools(flags)
         late = inputs.late.take(columns)
-        row.copy = copy = HostCopy(columns | entries if self.live.reader else columns)
+        if self.live.reader:
+            columns.update(entries.items())
+        row.copy = copy = HostCopy(columns)
         if late:
             late.get = lambda name: copy.get()[name]
         return entries
@@ -295,3 +361,13 @@ class Timeline:
         """Envs that the checkpoint did not have go on from the first one's number."""
         saved = self._progress.episodes or [0]
         return (saved + saved[:1] * self._count)[: self._count]
+
+
+def _row_columns(columns: Columns, masks: RestartMasks, shown: Shown) -> dict[Hashable, Column]:
+    """Return a step's own columns as a row has them. Flags that no env has are left out."""
+    found: dict[Hashable, Column | None] = {"reward": columns.reward, "total": columns.total}
+    found |= {"moved": columns.moved, "first": masks.first, "withheld": shown.withheld}
+    ends = [as_mask(flags) for flags in columns.ends]
+    if any(if_any(mask) is not None for mask in ends):
+        found.update(zip(Ends._fields, ends, strict=True))
+    return {name: column for name, column in found.items() if column is not None}

@@ -6,9 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from torchrec_video._checks import picklable, plain, whole
 from torchrec_video.timeline.counts import Counts
 
 Trigger = Callable[[int], bool]
@@ -41,6 +39,11 @@ class Schedule:
     @functools.cached_property
     def only_events(self) -> bool:
         return self.has_history and self.episode_trigger is None and self.step_trigger is None
+
+    @property
+    def has_live_grid(self) -> bool:
+        """Whether triggers open clips that show all chosen envs."""
+        return not (self.only_events or self.per_episode)
 
     @property
     def is_endless(self) -> bool:
@@ -79,28 +82,3 @@ class Progress:
     events: int = 0
     answers: dict[int, bool] = field(default_factory=dict)  # of the episode trigger, asked early
     start: StartRequest = field(default_factory=lambda: StartRequest(None, served=True))
-
-
-def parse_trigger(name: str, trigger: Any) -> Trigger | None:
-    trigger = plain(trigger)
-    if trigger is None or trigger is False:
-        return None
-    if name == "episode_trigger" and trigger == "reset":
-        return _never
-    if callable(trigger):
-        return picklable(trigger)
-    try:
-        return functools.partial(_is_multiple, whole(name, trigger))
-    except (TypeError, ValueError) as error:
-        raise type(error)(
-            f"{name} must be a predicate, a period of 1 or more, or False for never, "
-            f"got {trigger!r}."
-        ) from None
-
-
-def _is_multiple(period: int, number: int) -> bool:
-    return number % period == 0
-
-
-def _never(number: int) -> bool:
-    return False

@@ -14,15 +14,18 @@ from torchrec_video.compose.overlays.entries import (
     NO_ENV,
     Entry,
     FrameValues,
+    as_floats,
 )
 from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.encode.numbers import Saved
 from torchrec_video.steps.step import Batch
 from torchrec_video.timeline.blocks.stretch import Stretch
-from torchrec_video.timeline.data import DataReader
+from torchrec_video.timeline.frame_data import FrameData, where_rows
 from torchrec_video.timeline.history import History
 from torchrec_video.timeline.inputs import REWARD
+from torchrec_video.timeline.placing import HostColumns, Placed, placed_entries
+from torchrec_video.timeline.restarts import Mask
 from torchrec_video.timeline.row import Captions, Episodes, Row
 from torchrec_video.timeline.settings import Settings
 
@@ -42,7 +45,7 @@ class ValueReader:
     ) -> None:
         self._needs, self._linger_steps = needs, linger_steps
         self._envs = slice(envs.start, envs.stop)
-        self._data = DataReader(self._envs) if settings.saves_numbers else None
+        self._data = FrameData() if settings.saves_numbers else None
         self._has_success = bool(settings.success)
         self._labels = np.array([NO_ENV] if batch.is_viewport else batch.envs[self._envs])
         self._episodes = Episodes.starting_at([0] * len(envs))
@@ -56,34 +59,28 @@ class ValueReader:
         self._last_success: np.ndarray = np.zeros(len(envs), bool)
         self._ended_at: np.ndarray = np.zeros(len(envs), int)
 
-    def take(self, row: Row, columns: dict[Any, np.ndarray]) -> None:
-        """`columns` has these envs' part of the row's entries."""
+    def take(self, row: Row, columns: HostColumns) -> None:
+        """Take in a row. `columns` has these envs' part of its entries."""
         envs = self._envs
         was = Episodes(*(field[envs] for field in row.before)) if row.before else self._episodes
         now = was.after(row, envs)
-        entries = {x: _as_floats(columns[x]) for x in self._needs.entries if x in columns}
-        if row.reward is not None and REWARD in self._needs.entries and row.index >= self._first:
-            entries[REWARD] = _as_floats(row.reward[envs, None, None])
+        placed = list(placed_entries(row, columns, envs))
+        saved = [entry for entry in placed if type(entry.key) is Saved]
+        shown = self._for_overlays(row, placed)
         if row.kind == "step":
-            self._steps += 1
-            if self._data:
-                self._data.step(row, columns, self._open, was.number)
-            with np.errstate(all="ignore"):  # a diverged policy's values still get drawn
-                self._step(row, entries, was)
+            self._take_step(row, shown, saved, was)
         if self._linger_steps and now.outcome is not was.outcome:
             ended = now.outcome != was.outcome
             self._last_outcome = np.where(ended, now.outcome, self._last_outcome)
             self._last_success = np.where(ended, now.success, self._last_success)
             self._ended_at = np.where(ended, self._steps, self._ended_at)
         self._episodes = now
-        for frame in self._open if row.kind == "end" else ():
-            is_same = frame["episode"] == now.number  # an env may have reset itself since
-            for name, news in self._outcomes().items():
-                frame[name] = np.where(is_same, news, frame[name]) if type(name) is Saved else news
+        if row.kind == "end":
+            self._correct_outcomes()
         if row.restarted is not None:
-            self._restart(row, row.restarted[envs], entries)
+            self._restart(row, row.restarted[envs], shown)
             if self._data:
-                self._data.restart(row, row.restarted[envs], columns)
+                self._data.restart(saved, row.restarted[envs])
 
     def skip(self, stretch: Stretch) -> None:
         """Take in steps that no clip shows. The row after them replaces all but the outcomes."""
@@ -107,11 +104,9 @@ class ValueReader:
         values: FrameValues = {"env": self._labels, "episode": number, "step": length}
         values |= {"return": total} | self._shown | self._outcomes()
         if self._data:
-            values |= self._data.shown | {Saved("episode_step"): length, Saved("return"): total}
+            values |= self._data.shown
         for entry, curve in self._curves.items():
-            values |= {
-                (name, entry): field for name, field in zip(Curve._fields, curve, strict=True)
-            }
+            values |= curve.as_values(entry)
         self._open.append(values)
         return values
 
@@ -129,39 +124,92 @@ class ValueReader:
     def _own(self, captions: Captions) -> FrameValues:
         return {text: each[self._envs] for text, each in captions.items()}
 
-    def _step(self, row: Row, entries: dict[Entry, np.ndarray], was: Episodes) -> None:
-        moved = np.ones(len(self._labels), bool) if row.moved is None else row.moved[self._envs]
-        for entry, new in entries.items():
-            self._learn(entry, new, was.length)
-            if entry in self._curves:
-                self._curves[entry] = self._curves[entry].extended(new, moved, was.length)
-            for frame in self._open:
-                # An env that was reset since this frame showed the policy another picture.
-                saw = moved & (frame["episode"] == was.number) & row.entries.get(entry, False)
-                self._fill(frame, entry, new, saw)
+    def _for_overlays(self, row: Row, placed: list[Placed]) -> dict[Entry, Placed]:
+        """Return the overlays' entries as floats, with NaN for an env that lacks one."""
+        entries = {}
+        for entry in placed:
+            # At a clip's first row, the policy's values are those of a frame before the clip.
+            if not isinstance(entry.key, Entry) or (entry.from_policy and row.index == self._first):
+                continue
+            array = as_floats(entry.array)
+            if entry.present is not None:
+                array = where_rows(~entry.present, math.nan, array)
+            entries[entry.key] = entry._replace(array=array)
+        if row.reward is not None and REWARD in self._needs.entries and row.index >= self._first:
+            reward = as_floats(row.reward[self._envs, None, None])
+            entries[REWARD] = Placed(REWARD, False, reward, None)
+        return entries
+
+    def _take_step(
+        self, row: Row, shown: dict[Entry, Placed], saved: list[Placed], was: Episodes
+    ) -> None:
+        self._steps += 1
+        moved = None if row.moved is None else row.moved[self._envs]
+        seen_frames = []
+        for frame in self._open:
+            # An env that was reset since this frame showed the policy another picture.
+            saw = frame["episode"] == was.number
+            seen_frames.append((frame, saw if moved is None else saw & moved))
         self._open.clear()
-        for entry in self._shown.keys() & self._needs.entries:
-            is_result = entry in entries and not row.entries.get(entry)
-            self._shown[entry] = _where(
-                moved, entries[entry] if is_result else math.nan, self._shown[entry]
-            )
+        if self._data:
+            reward = None if row.reward is None else row.reward[self._envs]
+            self._data.step(saved, reward, moved, seen_frames)
+        if self._needs.entries:
+            with np.errstate(all="ignore"):  # a diverged policy's values still get drawn
+                self._show_step(shown, moved, seen_frames, was.length)
+        if self._needs.captions:
+            self._show_captions(row)
+
+    def _show_step(
+        self,
+        entries: dict[Entry, Placed],
+        moved: Mask | None,
+        seen_frames: list[tuple[FrameValues, Mask]],
+        steps_before: np.ndarray,
+    ) -> None:
+        if moved is None:
+            moved = np.ones(len(self._labels), bool)
+        for key, entry in entries.items():
+            self._learn(key, entry.array, steps_before)
+            if key in self._curves:
+                self._curves[key] = self._curves[key].extended(entry.array, moved, steps_before)
+            for frame, saw in seen_frames:
+                self._fill(frame, key, entry.array, saw & entry.from_policy)
+        self._show_results(entries, moved)
+
+    def _show_results(self, entries: dict[Entry, Placed], envs: Mask) -> None:
+        """Give these envs' new pictures their results, and NaN for all other entries."""
+        for key in self._needs.entries:
+            if key in self._shown:
+                entry = entries.get(key)
+                new = math.nan if entry is None or entry.from_policy else entry.array
+                self._shown[key] = where_rows(envs, new, self._shown[key])
+
+    def _show_captions(self, row: Row) -> None:
         self._next_captions = self._own(row.captions)
         for text in self._needs.captions:
             old = self._shown.pop(text, None)
-            if text in self._next_captions:
-                new = self._shown[text] = self._next_captions[text]
-                if row.withheld is not None and old is not None:  # it repeats the picture too
-                    self._shown[text] = _captions_where(row.withheld[self._envs], old, new)
+            if text not in self._next_captions:
+                continue
+            new = self._next_captions[text]
+            if row.withheld is not None and old is not None:  # it repeats the picture too
+                new = _captions_where(row.withheld[self._envs], old, new)
+            self._shown[text] = new
 
-    def _restart(self, row: Row, mask: np.ndarray, entries: dict[Entry, np.ndarray]) -> None:
+    def _correct_outcomes(self) -> None:
+        """Give the open frames the late news that some episodes have ended."""
+        for frame in self._open:
+            is_same = frame["episode"] == self._episodes.number  # an env may have reset itself
+            for name, news in self._outcomes().items():
+                frame[name] = np.where(is_same, news, frame[name]) if type(name) is Saved else news
+
+    def _restart(self, row: Row, mask: Mask, entries: dict[Entry, Placed]) -> None:
         self._episodes = self._episodes.restarted(mask)
-        for entry in self._needs.entries:
-            is_result = entry in entries and not row.entries.get(entry)
-            if is_result:
-                self._learn(entry, entries[entry], self._episodes.length)
-            if entry in self._shown:
-                new = entries[entry] if is_result else math.nan
-                self._shown[entry] = _where(mask, new, self._shown[entry])
+        entries.pop(REWARD, None)  # a reset earns none
+        if row.kind != "step":  # whose entries have been shown
+            for key, entry in entries.items():
+                self._learn(key, entry.array, self._episodes.length)
+        self._show_results(entries, mask)
         self._curves = {entry: curve.restarted(mask) for entry, curve in self._curves.items()}
         self._shown |= self._next_captions | self._own(row.captions)
 
@@ -180,7 +228,7 @@ class ValueReader:
             frame |= zip(names, Curve.empty(new, curve.start) if curve else (), strict=True)
         if saw.any():
             for name, column in zip([entry, *names], [new, *(curve or ())], strict=True):
-                frame[name] = _where(saw, column, frame[name])
+                frame[name] = where_rows(saw, column, frame[name])
 
     def _outcomes(self) -> FrameValues:
         outcome, success = self._episodes.outcome, self._episodes.success
@@ -238,20 +286,10 @@ class PastValues(ValueReader):
         return values | {"outcome": np.array([self.last[1] * (self.last[0] == row.index)])}
 
 
-def _as_floats(values: np.ndarray) -> np.ndarray:
-    """Only floats can be NaN where an entry is absent."""
-    is_wide = values.dtype in (np.float64, np.int64, np.int32)
-    return values.astype(np.float64 if is_wide else np.float32, copy=False)
-
-
-def _where(mask: np.ndarray, new: np.ndarray | float, old: np.ndarray) -> np.ndarray:
-    return np.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new, old)
-
-
 def _captions_where(mask: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A caption may be text, a number or a vector, and keeps its type."""
     if first.dtype == second.dtype and first.shape == second.shape:
-        return _where(mask, first, second)
+        return where_rows(mask, first, second)
     first, second = (np.fromiter(x.tolist(), object) for x in (first, second))
     return np.where(mask, first, second)
 

@@ -9,8 +9,7 @@ from typing import Literal
 import numpy as np
 from torch import Tensor
 
-from torchrec_video.compose.overlays.entries import Entry
-from torchrec_video.steps.step import Batch, Pictures, Step
+from torchrec_video.steps.step import Batch, Pictures, Shown
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.stretch import Stretch
@@ -20,7 +19,7 @@ from torchrec_video.timeline.edges import Edges
 from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.history import MAX_GRID_ENVS, History
 from torchrec_video.timeline.outbox import Item, Past
-from torchrec_video.timeline.row import Episodes, Mask, Row
+from torchrec_video.timeline.row import Episodes, Mask, Row, RowEntries
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.scheduler import OpenClip, Scheduler
 from torchrec_video.timeline.settings import MAX_EVENT_CLIPS, Settings
@@ -70,21 +69,23 @@ class Watcher:
         """Whether the history has the step before this one."""
         return not self.has_gap and self._stored_step == step - 1
 
-    def store_step(
-        self, row: Row, step: Step, is_as_given: bool, entries: dict[Entry, Tensor]
-    ) -> None:
+    def expects_clip(self, step: int) -> bool:
+        """Say whether a clip is open, or a flag that is true has room for one on this step."""
+        return bool(self.scheduler.clips) or self.edges.is_true_with_room(step)
+
+    def store_step(self, row: Row, shown: Shown, is_as_given: bool, entries: RowEntries) -> None:
         """With `is_as_given`, the pictures are taken as the env gave them, withheld ones too."""
-        pictures, start = step.pictures, self._progress.start
+        pictures, start = shown.pictures, self._progress.start
         views = self._views_of(row, pictures.fetch_new if is_as_given else pictures.fetch)
         self.store(row, pictures, views, entries)
-        self._slot_shows_resets = bool(views) and is_as_given and step.hides_ends
+        self._slot_shows_resets = bool(views) and is_as_given and shown.first_pictures is not None
         row.request, start.served = None if start.served else start, True
 
-    def store_raw_entries(
+    def store_block_entries(
         self,
         rows: list[Row],
-        entries: dict[Entry, Tensor],
-        own_entries: dict[Entry, Tensor],
+        entries: RowEntries,
+        own_entries: RowEntries,
         copies: Copies,
     ) -> None:
         """Of a step and any automatic reset, which has the step's entries or its `own_entries`."""
@@ -93,7 +94,7 @@ class Watcher:
             reset.names = {x: rows[0].names[x] for x in reset.entries if x not in own_entries}
             self._history.store_entries(reset, own_entries, copies)
 
-    def store_raw_pictures(
+    def store_block_pictures(
         self, rows: list[Row], pictures: Pictures, copies: Copies
     ) -> list[Tensor]:
         """They show the automatic reset too. Returns the views that it fetched."""
@@ -113,9 +114,7 @@ class Watcher:
             self._problems.add(error)
             return []
 
-    def store(
-        self, row: Row, pictures: Pictures, views: list[Tensor], entries: dict[Entry, Tensor]
-    ) -> None:
+    def store(self, row: Row, pictures: Pictures, views: list[Tensor], entries: RowEntries) -> None:
         """Write a step or a full reset into the ring."""
         history, copies = self.history or self._start_history(pictures, views), Copies()
         self.free_slots(1)
@@ -144,9 +143,7 @@ class Watcher:
         if self._history.late_steps and row.is_watched:  # by then `step=` could give a later step
             row.label = self._composer.step_of(row.step)
 
-    def store_masked_reset(
-        self, row: Row, pictures: Pictures | None, entries: dict[Entry, Tensor]
-    ) -> None:
+    def store_masked_reset(self, row: Row, pictures: Pictures | None, entries: RowEntries) -> None:
         """Only the reset envs are fetched, unless the mask has yet to reach the host."""
         if pictures and row.kind == "automatic reset" and self._slot_shows_resets:
             row.has_slot_pictures, pictures = True, None
@@ -248,7 +245,10 @@ class Watcher:
         for key, clip in clips.items():
             if key is not _GRID and key[0] == index and clip.newest_row >= 0:
                 waiting[clip.place] = False
-        for env, cause in self.edges.served(rising, waiting, row.step):
+        can_show = waiting
+        if row.follows_gap and row.withheld is not None:  # there is no picture to repeat
+            can_show = waiting & ~row.withheld
+        for env, cause in self.edges.served(rising, can_show, row.step):
             if len(clips) > MAX_EVENT_CLIPS:  # which only many causes can reach
                 break
             episode = episodes.of(env)._replace(outcome=0)

@@ -12,9 +12,10 @@ from torch import Tensor
 from torchrec_video.recording import Recording
 from torchrec_video.steps.pictures import ExistingPictures
 from torchrec_video.steps.selection import Selection
-from torchrec_video.steps.step import Batch, Pictures, Reset, Step
+from torchrec_video.steps.step import Batch, Columns, Pictures, Reset, Shown, Step, known_step
 from torchrec_video.threads import shutdown
 from torchrec_video.timeline.listener import Listener
+from torchrec_video.timeline.restarts import StepRestarts
 from torchrec_video.torchrl.tensordicts import EntrySource
 
 
@@ -78,18 +79,21 @@ class DropIn:
         timeline = recording.timeline or recording.follow(Batch([0], ()))
         for frame in [views] if (is_grid if self.make_grid is None else self.make_grid) else each:
             recording.progress.steps = self.iter  # a clip that no dump names is logged at this
-            timeline.step(Step(ExistingPictures(pictures.sources, frame.copy, None, None, True)))
+            shown = Shown(ExistingPictures(pictures.sources, frame.copy, None, None, True))
+            timeline.step(known_step(None, Columns(), shown))
             self.frames += 1
 
 
 class _EveryHook:
     """Takes an adapter's true pictures. Episodes mean nothing here."""
 
-    is_recording, raw = True, None
+    is_recording = True
+    is_quiet = False
 
     def __init__(self, drop_in: DropIn, default_skip: int) -> None:
         self._drop_in, self._default_skip = drop_in, default_skip
         self._pictures: Pictures | None = None
+        self._restarts = StepRestarts()
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         if self._pictures and (is_partial or may_withhold):
@@ -99,8 +103,11 @@ class _EveryHook:
         return False
 
     def step(self, step: Step) -> None:
-        self._pictures = step.pictures
-        self._drop_in.offer(step.pictures, self._default_skip, True, is_step=True)
+        shown = step.show(self._restarts.masks(step.restarts, step.columns()))
+        self._pictures = shown.pictures
+        self._drop_in.offer(shown.pictures, self._default_skip, True, is_step=True)
+        if shown.first_pictures:
+            self._pictures = shown.first_pictures() or self._pictures
 
     def reset(self, reset: Reset) -> None:
         self._pictures = reset.pictures or self._pictures

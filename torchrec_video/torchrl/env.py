@@ -12,42 +12,62 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from torchrec_video.compose.camera import NamedCameras
-from torchrec_video.intake import Intake
 from torchrec_video.loops.env_facts import labels_of, warn_of_averages
 from torchrec_video.loops.env_reads import EnvReads
+from torchrec_video.recording import Recording
 from torchrec_video.simulators.families.torchrl import is_brax, note_brax_state
+from torchrec_video.steps.masks import any_of, both, if_any
 from torchrec_video.steps.pictures import Renderer
+from torchrec_video.steps.results import EndedObservations
 from torchrec_video.steps.selection import Selection
 from torchrec_video.steps.step import (
     Batch,
+    Columns,
     Ends,
-    Given,
     Pictures,
-    RawStep,
     Reset,
+    RestartMasks,
     Restarts,
+    Shown,
     Step,
-    Values,
+    StepArrays,
+    known_step,
 )
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.blocks.raw_steps import RawSteps
-from torchrec_video.timeline.joined_values import JoinedValues
 from torchrec_video.timeline.listener import Listener
-from torchrec_video.timeline.row import if_any
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.torchrl import facts, flags
 from torchrec_video.torchrl.facts import Autoreset
 from torchrec_video.torchrl.internals import check_version, hidden_step_mask
 from torchrec_video.torchrl.rendering import EnvRender
+from torchrec_video.torchrl.results import TensorDictResults
 from torchrec_video.torchrl.tensordicts import (
     EntrySource,
-    EntryValues,
     Specs,
     changed_rows,
 )
 
 _OWN = "reward", *Ends._fields
-_HIDES = {Autoreset.NATIVE: "all", Autoreset.SAME_STEP: "blank", Autoreset.NEXT_STEP: "blank"}
+_RESTARTS = {
+    Autoreset.NONE: Restarts.WHEN_TOLD,
+    Autoreset.NATIVE: Restarts.SAME_STEP,
+    Autoreset.SAME_STEP: Restarts.SAME_STEP,
+    Autoreset.NEXT_STEP: Restarts.NEXT_STEP,
+}
+_ENDED_OBSERVATIONS = {
+    Autoreset.NONE: EndedObservations.TERMINAL,
+    Autoreset.NATIVE: EndedObservations.NEXT_EPISODE,
+    Autoreset.SAME_STEP: EndedObservations.TERMINAL_OR_BLANK,
+    Autoreset.NEXT_STEP: EndedObservations.TERMINAL_OR_BLANK,
+}
+
+
+class _Unfinished(NamedTuple):
+    """Under next-step autoreset, a step whose terminal pictures come with the reset after it."""
+
+    results: TensorDictResults
+    columns: Columns
+    shown: Shown
 
 
 class _LastStep(NamedTuple):
@@ -65,7 +85,7 @@ class EnvAdapter:
 
     def __init__(
         self,
-        recording: Intake,
+        recording: Recording,
         listen: Callable[[Batch], Listener],
         specs: Specs,
         is_recorder: Callable[[Any], bool],
@@ -87,7 +107,10 @@ class EnvAdapter:
         # The env's collection is what closes a forgotten recorder.
         base_env, simulator = None if base is None else weakref.ref(base), facts.simulator_of(base)
         self._reads = EnvReads(recording, base_env, simulator, self._resets_in_step)
-        self._shows_ends = self._reads.shows_ends
+        self._restarts = _RESTARTS[self._mode]
+        if self._reads.shows_ends:
+            self._restarts = Restarts.SAME_STEP_WITH_ENDS
+        self._ended_observations = _ENDED_OBSERVATIONS[self._mode]
         self._brax = base_env if recording.readings and is_brax(base) else None
         if self._brax:
             note_brax_state(base, data)
@@ -107,15 +130,12 @@ class EnvAdapter:
         self._step_mask: Tensor | None = None
         self._last: _LastStep | None = None
         self._has_final_flags = False  # of the last step, as no later transform changed them
-        # Under next-step autoreset: the rows that have ended, and the step that ended them.
-        self._awaiting_reset: Column | None = None
-        self._unfinished: Step | None = None
+        self._unfinished: _Unfinished | None = None
 
         fps = None if settings.fps or base is None else facts.steps_a_second(env, is_recorder)
         batch = Batch(
             selection.rows, selection.batch_size, fps, labels=labels_of(recording, simulator)
         )
-        batch = batch._replace(with_all_terms=self._reads.results.with_all_terms)
         warn_of_averages(recording, simulator)
         self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
         self._outermost = (lambda: None) if env is None else weakref.ref(env)
@@ -149,18 +169,18 @@ class EnvAdapter:
         self._prepared = None
         mask = flags.reset_mask(request, self._selection)
         if not self._is_pretend_reset(request):
-            self._awaiting_reset = self._last = None
+            self._last = None
             self._reads.after_reset()
             if self._brax:
                 everyones = None if request is None else request.get("_reset", None)
                 note_brax_state(self._brax(), data, everyones)
-            values = self._reads.results.of_reset(EntryValues(self._selection, (data,)))
-            self.timeline.reset(
-                Reset(self._reset_pictures(data, self._selection, mask), values, mask)
-            )
+            results = TensorDictResults(self._selection, data)
+            self._reads.add_to_reset(results)
+            pictures = self._reset_pictures(data, self._selection, mask)
+            self.timeline.reset(Reset(pictures, results, mask))
         elif step := self._unfinished:
-            pictures = self._reset_pictures(data, self._selection, mask) or step.pictures
-            self._unfinished = step._replace(pictures=pictures, withheld=None)
+            pictures = self._reset_pictures(data, self._selection, mask) or step.shown.pictures
+            self._unfinished = step._replace(shown=Shown(pictures))
             self.settle()
 
     def has_same_flags(self, final: TensorDictBase) -> bool:
@@ -216,88 +236,92 @@ class EnvAdapter:
         if self._brax:
             note_brax_state(self._brax(), after, self._step_mask)
         selection, moved = self._stepped_rows(after)
-        returned = EntryValues(selection, (after, before))
-        reads = self._reads
-        reads_env = reads.states or reads.needs_before_step or reads.results.is_needed
-        values = self._with_envs_results(returned) if reads_env else returned
-        is_plain = moved is None and self._mode in (Autoreset.NONE, Autoreset.NATIVE)
-        if is_plain and (raw := self.timeline.raw) and raw.takes_step():
-            self._raw_step(raw, before, after, values)
-            return
-        reward, ends = None, Ends()
+        results = self._results(before, after, selection)
+        found = None
         if self._counts_episodes or self._mode is not Autoreset.NONE:
-            ends = flags.ends(found := flags.done_flags(after), selection)
-        if self._counts_episodes:
+            found = flags.done_flags(after)
+        if found is not None and self._counts_episodes:
             self._last = _LastStep(after, found, flags.fingerprint(found), selection, moved)
-            reward = self._specs.reward(after, selection)
-        ended = None if self._mode is Autoreset.NONE else flags.any_end(ends)
-        if ended is not None:  # the env resets these by itself
-            ended = if_any(ended if moved is None else ended & moved)
-        first, self._awaiting_reset = self._awaiting_reset, None
-        withheld = ended
-        if ended is not None and self._gives_terminal_pictures and self._entries:
-            withheld = self._entries.blank_rows(after, selection, ended)
-        pictures: Pictures
-        if self._entries:
-            pictures = self._entries.pictures(after, selection, changed_rows(moved, withheld), True)
-        if self._renderer:
-            withheld = None if self._mode is Autoreset.NEXT_STEP or self._shows_ends else ended
-            pictures = self._renderer.pictures(moved, withheld)
-        resets = first, withheld, self._shows_next_episode
-        step = Step(pictures, values, reward, ends, moved, *resets, hides=_HIDES.get(self._mode))
-        if self._mode is Autoreset.NEXT_STEP:
-            self._awaiting_reset = ended
-            if withheld is not None:  # the reset that follows has the terminal pictures
-                step.pictures.hold()
-                # Its pictures come in two parts, as those of a partial step do.
-                everyone = withheld | True
-                self._unfinished = step._replace(moved=everyone if moved is None else moved)
-                return
-        self.timeline.step(step)
-        if ended is not None and self._mode is not Autoreset.NEXT_STEP:
-            shown = (
-                self._reset_pictures(after, selection, ended) if self._shows_next_episode else None
-            )
-            own = (
-                EntryValues(selection, (after,), before) if self._mode is Autoreset.NATIVE else None
-            )
-            self.timeline.reset(Reset(shown, own, automatic=True))
-
-    def _with_envs_results(self, own: EntryValues) -> Values:
-        """Once for each step."""
-        ended = functools.partial(_ended_envs, own.holders[0]) if self._resets_in_step else None
-        self._reads.after_step(ended)
-        return self._reads.values_of_step(own, ended) if own.selection.is_whole_batch else own
-
-    def _raw_step(
-        self, raw: RawSteps, before: TensorDictBase, after: TensorDictBase, values: Values
-    ) -> None:
-        selection, found = self._selection, flags.done_flags(after)
-        self._last = _LastStep(after, found, flags.fingerprint(found), selection, None)
-        pictures: Pictures
-        shown = None
-        if self._entries:
-            pictures = self._entries.pictures(after, selection, None, is_step=True)
-            shown = self._entries.tensors
-        if self._renderer:
-            pictures, shown = self._renderer.pictures(None), None
-        results = flags.top_entries(after)
-        given: Given = shown, tuple(map(results.get, _OWN)), (results, flags.top_entries(before))
-        given = values.given(given) if type(values) is JoinedValues else given
-        if raw.planned_step(given, values, pictures):
-            return
-        is_native = self._mode is Autoreset.NATIVE
-        step = RawStep(
-            pictures,
-            values,
-            Restarts(within_step=is_native, shows_ends=self._shows_ends),
-            self._specs.reward(after, selection),
-            flags.all_ends(found, selection),
-            hides=_HIDES.get(self._mode),
-            next_values=EntryValues(selection, (after,), before) if is_native else None,
-            given=given,
+        step = Step(
+            results,
+            columns=functools.partial(self._columns, after, found, selection, moved),
+            show=functools.partial(self._show, after, selection, moved),
+            restarts=self._restarts,
         )
-        raw.step(step)
+        if self._mode is Autoreset.NEXT_STEP:
+            self._step_or_await_pictures(results, step)
+            return
+        if self._mode is Autoreset.NATIVE:
+            step.next_results = functools.partial(TensorDictResults, selection, after, before)
+        if moved is None and self._mode is not Autoreset.SAME_STEP:
+            step.arrays = functools.partial(self._arrays, results)
+        self.timeline.step(step)
+
+    def _results(
+        self, before: TensorDictBase, after: TensorDictBase, selection: Selection
+    ) -> TensorDictResults:
+        results = TensorDictResults(selection, after, before)
+        results.ended_observations = self._ended_observations
+        ended = functools.partial(flags.ended_envs, after) if self._resets_in_step else None
+        self._reads.after_step(ended)
+        if selection.is_whole_batch:
+            self._reads.add_to_step(results, ended)
+        return results
+
+    def _columns(
+        self,
+        after: TensorDictBase,
+        found: flags.Flags | None,
+        selection: Selection,
+        moved: Column | None,
+    ) -> Columns:
+        if found is None:
+            return Columns(moved=moved)
+        reward = self._specs.reward(after, selection) if self._counts_episodes else None
+        return Columns(reward, flags.ends(found, selection), moved=moved)
+
+    def _show(
+        self, after: TensorDictBase, selection: Selection, moved: Column | None, masks: RestartMasks
+    ) -> Shown:
+        pictures: Pictures
+        withheld = masks.within_step
+        if self._entries:
+            if withheld is not None and self._gives_terminal_pictures:
+                withheld = self._entries.blank_rows(after, selection, withheld)
+            changed = changed_rows(moved, withheld)
+            pictures = self._entries.pictures(after, selection, changed, is_step=True)
+        if self._renderer:
+            withheld = masks.withheld
+            pictures = self._renderer.pictures(moved, withheld)
+        if masks.within_step is None or not self._shows_next_episode:
+            return Shown(pictures, withheld)
+        first = functools.partial(self._reset_pictures, after, selection, masks.within_step)
+        return Shown(pictures, withheld, first)
+
+    def _arrays(self, results: TensorDictResults) -> StepArrays:
+        pictures = None
+        if self._entries and not self._renderer:
+            pictures = self._entries.tensors
+        mappings = results.mappings()
+        after = mappings[-2]  # the step's input comes last
+        return StepArrays(pictures, tuple(map(after.get, _OWN)), mappings)
+
+    def _step_or_await_pictures(self, results: TensorDictResults, step: Step) -> None:
+        """Pass on a step under next-step autoreset, unless a reset will bring its pictures."""
+        columns = step.columns()
+        ended = any_of(columns.ends)
+        if ended is not None and columns.moved is not None:
+            ended = if_any(both(ended, columns.moved))
+        shown = step.show(RestartMasks(within_step=ended))
+        if shown.withheld is None:
+            self.timeline.step(known_step(results, columns, shown, Restarts.NEXT_STEP))
+            return
+        shown.pictures.hold()
+        # A later transform may edit the flags, but the env will not restart those that it ends.
+        columns = columns._replace(ends=Ends(*(any_of([flag]) for flag in columns.ends)))
+        if columns.moved is None:  # its pictures come in two parts, as those of a partial step do
+            columns = columns._replace(moved=shown.withheld | True)
+        self._unfinished = _Unfinished(results, columns, shown)
 
     def after_step(self, final: TensorDictBase) -> None:
         """`final` is the step's result after all transforms, those of outer envs too."""
@@ -313,7 +337,7 @@ class EnvAdapter:
             return
         step, self._unfinished = self._unfinished, None
         if step:
-            self.timeline.step(step)
+            self.timeline.step(known_step(*step, Restarts.NEXT_STEP))
         final, self._specs.compiled_result = self._specs.compiled_result, None
         if self._last is not None:
             self._read_later_flags(self.reshaped(final))
@@ -337,7 +361,7 @@ class EnvAdapter:
             return False
         self._last = _LastStep(after, found, fingerprint, selection, moved)
         ends = flags.ends(found, selection)
-        if any(mask is not None for mask in ends):
+        if any(if_any(mask) is not None for mask in ends):
             self.timeline.end(ends, moved)
         return True
 
@@ -366,11 +390,6 @@ class EnvAdapter:
             return False
         everyone = flags.reset_mask(request, Selection(self._selection.batch_size))
         return everyone is not None and not everyone.all()
-
-
-def _ended_envs(after: TensorDictBase) -> Column | None:
-    """Of the whole batch."""
-    return if_any(flags.any_end(flags.ends(flags.done_flags(after), Selection(after.batch_size))))
 
 
 def _entry_cameras(settings: Settings, data: TensorDictBase) -> NamedCameras | None:

@@ -12,6 +12,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, key_parts
+from torchrec_video.steps.masks import any_of
 from torchrec_video.steps.selection import Selection
 from torchrec_video.steps.step import Ends
 from torchrec_video.threads.host_copy import Column
@@ -74,24 +75,13 @@ def edit_count(tensor: Tensor) -> int | None:
 
 
 def ends(flags: Flags, selection: Selection) -> Ends:
-    """Most steps end nothing, and on a CPU looking costs less than taking the chosen rows."""
-    if all(
-        entry.is_cpu and not np.count_nonzero(entry.numpy())
-        for entries in flags
-        for entry in entries
-    ):
-        return Ends()
-    return all_ends(flags, selection)
-
-
-def all_ends(flags: Flags, selection: Selection) -> Ends:
+    """Return the chosen envs' flags, each over all of an env's agents."""
     return Ends(*[_any_of(entries, selection) for entries in flags])
 
 
-def any_end(ends: Ends) -> Column | None:
-    """A new mask, or `None` if it is known that no row has ended."""
-    masks = [mask for mask in ends if mask is not None]
-    return functools.reduce(operator.or_, masks[1:] or masks, masks[0]) if masks else None
+def ended_envs(data: TensorDictBase) -> Column | None:
+    """Return those of the whole batch that have ended."""
+    return any_of(ends(done_flags(data), Selection(data.batch_size)))
 
 
 def scalar(data: TensorDictBase, key: Key, selection: Selection) -> Tensor | None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from tensordict import TensorDictBase
 from torchrl.envs import AsyncEnvPool
 
-from torchrec_video.intake import Intake
+from torchrec_video.recording import Recording
 from torchrec_video.steps.step import Batch
 from torchrec_video.timeline.listener import Listener
 from torchrec_video.torchrl.env import EnvAdapter
@@ -19,7 +19,7 @@ from torchrec_video.torchrl.tensordicts import Specs
 class Hooks:
     """Passes each hook to the adapter of its env, and makes a new adapter for a new env."""
 
-    def __init__(self, recording: Intake, listen: Callable[[Batch], Listener] | None) -> None:
+    def __init__(self, recording: Recording, listen: Callable[[Batch], Listener] | None) -> None:
         """With `listen`, the steps go there instead of to a timeline for each env."""
         self.specs = Specs()
         self._listen = listen
@@ -27,17 +27,16 @@ class Hooks:
 
     def run(self, hook: str, env: Any, *data: TensorDictBase | None) -> None:
         if hook == "step":
-            self._recording.record(self.step, env, *data)
-            self._recording.after_step()
+            self._recording.record_step(self.step, env, *data)
         elif hook == "reset":
-            self._recording.record(self.reset, env, *data)
+            self._recording.turns.record(self.reset, env, *data)
         else:
-            self._recording.prepare(getattr(self, hook), env, *data)
+            self._recording.turns.prepare(getattr(self, hook), env, *data)
 
     def can_skip(self, hook: str, data: Any) -> bool:
-        """Between two raw steps, the hooks around a step seldom have anything to tell."""
+        """Say whether the hook has nothing to tell, as is usual between two steps of a block."""
         adapter = self._recording.adapter
-        if type(adapter) is not EnvAdapter or not (raw := adapter.timeline.raw) or not raw.is_quiet:
+        if type(adapter) is not EnvAdapter or not adapter.timeline.is_quiet:
             return False
         if hook == "after_step":
             return adapter.has_same_flags(data)

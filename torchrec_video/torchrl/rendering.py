@@ -13,9 +13,9 @@ from torch import Tensor
 from torchrl.envs import ParallelEnv, SerialEnv
 
 from torchrec_video.compose.camera import Source, key_parts
-from torchrec_video.intake import Intake
 from torchrec_video.loops.env_states import EnvStates
 from torchrec_video.loops.renders import NO_IMAGE, check_render_mode, name_lone_image
+from torchrec_video.recording import Recording
 from torchrec_video.simulators.layers import torchrls_inner_env
 from torchrec_video.simulators.members import local_members, on_members
 from torchrec_video.simulators.traces.render import (
@@ -46,7 +46,7 @@ class EnvRender:
 
     def __init__(
         self,
-        recording: Intake,
+        recording: Recording,
         env: Any,
         selection: Selection,
         entries: EntrySource | None,

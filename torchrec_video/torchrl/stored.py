@@ -12,16 +12,17 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrec_video.intake import Intake
-from torchrec_video.loops.env_results import EnvResults
+from torchrec_video.loops.env_reads import EnvReads
+from torchrec_video.recording import Recording
+from torchrec_video.steps.masks import if_any
+from torchrec_video.steps.results import EndedObservations
 from torchrec_video.steps.selection import Selection
-from torchrec_video.steps.step import Batch, Reset, Step
+from torchrec_video.steps.step import Batch, Columns, Reset, Shown, known_step
 from torchrec_video.threads.host_copy import Column
-from torchrec_video.timeline.row import if_any
 from torchrec_video.torchrl import flags
+from torchrec_video.torchrl.results import TensorDictResults
 from torchrec_video.torchrl.tensordicts import (
     EntrySource,
-    EntryValues,
     Specs,
     changed_rows,
 )
@@ -31,7 +32,7 @@ _COMPARED_ROWS = 4
 _TRAJECTORY = "collector", "traj_ids"
 
 
-def record_stored(recording: Intake, data: TensorDictBase, specs: Specs | None) -> None:
+def record_stored(recording: Recording, data: TensorDictBase, specs: Specs | None) -> None:
     """Each step takes its own turn, so other calls are served between them."""
     if recording.settings.render:
         raise ValueError(
@@ -54,12 +55,11 @@ def record_stored(recording: Intake, data: TensorDictBase, specs: Specs | None) 
             raise RuntimeError("This Recorder was given an env while it recorded stored data.")
         adapter.play(*step)
 
-    adapter = recording.prepare(follow)
+    adapter = recording.turns.prepare(follow)
     with adapter.playing:  # a replay buffer's prefetching threads would mix their samples
         for step in adapter.steps(data):
-            recording.record(play, *step, is_live=False)
-            recording.after_step()
-        recording.prepare(adapter.keep_pictures)
+            recording.record_step(play, *step, is_live=False)
+        recording.turns.prepare(adapter.keep_pictures)
 
 
 def time_last(data: TensorDictBase) -> TensorDictBase:
@@ -83,11 +83,11 @@ class StoredAdapter:
     The bool tables here are `[all rows, time]`, on the host.
     """
 
-    def __init__(self, recording: Intake, specs: Specs, first: TensorDictBase) -> None:
+    def __init__(self, recording: Recording, specs: Specs, first: TensorDictBase) -> None:
         self.playing = threading.RLock()
         self._selection = selection = Selection(first.batch_size, recording.settings.envs)
         self._source = EntrySource(recording.settings, first, len(selection))
-        self._specs, self._results = specs, EnvResults(recording)
+        self._specs, self._reads = specs, EnvReads(recording)
         self._warn_once = recording.problems.warn_once
         self._last_result: list[Tensor] = []  # two rows of it
         self._done: Tensor | None = None
@@ -95,7 +95,6 @@ class StoredAdapter:
         self._running_rows: list[int] = []  # a few rows that the last batch left in mid-episode
         self._last_pictures: list[Tensor] = []  # of those rows
         batch = Batch(selection.rows, selection.batch_size, bounds=specs.bounds)
-        batch = batch._replace(with_all_terms=self._results.with_all_terms)
         self._counts_episodes = recording.settings.counts_episodes
         self.timeline = recording.follow(batch)
 
@@ -141,7 +140,7 @@ class StoredAdapter:
             mask = self._chosen(starts) if selection.batch_size and not is_fresh_run else None
             timeline.before_reset(mask)
             pictures = self._source.pictures(before, selection, mask, False) if pictured else None
-            timeline.reset(Reset(pictures, EntryValues(selection, (before,)), mask))
+            timeline.reset(Reset(pictures, TensorDictResults(selection, before), mask))
         if not real.any():
             return
         moved, after = None if real.all() else self._chosen(real), result_of(before)
@@ -150,14 +149,15 @@ class StoredAdapter:
         withheld = self._source.blank_rows(after, selection, ended) if ended.any() else None
         changed = changed_rows(moved, withheld)
         pictures = self._source.pictures(after, selection, changed, is_step=True)
-        own = EntryValues(selection, (after, before))
-        values = self._results.of_step(own) if self._results.is_needed else own
-        step = Step(pictures, values, moved=moved, withheld=withheld)
-        step = step if if_any(withheld) is None else step._replace(hides="blank")
+        results = TensorDictResults(selection, after, before)
+        if if_any(withheld) is not None:
+            results.ended_observations = EndedObservations.TERMINAL_OR_BLANK
+        self._reads.add_to_step(results)
+        columns = Columns(moved=moved)
         if self._counts_episodes:
             ends = flags.ends(flags.done_flags(after), selection)
-            step = step._replace(reward=self._specs.reward(after, selection), ends=ends)
-        timeline.step(step)
+            columns = Columns(self._specs.reward(after, selection), ends, moved=moved)
+        timeline.step(known_step(results, columns, Shown(pictures, withheld)))
 
     def keep_pictures(self) -> None:
         """A collector reuses its batch's memory."""
@@ -283,7 +283,7 @@ class StoredAdapter:
 
 def _done(data: TensorDictBase) -> Tensor:
     """For each transition of the flattened batch, on the host."""
-    ended = flags.any_end(flags.ends(flags.done_flags(result_of(data)), Selection(data.batch_size)))
+    ended = flags.ended_envs(result_of(data))
     blank = np.zeros(data.batch_size.numel(), bool)
     return torch.as_tensor(blank if ended is None else ended, device="cpu")
 

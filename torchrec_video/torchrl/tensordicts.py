@@ -4,116 +4,21 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from tensordict import LazyStackedTensorDict, TensorDictBase
-from tensordict.utils import is_non_tensor
 from torch import Tensor
 
-from torchrec_video.compose.camera import Key, NamedCameras, key_parts
-from torchrec_video.compose.overlays.entries import Numbers
-from torchrec_video.compose.shapes import stack_numbers
+from torchrec_video.compose.camera import Key, NamedCameras
 from torchrec_video.simulators.layers import kinds_of
 from torchrec_video.steps.entries import RepeatedViews, find_sources, get_entries, read_entries
-from torchrec_video.steps.keys import nested
 from torchrec_video.steps.pictures import ExistingPictures
 from torchrec_video.steps.selection import Selection
-from torchrec_video.steps.step import Found, IsWanted
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.torchrl.flags import edit_count, keys_named
-
-_NOT_OBSERVED = "reward", "done", "terminated", "truncated"
-
-
-class EntryValues(NamedTuple):
-    """Looks a key up in each of `holders` in turn."""
-
-    selection: Selection
-    holders: tuple[TensorDictBase, ...]
-    earlier: TensorDictBase | None = None  # the step's input, if that is no holder
-
-    def find(self, is_wanted: IsWanted) -> dict[str, Found]:
-        """An observation is a result that the step's input has too."""
-        found, earlier = {}, self.holders[-1] if self.earlier is None else self.earlier
-        for index, holder in reversed(list(enumerate(self.holders))):
-            own = self._replace(holders=(holder,))
-            for name, key in _wanted_keys(holder, is_wanted, ()):
-                is_observation = not index and key_parts(key)[-1] not in _NOT_OBSERVED
-                if (column := own.column(key)) is not None:
-                    is_observation = is_observation and earlier.get(key, None) is not None
-                    found[name] = Found(
-                        column, index > 0 and name not in _NOT_OBSERVED, is_observation
-                    )
-        return found
-
-    def numbers(self, key: Key) -> Numbers | None:
-        """What only the step's input has is the policy's. `("next", ...)` names a result."""
-        key = self._nested(key)
-        if isinstance(key, tuple) and key[0] == "next":
-            rest = key[1] if len(key) == 2 else key[1:]
-            return EntryValues(self.selection, self.holders[:1]).numbers(rest)
-        for index, holder in enumerate(self.holders):
-            if key in holder.keys(True):
-                owner = holder if isinstance(key, str) else holder.get(key[:-1])
-                return Numbers(stack_numbers(self.column(key)), owner.ndim - holder.ndim, index > 0)
-        return None
-
-    def column(self, key: Key) -> Tensor | list[Any] | None:
-        key = self._nested(key)
-        holder = next((holder for holder in self.holders if key in holder.keys(True)), None)
-        entry: Any = None if holder is None else holder.get(key)
-        if isinstance(entry, Tensor):
-            return self.selection(entry.detach())
-        if holder is None or not is_non_tensor(entry):
-            return None
-        items = entry.reshape(-1).tolist() if holder.ndim else [entry.data]
-        return [items[position] for position in self.selection.positions()]
-
-    def ask(self, function: Callable[[Any], Any]) -> Any:
-        return function(self.holders[0])
-
-    def terminated(self) -> Tensor | None:
-        results = self.holders[0]
-        flags = results.get("terminated", None)
-        flags = results.get("done", None) if flags is None else flags
-        if flags is None or flags.numel() == results.batch_size.numel():
-            return None if flags is None else flags.reshape(results.batch_size)
-        return flags.reshape(*results.batch_size, -1).any(-1)
-
-    def entry(self, key: Key) -> Any:
-        return self.holders[0].get(self._nested(key), None)
-
-    def flags(self, value: Any) -> Column:
-        return self.selection.one_flag_each(value, self.holders[0].batch_size)
-
-    def _nested(self, key: Key) -> Key:
-        if not (isinstance(key, str) and "/" in key):
-            return key
-        for holder in self.holders:
-            if (found := nested(holder, key)) in holder.keys(True):
-                return found
-        return ("next", key.removeprefix("next/")) if key.startswith("next/") else key
-
-    def numeric_keys(self) -> list[Key]:
-        return list(
-            dict.fromkeys(key for holder in self.holders for key in holder.keys(True, True))
-        )
-
-
-def _wanted_keys(
-    data: TensorDictBase, is_wanted: IsWanted, path: tuple[str, ...]
-) -> Iterator[tuple[str, Key]]:
-    for part in data.keys():  # noqa: SIM118
-        name = "/".join(key := (*path, part))
-        if name != "next" and part[0] != "_" and is_wanted(name, True):
-            entry = data.get(part)
-            if isinstance(entry, TensorDictBase) and not is_non_tensor(entry):
-                yield from _wanted_keys(entry, is_wanted, key)
-            elif is_wanted(name, False):
-                yield name, key if path else part
 
 
 class EntrySource:

@@ -187,7 +187,7 @@ class VideoRecorder(RecorderBase):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in `tensordict`, of any batch size."""
-        self._recording.record(
+        self._recording.turns.record(
             self._drop_in.add_stored, tensordict, self._env() is not None, is_live=False
         )
         return self._copy_to_out_keys(tensordict)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchrec_video.compose.overlays.entries import Entry, FrameValues
+
 BINS = 128
 
 
@@ -36,6 +38,10 @@ class Curve(NamedTuple):
         bins = np.minimum(steps // stride, BINS - 1)
         sums[np.arange(len(sums)), :, bins] += np.hstack([np.where(counts, point, 0), counts])
         return Curve(sums, stride, self.start)
+
+    def as_values(self, entry: Entry) -> FrameValues:
+        """Return its fields as a frame's values have them."""
+        return {(name, entry): field for name, field in zip(self._fields, self, strict=True)}
 
     def restarted(self, envs: np.ndarray) -> Curve:
         sums = self.sums.copy()

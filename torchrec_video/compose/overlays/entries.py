@@ -30,7 +30,6 @@ class Numbers(NamedTuple):
 
     tensor: Tensor
     agent_dims: int = 0  # how many of the further dimensions are known to count agents
-    is_policys: bool = False  # it describes the picture before the step
 
 
 class Entry(NamedTuple):
@@ -68,8 +67,7 @@ def joined_members(members: Mapping[str, Numbers]) -> tuple[Numbers, tuple[str, 
         for name, tensor in flat.items()
         for index in range(tensor.shape[1])
     ]
-    is_policys = any(x.is_policys for x in members.values())
-    return Numbers(torch.cat(list(flat.values()), 1), 1, is_policys), tuple(names)
+    return Numbers(torch.cat(list(flat.values()), 1), 1), tuple(names)
 
 
 def names_from(labels: Mapping[str, Sequence[str]], entries: Iterable[Entry]) -> Names:
@@ -130,6 +128,12 @@ def as_maps(key: Key, found: Numbers) -> Tensor:
 
 def as_given(key: Key, found: Numbers) -> Tensor:
     return found.tensor
+
+
+def as_floats(values: np.ndarray) -> np.ndarray:
+    """Convert an entry to floats, as only those can be NaN where it is absent."""
+    is_wide = values.dtype in (np.float64, np.int64, np.int32)
+    return values.astype(np.float64 if is_wide else np.float32, copy=False)
 
 
 class OneHot:

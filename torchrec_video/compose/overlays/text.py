@@ -60,9 +60,13 @@ class Text:
         parts += [f"where={self.where!r}"] * (self.where != "inside")
         return f"Text({', '.join(parts)})"
 
+    def current(self) -> str | list[str]:
+        """Return the caption, or one for each env of the batch."""
+        return _checked(self.text()) if callable(self.text) else self.text
+
     def captions(self, envs: Sequence[int], total: int) -> np.ndarray:
         """Those of these envs, of a batch of `total`."""
-        text = _checked(self.text()) if callable(self.text) else self.text
+        text = self.current()
         if isinstance(text, str):
             return np.broadcast_to(np.array(text, object), len(envs))
         if len(text) != total:

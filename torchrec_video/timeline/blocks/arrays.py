@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.compose.shapes import as_tensor, can_share
 from torchrec_video.steps.named_columns import NamedColumns
-from torchrec_video.steps.step import Given
+from torchrec_video.steps.step import StepArrays
 from torchrec_video.threads.host_copy import TORCH_DTYPES, Column
 
 _ARRAYS, _NESTED = (Tensor, np.ndarray), (dict, tuple, Mapping)
@@ -30,7 +30,7 @@ class Arrays:
 
     __slots__ = "_found", "form", "values"
 
-    def __init__(self, given: Given, is_named: IsNamed, has_time: bool = False) -> None:
+    def __init__(self, given: StepArrays, is_named: IsNamed, has_time: bool = False) -> None:
         """With `has_time`, they are a rollout's, and the form is that of each of its steps."""
         shown, own, mappings = given
         names: list[Any] = []
@@ -116,7 +116,7 @@ def _collect(items: Iterable[Any], names: list[Any], found: dict[int, tuple[int,
 def _is_small(array: np.ndarray, has_time: bool) -> bool:
     """NumPy copies such an array in less time than it takes to make a tensor of it."""
     size = array.nbytes // len(array) if has_time else array.nbytes
-    return size <= _SMALL_BYTES and array.flags.carray and array.dtype in TORCH_DTYPES
+    return size <= _SMALL_BYTES and can_share(array) and array.dtype in TORCH_DTYPES
 
 
 def _extent(tensor: Tensor) -> int:

@@ -100,7 +100,7 @@ class Block:
     def __init__(self, buffers: Buffers, restarts: Restarts) -> None:
         self.buffers, self.restarts = buffers, restarts
         self.rows: list[Row] = []
-        self.rows_a_step = 1 + restarts.within_step
+        self.rows_a_step = 1 + restarts.is_within_step
         self.steps_read = 0
         self.copy: HostCopy | None = None  # once it takes no further step
         self._columns: dict[Hashable, np.ndarray] | None = None

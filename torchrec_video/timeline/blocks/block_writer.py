@@ -7,23 +7,25 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torchrec_video.steps.step import OfReset, RawStep, Restarts, Values
+from torchrec_video.steps.results import Results
+from torchrec_video.steps.step import Pictures, Restarts, Step
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.block import Block, Buffers, Layout, layout_of
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.counts import is_last_counted_step
+from torchrec_video.timeline.flags import Asker, FlagColumns
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumns
-from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.row import OfReset, Row, RowEntries
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.watcher import Watcher
 
 _MAX_LAYOUTS = 8  # an entry that comes only on some steps makes two
 Columns = dict[Hashable, Column]
-Asked = dict[Hashable, Columns | None]  # by the source of the flags, which may have failed
+Asked = dict[Asker, FlagColumns | None]  # `None` for one that has failed
 
 
 class Written(NamedTuple):
@@ -56,28 +58,32 @@ class BlockWriter:
         self._watcher, self._sends_entries = watcher, sends_entries
         self._buffers: dict[Layout, Buffers] = {}
 
-    def write(self, step: RawStep, number: int) -> tuple[Row, Written | None]:
-        """It returns no `Written` if the next step could not be written in the same way."""
-        inputs, watcher, copies = self._inputs, self._watcher, Copies()
+    def write(self, step: Step, shown: Pictures, number: int) -> tuple[Row, Written | None]:
+        """Search a step and write it. There is no `Written` if no plan can be made of it."""
+        assert step.results is not None
+        inputs, watcher, results = self._inputs, self._watcher, step.results
+        columns, copies = step.columns().by_name(), Copies()
         row = self._rows.new("step", number)
-        row.is_watched, row.hides = watcher is not None, step.hides
-        entries = inputs.entries(row, step.values, step.reward is not None)
-        columns, asked, self.asked = step.columns(), self.asked, {}
-        for name in inputs.flag_sources:
-            if name not in asked:
-                asked[name] = inputs.flags(name, step.values)
-            columns |= asked[name] or {}
+        row.is_watched = watcher is not None
+        row.ended_observations = results.ended_observations
+        entries = inputs.entries(row, results, has_reward="reward" in columns)
+        asked, self.asked = self.asked, {}
+        for asker in inputs.flags.askers:
+            if asker not in asked:
+                asked[asker] = inputs.flags.read(asker, results)
+            columns |= asked[asker] or {}
         rows, own_entries = [row], {}
-        self.describe(row, step.values, inputs.late)
-        if step.restarts.within_step:
-            rows.append(Row("automatic reset", row.index + 1, row.serial, number + 1))
-            own_entries = self._read_reset(step, *rows)
+        self.describe(row, results, inputs.late)
+        if step.restarts.is_within_step:
+            reset = Row("automatic reset", row.index + 1, row.serial, number + 1)
+            rows.append(reset)
+            own_entries = self._read_reset(step, row, reset, entries)
         pictures = []
         if watcher:
             watcher.free_slots(1)
-            self.store(row, watcher.store_raw_entries, rows, entries, own_entries, copies)
+            self.store(row, watcher.store_block_entries, rows, entries, own_entries, copies)
         if watcher and row.is_watched:
-            pictures = self.store(row, watcher.store_raw_pictures, rows, step.pictures, copies)
+            pictures = self.store(row, watcher.store_block_pictures, rows, shown, copies)
         if self._sends_entries:
             columns |= entries | {OfReset(entry): x for entry, x in own_entries.items()}
         late = inputs.late.take(columns)
@@ -94,26 +100,24 @@ class BlockWriter:
             to_ring |= {rows[-1].names[entry]: x for entry, x in own_entries.items()}
         return row, Written(rows, block, columns, asked, to_ring, pictures)
 
-    def describe(self, row: Row, values: Values, late: LateColumns | None = None) -> None:
+    def describe(self, row: Row, results: Results, late: LateColumns | None = None) -> None:
         """Give a step its `info` and captions."""
         inputs = self._inputs
         if self._settings.info:
-            row.info = info = StepInfo(self._settings.info, values)
+            row.info = info = StepInfo(self._settings.info, results)
             if self._watcher:
                 info.hold(late)
         if inputs.has_captions and self._watcher:
             row.captions = inputs.captions()
 
-    def _read_reset(self, step: RawStep, row: Row, reset: Row) -> dict[Any, Tensor]:
-        """Returns those of its entries that the step does not have already."""
+    def _read_reset(self, step: Step, row: Row, reset: Row, of_step: RowEntries) -> RowEntries:
+        """Return those of an automatic reset's entries that are not the same as its step's."""
         inputs, entries = self._inputs, {}
-        if step.next_values is not None and inputs.reads_resets:
-            entries = inputs.entries(reset, step.next_values, has_reward=False)
+        if step.next_results and inputs.reads_resets:
+            entries = inputs.entries(reset, step.next_results(), has_reward=False)
         if row.captions:
             reset.captions = inputs.captions(only_entries=True)
-        if step.next_values_differ:
-            return entries
-        return {entry: x for entry, x in entries.items() if row.entries.get(entry, True)}
+        return {key: x for key, x in entries.items() if not _is_same_view(x, of_step.get(key))}
 
     def store(self, row: Row, store: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -161,3 +165,10 @@ class BlockWriter:
         if buffers.is_on_host:
             return watcher.edges.may_rise(buffers.causes, at, row.step)
         return at >= watcher.history.ring.spare
+
+
+def _is_same_view(first: Tensor, second: Tensor | None) -> bool:
+    if type(first) is not Tensor or type(second) is not Tensor:  # only those have an address
+        return first is second
+    is_alike = (first.shape, first.stride()) == (second.shape, second.stride())
+    return is_alike and first.data_ptr() == second.data_ptr()

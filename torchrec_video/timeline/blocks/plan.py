@@ -13,6 +13,7 @@ from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column, as_column
 from torchrec_video.timeline.blocks.arrays import Form, View
 from torchrec_video.timeline.blocks.block import Buffers
+from torchrec_video.timeline.flags import Asker
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.slots import Slots
 
@@ -77,7 +78,7 @@ class Plan:
         self.form, self.buffers, self.restarts, self._rows = form, buffers, restarts, rows
         self.to_block: list[Copy] = []
         self.to_ring: list[Copy] = []
-        self.asked: list[Hashable] = []
+        self.asked: list[Asker] = []
         self.asked_names: list[Hashable] = []
         self.has_pictures = False
 
@@ -86,7 +87,8 @@ class Plan:
         rows, serial = [], newest.serial + 1
         for place, like in enumerate(self._rows):
             row = Row(like.kind, newest.index + 1 + place, serial, number + place)
-            row.entries, row.names, row.hides = like.entries, like.names, like.hides
+            row.entries, row.names = like.entries, like.names
+            row.ended_observations = like.ended_observations
             row.is_watched, row.has_slot_pictures = like.is_watched, self.has_pictures
             rows.append(row)
         return rows

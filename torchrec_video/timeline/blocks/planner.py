@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from torchrec_video.steps.step import Given, Pictures, RawStep, Values
+from torchrec_video.steps.results import Results
+from torchrec_video.steps.step import Pictures, Rollout, Step, StepArrays
 from torchrec_video.threads.copies import Copies
 from torchrec_video.timeline.blocks.arrays import Arrays
 from torchrec_video.timeline.blocks.block_writer import Asked, BlockWriter, Columns, Written
@@ -29,35 +30,38 @@ class Planner:
         inputs: Inputs,
         watcher: Watcher | None,
     ) -> None:
-        self.plan: Plan | None = None
+        self._plan: Plan | None = None
         self._writer, self._rows, self._inputs, self._watcher = writer, rows, inputs, watcher
         self._describes_steps = bool(settings.info) or inputs.has_captions
         self._next_plan_at = 0  # a serial number
 
-    def learn(self, step: RawStep, written: Written | None) -> None:
-        """From a step that the writer has searched."""
+    def learn(self, given: StepArrays, written: Written | None) -> None:
+        """Make a plan from a step that the writer has just searched, unless one was made lately."""
         serial = self._rows.newest.serial
-        if written and step.given and serial >= self._next_plan_at:
+        if written and serial >= self._next_plan_at:
             self._next_plan_at = serial + _STEPS_BETWEEN_PLANS
-            self.plan = self._plan_for(step.given, written)
+            self._plan = self._plan_for(given, written)
+
+    def forget(self) -> None:
+        self._plan = None
 
     def write_step(
-        self, given: Given, values: Values, pictures: Pictures | None, number: int
+        self, step: Step, given: StepArrays, pictures: Pictures, number: int
     ) -> Row | None:
-        """Returns the step's row, or `None` if it does not fit the plan."""
-        plan, writer, watcher = self.plan, self._writer, self._watcher
-        if plan is None:
+        """Write a step by the plan and return its row, or return `None` if it does not fit."""
+        plan, writer, watcher, results = self._plan, self._writer, self._watcher, step.results
+        if plan is None or results is None or step.restarts is not plan.restarts:
             return None
         arrays = Arrays(given, self._inputs.is_named)
-        if arrays.form != plan.form or (flags := self._ask(plan, values)) is None:
+        if arrays.form != plan.form or (flags := self._ask(plan, results)) is None:
             return None
         rows, copies = plan.rows_after(self._rows.newest, number), Copies()
         if self._describes_steps:
-            writer.describe(rows[0], values)
+            writer.describe(rows[0], results)
         if watcher:
             watcher.free_slots(1)
             if not plan.has_pictures:
-                writer.store(rows[0], watcher.store_raw_pictures, rows, pictures, copies)
+                writer.store(rows[0], watcher.store_block_pictures, rows, pictures, copies)
             add_step(plan.to_ring, arrays.values, rows[0].serial, copies)
         block = writer.block_for(plan.buffers, plan.restarts)
         at = block.steps
@@ -68,17 +72,16 @@ class Planner:
 
     def write_steps(
         self,
-        rollout: Given,
+        rollout: Rollout,
         steps: range,
-        values_of: Callable[[int], Values],
         number: int,
         can_skip: Callable[[int], bool],
     ) -> list[Row]:
         """Write a rollout's `steps`, up to one that must be read. Returns the steps' rows."""
-        plan, writer, watcher = self.plan, self._writer, self._watcher
+        plan, writer, watcher = self._plan, self._writer, self._watcher
         if plan is None or (watcher and not plan.has_pictures):
             return []
-        arrays = Arrays(rollout, self._inputs.is_named, has_time=True)
+        arrays = Arrays(rollout.arrays, self._inputs.is_named, has_time=True)
         if arrays.form != plan.form:
             return []
         if watcher and watcher.history:
@@ -93,12 +96,12 @@ class Planner:
 
         rows, count, is_due = [self._rows.newest], 0, False
         while count < len(steps) and not is_due and can_skip(number + count):
-            values = values_of(steps[count])
-            if (flags := self._ask(plan, values)) is None:
+            results = rollout.results_at(steps[count])
+            if (flags := self._ask(plan, results)) is None:
                 break
             new = plan.rows_after(rows[-1], number + count)
             if self._describes_steps:
-                writer.describe(new[0], values)
+                writer.describe(new[0], results)
             plan.buffers.write(first + count, flags, copies := Copies())
             copies.run()  # at once, as a function may reuse the tensor that it gave
             is_due = writer.is_due(block, new[0], first + count)
@@ -121,19 +124,19 @@ class Planner:
         self._rows.append_to_block(block, rows[1:], is_due)
         return step_rows
 
-    def _ask(self, plan: Plan, values: Values) -> Columns | None:
+    def _ask(self, plan: Plan, results: Results) -> Columns | None:
         """If one fails or has other causes, the writer gets them all, and asks none again."""
         asked: Asked = {}
         columns: Columns = {}
-        for source in plan.asked:
-            asked[source] = flags = self._inputs.flags(source, values)
+        for asker in plan.asked:
+            asked[asker] = flags = self._inputs.flags.read(asker, results)
             columns.update(flags or ())
         if [*columns] != plan.asked_names:
-            self._writer.asked, self.plan = asked, None
+            self._writer.asked, self._plan = asked, None
             return None
         return columns
 
-    def _plan_for(self, given: Given, written: Written) -> Plan | None:
+    def _plan_for(self, given: StepArrays, written: Written) -> Plan | None:
         """If every column that was copied is a view of what was given, or a flag."""
         inputs, history = self._inputs, self._watcher and self._watcher.history
         arrays, buffers = Arrays(given, inputs.is_named), written.block.buffers
@@ -141,10 +144,10 @@ class Planner:
             return None
         plan = Plan(arrays.form, written.rows, buffers, written.block.restarts)
         views = {name: arrays.find(column) for name, column in written.to_block.items()}
-        for source, flags in written.flags.items():
+        for asker, flags in written.flags.items():
             names = list(flags or ())
-            if callable(inputs.flag_sources[source]) or None in map(views.get, names):
-                plan.asked.append(source)
+            if callable(inputs.flags.askers[asker]) or None in map(views.get, names):
+                plan.asked.append(asker)
                 plan.asked_names += names
                 views = {name: view for name, view in views.items() if name not in names}
         for name, view in views.items():
@@ -153,8 +156,7 @@ class Planner:
             plan.to_block.append(Copy(view, buffers.slots[name], is_alone=not history))
         if history:
             to_ring = {name: arrays.find(column) for name, column in written.to_ring.items()}
-            shown, *_ = given
-            if shown is not None and history.takes_as_they_are(written.pictures):
+            if given.pictures is not None and history.takes_as_they_are(written.pictures):
                 pictures = list(map(arrays.find, written.pictures))
                 plan.has_pictures = None not in pictures
                 to_ring.update(enumerate(pictures if plan.has_pictures else ()))

@@ -11,12 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchrec_video.compose.overlays.outcome import TERMINATED
-from torchrec_video.steps.step import Ends, OfReset
+from torchrec_video.steps.step import Ends, Restarts
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.events import Cause
-from torchrec_video.timeline.row import Episodes, Mask, Row, outcomes
+from torchrec_video.timeline.restarts import (
+    block_restarts,
+    contradicts_guess,
+    restarted_within_step,
+)
+from torchrec_video.timeline.row import Episodes, Mask, OfReset, Row, outcomes
 
 
 class Steps:
@@ -39,12 +44,13 @@ class Steps:
         flags = [self.columns[name] for name in Ends._fields if name in self.columns]
         shape = count, len(before.number)
         self.ended: Mask = functools.reduce(operator.or_, flags) if flags else np.zeros(shape, bool)
-        self.first: Mask | None = self.columns.get("first")
-        self.moved: Mask = np.broadcast_to(True, shape)
-        self.restarted: Mask = self.ended
-        self.restart_as_they_end = self._restart_as_they_end()
-        if not self.restart_as_they_end:
-            self._follow_restarts()
+        self.first, self.moved, self.restarted, self.restart_as_they_end = block_restarts(
+            self.restarts,
+            self.ended,
+            self.columns.get("first"),
+            before.outcome != 0,
+            awaiting_reset,
+        )
 
     def episodes_ended(self, count: int) -> int:
         ended = self.ended[:count]
@@ -59,26 +65,20 @@ class Steps:
         return bool(has_ended or (self.before.outcome == TERMINATED).any())
 
     def contradict_the_guess(self) -> bool:
-        if self.restarts.guess is None:
-            return False
-        if self.restarts.next_step:  # a step that only resets has no reward and no flag
-            return any(
-                column[self.first].any()
-                for column in (self.ended, self.columns.get("reward"))
-                if column is not None
-            )
-        return bool((np.vstack([self._awaiting_reset, self.ended[:-1]]) & ~self.ended).any())
+        reward = self.columns.get("reward")
+        return contradicts_guess(
+            self.restarts, self.ended, self.first, reward, self._awaiting_reset
+        )
 
     def rows_of(self, step: int) -> list[Row]:
         """A step's row and any reset's, with the columns that an adapter would have given them."""
         row, *resets = self.rows[step * self._rows_a_step : (step + 1) * self._rows_a_step]
         columns = {name: column[step] for name, column in self.columns.items()}
-        withheld = self.ended[step]
         if self.first is not None:
-            columns["first"], withheld = self.first[step], withheld & self.first[step]
+            columns["first"] = self.first[step]
         for reset in resets:
-            if not self.restarts.shows_ends:
-                columns["withheld"] = withheld
+            if self.restarts is not Restarts.SAME_STEP_WITH_ENDS:
+                columns["withheld"] = restarted_within_step(columns.get("first"), self.ended[step])
             reset.copy = HostCopy(self.entries_of(reset, step), is_private=True)
         row.copy = HostCopy(columns, is_private=True)
         return [row, *resets]
@@ -97,36 +97,6 @@ class Steps:
         flags = [self.columns.get(name) for name in Ends._fields]
         found = outcomes(*(None if x is None else x[steps, envs] for x in flags))
         return np.zeros(0, np.int8) if found is None else found
-
-    def _restart_as_they_end(self) -> bool:
-        return (
-            self.restarts.within_step
-            and not self.restarts.next_step
-            and not self.before.outcome.any()
-            and (self.first is None or np.array_equal(self.first, self.ended))
-        )
-
-    def _follow_restarts(self) -> None:
-        """An env that has ended stands still until it is restarted, so this goes step by step."""
-        within_step, next_step, *_ = self.restarts
-        self.moved, self.restarted = np.ones_like(self.ended), np.zeros_like(self.ended)
-        if next_step:
-            self.first = np.zeros_like(self.ended)
-        is_over, earlier = self.before.outcome != 0, self._awaiting_reset
-        if not (is_over.any() or self.ended.any() or (self.first is not None and self.first.any())):
-            return
-        for step, ended in enumerate(self.ended):
-            if self.first is None:
-                self.moved[step] = ~is_over
-                self.restarted[step] = is_over | ended if within_step else False
-            else:
-                if next_step:
-                    self.first[step] = earlier & is_over
-                first = self.first[step]
-                opens = first & ~ended
-                self.moved[step] = ~(is_over | opens)
-                self.restarted[step] = first if within_step else opens
-            is_over, earlier = (is_over | ended) & ~self.restarted[step], ended
 
 
 class Quiet(NamedTuple):
@@ -185,9 +155,9 @@ class Stretch:
         if not steps.restart_as_they_end:
             fields["moved"] = [None if moved.all() else moved for moved in steps.moved[:count]]
         rows = self.rows if rows is None else rows
-        if steps.restarts.within_step:
-            if not steps.restarts.shows_ends:
-                fields["withheld"] = _each_if_any(ended if first is None else ended & first)
+        if steps.restarts.is_within_step:
+            if steps.restarts is not Restarts.SAME_STEP_WITH_ENDS:
+                fields["withheld"] = _each_if_any(restarted_within_step(first, ended))
             resets = _each_if_any(restarted if opens is None else restarted > opens)
             for reset, envs in zip(rows[1::each], resets or (), strict=False):
                 reset.restarted = envs
