@@ -4,9 +4,11 @@ import io
 import json
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from tests.states.kit import flat, record
@@ -128,6 +130,99 @@ def test_rotations_take_the_shortest_arc():
     assert found["qpos"] == pytest.approx(expected["qpos"])
     assert found["mocap_quat"] == pytest.approx(expected["mocap_quat"])
     assert found["poses"]["robot"] == pytest.approx(expected["poses"]["robot"])
+
+
+def marker_between(marker, first, second, model=MODEL):
+    """The parts of a task's marker, a quarter of the way."""
+    tasks = ({f"a.{part}": np.array(x, float) for part, x in y.items()} for y in (first, second))
+    marker = marker | {"arrays": {part: f"a.{part}" for part in first}}
+    task = state_between(model, *({"task": x} for x in tasks), 0.25, [marker])["task"]
+    return np.concatenate(list(task.values()))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [(0, 0.04, 0.01), (0, 0.3, 0), (1, np.nan, 1), (np.nan, 1, np.nan)],
+)
+def test_a_goal_moves_unless_it_jumps_or_is_hidden(first, second, expected):
+    found = marker_between({"kind": "sphere"}, {"at": [first, 0, 1]}, {"at": [second, 0, 1]})
+    assert found == pytest.approx([expected, 0, 1], nan_ok=True)
+
+
+def test_a_command_is_held_while_the_actual_velocity_changes():
+    first, second = ({"command": [x] * 3, "qvel": [x] * 6} for x in (0, 0.04))
+    found = marker_between({"kind": "velocity"}, first, second)
+    assert found == pytest.approx([0] * 3 + [0.01] * 6)
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [((0.2, -170), (0.05, 175)), ((2, -170), (0, 170)), ((0.2, 90), (0, 170))],
+)
+def test_a_reference_pose_turns_along_the_arc_unless_it_jumps(second, expected):
+    model = mujoco.MjModel.from_xml_string("""<mujoco><worldbody>
+    <body><joint/><geom size="1"/></body><body><freejoint/><geom size="1"/>
+    <body><joint type="ball"/><joint type="slide"/><geom size="1"/></body></body>
+    </worldbody></mujoco>""")
+
+    def pose(x, degrees):
+        turned = [np.cos(np.radians(degrees) / 2), 0, 0, np.sin(np.radians(degrees) / 2)]
+        return {"position": [x, 0, 1], "rotation": turned, "joints": [*turned, x]}
+
+    marker = {"kind": "pose", "qpos": list(range(1, 13))}
+    found = marker_between(marker, pose(0, 170), pose(*second), model)
+    assert found == pytest.approx(np.concatenate(list(pose(*expected).values())))
+
+
+class LiftingCommand:
+    cfg = SimpleNamespace(debug_vis=True, viz=SimpleNamespace(target_color=(0, 1, 0, 1)))
+
+    def _debug_vis_impl(self):
+        pass
+
+
+class LikeMjlab:
+    """Its goal is at these x, one for each step, high above the ball."""
+
+    num_envs = 1
+
+    def __init__(self, places):
+        self._places, self._term = iter(places), LiftingCommand()
+        self.command_manager = SimpleNamespace(active_terms=["lift"], get_term=lambda _: self._term)
+        data = SimpleNamespace(qpos=torch.tensor(at(0))[None])
+        self.sim = SimpleNamespace(mj_model=MODEL, expanded_fields=(), data=data)
+        viewer = SimpleNamespace(azimuth=90, elevation=0, distance=0.5, lookat=(0, 0, 2), fovy=45)
+        viewer.origin_type, viewer.env_idx = SimpleNamespace(name="WORLD"), 0
+        viewer.height, viewer.width = SIZE
+        viewer.enable_shadows = viewer.enable_reflections = False
+        self.cfg = SimpleNamespace(viewer=viewer)
+        self.scene = SimpleNamespace(env_origins=torch.zeros(1, 3))
+
+    def reset(self):
+        self._term.target_pos = torch.tensor([[next(self._places), 0, 2.0]])
+        return torch.zeros(1, 1), {}
+
+    def step(self, action):
+        goes_on = torch.zeros(1, dtype=torch.bool)
+        return self.reset()[0], torch.zeros(1), goes_on, goes_on, {}
+
+    def close(self):
+        pass
+
+
+@pytest.mark.slow
+def test_slow_motion_moves_a_tasks_goal_and_holds_one_that_is_resampled(tmp_path):
+    env = Recorder(tmp_path, render=Replay.mujoco()).wrap(LikeMjlab([0, 0.04, -0.15]))
+    env.reset()
+    for _ in range(2):
+        env.step(torch.zeros(1, 1))
+    env.close()
+    out = redraw(read_clips(tmp_path)[0], out=tmp_path / "slow.webm", speed=0.5)
+    shown = [np.array(picture.convert("RGB")) for picture in decode.pictures(out)]
+    goals = [coloured(x, "green") & (x[..., 1] > 60) for x in shown]  # without the dark sky's noise
+    places = np.array([middle(goal)[0] for goal in goals])
+    expected = [0, 0.02, 0.04, 0.04, -0.15, -0.15]
+    assert -0.15 * places / places[-1] == pytest.approx(expected, abs=0.006)
 
 
 def test_no_pose_lies_between_frames_with_a_skipped_reset_or_a_nan():

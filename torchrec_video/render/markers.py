@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from torchrec_video.simulators.scene import View
+from torchrec_video.simulators.scene import MarkerView, View
 
 Colour = Sequence[float]
+Parts = dict[str, np.ndarray]  # the arrays of one of a task's markers, by the name of their part
 _ARROW_WIDTH = 0.015
 # As in mjlab: the command is dark, and what the robot does is bright.
 _COMMANDED = (0.2, 0.2, 0.6, 0.6), (0.2, 0.6, 0.2, 0.6)  # forwards, and turning
@@ -31,8 +32,8 @@ class Markers:
         """To an `MjvScene` that shows `data`. One that is not finite is left out."""
         task = state.get("task", {})
         for place, marker in enumerate(self._described):
-            arrays = {part: task.get(name) for part, name in marker["arrays"].items()}
-            if any(x is None or not np.isfinite(x).all() for x in arrays.values()):
+            arrays = parts_of(marker, task)
+            if arrays is None:
                 continue
             if marker["kind"] == "velocity":
                 _add_velocities(shapes, data, marker, **arrays)
@@ -71,6 +72,17 @@ class Markers:
         mujoco.mjv_addGeoms(model, data, options, mujoco.MjvPerturb(), moving, shapes)
 
 
+def parts_of(marker: MarkerView, task: Mapping[str, np.ndarray]) -> Parts | None:
+    """Return a marker's arrays, or `None` if one is missing or not finite, which hides it."""
+    parts = {}
+    for part, name in marker["arrays"].items():
+        array = task.get(name)
+        if array is None or not np.isfinite(array).all():
+            return None
+        parts[part] = array
+    return parts
+
+
 def add_backdrop(shapes: Any, colour: Colour) -> None:
     """A wall across the camera's far end. MuJoCo's own sky would hide some of the ground."""
     camera = shapes.camera[0]
@@ -89,7 +101,7 @@ def _arrays_in(markers: Any) -> Iterator[np.ndarray]:
 
 
 def _add_velocities(
-    shapes: Any, data: Any, marker: Mapping[str, Any], command: Any, qvel: Any
+    shapes: Any, data: Any, marker: MarkerView, command: np.ndarray, qvel: np.ndarray
 ) -> None:
     """Above the body, and in its frame."""
     frame = data.xmat[marker["body"]].reshape(3, 3)

@@ -82,6 +82,7 @@ class Renderer:
             setattr(self._free, name, value)
 
         self._markers = None if view.get("hides_markers") else Markers(model, view)
+        self._task_markers = view.get("markers", ())
         self._needs_dynamics = needs_dynamics(model, view)
         self._visual = arrays_of(model, VISUAL_FIELDS)
         self._appearance = arrays_of(model, view.get("appearance", ()))
@@ -97,7 +98,7 @@ class Renderer:
         else:
             if isinstance(state, Between):
                 first, second = _as_mapping(state.first), _as_mapping(state.second)
-                state = state_between(self._model, first, second, state.share)
+                state = state_between(self._model, first, second, state.share, self._task_markers)
             self._pose(state := _as_mapping(state))
             pictures = {x: self._picture(self._camera(y), state) for x, y in self._cameras.items()}
         if self._scale > 1:

@@ -12,8 +12,29 @@ from torchrec_video.simulators.labels import labels_of_model
 from torchrec_video.stored.clip import Labels
 
 
+class MarkerView(TypedDict, total=False):
+    """Describes one of a task's markers. Sidecars store it, so its names stay.
+
+    The parts of a "sphere" are `at`, those of a "velocity" are `command` and `qvel`, and those of a
+    "pose" are `position`, `rotation` and `joints`, in this order.
+    """
+
+    kind: str  # "sphere", "velocity" or "pose"
+    arrays: dict[str, str]  # for each of its parts, the name of an array in a state's `task`
+    colour: list[float]  # of a sphere or a pose
+    radius: float  # of a sphere
+    height: float  # of a sphere above its place, or of a velocity's arrows above their body
+    body: int  # that a velocity's arrows stand on
+    scale: float  # of those arrows
+    turns_in_world: bool  # whether the angular part of `qvel` is in the world's frame
+    qpos: list[int]  # where a pose's numbers belong in the model's `qpos`
+
+
 class View(TypedDict, total=False):
-    """Sidecars store it, so its names stay. What is left out is as the model has it."""
+    """Says how to look at a model. What is left out is as the model has it.
+
+    Sidecars store it, so its names stay.
+    """
 
     size: Sequence[int]  # height and width
     cameras: Sequence[int | str]  # -1 is the free one
@@ -30,7 +51,7 @@ class View(TypedDict, total=False):
     center: list[float]
     meansize: float
     appearance: Sequence[str]  # the fields that a state's `appearance` is made of
-    markers: list[dict[str, Any]]  # each with its `kind`, its colour, and the state that places it
+    markers: list[MarkerView]
     hides_markers: bool
     # These are for a scene of `shapes`.
     bodies: dict[str, list[str]]  # their names, by the name of their array in a state's `poses`

@@ -66,8 +66,9 @@ def redraw(
             file that is no clip.
         overlays: They are drawn from the clip's numbers. A grid of pixels needs the default layout.
         speed: `0.25` plays four times as long, and says so in the picture. MuJoCo draws the poses
-            between the steps, which turn along the shortest arc and never cross a reset. A task's
-            markers, and pictures that MuJoCo does not draw, repeat.
+            between the steps, which turn along the shortest arc and never cross a reset. Markers
+            move with them. A task's command is held until the next step, and so is a goal or a
+            reference pose that jumps. Pictures that MuJoCo does not draw repeat.
         poses: How many moments to show in one picture, of the clip's last episode that has so many
             frames. A camera that follows the robot stands so that it sees them all.
     """

@@ -14,7 +14,7 @@ from torchrec_video.simulators.isaac_parts import env_origins, env_parts
 from torchrec_video.simulators.isaac_shapes import StageShapes
 from torchrec_video.simulators.layers import weakly
 from torchrec_video.simulators.reader import Reader, Reading
-from torchrec_video.simulators.scene import Scene, View
+from torchrec_video.simulators.scene import MarkerView, Scene, View
 from torchrec_video.simulators.shapes import file_of
 from torchrec_video.simulators.task_markers import Kinds, Marker, Read, TaskMarkers, sphere
 
@@ -90,14 +90,22 @@ def _view(scene: Any, assets: list[Asset]) -> View:
 
 
 def _marker_kinds(assets: list[Asset]) -> Kinds:
+    """Return what gives the markers of each of Isaac Lab's commands."""
+
     def velocity(term: Any) -> list[Marker]:
         (asset,) = (x for x in assets if x.name == term.cfg.asset_name)
-        marker = {"kind": "velocity", "body": asset.first_body + 1, "turns_in_world": True}
+        view: MarkerView = {
+            "kind": "velocity",
+            "body": asset.first_body + 1,  # MuJoCo's first body is the world
+            "turns_in_world": True,
+            "scale": 0.5,
+            "height": 1.0,
+        }
         reads: dict[str, Read] = {
             "command": lambda env, term: term.command,
             "qvel": lambda env, term: asset.read(env.scene, "root_com_vel_w"),
         }
-        return [(marker | {"scale": 0.5, "height": 1.0}, reads)]
+        return [Marker(view, reads)]
 
     def goal(radius: float, name: str) -> Callable[[Any], list[Marker]]:
         marker = sphere(radius, (0.1, 0.9, 0.1, 0.6), lambda env, term: getattr(term, name)[:, :3])

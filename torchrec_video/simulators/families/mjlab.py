@@ -10,7 +10,7 @@ import numpy as np
 from torchrec_video.simulators.fields import INERTIAL_FIELDS, MODEL_FIELDS, MOVING_FIELDS
 from torchrec_video.simulators.layers import weakly
 from torchrec_video.simulators.reader import Reader, Reading
-from torchrec_video.simulators.scene import View, following, scene_of_model
+from torchrec_video.simulators.scene import MarkerView, View, following, scene_of_model
 from torchrec_video.simulators.task_markers import Marker, Read, TaskMarkers, sphere
 
 
@@ -87,37 +87,49 @@ def _followed_body(viewer: Any, entities: dict[str, Any]) -> int:
 
 
 def _velocity(term: Any) -> list[Marker]:
-    indexing, look = term.robot.indexing, term.cfg.viz
+    """Return the arrows of the commanded and the actual velocity."""
+    indexing = term.robot.indexing
     first = int(indexing.free_joint_v_adr[0])
-    marker = {"kind": "velocity", "body": int(indexing.root_body_id)}
-    marker |= {"scale": float(look.scale), "height": float(look.z_offset)}
+    view: MarkerView = {
+        "kind": "velocity",
+        "body": int(indexing.root_body_id),
+        "scale": float(term.cfg.viz.scale),
+        "height": float(term.cfg.viz.z_offset),
+    }
     reads: dict[str, Read] = {
         "command": lambda env, term: term.command,
         "qvel": lambda env, term: env.sim.data.qvel[:, first : first + 6],
     }
-    return [(marker, reads)]
+    return [Marker(view, reads)]
 
 
 def _lifting(term: Any) -> list[Marker]:
+    """Return a ball at the goal."""
     return [sphere(0.03, term.cfg.viz.target_color, lambda env, term: term.target_pos)]
 
 
 def _lifting_one_of_many(term: Any) -> list[Marker]:
-    cube, reads = sphere(0.01, (1, 0, 0, 1), lambda env, term: term.target_object_pos())
+    """Return a ball at the goal, and a small one above the cube that is to be lifted."""
     goal = sphere(0.03, (1, 0.5, 0, 0.3), lambda env, term: term.target_pos)
-    return [goal, (cube | {"height": 0.04}, reads)]
+    cube = sphere(0.01, (1, 0, 0, 1), lambda env, term: term.target_object_pos())
+    cube.view["height"] = 0.04
+    return [goal, cube]
 
 
 def _motion(term: Any) -> list[Marker]:
+    """Return a see-through robot in the reference pose."""
     indexing = term.robot.indexing
-    marker = {"kind": "pose", "colour": list(map(float, term.cfg.viz.ghost_color))}
-    marker["qpos"] = [*indexing.free_joint_q_adr.tolist(), *indexing.joint_q_adr.tolist()]
+    view: MarkerView = {
+        "kind": "pose",
+        "colour": list(map(float, term.cfg.viz.ghost_color)),
+        "qpos": [*indexing.free_joint_q_adr.tolist(), *indexing.joint_q_adr.tolist()],
+    }
     reads: dict[str, Read] = {
         "position": lambda env, term: term.body_pos_w[:, 0],
         "rotation": lambda env, term: term.body_quat_w[:, 0],
         "joints": lambda env, term: term.joint_pos,
     }
-    return [(marker, reads)]
+    return [Marker(view, reads)]
 
 
 _MARKER_KINDS = {
