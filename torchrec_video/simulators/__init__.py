@@ -1,1 +1,4 @@
-"""Reading a simulator's model, states and terms. Workers import this: only `terms` needs torch."""
+"""Reading a simulator's model, states and terms.
+
+Workers import this package, so only `terms` and `contacts` may import torch at their top.
+"""

@@ -38,13 +38,16 @@ APPEARANCE_FIELDS = (
 MODEL_FIELDS = (*VISUAL_FIELDS, *APPEARANCE_FIELDS, "geom_dataid")
 
 
-def arrays_of(model: Any, names: Iterable[str]) -> list[np.ndarray]:
-    """Views of the model's own memory."""
+def arrays_of(model: object, names: Iterable[str]) -> list[np.ndarray]:
+    """Return these fields as views of the model's own memory. A name may have dots."""
     return [operator.attrgetter(name)(model) for name in names]
 
 
 def data_fields(state: Any) -> Any:
-    """The arrays that a picture needs, if this is `MjData` or the like, or a list of those."""
+    """Return the arrays that a picture needs of an `MjData` or the like, or of a list of those.
+
+    Any other state is returned as it is.
+    """
     if isinstance(state, list) and state and hasattr(state[0], "qpos"):
         return list(map(data_fields, state))
     if isinstance(state, Mapping) or not hasattr(state, "qpos"):

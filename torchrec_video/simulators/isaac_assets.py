@@ -18,37 +18,40 @@ _POSES = "body_link_pose_w", "object_link_pose_w", "body_state_w", "object_state
 
 
 class Asset(NamedTuple):
-    """An articulation, a rigid object or a collection of those."""
+    """Describes an articulation, a rigid object or a collection of those."""
 
     name: str
     bodies: list[str]
     paths: list[str]  # patterns of prims: one for all its bodies, or one for each
     first_body: int  # among all the assets' bodies
-    poses_name: str
-    rows: Tensor | None  # each env's in the asset's data, unless every env has its own
+    poses_name: str  # the field of its data that has its bodies' poses
+    rows: Tensor | None  # each env's row in its data, or `None` if every env has its own
 
     def read(self, scene: Any, name: str) -> Tensor:
-        """A field of its data, with a row for each env."""
+        """Return a field of its data, with a row for each env."""
         field = tensor_of(getattr(scene[self.name].data, name))
         return field if self.rows is None else field[self.rows]
 
     def poses(self, scene: Any) -> Tensor:
+        """Return `[envs, bodies, 7]`: each body's position and quaternion in the world."""
         poses = self.read(scene, self.poses_name)
         return poses if poses.shape[-1] == 7 else poses[..., :7]
 
     def body_at(self, path: str) -> int | None:
-        """For the path of a rigid body's prim."""
+        """Return the index of the rigid body whose prim has this path, if it is of this asset."""
         places = [index for index, own in enumerate(self.paths) if is_within(path, own)]
-        if places and len(self.paths) == len(self.bodies):
+        if not places:
+            return None
+        if len(self.paths) == len(self.bodies):
             return self.first_body + places[0]
         name = path.rpartition("/")[2]
-        if places and self.bodies.count(name) == 1:
+        if self.bodies.count(name) == 1:
             return self.first_body + self.bodies.index(name)
         return None
 
 
 def assets_of(scene: Any, parts: Sequence[Part]) -> list[Asset]:
-    """Without those whose rows cannot be matched to envs."""
+    """Return the scene's assets, without those whose rows cannot be matched to envs."""
     import torch
 
     assets: list[Asset] = []
@@ -56,11 +59,14 @@ def assets_of(scene: Any, parts: Sequence[Part]) -> list[Asset]:
     for name, group in groups.items():
         if name in scene.rigid_object_collections:
             members = group.cfg.rigid_objects
-            bodies, paths = list(members), [member.prim_path for member in members.values()]
+            bodies = list(members)
+            paths = [member.prim_path for member in members.values()]
         else:
-            bodies, paths = list(group.body_names), [group.cfg.prim_path]
+            bodies = list(group.body_names)
+            paths = [group.cfg.prim_path]
         poses_name = next(x for x in _POSES if hasattr(group.data, x))
-        poses, rows = tensor_of(getattr(group.data, poses_name)), None
+        poses = tensor_of(getattr(group.data, poses_name))
+        rows = None
         if len(poses) != scene.num_envs:
             has_it = _envs_with(paths[0], parts, scene.num_envs)
             if len(poses) != has_it.sum():
@@ -72,25 +78,33 @@ def assets_of(scene: Any, parts: Sequence[Part]) -> list[Asset]:
 
 
 def _envs_with(pattern: str, parts: Sequence[Part], envs: int) -> np.ndarray:
-    own = [x.variants >= 0 for x in parts if is_within(str(x.prims[0].GetPath()), pattern)]
-    return np.any([np.zeros(envs, bool), *own], 0)
+    """Return a mask of the envs that have a part within this pattern."""
+    has_it = np.zeros(envs, bool)
+    for part in parts:
+        if is_within(str(part.prims[0].GetPath()), pattern):
+            has_it |= part.variants >= 0
+    return has_it
 
 
 def soft_objects(scene: Any) -> dict[str, str]:
-    """The patterns of their prims, by name."""
+    """Return the pattern of the prims of each deformable object and cable, by its name."""
     objects = scene.deformable_objects | getattr(scene, "cable_objects", {})
     return {name: own.cfg.prim_path for name, own in objects.items()}
 
 
 def is_within(path: str, pattern: str) -> bool:
-    """In Isaac Lab, a `.*` stays within one name."""
+    """Say whether the path matches the pattern, or lies below one that does.
+
+    In Isaac Lab, a `.*` stays within one name.
+    """
     return re.match(f"(?:{pattern.replace('.*', '[^/]*')})(/|$)", path) is not None
 
 
 def tensor_of(data: Any) -> Tensor:
+    """Return a field of Isaac Lab's data as a tensor, in either version."""
     return data.torch if is_proxy(data) else data
 
 
-def is_proxy(data: Any) -> bool:
-    """Isaac Lab 3 gives those, and Isaac Lab 2 tensors."""
+def is_proxy(data: object) -> bool:
+    """Say whether this is one of Isaac Lab 3's proxies. Isaac Lab 2 gives tensors."""
     return type(data).__name__ != "Tensor"

@@ -18,11 +18,14 @@ def kinds_of(env: Any) -> frozenset[str]:
 
 @functools.lru_cache(256)
 def _kinds_of_class(kind: type) -> frozenset[str]:
-    pairs = [(parent.__module__.partition(".")[0], parent.__name__) for parent in kind.__mro__]
-    return frozenset(name for pair in pairs for name in (*pair, ".".join(pair)))
+    names: set[str] = set()
+    for parent in kind.__mro__:
+        package = parent.__module__.partition(".")[0]
+        names |= {package, parent.__name__, f"{package}.{parent.__name__}"}
+    return frozenset(names)
 
 
-def layers_of(env: Any) -> Iterator[Any]:
+def layers_of(env: object) -> Iterator[Any]:
     """Yield the env and those that it wraps, outermost first."""
     while env is not None:
         yield env

@@ -10,6 +10,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from torchrec_video.simulators.layers import kinds_of
@@ -26,7 +27,7 @@ def has_members(batch: object) -> bool:
 
 
 def local_members(batch: Any) -> Sequence[Any]:
-    """Return those of its members that live in this process."""
+    """Return those of a batch's members that live in this process."""
     kinds = kinds_of(batch)
     if kinds.isdisjoint(_IN_THIS_PROCESS):
         return ()
@@ -38,43 +39,54 @@ def on_members(
 ) -> Iterator[T]:
     """Yield what `function` gives for these members, or for all. It must be picklable."""
     if members := local_members(batch):
-        return map(function, members if rows is None else [members[row] for row in rows])
-    kinds, question = kinds_of(batch), _Question(pickle.dumps(function), rows)
+        return map(function, _chosen(members, rows))
+    kinds = kinds_of(batch)
+    question = _Question(pickle.dumps(function), rows)
     if "AsyncVectorEnv" in kinds:  # which asks every worker
-        answers = batch.call(_METHOD, question)
-        answers = answers if rows is None else [answers[row] for row in rows]
+        answers = _chosen(batch.call(_METHOD, question), rows)
     elif "SubprocVecEnv" in kinds:
         answers = batch.env_method(_METHOD, question, indices=rows)
     else:
-        channels = batch.parent_channels
-        channels = channels if rows is None else [channels[row] for row in rows]
+        channels = _chosen(batch.parent_channels, rows)
         for channel in channels:
             channel.send((_METHOD, ((question,), {})))
         answers = [channel.recv()[1] for channel in channels]
     return map(_result, answers)
 
 
-def on_first_member(batch: Any, function: Callable[[Any], T]) -> T:
+def on_first_member(batch: object, function: Callable[[Any], T]) -> T:
     return next(on_members(batch, function, [0]))
 
 
+def _chosen(items: Sequence[T], rows: Sequence[int] | None) -> Sequence[T]:
+    """Return the items in these rows, or all for `None`."""
+    if rows is None:
+        return items
+    return [items[row] for row in rows]
+
+
 class _Question(NamedTuple):
-    """A batch can only call a method of a worker's env. Unpickling this gives the env one."""
+    """Carries a pickled function to the workers.
+
+    A batch can only call a method of a worker's env. Unpickling this gives the env one.
+    """
 
     function: bytes
     rows: Sequence[int] | None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _prepare_worker, tuple(self)
 
 
 class _Answer(NamedTuple):
+    """Carries back what came of a function in a worker."""
+
     pickled: bytes  # the result, or the exception
     failure: str | None = None  # its traceback
 
 
 def _prepare_worker(function: bytes, rows: Sequence[int] | None) -> bytes | None:
-    """Give the env of the worker's loop the method. Return `None` if it was not asked."""
+    """Give the worker's env the method, and return its argument: `None` if it was not asked."""
     loop = _variables_of_workers_loop()
     # A worker of the job's own may call its env something else.
     kind = type(loop["env"]) if "env" in loop else sys.modules["gymnasium"].Env
@@ -88,29 +100,35 @@ def _prepare_worker(function: bytes, rows: Sequence[int] | None) -> bytes | None
 
 
 def _variables_of_workers_loop() -> dict[str, Any]:
-    frame: Any = sys._getframe(2)
+    """Return the local variables of the nearest caller that has an `env`."""
+    frame: FrameType | None = sys._getframe(2)
     while frame and "env" not in frame.f_locals:
         frame = frame.f_back
     return dict(frame.f_locals) if frame else {}
 
 
-def _attribute(env: object, name: str) -> Any:
+def _attribute(env: object, name: str) -> object:
+    """Stand in for Gymnasium's `get_wrapper_attr`. Unlike `getattr`, it binds as a method."""
     return getattr(env, name)
 
 
 def _answer(env: object, function: bytes | None) -> _Answer:
+    """Call the pickled function with the env, as its method in a worker. This never raises."""
     try:
-        return _Answer(pickle.dumps(function and pickle.loads(function)(env)))
+        result = None if function is None else pickle.loads(function)(env)
+        return _Answer(pickle.dumps(result))
     except Exception as error:
         failure = traceback.format_exc()
         try:
-            pickle.loads(pickled := pickle.dumps(error))
+            pickled = pickle.dumps(error)
+            pickle.loads(pickled)  # some exceptions fail only here
         except Exception:
             pickled = pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
         return _Answer(pickled, failure)
 
 
 def _result(answer: _Answer) -> Any:
+    """Return a worker's result, or raise its exception."""
     result = pickle.loads(answer.pickled)
     if answer.failure:
         raise result from RuntimeError(f"In a worker:\n{answer.failure}")

@@ -8,13 +8,17 @@ import itertools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from torchrec_video.simulators.fields import APPEARANCE_FIELDS, VISUAL_FIELDS, arrays_of
 from torchrec_video.simulators.scene import Scene, scene_of_model
 
+if TYPE_CHECKING:
+    from mujoco import MjModel
+
+# These tell the model's fields by how their names begin or end.
 _ASSETS = "mesh_", "hfield_", "tex_", "skin_", "flex_"
 _ELEMENTS = "body_", "jnt_", "geom_", "site_", "cam_", "light_", "mat_", "tendon_", "wrap_"
 _COLLISION_RULES = "_contype", "_conaffinity", "_condim", "_priority"
@@ -24,9 +28,10 @@ _SAMPLE_SIZE = 12
 
 
 class Spans:
-    """Many small arrays, compared in a few pieces, as most lie side by side in memory.
+    """Notices a change in many small arrays.
 
-    A change between two of them counts too.
+    It compares them in a few pieces, as most lie side by side in memory. So a change between two of
+    them counts too.
     """
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
@@ -41,28 +46,40 @@ class Spans:
         self.remember()
 
     def remember(self) -> None:
+        """Keep the bytes as they are now, for `differ` to compare with."""
         self._remembered = [bytearray(span) for span in self._live]
 
     def differ(self) -> bool:
+        """Say whether a byte has changed since `remember`."""
         return self._remembered != self._live
 
 
 @dataclass(eq=False)
 class Content:
-    """What a state cannot bring to a model: its tree, its kinds of shapes and its assets."""
+    """Holds what a state cannot bring to a model: its tree, its kinds of shapes and its assets."""
 
     arrays: list[bytearray]
     settings: str
     scene: Scene  # with no view
 
 
+# By their digests, so that envs with equal models share one.
 _CONTENTS: weakref.WeakValueDictionary[str, Content] = weakref.WeakValueDictionary()
 
 
 class ModelWatch:
-    """For one `MjModel`. `small` is cheap enough to compare on every step, unlike the content."""
+    """Notices changes in one `MjModel`.
 
-    def __init__(self, model: Any) -> None:
+    Attributes:
+        appearance: Those of `APPEARANCE_FIELDS` that this version of MuJoCo has.
+        tree: The arrays that say which elements there are, and how they are joined.
+        samples: A few numbers of each texture and terrain.
+        small: Those two and all that a state can set. It is cheap enough to compare on every step,
+            unlike the content.
+        content_bytes: How much `content` compares.
+    """
+
+    def __init__(self, model: MjModel) -> None:
         import mujoco
 
         self.model = model
@@ -76,7 +93,8 @@ class ModelWatch:
         assets = arrays_of(model, (name for name in names if name.startswith(_ASSETS)))
         samples = _samples_of_assets(model)
         self.small = Spans([*self._settable, *tree, *samples])
-        self.tree, self.samples = Spans(tree), Spans(samples)
+        self.tree = Spans(tree)
+        self.samples = Spans(samples)
         self._content = [array.data for array in (*tree, *assets) if array.size]
         self.content_bytes = sum(array.nbytes for array in self._content)
         # A renderer reads the sizes of planes only when it is made.
@@ -84,35 +102,40 @@ class ModelWatch:
         self._settings = repr((mujoco.__version__, _visual_settings(model), model.names, planes))
 
     def content(self, earlier: Content | None) -> Content:
-        """`earlier`, if it still holds. That may be of the model before a new compilation."""
+        """Return the model's content, which is `earlier` itself if that still holds.
+
+        `earlier` may be of the model before a new compilation.
+        """
         if earlier and earlier.settings == self._settings and earlier.arrays == self._content:
             return earlier
         hashed = hashlib.sha256(self._settings.encode())
         for array in self._content:
             hashed.update(array)
         digest = hashed.hexdigest()[:12]
-        if (content := _CONTENTS.get(digest)) is None:
+        content = _CONTENTS.get(digest)
+        if content is None:
             arrays = [bytearray(array) for array in self._content]
             content = Content(arrays, self._settings, scene_of_model(self.model, {}, digest))
             _CONTENTS[digest] = content
         return content
 
     def copy_from(self, other: ModelWatch) -> None:
-        """All that a state can set, from a model of the same content."""
+        """Copy all that a state can set from a model of the same content."""
         for own, array in zip(self._settable, other._settable, strict=True):
             own[...] = array
 
     def vectors(self, lookat: Sequence[float]) -> dict[str, np.ndarray]:
-        """A state's `model`, which ends with any point that the free camera looks at."""
-        parts, count = self._settable, len(VISUAL_FIELDS)
+        """Return a state's `model` and `appearance`. `model` ends with the camera's `lookat`."""
+        visual = self._settable[: len(VISUAL_FIELDS)]
+        appearance = self._settable[len(VISUAL_FIELDS) :]
         return {
-            "model": np.concatenate([*parts[:count], lookat], None),
-            "appearance": np.concatenate(parts[count:], None, dtype=np.float32),
+            "model": np.concatenate([*visual, lookat], axis=None),
+            "appearance": np.concatenate(appearance, axis=None, dtype=np.float32),
         }
 
 
-def _samples_of_assets(model: Any) -> list[np.ndarray]:
-    """A few numbers from the middle of each texture and terrain, which most changes reach."""
+def _samples_of_assets(model: MjModel) -> list[np.ndarray]:
+    """Return a few numbers from the middle of each texture and terrain. Most changes reach them."""
     pixels = model.tex_data if hasattr(model, "tex_data") else model.tex_rgb  # before MuJoCo 3.2
     samples = []
     for numbers, starts in (pixels, model.tex_adr), (model.hfield_data, model.hfield_adr):
@@ -121,8 +144,8 @@ def _samples_of_assets(model: Any) -> list[np.ndarray]:
     return samples
 
 
-def _visual_settings(model: Any) -> list[Any]:
-    """Those of `model.vis` that no state sets. MuJoCo 3.3 cannot print the whole."""
+def _visual_settings(model: MjModel) -> list[object]:
+    """Return the values in `model.vis` that no state sets. MuJoCo 3.3 cannot print the whole."""
     names = (
         f"vis.{group}.{name}"
         for group in ("global_", "quality", "headlight", "map", "scale", "rgba")

@@ -25,6 +25,7 @@ def rate_of(attribute: Callable[[str], Any]) -> float | None:
     return None
 
 
-def rate_of_env(env: Any) -> float | None:
+def rate_of_env(env: object) -> float | None:
+    """Return the steps in a second of the unwrapped env, or `None` if it does not tell."""
     base = getattr(env, "unwrapped", env)
     return rate_of(lambda name: getattr(base, name, None))

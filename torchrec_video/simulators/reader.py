@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,17 +17,24 @@ UNKNOWN_CAMERA = (
 )
 
 
+class ReadMarkers(Protocol):
+    """Reads the moving arrays that a scene's markers are made of."""
+
+    def __call__(self, warn: Callable[[str], None], /) -> Mapping[str, Any]:
+        """Return the arrays by their names, and call `warn` with any warning."""
+
+
 class Reading(NamedTuple):
-    """One simulator at one moment. `held` and `moving` together are its state.
+    """Holds one simulator at one moment. `held` and `moving` together are its state.
 
     Attributes:
+        scene: Its model, and how to look at that.
         held: What seldom changes, such as a goal. These arrays are never written to again.
         moving: What changes on every step. For one env they are copies.
         warnings: What its picture will lack.
         is_batch: Whether the arrays have many envs first. Then `moving` stays on its device and
             keeps its shapes, and only the first reading's `scene` and `held` count.
-        markers: For a batch, reads further moving arrays, which the scene's markers are made of.
-            It calls its argument with any warning.
+        markers: Reads further moving arrays, if this is a batch that can have a task's markers.
         before_reset: The env as it was just before a reset since its last step, if it is asked.
     """
 
@@ -36,7 +43,7 @@ class Reading(NamedTuple):
     moving: Mapping[str, Any]
     warnings: tuple[str, ...] = ()
     is_batch: bool = False
-    markers: Callable[[Callable[[str], None]], Mapping[str, Any]] | None = None
+    markers: ReadMarkers | None = None
     before_reset: Reading | None = None
 
 
@@ -44,5 +51,5 @@ class Reader:
     """Follows one env. It must neither change that env nor keep it alive."""
 
     def read(self, env: Any, step: int) -> Reading:
-        """`step` counts the recorder's steps, which need not all be read."""
+        """Return the env as it is now. `step` counts the recorder's steps, read or not."""
         raise NotImplementedError

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from torchrec_video.simulators.labels import labels_of_model
 from torchrec_video.stored.clip import Labels
+
+if TYPE_CHECKING:
+    from mujoco import MjModel
 
 
 class MarkerView(TypedDict, total=False):
@@ -61,6 +64,8 @@ class View(TypedDict, total=False):
 
 
 class Scene(NamedTuple):
+    """Holds all that a picture needs besides a state: a model, and a view of it."""
+
     model: bytes  # an `.mjb`, or a file of `shapes`. It is empty if it could not be read
     digest: str  # models that draw the same for the same state share one
     version: str  # of MuJoCo
@@ -70,9 +75,11 @@ class Scene(NamedTuple):
 
     @property
     def is_shapes(self) -> bool:
+        """Say whether `model` is a file of `shapes`, and not an `.mjb`."""
         return "bodies" in self.view
 
     def check_cameras(self, cameras: Sequence[int | str]) -> None:
+        """Raise a `ValueError` if the model lacks one of these cameras."""
         for camera in cameras:
             if camera not in (*self.camera_names, *range(-1, len(self.camera_names))):
                 raise ValueError(
@@ -81,44 +88,49 @@ class Scene(NamedTuple):
                 )
 
     def seen_with(self, choices: View) -> Scene:
+        """Return this scene with the user's choices laid over its view."""
         view = self.view | choices
         if "cameras" in choices:
             view.pop("moved_camera", None)
         return self._replace(view=view)
 
 
-def scene_of_model(model: Any, view: View, digest: str | None = None) -> Scene:
+def scene_of_model(model: MjModel, view: View, digest: str | None = None) -> Scene:
+    """Return a scene with a copy of the model. The default digest is that of all its bytes."""
     import mujoco
 
     buffer = np.empty(mujoco.mj_sizeModel(model), np.uint8)
     mujoco.mj_saveModel(model, None, buffer)
-    digest = digest or hashlib.blake2s(buffer.data, digest_size=6).hexdigest()
+    if not digest:
+        digest = hashlib.blake2s(buffer.data, digest_size=6).hexdigest()
     names = [model.camera(index).name for index in range(model.ncam)]
     return Scene(buffer.tobytes(), digest, mujoco.__version__, names, view, labels_of_model(model))
 
 
-def view_of_model(model: Any) -> View:
+def view_of_model(model: MjModel) -> View:
     """Return a view that follows the first free body, for a model whose env names no camera."""
     import mujoco
 
     if not isinstance(model, mujoco.MjModel):
         raise TypeError(f"model must be a mujoco.MjModel, got {type(model).__name__}.")
-    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
-    return {"camera": following(free[0]) if len(free) else {}, "is_plain_in_software": True}
+    free_bodies = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    camera = following(free_bodies[0]) if len(free_bodies) else {}
+    return {"camera": camera, "is_plain_in_software": True}
 
 
 def following(body: int) -> dict[str, Any]:
-    """The fields of a camera that keeps this body in the middle."""
+    """Return the fields of a camera that keeps this body in the middle."""
     import mujoco
 
     return {"type": int(mujoco.mjtCamera.mjCAMERA_TRACKING), "trackbodyid": int(body)}
 
 
-def needs_dynamics(model: Any, view: View) -> bool:
-    """Whether the view shows what positions alone do not give, such as contacts."""
+def needs_dynamics(model: MjModel, view: View) -> bool:
+    """Say whether the view shows what positions alone do not give, such as contacts."""
     import mujoco
 
-    kinds, flags = mujoco.mjtVisFlag, {int(flag): x for flag, x in view.get("flags", {}).items()}
+    kinds = mujoco.mjtVisFlag
+    flags = {int(flag): is_on for flag, is_on in view.get("flags", {}).items()}
     names = "CONTACTPOINT", "CONTACTFORCE", "ACTUATOR", "PERTFORCE", "CONSTRAINT", "ISLAND"
     if any(flags.get(int(getattr(kinds, f"mjVIS_{name}"))) for name in names):
         return True

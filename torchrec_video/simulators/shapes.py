@@ -18,12 +18,15 @@ Colour = tuple[float, float, float, float]  # sRGB and opacity
 
 
 class Shape(NamedTuple):
-    """Attributes:
-    points: `[P, 3]` float32, in the frame of its body.
-    triangles: `[T, 3]` int32, anticlockwise from outside.
-    colour: `None` for the ground, which is drawn with squares, so that motion shows.
-    body: Its index among all the bodies of a state.
-    part, variant: An env shows it if its state's `variants[part]` is `variant`.
+    """Holds triangles of one colour that move with one body.
+
+    Attributes:
+        points: `[P, 3]` float32, in the frame of its body.
+        triangles: `[T, 3]` int32, anticlockwise from outside.
+        colour: `None` for the ground, which is drawn with squares, so that motion shows.
+        body: Its index among all the bodies of a state, or `WORLD` or `ENV_ORIGIN`.
+        part: The part of an env that it belongs to, or `None` if every env shows it.
+        variant: An env shows it if its state's `variants[part]` is this.
     """
 
     points: np.ndarray
@@ -35,18 +38,22 @@ class Shape(NamedTuple):
 
 
 def file_of(shapes: Sequence[Shape]) -> bytes:
-    """An `.npz`."""
-    rest = [[len(shape.points), len(shape.triangles), *shape[2:]] for shape in shapes]
+    """Return the shapes as the bytes of an `.npz`."""
+    described = [
+        [len(x.points), len(x.triangles), x.colour, x.body, x.part, x.variant] for x in shapes
+    ]
+    file = io.BytesIO()
     np.savez_compressed(
-        file := io.BytesIO(),
+        file,
         points=np.concatenate([shape.points for shape in shapes], dtype=np.float32),
         triangles=np.concatenate([shape.triangles for shape in shapes], dtype=np.int32),
-        shapes=np.frombuffer(json.dumps(rest).encode(), np.uint8),
+        shapes=np.frombuffer(json.dumps(described).encode(), np.uint8),
     )
     return file.getvalue()
 
 
 def shapes_in(file: bytes) -> list[Shape]:
+    """Return the shapes in a file that `file_of` has made."""
     with np.load(io.BytesIO(file)) as stored:
         points, triangles = stored["points"], stored["triangles"]
         described = json.loads(stored["shapes"].tobytes())

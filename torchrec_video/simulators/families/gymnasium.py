@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from torchrec_video.simulators.model_watch import ModelWatch
 from torchrec_video.simulators.mujoco_reader import MujocoReader
 from torchrec_video.simulators.reader import OWN_STATE, Reading
 from torchrec_video.simulators.scene import View
+
+if TYPE_CHECKING:
+    from mujoco import MjData, MjModel, MjvOption
 
 _ANGLES = "azimuth", "elevation", "distance"
 _GROUPS = "geomgroup", "sitegroup", "tendongroup", "skingroup", "flexgroup"
@@ -22,7 +25,7 @@ _MARKERS = (
 )
 
 
-def reader_for(env: Any) -> MujocoReader | None:
+def reader_for(env: object) -> MujocoReader | None:
     if getattr(env, "__dict__", {}).get("mujoco_renderer") is not None:
         return GymnasiumReader(env)
     is_myosuite = hasattr(type(env), "render_camera") and hasattr(env, "data")
@@ -30,9 +33,11 @@ def reader_for(env: Any) -> MujocoReader | None:
 
 
 class GymnasiumReader(MujocoReader):
+    """Shows an env as its renderer would, and follows that renderer's viewer once there is one."""
+
     renderer_name = "mujoco_renderer"
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         super().__init__()
         self._has_callback = hasattr(type(env), "_render_callback")
         self._twin: _Twin | None = None
@@ -41,7 +46,8 @@ class GymnasiumReader(MujocoReader):
 
     def read(self, env: Any, step: int) -> Reading:
         renderer = getattr(env, self.renderer_name, None)
-        self._viewer = viewer = renderer and renderer.viewer
+        viewer = None if renderer is None else renderer.viewer
+        self._viewer = viewer
         if viewer is None:
             return super().read(env, step)
         if viewer._markers or viewer._overlays:
@@ -50,10 +56,10 @@ class GymnasiumReader(MujocoReader):
         angles = np.array([getattr(viewer.cam, name) for name in _ANGLES])
         return reading._replace(moving={**reading.moving, "camera": angles})
 
-    def physics(self, env: Any) -> tuple[Any, Any]:
+    def physics(self, env: Any) -> tuple[MjModel, MjData]:
         return env.model, env.data
 
-    def view(self, env: Any, model: Any) -> View:
+    def view(self, env: Any, model: MjModel) -> View:
         import mujoco
 
         renderer = env.mujoco_renderer
@@ -67,8 +73,8 @@ class GymnasiumReader(MujocoReader):
         view = self._options(model, renderer.default_cam_config, getattr(renderer, "_vopt", {}))
         return view | {"cameras": [int(chosen)], "size": size}
 
-    def lookat(self, env: Any, data: Any) -> Sequence[float]:
-        """Gymnasium aims at the middle of the first pose that it renders."""
+    def lookat(self, env: Any, data: MjData) -> Sequence[float]:
+        """Return where Gymnasium aims: by default at the middle of the first pose it renders."""
         if self._viewer is not None:
             return self._viewer.cam.lookat.tolist()
         if not self._first_lookat:
@@ -77,21 +83,28 @@ class GymnasiumReader(MujocoReader):
             self._first_lookat = list(map(float, lookat))
         return self._first_lookat
 
-    def as_rendered(self, env: Any, watch: ModelWatch, data: Any) -> tuple[ModelWatch, Any]:
+    def as_rendered(self, env: Any, watch: ModelWatch, data: MjData) -> tuple[ModelWatch, MjData]:
         if not self._has_callback:
             return watch, data
         if self._twin is None or self._twin.original is not watch:
             self._twin = _Twin(env, watch)
         return self._twin.after_callback(env, data)
 
-    def _options(self, model: Any, config: dict[str, Any] | None, given: dict[int, bool]) -> View:
-        """Only what differs from the defaults, so that the env's first render changes nothing."""
+    def _options(
+        self, model: MjModel, config: dict[str, Any] | None, given_flags: dict[int, bool]
+    ) -> View:
+        """Return the free camera, and those of the viewer's options that differ from the defaults.
+
+        The others are left out so that the env's first render changes nothing in the view.
+        """
         camera = {"azimuth": 90.0, "elevation": -45.0, "distance": model.stat.extent}
         camera |= {name: float(value) for name, value in (config or {}).items() if name in _ANGLES}
         usual, usual_effects = _defaults()
-        flags, effects = {int(flag): bool(value) for flag, value in given.items()}, {}
+        flags = {int(flag): bool(value) for flag, value in given_flags.items()}
+        effects: dict[int, bool] = {}
         groups: dict[str, list[int]] = {}
-        if (viewer := self._viewer) is not None:
+        viewer = self._viewer
+        if viewer is not None:
             flags = dict(enumerate(map(bool, viewer.vopt.flags)))
             effects = dict(enumerate(map(bool, viewer.scn.flags)))
             groups = {name: getattr(viewer.vopt, name).tolist() for name in _GROUPS}
@@ -104,28 +117,31 @@ class GymnasiumReader(MujocoReader):
 
 
 class MyoSuiteReader(GymnasiumReader):
-    """It makes its renderer at its first `render`."""
+    """Reads a MyoSuite env, which makes its renderer only at its first `render`."""
 
     renderer_name = "_mujoco_renderer"
 
-    def view(self, env: Any, model: Any) -> View:
-        view = self._options(model, None, {})
+    def view(self, env: Any, model: MjModel) -> View:
+        view = self._options(model, config=None, given_flags={})
         return view | {"cameras": [env.render_camera or -1], "size": [480, 640]}
 
 
 class _Twin:
-    """Gymnasium-Robotics places its goals in `_render_callback`, which also calls `mj_forward`.
+    """Runs an env's `_render_callback` on a twin that has copies of the model and the data.
 
-    That could change the run, so it is called on an env with copies of the model and the data.
+    Gymnasium-Robotics places its goals there. It also calls `mj_forward`, which could change the
+    run if it were called on the env itself.
     """
 
-    def __init__(self, env: Any, watch: ModelWatch) -> None:
-        self.original, self._watch = watch, ModelWatch(copy.copy(watch.model))
+    def __init__(self, env: object, watch: ModelWatch) -> None:
+        self.original = watch
+        self._watch = ModelWatch(copy.copy(watch.model))
         # Its end must not close the renderer that it shares with the env.
         self._kind = type(type(env).__name__, (type(env),), {"__del__": lambda twin: None})
         self._random = copy.deepcopy(vars(env).get("_np_random"))
 
-    def after_callback(self, env: Any, data: Any) -> tuple[ModelWatch, Any]:
+    def after_callback(self, env: object, data: MjData) -> tuple[ModelWatch, MjData]:
+        """Return the copies of the model and the data, as the callback leaves them."""
         self._watch.copy_from(self.original)
         twin: Any = object.__new__(self._kind)
         own = {"model": self._watch.model, "data": copy.copy(data), "_np_random": self._random}
@@ -134,9 +150,15 @@ class _Twin:
         return self._watch, twin.data
 
 
+class _Defaults(NamedTuple):
+    """Holds what MuJoCo shows unless it is told otherwise."""
+
+    options: MjvOption
+    effects: list[int]  # the flags of an `MjvScene`
+
+
 @functools.cache
-def _defaults() -> tuple[Any, list[int]]:
-    """An `MjvOption`, and the flags of an `MjvScene`."""
+def _defaults() -> _Defaults:
     import mujoco
 
-    return mujoco.MjvOption(), [int(row[1]) for row in mujoco.mjRNDSTRING]
+    return _Defaults(mujoco.MjvOption(), [int(row[1]) for row in mujoco.mjRNDSTRING])

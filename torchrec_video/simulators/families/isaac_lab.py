@@ -19,17 +19,22 @@ from torchrec_video.simulators.shapes import file_of
 from torchrec_video.simulators.task_markers import Kinds, Marker, Read, TaskMarkers, sphere
 
 
-def reader_for(env: Any) -> Reader | None:
+def reader_for(env: object) -> Reader | None:
     return IsaacLabReader(env) if is_isaac_lab(env) else None
 
 
-def is_isaac_lab(env: Any) -> bool:
-    """It asks for no attribute of the env, as TorchRL's batches seem to have every one."""
-    return hasattr(getattr(env, "__dict__", {}).get("scene"), "rigid_object_collections")
+def is_isaac_lab(env: object) -> bool:
+    """Say whether this is an unwrapped env of Isaac Lab."""
+    # It asks for no attribute of the env, as TorchRL's batches seem to have every one.
+    scene = getattr(env, "__dict__", {}).get("scene")
+    return hasattr(scene, "rigid_object_collections")
 
 
 class IsaacLabReader(Reader):
-    """It reads only what Newton and PhysX share: the stage, and the assets' public data."""
+    """Reads the scene's shapes once, and the poses of all envs' bodies on every step.
+
+    It reads only what Newton and PhysX share: the stage, and the assets' public data.
+    """
 
     def __init__(self, env: Any) -> None:
         self._assets = assets_of(env.scene, [])
@@ -48,14 +53,16 @@ class IsaacLabReader(Reader):
         view = _view(env.scene, self._assets) | {"markers": self._markers.described}
         labels = {f"state/poses/{asset.name}": asset.bodies for asset in self._assets}
         digest = hashlib.blake2s(file, digest_size=6).hexdigest()
-        self._scene = Scene(file, digest, "", [], view, labels)
+        self._scene = Scene(file, digest, version="", camera_names=[], view=view, labels=labels)
 
     def read(self, env: Any, step: int) -> Reading:
-        poses = {asset.name: asset.poses(env.scene) for asset in self._assets}
+        moving = {"poses": {asset.name: asset.poses(env.scene) for asset in self._assets}}
         markers = functools.partial(self._markers.read, weakly(env))
-        return Reading(self._scene, self._held, {"poses": poses}, self._warnings, True, markers)
+        is_batch = True
+        return Reading(self._scene, self._held, moving, self._warnings, is_batch, markers)
 
     def _read_stage(self, scene: Any) -> bytes:
+        """Return the file of the stage's shapes, and note which of them each env has, and where."""
         parts = env_parts(scene)
         self._assets = assets_of(scene, parts)
         stage = StageShapes(scene, self._assets, parts)
@@ -74,9 +81,9 @@ class IsaacLabReader(Reader):
 
 
 def _view(scene: Any, assets: list[Asset]) -> View:
+    """Return a view that follows the robot, unless its base is fixed."""
     robots = [x for x in assets if x.name in scene.articulations]
     fixed = [x for x in robots if scene[x.name].is_fixed_base]
-    robot = next((x for x in robots if x.name == "robot"), robots[0] if robots else None)
     is_version_2 = not all(is_proxy(getattr(scene[x.name].data, x.poses_name)) for x in assets)
     view: View = {
         "bodies": {asset.name: asset.bodies for asset in assets},
@@ -84,8 +91,11 @@ def _view(scene: Any, assets: list[Asset]) -> View:
         "fixed_bodies": [asset.first_body for asset in fixed],
         "is_plain_in_software": True,
     }
-    if robot is not None and not scene[robot.name].is_fixed_base:
-        view["followed"] = robot.name
+    if robots:
+        names = [robot.name for robot in robots]
+        followed = "robot" if "robot" in names else names[0]
+        if not scene[followed].is_fixed_base:
+            view["followed"] = followed
     return view
 
 

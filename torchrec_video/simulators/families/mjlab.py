@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,74 +13,104 @@ from torchrec_video.simulators.reader import Reader, Reading
 from torchrec_video.simulators.scene import MarkerView, View, following, scene_of_model
 from torchrec_video.simulators.task_markers import Marker, Read, TaskMarkers, sphere
 
+if TYPE_CHECKING:  # any env's worker imports this file, and may have no other need for torch
+    from torch import Tensor
 
-def reader_for(env: Any) -> Reader | None:
-    return MjlabReader(env) if hasattr(getattr(env, "sim", None), "expanded_fields") else None
+
+def reader_for(env: object) -> Reader | None:
+    is_mjlab = hasattr(getattr(env, "sim", None), "expanded_fields")
+    return MjlabReader(env) if is_mjlab else None
 
 
 class MjlabReader(Reader):
-    """Of the model's fields that differ by world, those that are drawn are read on every step.
+    """Reads all worlds at once, and leaves their arrays on the device.
 
-    A kernel may write to them at any time, and to look for a change would wait for the device.
+    Of the model's fields that differ by world, those that are drawn are read on every step. A
+    kernel may write to them at any time, and to look for a change would wait for the device.
     """
 
     def __init__(self, env: Any) -> None:
         sim = env.sim
         self._markers = TaskMarkers(env, "_debug_vis_impl", _MARKER_KINDS)
-        self._scene = scene_of_model(
-            sim.mj_model, _view(env) | {"markers": self._markers.described}
-        )
-        self._moving = MOVING_FIELDS if sim.mj_model.nmocap else MOVING_FIELDS[:1]
-        self._expanded = set(sim.expanded_fields)
-        own = [name for name in MODEL_FIELDS if name in self._expanded]
-        self._drawn = [name for name in own if name not in INERTIAL_FIELDS]
-        self._held = {x: _on_host(getattr(sim.model, x)[:]) for x in own if x in INERTIAL_FIELDS}
+        view = _view(env) | {"markers": self._markers.described}
+        self._scene = scene_of_model(sim.mj_model, view)
+        self._moving = MOVING_FIELDS if sim.mj_model.nmocap else ("qpos",)
+        self._expanded = set(sim.expanded_fields)  # the model's fields that differ by world
+        self._drawn: list[str] = []
+        self._held: dict[str, np.ndarray] = {}
+        for name in MODEL_FIELDS:
+            if name not in self._expanded:
+                continue
+            if name in INERTIAL_FIELDS:
+                self._held[name] = _on_host(getattr(sim.model, name)[:])
+            else:
+                self._drawn.append(name)
         if "trackbodyid" not in self._scene.view["camera"]:
-            # From one place, a camera would see only the few envs around the viewer's own.
-            viewer, origins = env.cfg.viewer, _on_host(env.scene.env_origins)
-            primary = origins[np.clip(viewer.env_idx, 0, len(origins) - 1)]
-            self._held["lookat"] = np.asarray(viewer.lookat) + origins - primary
+            self._held["lookat"] = _lookat_of_each_env(env)
 
     def read(self, env: Any, step: int) -> Reading:
-        sim, warnings = env.sim, []
+        sim = env.sim
         moving = {name: getattr(sim.data, name)[:] for name in self._moving}
         for name in self._drawn:
             moving[name] = getattr(sim.model, name)[:]
+        warnings: tuple[str, ...] = ()
         if len(sim.expanded_fields) > len(self._expanded):
-            warnings = [
+            warnings = tuple(
                 f"{name} has differed by env only since the first reset, so the clips of "
                 "Replay.mujoco lack its changes. Expand that field before the first reset."
                 for name in MODEL_FIELDS
                 if name in sim.expanded_fields and name not in self._expanded
-            ]
+            )
         markers = functools.partial(self._markers.read, weakly(env))
-        return Reading(self._scene, self._held, moving, tuple(warnings), True, markers)
+        is_batch = True
+        return Reading(self._scene, self._held, moving, warnings, is_batch, markers)
 
 
-def _on_host(tensor: Any) -> np.ndarray:
+def _on_host(tensor: Tensor) -> np.ndarray:
     return tensor.cpu().numpy().copy()
 
 
+def _lookat_of_each_env(env: Any) -> np.ndarray:
+    """Return the viewer's `lookat`, moved to each env.
+
+    From one place, a camera would see only the few envs around the viewer's own.
+    """
+    viewer = env.cfg.viewer
+    origins = _on_host(env.scene.env_origins)
+    viewers_origin = origins[np.clip(viewer.env_idx, 0, len(origins) - 1)]
+    return np.asarray(viewer.lookat) + origins - viewers_origin
+
+
 def _view(env: Any) -> View:
+    """Return the view that the env's `cfg.viewer` describes."""
     viewer = env.cfg.viewer
     camera = {name: float(getattr(viewer, name)) for name in ("azimuth", "distance", "elevation")}
     if viewer.origin_type.name != "WORLD":
         camera |= following(_followed_body(viewer, env.scene.entities))
-    groups = {"geomgroup": "geom_group", "sitegroup": "site_group"}
+    groups = {}
+    for option, name in ("geomgroup", "geom_group"), ("sitegroup", "site_group"):
+        if hasattr(viewer, name):
+            groups[option] = list(getattr(viewer, name))
     return {
         "size": [viewer.height, viewer.width],
         "camera": camera,
         "fovy": viewer.fovy,
         # With that of the whole terrain, shadows would be coarse.
         "extent": max(4.0, 1.5 * viewer.distance),
-        "options": {a: list(getattr(viewer, b)) for a, b in groups.items() if hasattr(viewer, b)},
+        "options": groups,
         "without": [x for x in ("shadows", "reflections") if not getattr(viewer, f"enable_{x}")],
         "is_plain_in_software": True,
     }
 
 
 def _followed_body(viewer: Any, entities: dict[str, Any]) -> int:
-    entity = entities.get(viewer.entity_name) or entities.get("robot") or [*entities.values()][-1]
+    """Return the body that the viewer names, or else the root of its entity.
+
+    If it names no entity, that is the robot, or else the last one.
+    """
+    entity = entities.get(viewer.entity_name) or entities.get("robot")
+    if not entity:
+        entity = list(entities.values())[-1]
     if viewer.origin_type.name == "ASSET_ROOT" or viewer.body_name not in entity.body_names:
         return entity.indexing.root_body_id
     return entity.indexing.bodies[entity.body_names.index(viewer.body_name)].id

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchrec_video.simulators.fields import data_fields
 from torchrec_video.simulators.mujoco_reader import MujocoReader
 from torchrec_video.simulators.reader import Reader, Reading
 from torchrec_video.simulators.scene import View, scene_of_model, view_of_model
 
+if TYPE_CHECKING:  # any env's worker imports this file, and may have no other need for torch
+    from mujoco import MjData, MjModel
+    from torch import Tensor
+
 # These hold the state themselves. The env inside them is only a set of functions.
 STATEFUL_WRAPPERS = frozenset(("MujocoPlaygroundWrapper", "BraxWrapper"))
-Arrays = Mapping[str, Any]
+Arrays = Mapping[str, Any]  # of torch or of JAX, by the name of their field in `MjData`
 _brax_states: dict[int, Arrays] = {}  # by the env's id
 
 
@@ -33,11 +37,11 @@ def reader_for(env: Any) -> Reader | None:
     return None
 
 
-def is_brax(env: Any) -> bool:
+def is_brax(env: object) -> bool:
     return "BraxWrapper" in _torchrl_kinds(env)
 
 
-def note_brax_state(env: Any, result: Any, changed: Any = None) -> None:
+def note_brax_state(env: object, result: Any, changed: Tensor | None = None) -> None:
     """Keep the state in the result of a step or a reset, as Brax has it nowhere else.
 
     `changed` is a mask of the envs that the result holds for, if not all.
@@ -46,53 +50,70 @@ def note_brax_state(env: Any, result: Any, changed: Any = None) -> None:
     names = {"qpos": "q", "mocap_pos": "mocap_pos", "mocap_quat": "mocap_quat"}
     found = {name: physics.get(key, None) for name, key in names.items()}
     state = {name: x.detach() for name, x in found.items() if x is not None and x.numel()}
-    if ("state", "info", "first_pipeline_state") in result.keys(True):
+    has_auto_reset = ("state", "info", "first_pipeline_state") in result.keys(True)
+    if has_auto_reset and changed is None:
         # Brax's AutoResetWrapper has put the first state in the place of the last.
-        changed = ~result["done"] if changed is None else changed
-    if (earlier := _brax_states.get(id(env))) is None:
+        changed = ~result["done"]
+    earlier = _brax_states.get(id(env))
+    if earlier is None:
         weakref.finalize(env, _brax_states.pop, id(env))
-    for name, new in state.items() if earlier and changed is not None else ():
-        mask = changed.reshape(*result.batch_size, *[1] * (new.ndim - result.ndim))
-        state[name] = new.where(mask, earlier[name])  # type: ignore[index]
+    if earlier and changed is not None:
+        for name, new in state.items():
+            ones = [1] * (new.ndim - result.ndim)
+            mask = changed.reshape(*result.batch_size, *ones)
+            state[name] = new.where(mask, earlier[name])
     _brax_states[id(env)] = state
 
 
-def _torchrl_kinds(env: Any) -> set[str]:
+def _torchrl_kinds(env: object) -> set[str]:
+    """Return the names of those of the env's classes that are TorchRL's."""
     return {kind.__name__ for kind in type(env).__mro__ if kind.__module__.startswith("torchrl.")}
 
 
 def _own_view(env: Any) -> View:
-    """Its camera. Its size is left out, as that is a policy's, and tiny by default."""
-    return {"cameras": [env.camera_id if env.camera_id < env.mj_model.ncam else -1]}
+    """Return the view of a `MujocoEnv`'s camera.
+
+    Its size is left out, as that is a policy's, and tiny by default.
+    """
+    has_camera = env.camera_id < env.mj_model.ncam
+    return {"cameras": [env.camera_id if has_camera else -1]}
 
 
-def _tracking_view(model: Any) -> View:
-    """These envs name no camera, but most have one that follows the robot."""
+def _tracking_view(model: MjModel) -> View:
+    """Return a view that follows the robot. These envs name no camera, but most have a "track"."""
     names = [model.camera(index).name for index in range(model.ncam)]
-    return view_of_model(model) | ({"cameras": ["track"]} if "track" in names else {})
+    view = view_of_model(model)
+    if "track" in names:
+        view["cameras"] = ["track"]
+    return view
 
 
-def _playground_state(env: Any) -> Arrays:
+def _playground_state(env: object) -> Arrays:
+    """Return the moving arrays of Playground's wrapper, which has none before its first reset."""
     state = vars(env).get("_current_state")
     return {} if state is None else data_fields(state.data)
 
 
 class _SingleReader(MujocoReader):
-    def physics(self, env: Any) -> tuple[Any, Any]:
+    """Reads a `MujocoEnv` whose backend is MuJoCo itself."""
+
+    def physics(self, env: Any) -> tuple[MjModel, MjData]:
         return env.mj_model, env._backend._d
 
-    def view(self, env: Any, model: Any) -> View:
+    def view(self, env: Any, model: MjModel) -> View:
         return _own_view(env)
 
 
 class _BatchReader(Reader):
     """Reads the arrays of envs that share one model, which does not change."""
 
-    def __init__(self, model: Any, view: View, state_of: Callable[[Any], Arrays]) -> None:
-        self._scene, self._state_of = scene_of_model(model, view), state_of
+    def __init__(self, model: MjModel, view: View, state_of: Callable[[Any], Arrays]) -> None:
+        self._scene = scene_of_model(model, view)
+        self._state_of = state_of
 
     def read(self, env: Any, step: int) -> Reading:
-        moving, dims = self._state_of(env), len(env.batch_size)
+        moving = self._state_of(env)
+        dims = len(env.batch_size)
         if dims != 1:
             moving = {name: x.reshape(-1, *x.shape[dims:]) for name, x in moving.items()}
         return Reading(self._scene, {}, moving, is_batch=True)

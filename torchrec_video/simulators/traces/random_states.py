@@ -20,24 +20,28 @@ _MAX_DEPTH = 3
 _MAX_OBJECTS = 2000
 _MAX_ITEMS = 32  # a longer list holds data
 _NOT_SEARCHED = types.ModuleType, type, types.FunctionType, types.MethodType
-Path = tuple[Any, ...]  # the attributes' names and the items' keys that lead to a generator
+Path = tuple[object, ...]  # the attributes' names and the items' keys that lead to a generator
 
 
 class _Generator(NamedTuple):
-    get_state: Callable[[], Any]
-    set_state: Callable[[Any], Any]
+    """Gets and sets the state of one random generator, of whichever library."""
+
+    get_state: Callable[[], object]
+    set_state: Callable[[Any], object]
 
 
 @contextlib.contextmanager
 def keeping_global_random_states() -> Iterator[None]:
-    """Keep Python's, NumPy's and torch's, unless another thread of the job has run meanwhile."""
-    owners: list[Any] = [random._inst, np.random.mtrand._rand]
+    """Keep Python's, NumPy's and torch's states, unless another of the job's threads has run."""
+    owners: list[object] = [random._inst, np.random.mtrand._rand]
     if torch := sys.modules.get("torch"):
         owners += [torch.default_generator, *torch.cuda.default_generators]
-    others = _time_of_other_threads()
-    with _keeping(
-        owners, is_safe=lambda: others is not None and _time_of_other_threads() == others
-    ):
+    times = _time_of_other_threads()
+
+    def has_run_alone() -> bool:
+        return times is not None and _time_of_other_threads() == times
+
+    with _keeping(owners, may_restore=has_run_alone):
         yield
 
 
@@ -45,16 +49,16 @@ def keeping_random_states(
     env: object, paths: list[Path]
 ) -> contextlib.AbstractContextManager[None]:
     """Keep the generators that these paths lead to by now. A reset may have replaced one."""
-    return _keeping([_at(env, path) for path in paths], is_safe=lambda: True)
+    return _keeping([_at(env, path) for path in paths], may_restore=lambda: True)
 
 
 def find_generators(env: object) -> list[Path]:
-    """Search an env's attributes and theirs, nearest first."""
+    """Return the paths to the generators in an env's attributes and theirs, nearest first."""
     found: list[Path] = []
-    level: list[tuple[Path, Any]] = [((), env)]
+    level: list[tuple[Path, object]] = [((), env)]
     seen = {id(env)}
     for _ in range(_MAX_DEPTH):
-        inside = (((*path, key), x) for path, owner in level for key, x in _parts(owner).items())
+        inside = _one_level_down(level)
         level = []
         for path, part in itertools.islice(inside, _MAX_OBJECTS):
             if _as_generator(part):
@@ -65,18 +69,29 @@ def find_generators(env: object) -> list[Path]:
     return found
 
 
+def _one_level_down(level: list[tuple[Path, object]]) -> Iterator[tuple[Path, object]]:
+    """Yield the parts of each of these objects, with their paths."""
+    for path, owner in level:
+        for key, part in _parts(owner).items():
+            yield (*path, key), part
+
+
 @contextlib.contextmanager
-def _keeping(owners: Iterable[Any], is_safe: Callable[[], bool]) -> Iterator[None]:
+def _keeping(owners: Iterable[object], may_restore: Callable[[], bool]) -> Iterator[None]:
+    """Put back the states of those that are generators, if `may_restore` says so at the end."""
     states = [(x, x.get_state()) for x in map(_as_generator, owners) if x]
     try:
         yield
     finally:
-        for generator, state in states if is_safe() else ():
-            generator.set_state(state)
+        if may_restore():
+            for generator, state in states:
+                generator.set_state(state)
 
 
 def _as_generator(owner: Any) -> _Generator | None:
-    kind, torch = type(owner), sys.modules.get("torch")
+    """Return the access to an object's random state, or `None` if it is no generator."""
+    kind = type(owner)
+    torch = sys.modules.get("torch")
     if issubclass(kind, np.random.Generator):
         bits = owner.bit_generator
         return _Generator(lambda: bits.state, lambda state: setattr(bits, "state", state))
@@ -89,7 +104,7 @@ def _as_generator(owner: Any) -> _Generator | None:
     return None
 
 
-def _parts(owner: Any) -> dict[Any, Any]:
+def _parts(owner: Any) -> dict[object, object]:
     """Return its items or attributes, without running any of its code."""
     kind = type(owner)
     if kind in (dict, list, tuple):
@@ -103,7 +118,8 @@ def _parts(owner: Any) -> dict[Any, Any]:
     return {}
 
 
-def _at(owner: Any, path: Path) -> Any:
+def _at(owner: object, path: Path) -> object:
+    """Return what the path leads to, or `None` if it no longer leads anywhere."""
     for key in path:
         owner = _parts(owner).get(key)
     return owner

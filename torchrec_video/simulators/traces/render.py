@@ -24,7 +24,7 @@ _QUIET_START = "SDL_NO_SIGNAL_HANDLERS", "PYGAME_HIDE_SUPPORT_PROMPT"
 
 
 class _Rendered:
-    """What is known of one env that has been rendered."""
+    """Holds how often one env has been rendered, and where its random generators are."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -50,7 +50,7 @@ def keeping_process() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def leaving_no_trace(env: Any) -> Iterator[None]:
+def leaving_no_trace(env: object) -> Iterator[None]:
     """Keep the process as it is, and the innermost env's random states and pickles."""
     *_, base = layers_of(env)
     rendered = _rendered_of(base)
@@ -60,30 +60,37 @@ def leaving_no_trace(env: Any) -> Iterator[None]:
     variables = _QUIET_START if rendered.count == 1 else ()
     with (
         keeping_process(),
-        _setting(variables),
+        _setting_variables(variables),
         keeping_random_states(base, rendered.generators),
         keeping_it_picklable(base),
     ):
         yield
 
 
-def render(env: Any, **options: Any) -> Any:
+def render(env: object, **options: object) -> Any:
     """Call the env's `render`, and leave no trace."""
     with leaving_no_trace(env):
         return inside_collection(env).render(**options)
 
 
-def render_mode_of(env: Any) -> str | None:
+def render_mode_of(env: object) -> str | None:
+    """Return the mode of the env that `render` calls."""
     return getattr(inside_collection(env), "render_mode", None)
 
 
-def inside_collection(env: Any) -> Any:
-    """Skip Gymnasium's `RenderCollection`, whose `render` would empty the env's own list."""
-    collections = (x for x in layers_of(env) if "gymnasium.RenderCollection" in kinds_of(x))
-    return next((layer.env for layer in collections), env)
+def inside_collection(env: object) -> Any:
+    """Return the env inside Gymnasium's `RenderCollection`, or `env` if it has no such wrapper.
+
+    That wrapper's `render` would empty the env's own list.
+    """
+    for layer in layers_of(env):
+        if "gymnasium.RenderCollection" in kinds_of(layer):
+            return layer.env
+    return env
 
 
 def _rendered_of(env: object) -> _Rendered:
+    """Return what is known of the env, which is kept for as long as it lives."""
     if id(env) not in _rendered:
         try:
             weakref.finalize(env, _rendered.pop, id(env)).atexit = False
@@ -94,7 +101,8 @@ def _rendered_of(env: object) -> _Rendered:
 
 
 @contextlib.contextmanager
-def _setting(names: tuple[str, ...]) -> Iterator[None]:
+def _setting_variables(names: tuple[str, ...]) -> Iterator[None]:
+    """Set those of the environment variables that are not set to 1, for the block."""
     added = [name for name in names if name not in os.environ]
     try:
         os.environ.update(dict.fromkeys(added, "1"))

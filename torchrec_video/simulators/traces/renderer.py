@@ -6,20 +6,22 @@ import contextlib
 import pickle
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _REDUCE = "__reduce_ex__"  # pickle and copy look for it in the env's own attributes first
 _ABSENT = object()
 
 
 class _Change(NamedTuple):
-    before: Any
-    after: Any
+    """Holds one attribute of an env before and after a render."""
+
+    before: object  # `_ABSENT` if the render has added it
+    after: object
 
 
 @contextlib.contextmanager
 def keeping_it_picklable(env: object) -> Iterator[None]:
-    """If a render gives the env something that cannot be pickled, its copies go without that."""
+    """Leave what the block gives the env out of its copies, if some of it cannot be pickled."""
     attributes = getattr(env, "__dict__", {})
     before = dict(attributes)
     try:
@@ -30,7 +32,8 @@ def keeping_it_picklable(env: object) -> Iterator[None]:
             for name, value in attributes.items()
             if value is not before.get(name, _ABSENT)
         }
-        if isinstance(reducer := attributes.get(_REDUCE), _ReducerWithoutRenderer):
+        reducer = attributes.get(_REDUCE)
+        if isinstance(reducer, _ReducerWithoutRenderer):
             reducer.note(changes)
         elif any(map(_sets_up_a_renderer, changes.values())):
             with contextlib.suppress(TypeError):  # it has no weak references
@@ -38,23 +41,28 @@ def keeping_it_picklable(env: object) -> Iterator[None]:
 
 
 def _sets_up_a_renderer(change: _Change) -> bool:
-    return (change.before is None or change.before is _ABSENT) and not _can_pickle(change.after)
+    """Say whether an empty attribute has got a value that cannot be pickled."""
+    was_empty = change.before is None or change.before is _ABSENT
+    return was_empty and not _can_pickle(change.after)
 
 
 class _ReducerWithoutRenderer:
     """Pickles an env as it was before our renders. What the job has set since stays."""
 
     def __init__(self, env: object, changes: dict[str, _Change]) -> None:
-        self._env, self._changes = weakref.ref(env), changes
+        self._env = weakref.ref(env)
+        self._changes = changes
 
     def note(self, changes: dict[str, _Change]) -> None:
+        """Add the changes of a further render, and keep each value from before the first."""
         for name, change in changes.items():
-            if (earlier := self._changes.get(name)) and earlier.after is change.before:
+            earlier = self._changes.get(name)
+            if earlier is not None and earlier.after is change.before:
                 change = change._replace(before=earlier.before)
             self._changes[name] = change
 
-    def __call__(self, protocol: int) -> Any:
-        env: Any = self._env()
+    def __call__(self, protocol: int) -> object:
+        env = self._env()
         reduced = getattr(type(env), _REDUCE)(env, protocol)
         if isinstance(reduced, str) or len(reduced) < 3 or not isinstance(reduced[2], dict):
             return reduced

@@ -20,6 +20,7 @@ _Action = ctypes.c_void_p * (_SIGACTION_BYTES // ctypes.sizeof(ctypes.c_void_p))
 
 @contextlib.contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
+    """Put back each handler that the block changes, in Python and in the system."""
     before = [(number, _action_of(number), signal.getsignal(number)) for number in _NUMBERS]
     try:
         yield
@@ -35,6 +36,8 @@ def keeping_signal_handlers() -> Iterator[None]:
 
 
 def _action_of(number: int) -> ctypes.Array[ctypes.c_void_p]:
+    """Return the system's `struct sigaction` for this signal."""
     assert _libc is not None
-    _libc.sigaction(number, None, action := _Action())
+    action = _Action()
+    _libc.sigaction(number, None, action)
     return action
