@@ -1,4 +1,4 @@
-"""A step under `torchrec-video run`'s default, against one that the README's recipe watches."""
+"""A step under `torchrec-video run`'s default, against the README's recipe and against none."""
 
 import json
 import os
@@ -19,6 +19,7 @@ from benchmarks.watched import BEFORE, ONE_END_IN, against_the_first
 from torchrec_video import Event, Recorder, Replay, read_clips
 from torchrec_video.bench.timing import interleave
 
+ROOT = Path(__file__).parents[1]
 LEG = '<body pos="0.1 0 0"><joint/><geom size="0.05"/></body>'
 MODEL = f"""<mujoco><worldbody><light pos="0 0 3"/>
 <body><freejoint/><geom size="0.2"/>{LEG * 12}</body></worldbody></mujoco>"""
@@ -85,15 +86,48 @@ def job(envs: int, rounds: int) -> None:
         env.close()
 
 
-def run(quick: bool) -> dict[str, list[Row]]:
-    envs, rounds = (2 * ONE_END_IN, 1) if quick else (4096, 11)
+def under_run(folder: str) -> list[str]:
+    return [sys.executable, "-m", "torchrec_video", "run", "--to", folder, "--"]
+
+
+def robots(envs: int, rounds: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "torchrec_video", "run", "--to", folder, "--"]
-        command += [sys.executable, "-m", "benchmarks.launch", str(envs), str(rounds)]
-        printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+        command = [sys.executable, "-m", "benchmarks.launch", str(envs), str(rounds)]
+        printed = subprocess.check_output([*under_run(folder), *command], cwd=ROOT, text=True)
         clips = read_clips(folder, undrawn=True)
         assert {clip.tag for clip in clips} == {"recipe", "events", "grid"}
-    return {f"A step under torchrec-video run, {envs} states": json.loads(printed)}
+    return json.loads(printed)
+
+
+def hoppers(steps: int, rounds: int) -> list[Row]:
+    """Time the same script with `run` and without. The two jobs take turns."""
+
+    def start(command: list[str]) -> subprocess.Popen[str]:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=ROOT, text=True, **pipes)
+
+    def turn(job: subprocess.Popen[str]) -> float:
+        print(file=job.stdin, flush=True)
+        return float(job.stdout.readline())
+
+    script = [sys.executable, "-m", "benchmarks.hoppers", str(steps)]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        start(script) as alone,
+        start([*under_run(folder), *script]) as recorded,
+    ):
+        turns = {"no recorder": lambda: turn(alone), "run's default": lambda: turn(recorded)}
+        interleave(turns, 1)
+        wait_for_drawing(folder)
+        return against_the_first(interleave(turns, rounds), "none")
+
+
+def run(quick: bool) -> dict[str, list[Row]]:
+    envs, rounds = (2 * ONE_END_IN, 1) if quick else (4096, 11)
+    tables = {f"A step under torchrec-video run, {envs} states": robots(envs, rounds)}
+    if not quick:
+        tables["Eight Hoppers under torchrec-video run"] = hoppers(500, 31)
+    return tables
 
 
 if __name__ == "__main__":

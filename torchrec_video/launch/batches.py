@@ -84,6 +84,7 @@ def _watch_methods(names: tuple[str, ...], kind: type) -> None:
             setattr(kind, name, _HeardMethod(name, method))
 
 
+@functools.lru_cache(64)
 def _is_wrapper(kind: type) -> bool:
     return any(parent.__name__ in _WRAPPERS for parent in kind.__mro__)
 

@@ -19,12 +19,14 @@ _closing_in_background: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 class Guard:
+    """Makes the calls of one recorder, and turns their failures into one message."""
+
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self._has_failed = recorder, False
         recorder._recording.problems.listener = _tell
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """After an error, the recorder saves what it has, and gets no further call."""
+        """Call a function of the recorder's. After an error, it saves its clips and is left out."""
         if self._has_failed:
             return None
         try:

@@ -26,20 +26,21 @@ class FirstNan(ResultsFunction):
 
     def __init__(self) -> None:
         self._may_be_infinite: set[Name] | None = None
-        self._was_bad: Tensor | None = None  # for each env, unless all were fine
-        self._none: dict[str, Tensor] = {}
+        self._was_bad: Tensor | None = None  # for each env, unless the whole batch was fine
 
     def __call__(self, results: Results) -> dict[str, Tensor]:
-        envs = math.prod(results.selection.batch_size)
         states = results.read_states() if results.read_states else None
         sources = results.get("action"), states, results.observations(), results.get("reward")
+        is_steady = self._may_be_infinite is not None and self._was_bad is None
+        if is_steady and _is_finite_on_host(sources):
+            return {}
+        envs = math.prod(results.selection.batch_size)
         arrays = dict(_arrays(dict(zip(CAUSES, sources, strict=True)), envs, ()))
         if self._may_be_infinite is None:
             self._may_be_infinite = {name for name, x in arrays.items() if _has_infinity(x)}
-            self._none = dict.fromkeys(CAUSES, torch.zeros(envs, dtype=torch.bool, device="cpu"))
         if all(map(_is_finite_on_host, arrays.values())):
             self._was_bad = None
-            return self._none
+            return dict.fromkeys(CAUSES, torch.zeros(envs, dtype=torch.bool, device="cpu"))
         return self._first_causes(arrays, envs, results)
 
     def _first_causes(
@@ -62,7 +63,7 @@ class FirstNan(ResultsFunction):
             if rows := [row for row, name in enumerate(tensors) if name[0] == cause]:
                 own = is_first[rows[0] : rows[-1] + 1]
                 causes[cause] = own[0] if len(own) == 1 else own.any(0)
-        return causes if device.type != "cpu" else self._none | causes
+        return causes
 
     def _total(self, name: Name, array: Tensor) -> Tensor:
         """Return a number for each env that is finite if all of its own are."""
@@ -96,8 +97,14 @@ def _has_infinity(array: Any) -> bool:
     return bool(as_tensor(array).isinf().any())
 
 
-def _is_finite_on_host(array: Any) -> bool:
-    """One sum clears a whole batch. On a GPU, reading it would wait."""
-    if isinstance(array, Tensor) and not array.is_cpu:
-        return False
-    return math.isfinite(array.sum())
+def _is_finite_on_host(value: object) -> bool:
+    """Say whether one sum of each array clears the whole batch. On a GPU, reading it would wait."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind != "f" or math.isfinite(np.add.reduce(value, None))
+    if isinstance(value, Tensor):
+        return not value.is_floating_point() or (value.is_cpu and math.isfinite(value.sum().item()))
+    if isinstance(value, tuple):
+        return all(map(_is_finite_on_host, value))
+    if isinstance(value, dict):
+        return all(map(_is_finite_on_host, value.values()))
+    return value is None  # `_arrays` knows the rarer forms

@@ -114,15 +114,15 @@ class Loop:
         adapter = self._adapter
         if adapter is None or not adapter.timeline.is_quiet or self._recording.notes:
             return 0
-        own, policys = _own_values(whole), dict(whole.policy_values or {})
+        own, from_policy = _own_values(whole), dict(whole.policy_values or {})
 
         def results_at(step: int) -> Results:
-            return self._results(adapter, step_of(own, step), step_of(policys, step))
+            return self._results(adapter, step_of(own, step), step_of(from_policy, step))
 
         def pictures_at(step: int) -> Pictures:
             return adapter.show(self._frames(step_of(whole.frames, step)), NO_RESTARTS).pictures
 
-        arrays = _arrays(whole, self._results(adapter, own, policys))
+        arrays = _arrays(whole, self._results(adapter, own, from_policy))
         count = adapter.timeline.rollout(Rollout(arrays, results_at, pictures_at), steps)
         if count:
             adapter.before_step()
@@ -154,16 +154,12 @@ class Loop:
             self._columns(adapter, call)  # which may refuse it
             adapter.reset(None)
             self._needs_reset = False
-        policys = dict(self._recording.notes)
-        if call.policy_values is not None:
-            policys.update(call.policy_values.items())
-        results = self._results(adapter, _own_values(call), policys)
         step = Step(
-            results,
+            results=functools.partial(self._step_results, adapter, call),
             columns=functools.partial(self._columns, adapter, call),
             show=functools.partial(adapter.show, frames),
             restarts=Restarts.NEXT_STEP if call.first is None else Restarts.AS_MARKED,
-            arrays=functools.partial(_arrays, call, results),
+            arrays=functools.partial(_arrays, call),
         )
         adapter.timeline.step(step)
 
@@ -194,9 +190,15 @@ class Loop:
         reward = reward_of(call.reward, self._size)
         return call._replace(reward=reward, terminated=ends.terminated, truncated=ends.truncated)
 
-    def _results(self, adapter: ArrayAdapter, own: Entries, policys: Entries) -> Results:
+    def _step_results(self, adapter: ArrayAdapter, call: Call) -> Results:
+        from_policy = dict(self._recording.notes)
+        if call.policy_values is not None:
+            from_policy.update(call.policy_values.items())
+        return self._results(adapter, _own_values(call), from_policy)
+
+    def _results(self, adapter: ArrayAdapter, own: Entries, from_policy: Entries) -> Results:
         results = Results(
-            adapter.selection, Source(policys, Origin.POLICY), Source(own, Origin.STEP)
+            adapter.selection, Source(from_policy, Origin.POLICY), Source(own, Origin.STEP)
         )
         self._reads.add_to_step(results)
         return results
@@ -248,7 +250,7 @@ class Loop:
         newest = self._frames(frames)
         pictures = None if opening is None else self._frames(opening)
         sample = pictures or (newest if newest.is_free or settings.events else None)
-        batch = Batch((), size, wrong_guess_warning=_LATE_RESET)
+        batch = Batch((), size, has_env=False, wrong_guess_warning=_LATE_RESET)
         adapter = ArrayAdapter(self._recording, batch, self._reads, sample, is_on_device)
         self._adapter, self._needs_reset = adapter, self._opening is None
         if self._opening is not None:

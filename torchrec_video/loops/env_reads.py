@@ -59,10 +59,7 @@ class EnvReads:
             or self._hears_resets
             or self._hears_members
         )
-        # Such clips can show something of the steps before they open.
-        looks_back = bool(settings.events or settings.success or settings.overlays)
-        looks_back |= settings.schedule.follows_episodes
-        self.can_idle = self.needs_before_step and resets_in_step and not looks_back
+        self.can_idle = self.needs_before_step and resets_in_step and not settings.looks_back
 
         self._problems = recording.problems
         self._simulator: Callable[[], object] | None = None  # if its resets are heard

@@ -56,7 +56,7 @@ class EnvTerms:
             self._managers.remove_hooks()
 
     def add_to(self, results: Results) -> None:
-        if self._is_named and any(TERMS in entries for entries in results.mappings()):
+        if self._is_named and results.has_own_terms():
             self.remove_hooks()  # a `terms` of the env's own stays
             self._is_named = self._is_wanted = False
             self._managers = None

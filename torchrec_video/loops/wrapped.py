@@ -149,9 +149,8 @@ class WrappedEnv:
         has_final = may_be_same_step and infos.has_final_observation(returned.info)
         if has_final and self._is_mode_guessed and find_ended() is not None:
             self._mode, self._is_mode_guessed = "same step", False
-        is_same_step = self._mode == "same step"
-        results = self._results(adapter, returned, action, has_final and is_same_step)
-        self._reads.add_to_step(results, find_ended if is_same_step else None)
+        from_policy = {"action": action, **self._recording.take_notes()}
+        results = functools.partial(self._results, adapter, returned, from_policy, has_final)
         columns = self._columns(returned)
 
         has_terminal_pictures = has_final and not self._pictures.shows_only_reset(returned.info)
@@ -162,20 +161,23 @@ class WrappedEnv:
         adapter.hold_pictures()
 
     def _results(
-        self, adapter: ArrayAdapter, returned: Returned, action: object, has_final: bool
+        self, adapter: ArrayAdapter, returned: Returned, from_policy: Entries, has_final: bool
     ) -> Results:
-        policys = {"action": action, **self._recording.take_notes()}
         results = Results(
             adapter.selection,
-            Source(policys, Origin.POLICY),
+            Source(from_policy, Origin.POLICY),
             Source(returned.own, Origin.STEP),
             Source(returned.info, Origin.INFO),
         )
+        if self._mode != "same step":
+            self._reads.add_to_step(results)
+            return results
         if has_final:
             terminal = infos.TerminalObservation(returned.info, returned.observation, returned.ends)
             results.add_first(Source(terminal, Origin.STEP))
-        elif self._mode == "same step":
+        else:
             results.ended_observations = EndedObservations.NEXT_EPISODE
+        self._reads.add_to_step(results, functools.partial(any_of, returned.ends))
         return results
 
     def _columns(self, returned: Returned) -> Columns:
@@ -189,7 +191,11 @@ class WrappedEnv:
         return Columns(reward_of(reward, self._size), returned.ends, total=total)
 
     def _as_step(
-        self, adapter: ArrayAdapter, returned: Returned, results: Results, columns: Columns
+        self,
+        adapter: ArrayAdapter,
+        returned: Returned,
+        results: Callable[[], Results],
+        columns: Columns,
     ) -> Step:
         observation, info = returned.observation, returned.info
         restarts = _RESTARTS[self._mode]
@@ -199,7 +205,7 @@ class WrappedEnv:
                 restarts = Restarts.SAME_STEP_WITH_ENDS
         frames = self._pictures.frames(_picture_entries(observation, info))
 
-        def arrays() -> StepArrays:
+        def arrays(results: Results) -> StepArrays:
             own = columns.reward, columns.total, *columns.ends
             return StepArrays(self._pictures.arrays(observation, info), own, results.mappings())
 
@@ -216,7 +222,7 @@ class WrappedEnv:
         self,
         adapter: ArrayAdapter,
         returned: Returned,
-        results: Results,
+        results: Callable[[], Results],
         columns: Columns,
         ended: Column,
     ) -> None:

@@ -98,7 +98,8 @@ class Readings:
         """The markers are left out, as a NaN only hides one. Models may differ in their size."""
         if _INDEX not in states:
             return {name: x for name, x in states.items() if name != "task"}
-        return np.array([x.moving["qpos"].sum() for x in self._taken[states[_INDEX][0, 0]]])
+        readings = self._taken[states[_INDEX].item(0)]
+        return np.array([sum(x.moving["qpos"].tolist()) for x in readings])
 
     def labels(self) -> Labels:
         return shared_labels([reading.scene for reading in self._newest])

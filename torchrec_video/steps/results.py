@@ -135,6 +135,13 @@ class Results(Mapping[Key, Any]):
                 return Found(value, source)
         return None
 
+    def has_own_terms(self) -> bool:
+        """Say whether the loop itself gives an entry that is called "terms"."""
+        for source in self.sources:  # noqa: SIM110, as a generator takes twice as long
+            if source.entries.get(TERMS, None) is not None:
+                return True
+        return False
+
     def may_come_later(self, key: Key) -> bool:
         """Say whether a key that this step lacks is no mistake for all that."""
         if self.terms is not None and self.terms.rules_out(name_of(key)):
@@ -155,7 +162,10 @@ class Results(Mapping[Key, Any]):
 
     def terminated(self) -> Column | None:
         """Return that flag of each env, in the batch's shape."""
-        return next(x for x in self.sources if "terminated" in x.entries).entries["terminated"]
+        for source in self.sources:
+            if source.origin is Origin.STEP and "terminated" in source.entries:
+                return source.entries["terminated"]
+        return None
 
     # The chosen envs' part of an entry, in the form that each option takes.
 

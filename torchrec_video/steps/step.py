@@ -6,6 +6,7 @@ Their arrays may be the env's own memory, so they hold only during the call.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -47,6 +48,7 @@ class Batch(NamedTuple):
     bounds: Callable[[Key], tuple[float, float] | None] = lambda key: None
     is_viewport: bool = False  # the one image need not show the env whose episodes it follows
     labels: Labels = {}  # the simulator's  # noqa: RUF012
+    has_env: bool = True  # which a step's results are read from, at a cost
     # If the steps' `Restarts` are only a guess: the warning for a step that contradicts it.
     wrong_guess_warning: str | None = None
     stepped_on_warning: str | None = None  # for a step of an env that has terminated
@@ -61,7 +63,7 @@ class Restarts(enum.Enum):
     SAME_STEP_WITH_ENDS = enum.auto()  # likewise, but the step's states have the last ones too
     AS_MARKED = enum.auto()  # where `first` says: within the step if it ends, else in its place
 
-    @property
+    @functools.cached_property
     def is_within_step(self) -> bool:
         return self not in (Restarts.WHEN_TOLD, Restarts.NEXT_STEP)
 
@@ -119,17 +121,18 @@ class Step:
     """One step, as the env gave it. The timeline calls only those functions that it needs.
 
     Attributes:
+        results: Gives all that it has by name. It is called at most once.
         columns: Reads the reward and the flags.
         show: Gives the pictures. It is called once, and before `arrays`.
-        arrays: Without it, the step cannot go into a block.
+        arrays: Takes the results. Without it, the step cannot go into a block.
         next_results: Gives the observations of the envs that were restarted within the step.
     """
 
-    results: Results | None
+    results: Callable[[], Results | None]
     columns: Callable[[], Columns]
     show: Callable[[RestartMasks], Shown]
     restarts: Restarts = Restarts.WHEN_TOLD
-    arrays: Callable[[], StepArrays] | None = None
+    arrays: Callable[[Results], StepArrays] | None = None
     next_results: Callable[[], Results] | None = None
 
 
@@ -139,8 +142,8 @@ def known_step(
     shown: Shown,
     restarts: Restarts = Restarts.WHEN_TOLD,
 ) -> Step:
-    """Make a step whose columns and pictures have been read already."""
-    return Step(results, lambda: columns, lambda masks: shown, restarts)
+    """Make a step whose parts have been read already."""
+    return Step(lambda: results, lambda: columns, lambda masks: shown, restarts)
 
 
 class Rollout(NamedTuple):

@@ -112,7 +112,6 @@ class LiveClips:
 
     def will_idle(self) -> bool:
         """Say whether the coming step will be in no clip. This asks the step trigger."""
-        self._idle_step = -1
         is_on = self._progress.enabled and not self._schedule.continuous
         if not (is_on and self.can_skip(self._progress.steps)):
             return False

@@ -107,6 +107,12 @@ class Settings:
         return bool(self.overlays) or self.saves_numbers
 
     @functools.cached_property
+    def looks_back(self) -> bool:
+        """Whether a clip can show or say something of the steps before it opens."""
+        wants_earlier_steps = self.events or self.success or self.overlays or self.info
+        return bool(wants_earlier_steps) or self.schedule.follows_episodes
+
+    @functools.cached_property
     def longest_before(self) -> int:
         return max(event.before for event in self.events)
 

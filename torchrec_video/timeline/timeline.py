@@ -71,12 +71,14 @@ class Timeline:
             self._watcher = Watcher(
                 settings, batch, progress, composer, self.rows, linger, problems
             )
+        self._idles_between_clips = batch.has_env and not settings.looks_back
+        self._can_idle = False  # the first step is read, so a mistake in the options shows at once
         self._restarts = StepRestarts()
         if warning := batch.wrong_guess_warning:
             self._restarts = StepRestarts(functools.partial(problems.warn_once, warning))
         self._blocks: BlockSteps | None = None
-        can_idle = not schedule.continuous and schedule.episode_trigger is None
-        if USES_BLOCKS and can_idle and settings.counts_episodes:
+        has_gaps = not schedule.continuous and schedule.episode_trigger is None
+        if USES_BLOCKS and has_gaps and settings.counts_episodes:
             self._blocks = BlockSteps(
                 settings, progress, composer, self.rows, self.live, self._watcher, problems
             )
@@ -126,9 +128,15 @@ class Timeline:
         return self.live.will_idle()
 
     def step(self, step: Step) -> None:
-        """Write a step: into a block where that is possible, and else as a row of its own."""
+        """Write a step: into a block where that is possible, and else as a row of its own.
+
+        An env's step that no clip can show is only counted, and its results are not read.
+        """
+        is_only_counted = self._can_idle and self.live.will_idle()
+        results = None if is_only_counted else step.results()
+        self._can_idle = self._idles_between_clips
         if self._blocks and step.arrays and self._blocks.takes_step():
-            self._blocks.write(step)
+            self._blocks.write(step, results)
             self._restarts.note_block(self.rows.read_just_ended)
             return
         columns = step.columns()
@@ -136,7 +144,7 @@ class Timeline:
             self._blocks.stop()
         masks = self._restarts.masks(step.restarts, columns)
         shown = step.show(masks)
-        self._write_row(step.results, columns, masks, shown)
+        self._write_row(results, columns, masks, shown)
         if masks.within_step is not None:
             pictures = shown.first_pictures() if shown.first_pictures else None
             results = step.next_results() if step.next_results else None

@@ -14,11 +14,12 @@ from torch import Tensor
 from torchrec_video.compose.camera import NamedCameras
 from torchrec_video.loops.env_facts import labels_of, warn_of_averages
 from torchrec_video.loops.env_reads import EnvReads
+from torchrec_video.loops.env_values import Ended
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.families.torchrl import is_brax, note_brax_state
 from torchrec_video.steps.masks import any_of, both, if_any
 from torchrec_video.steps.pictures import Renderer
-from torchrec_video.steps.results import EndedObservations
+from torchrec_video.steps.results import EndedObservations, Results
 from torchrec_video.steps.selection import Selection
 from torchrec_video.steps.step import (
     Batch,
@@ -65,7 +66,7 @@ _ENDED_OBSERVATIONS = {
 class _Unfinished(NamedTuple):
     """Under next-step autoreset, a step whose terminal pictures come with the reset after it."""
 
-    results: TensorDictResults
+    results: Results | None
     columns: Columns
     shown: Shown
 
@@ -236,34 +237,37 @@ class EnvAdapter:
         if self._brax:
             note_brax_state(self._brax(), after, self._step_mask)
         selection, moved = self._stepped_rows(after)
-        results = self._results(before, after, selection)
+        ended = functools.partial(flags.ended_envs, after) if self._resets_in_step else None
+        self._reads.after_step(ended)
         found = None
         if self._counts_episodes or self._mode is not Autoreset.NONE:
             found = flags.done_flags(after)
         if found is not None and self._counts_episodes:
             self._last = _LastStep(after, found, flags.fingerprint(found), selection, moved)
         step = Step(
-            results,
+            results=functools.partial(self._results, before, after, selection, ended),
             columns=functools.partial(self._columns, after, found, selection, moved),
             show=functools.partial(self._show, after, selection, moved),
             restarts=self._restarts,
         )
         if self._mode is Autoreset.NEXT_STEP:
-            self._step_or_await_pictures(results, step)
+            self._step_or_await_pictures(step)
             return
         if self._mode is Autoreset.NATIVE:
             step.next_results = functools.partial(TensorDictResults, selection, after, before)
         if moved is None and self._mode is not Autoreset.SAME_STEP:
-            step.arrays = functools.partial(self._arrays, results)
+            step.arrays = self._arrays
         self.timeline.step(step)
 
     def _results(
-        self, before: TensorDictBase, after: TensorDictBase, selection: Selection
-    ) -> TensorDictResults:
+        self,
+        before: TensorDictBase,
+        after: TensorDictBase,
+        selection: Selection,
+        ended: Ended | None,
+    ) -> Results:
         results = TensorDictResults(selection, after, before)
         results.ended_observations = self._ended_observations
-        ended = functools.partial(flags.ended_envs, after) if self._resets_in_step else None
-        self._reads.after_step(ended)
         if selection.is_whole_batch:
             self._reads.add_to_step(results, ended)
         return results
@@ -298,7 +302,7 @@ class EnvAdapter:
         first = functools.partial(self._reset_pictures, after, selection, masks.within_step)
         return Shown(pictures, withheld, first)
 
-    def _arrays(self, results: TensorDictResults) -> StepArrays:
+    def _arrays(self, results: Results) -> StepArrays:
         pictures = None
         if self._entries and not self._renderer:
             pictures = self._entries.tensors
@@ -306,9 +310,9 @@ class EnvAdapter:
         after = mappings[-2]  # the step's input comes last
         return StepArrays(pictures, tuple(map(after.get, _OWN)), mappings)
 
-    def _step_or_await_pictures(self, results: TensorDictResults, step: Step) -> None:
+    def _step_or_await_pictures(self, step: Step) -> None:
         """Pass on a step under next-step autoreset, unless a reset will bring its pictures."""
-        columns = step.columns()
+        results, columns = step.results(), step.columns()
         ended = any_of(columns.ends)
         if ended is not None and columns.moved is not None:
             ended = if_any(both(ended, columns.moved))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchrec_video.steps.results import Results
 from torchrec_video.steps.step import Rollout, Step
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.block_writer import BlockWriter
@@ -62,17 +63,20 @@ class BlockSteps:
             return False
         return self._can_skip(steps)
 
-    def write(self, step: Step) -> None:
-        """Write a step, once `takes_step` has said yes."""
+    def write(self, step: Step, results: Results | None) -> None:
+        """Write a step, once `takes_step` has said yes. Without `results`, it is only counted."""
         assert step.arrays is not None
         number = self._progress.steps
         pictures = step.show(NO_RESTARTS).pictures  # the host works out a block's masks
-        arrays = step.arrays()
-        row = self._planner.write_step(step, arrays, pictures, number)
-        if row is None:
-            self._planner.forget()
-            row, written = self._writer.write(step, pictures, number)
-            self._planner.learn(arrays, written)
+        if results is None:
+            row = self._writer.count(step, number)
+        else:
+            arrays = step.arrays(results)
+            row = self._planner.write_step(step.restarts, results, arrays, pictures, number)
+            if row is None:
+                self._planner.forget()
+                row, written = self._writer.write(step, results, pictures, number)
+                self._planner.learn(arrays, written)
         self._live.pictures, self._newest = pictures, row
         self._progress.steps += 1
 

@@ -58,12 +58,24 @@ class BlockWriter:
         self._watcher, self._sends_entries = watcher, sends_entries
         self._buffers: dict[Layout, Buffers] = {}
 
-    def write(self, step: Step, shown: Pictures, number: int) -> tuple[Row, Written | None]:
-        """Search a step and write it. There is no `Written` if no plan can be made of it."""
-        assert step.results is not None
-        inputs, watcher, results = self._inputs, self._watcher, step.results
+    def count(self, step: Step, number: int) -> Row:
+        """Write just the reward and the flags of a step."""
         columns, copies = step.columns().by_name(), Copies()
-        row = self._rows.new("step", number)
+        rows = self._rows_of(step, number)
+        block = self.block_for(self._buffers_for(columns), step.restarts)
+        at = block.steps
+        block.buffers.write(at, columns, copies)
+        self.finish(block, at, rows, copies)
+        return rows[0]
+
+    def write(
+        self, step: Step, results: Results, shown: Pictures, number: int
+    ) -> tuple[Row, Written | None]:
+        """Search a step and write it. There is no `Written` if no plan can be made of it."""
+        inputs, watcher = self._inputs, self._watcher
+        columns, copies = step.columns().by_name(), Copies()
+        rows = self._rows_of(step, number)
+        row = rows[0]
         row.is_watched = watcher is not None
         row.ended_observations = results.ended_observations
         entries = inputs.entries(row, results, has_reward="reward" in columns)
@@ -72,12 +84,10 @@ class BlockWriter:
             if asker not in asked:
                 asked[asker] = inputs.flags.read(asker, results)
             columns |= asked[asker] or {}
-        rows, own_entries = [row], {}
+        own_entries = {}
         self.describe(row, results, inputs.late)
         if step.restarts.is_within_step:
-            reset = Row("automatic reset", row.index + 1, row.serial, number + 1)
-            rows.append(reset)
-            own_entries = self._read_reset(step, row, reset, entries)
+            own_entries = self._read_reset(step, row, rows[1], entries)
         pictures = []
         if watcher:
             watcher.free_slots(1)
@@ -109,6 +119,13 @@ class BlockWriter:
                 info.hold(late)
         if inputs.has_captions and self._watcher:
             row.captions = inputs.captions()
+
+    def _rows_of(self, step: Step, number: int) -> list[Row]:
+        """Make the step's row, and that of its automatic reset if it has one."""
+        row = self._rows.new("step", number)
+        if not step.restarts.is_within_step:
+            return [row]
+        return [row, Row("automatic reset", row.index + 1, row.serial, number + 1)]
 
     def _read_reset(self, step: Step, row: Row, reset: Row, of_step: RowEntries) -> RowEntries:
         """Return those of an automatic reset's entries that are not the same as its step's."""

@@ -1,4 +1,4 @@
-"""Where a raw step's columns lay, so that the next steps of its form need no search."""
+"""Where a step's columns lay, so that the next steps of its form need no search."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ from torchrec_video.timeline.slots import Slots
 
 
 class Copy:
-    """From one of a step's `Arrays` into one of some `Slots`."""
+    """Copies a view of one of a step's `Arrays` into that step's slot."""
 
-    __slots__ = "array", "is_alone", "on_host", "slots", "target", "view"
+    __slots__ = "array", "on_host", "prefers_numpy", "slots", "target", "view"
 
-    def __init__(self, view: View, slots: Slots, is_alone: bool = False) -> None:
-        """With `is_alone`, the step has no op to join, so NumPy copies a tensor on the host."""
-        self.array, self.is_alone = view.array, is_alone
+    def __init__(self, view: View, slots: Slots, prefers_numpy: bool = False) -> None:
+        """Prepare the copy. NumPy is the quicker for a step that has no other op to join."""
+        self.array = view.array
+        self.prefers_numpy = prefers_numpy
         # Slots in the array's own shape save an op on every step.
         reshaped = None if view.whole is None else slots.reshaped(view.whole)
         self.view = view if reshaped is None else None
@@ -36,7 +37,7 @@ class Copy:
         self.on_host = target.numpy() if has_array else None
 
     def add_steps(self, rollout: list[Column], steps: range, slot: int, copies: Copies) -> None:
-        """They may go round the end of the slots once."""
+        """Add the copies of a rollout's `steps`, which may go round the end of the slots once."""
         source, view = as_tensor(rollout[self.array])[steps.start : steps.stop], self.view
         if view is not None:
             shape, strides = (len(steps), *view.shape), (source.stride(0), *view.strides)
@@ -49,7 +50,7 @@ class Copy:
 
 
 def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) -> None:
-    """NumPy copies at once, and the others join `copies`."""
+    """Copy one step's `values`: with NumPy at once, or else by adding them to `copies`."""
     for copy in plan:
         source, view = values[copy.array], copy.view
         if view is not None:
@@ -58,7 +59,7 @@ def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) 
                 view.shape, view.strides, source.storage_offset() + view.offset
             )
         is_array = type(source) is np.ndarray
-        if copy.on_host is not None and (is_array or copy.is_alone):
+        if copy.on_host is not None and (is_array or copy.prefers_numpy):
             copy.on_host[slot % len(copy.slots)] = source if is_array else as_column(source)
         else:
             copies.targets.append(copy.slots[slot % len(copy.slots)])
@@ -66,16 +67,21 @@ def add_step(plan: list[Copy], values: list[Column], slot: int, copies: Copies) 
 
 
 class Plan:
-    """It holds for as long as the steps have its `form`, and nothing else writes the ring.
+    """The copies that write a step into the block and the ring.
+
+    It holds for as long as the steps have its `form`, and nothing else writes the ring.
 
     Attributes:
-        asked: The sources whose flags are no views, and must be asked for on each step.
-        asked_names: Those of their columns.
+        asked: The askers whose flags are no views, and must be read on each step.
+        asked_names: The names of their columns.
         has_pictures: Whether the pictures are among the copies `to_ring`.
     """
 
     def __init__(self, form: Form, rows: list[Row], buffers: Buffers, restarts: Restarts) -> None:
-        self.form, self.buffers, self.restarts, self._rows = form, buffers, restarts, rows
+        self.form = form
+        self.buffers = buffers
+        self.restarts = restarts
+        self._rows = rows
         self.to_block: list[Copy] = []
         self.to_ring: list[Copy] = []
         self.asked: list[Asker] = []
@@ -83,7 +89,7 @@ class Plan:
         self.has_pictures = False
 
     def rows_after(self, newest: Row, number: int) -> list[Row]:
-        """Those of the step with this number, like the ones that it was made from."""
+        """Make the rows of the step with this number, like those that the plan was made from."""
         rows, serial = [], newest.serial + 1
         for place, like in enumerate(self._rows):
             row = Row(like.kind, newest.index + 1 + place, serial, number + place)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchrec_video.steps.results import Results
-from torchrec_video.steps.step import Pictures, Rollout, Step, StepArrays
+from torchrec_video.steps.step import Pictures, Restarts, Rollout, StepArrays
 from torchrec_video.threads.copies import Copies
 from torchrec_video.timeline.blocks.arrays import Arrays
 from torchrec_video.timeline.blocks.block_writer import Asked, BlockWriter, Columns, Written
@@ -46,11 +46,16 @@ class Planner:
         self._plan = None
 
     def write_step(
-        self, step: Step, given: StepArrays, pictures: Pictures, number: int
+        self,
+        restarts: Restarts,
+        results: Results,
+        given: StepArrays,
+        pictures: Pictures,
+        number: int,
     ) -> Row | None:
         """Write a step by the plan and return its row, or return `None` if it does not fit."""
-        plan, writer, watcher, results = self._plan, self._writer, self._watcher, step.results
-        if plan is None or results is None or step.restarts is not plan.restarts:
+        plan, writer, watcher = self._plan, self._writer, self._watcher
+        if plan is None or restarts is not plan.restarts:
             return None
         arrays = Arrays(given, self._inputs.is_named)
         if arrays.form != plan.form or (flags := self._ask(plan, results)) is None:
@@ -153,7 +158,7 @@ class Planner:
         for name, view in views.items():
             if view is None:
                 return None
-            plan.to_block.append(Copy(view, buffers.slots[name], is_alone=not history))
+            plan.to_block.append(Copy(view, buffers.slots[name], prefers_numpy=not history))
         if history:
             to_ring = {name: arrays.find(column) for name, column in written.to_ring.items()}
             if given.pictures is not None and history.takes_as_they_are(written.pictures):
