@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from torchrec_video.compose.camera import (
@@ -28,8 +29,8 @@ from torchrec_video.steps.tensordict_kinds import is_tensordict
 _LARGEST_MATRIX_SIDE = 4
 
 
-class Entries(Protocol):
-    """What is needed of a TensorDict. A tuple is a nested key."""
+class TensorDictLike(Protocol):
+    """The part of a TensorDict's interface that cameras need. A tuple is a nested key."""
 
     @property
     def batch_size(self) -> Sequence[int]: ...
@@ -37,26 +38,30 @@ class Entries(Protocol):
     @property
     def ndim(self) -> int: ...
 
-    def get(self, key: Key, default: Any = None, /) -> Any: ...
+    def get(self, key: Key, default: object = None, /) -> Any: ...
 
     def items(self) -> Iterable[tuple[str, Any]]: ...
 
     def keys(self, include_nested: bool, leaves_only: bool, /) -> Iterable[Key]: ...
 
 
-class _RenderedEntries(dict[str, Any]):
+class _RenderedEntries(dict[str, object]):
     """Rendered images as nested entries, so that cameras are found as in a TensorDict."""
 
     ndim = 1
 
     def __init__(self, images: Images, count: int) -> None:
-        self.batch_size, self._images = (count,), images
+        self.batch_size = (count,)
+        self._images = images
         for name in dict.fromkeys(path[0] for path in images):
-            inside = {path[1:]: x for path, x in images.items() if path[0] == name}
-            self[name] = inside[()] if () in inside else _RenderedEntries(inside, count)
+            inside = {path[1:]: batch for path, batch in images.items() if path[0] == name}
+            if () in inside:
+                self[name] = inside[()]
+            else:
+                self[name] = _RenderedEntries(inside, count)
 
-    def get(self, key: Key, default: Any = None, /) -> Any:
-        entry: Any = self
+    def get(self, key: Key, default: object = None, /) -> object:
+        entry: object = self
         for part in key_parts(key):
             if not (isinstance(entry, dict) and part in entry):
                 return default
@@ -64,35 +69,54 @@ class _RenderedEntries(dict[str, Any]):
         return entry
 
     def keys(self, include_nested: bool, leaves_only: bool, /) -> list[Key]:  # type: ignore[override]
-        return [path if len(path) > 1 else path[0] for path in self._images]
+        return _as_keys(self._images)
+
+
+class _ViewPlace(NamedTuple):
+    """Where a view lies in a tensor's memory."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int  # from the tensor's first element
 
 
 class RepeatedViews:
-    """Remembers which views `read` takes of a tensor, and then takes each in one op."""
+    """A cache of where a tensor's views lie, so that the next such tensor needs one op for each."""
 
     def __init__(self) -> None:
-        self._layout: Any = None
-        self._views: list[tuple[Any, Any, int]] = []
+        self._layout: tuple[torch.Size, tuple[int, ...], torch.dtype] | None = None
+        self._places: list[_ViewPlace] = []
 
-    def __call__(self, tensor: Any, read: Callable[[], list[Tensor]]) -> list[Tensor]:
+    def __call__(self, tensor: object, read: Callable[[], list[Tensor]]) -> list[Tensor]:
+        """Return the views that `read` takes of `tensor`, without calling it if they are known."""
         if type(tensor) is not Tensor or tensor.requires_grad:
             return read()
-        layout, start = (tensor.shape, tensor.stride(), tensor.dtype), int(tensor.storage_offset())
+        layout = tensor.shape, tensor.stride(), tensor.dtype
+        start = int(tensor.storage_offset())
         if layout == self._layout:
-            return [tensor.as_strided(size, steps, start + at) for size, steps, at in self._views]
+            return [
+                tensor.as_strided(place.shape, place.strides, start + place.offset)
+                for place in self._places
+            ]
         views = read()
         if all(view.untyped_storage() is tensor.untyped_storage() for view in views):
-            places = [(x.shape, x.stride(), int(x.storage_offset()) - start) for x in views]
-            self._layout, self._views = layout, places
+            places = [
+                _ViewPlace(view.shape, view.stride(), int(view.storage_offset()) - start)
+                for view in views
+            ]
+            # In one statement, so that an interrupt leaves no layout with another's places.
+            self._layout, self._places = layout, places
         return views
 
 
-def read_entries(sources: list[Source], entries: list[Any], selection: Selection) -> list[Tensor]:
-    """The chosen envs' raw values as `[rows, views, C, H, W]`: views where possible."""
-    return [_read(*pair, selection) for pair in zip(sources, entries, strict=True)]
+def read_entries(
+    sources: list[Source], entries: Sequence[object], selection: Selection
+) -> list[Tensor]:
+    """Return the chosen envs' raw values as `[rows, views, C, H, W]`, uncopied where possible."""
+    return [_read(source, entry, selection) for source, entry in zip(sources, entries, strict=True)]
 
 
-def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
+def _read(source: Source, entry: object, selection: Selection) -> Tensor:
     key, camera, agent_dims = source.key, source.camera, source.agent_dims
     batch = _chosen(entry, selection, key)
     if isinstance(camera, StateKey):
@@ -114,71 +138,89 @@ def _read(source: Source, entry: Any, selection: Selection) -> Tensor:
     return views
 
 
-def find_sources(cameras: NamedCameras, data: Entries) -> list[Source]:
-    """Resolve the cameras, with a source for each image in a nested TensorDict."""
+def find_sources(cameras: NamedCameras, data: TensorDictLike) -> list[Source]:
+    """Return a source for each camera, or for each of its images if it is a nested TensorDict."""
     if holds_states(cameras):
         return _state_sources(cameras[0][1], data)
-    found: list[tuple[str, Key, Camera]] = []
-    for given, camera in cameras or ((None, Camera("pixels")),):
+    found: list[Source] = []
+    for given_name, camera in cameras or ((None, Camera("pixels")),):
         key = nested(data, camera.key)
         entry = _entry(data, key)
-        name = given or "_".join(key_parts(key))
+        name = given_name or "_".join(key_parts(key))
         if not _is_nested(entry):
-            found.append((name, key, camera))
-        elif paths := image_paths(entry):
-            stem = (name,) if given or len(cameras) > 1 else ()
-            found += [("_".join(stem + p), key_parts(key) + p, camera) for p in paths]
-        else:
+            found.append(Source(name, key, camera))
+            continue
+        paths = image_paths(entry)
+        if not paths:
             raise ValueError(f"{camera.key!r} holds no image. {_suggest(data)}")
+        prefix = f"{name}_" if given_name or len(cameras) > 1 else ""
+        for path in paths:
+            found.append(Source(prefix + "_".join(path), key_parts(key) + path, camera))
+
     repeats: collections.Counter[str] = collections.Counter()
     sources = []
-    for name, key, camera in found:
+    for source in found:
+        name = source.name
         repeats[name] += 1
-        owner = data if isinstance(key, str) else data.get(key[:-1])
-        unique = name if repeats[name] == 1 else f"{name}_{repeats[name]}"
-        sources.append(Source(unique, key, camera, owner.ndim - data.ndim))
+        if repeats[name] > 1:
+            name = f"{name}_{repeats[name]}"
+        owner = data if isinstance(source.key, str) else data.get(source.key[:-1])
+        sources.append(source._replace(name=name, agent_dims=owner.ndim - data.ndim))
     return sources
 
 
-def _state_sources(camera: Camera, data: Entries) -> list[Source]:
+def _state_sources(camera: Camera, data: TensorDictLike) -> list[Source]:
+    """Return a source for each array at or under the state's key."""
     root = key_parts(nested(data, camera.key))
-    keys = [key_parts(key) for key in data.keys(True, True) if key_parts(key)[: len(root)] == root]
-    if not keys:
+    sources = []
+    for key in map(key_parts, data.keys(True, True)):
+        if key[: len(root)] == root:
+            shape = data.get(key).shape[data.ndim :]
+            sources.append(state_source(camera, key, key[len(root) :], shape))
+    if not sources:
         raise KeyError(
             f"There is no state {camera.key!r}. Pass Replay(state=) a function of the env, or one "
             f"of {list(data.keys(True, True))}."
         )
-    return [state_source(camera, x, x[len(root) :], data.get(x).shape[data.ndim :]) for x in keys]
+    return sources
 
 
 def read_images(
     cameras: NamedCameras, images: Images, sources: list[Source]
 ) -> tuple[list[Source], list[Tensor]]:
-    """Read what was rendered. The cameras are resolved unless there are `sources` already."""
+    """Return the sources of what was rendered, and each one's `[rows, views, C, H, W]` values.
+
+    `sources` are those of the last call. If there are none yet, they are found from `cameras`.
+    """
     if holds_states(cameras):
         return read_states(cameras[0][1], images, sources)
     if () in images:
-        images = {key_parts(cameras[0][1].key if cameras else "render"): images[()]}
+        key = cameras[0][1].key if cameras else "render"
+        images = {key_parts(key): images[()]}
     count = max(map(len, images.values()))
-    images = {
-        key: x if len(x) == count else x.expand(count, *x.shape[1:]) for key, x in images.items()
-    }
+    images = dict(images)
+    for path, batch in images.items():
+        if len(batch) != count:  # one image stands for all envs
+            images[path] = batch.expand(count, *batch.shape[1:])
+    entries: Sequence[object]
     if sources and all(key_parts(source.key) in images for source in sources):
         entries = [images[key_parts(source.key)] for source in sources]
     else:
         data = _RenderedEntries(images, count)
-        every = tuple((None, Camera(path)) for path in image_paths(data) or images)
-        sources = sources or find_sources(cameras or every, data)
+        if not sources:
+            all_cameras = tuple((None, Camera(path)) for path in image_paths(data) or images)
+            sources = find_sources(cameras or all_cameras, data)
         entries = get_entries(sources, data)
     return sources, read_entries(sources, entries, Selection([count]))
 
 
-def get_entries(sources: list[Source], data: Entries) -> list[Any]:
+def get_entries(sources: list[Source], data: TensorDictLike) -> list[object]:
+    """Return each source's entry for the whole batch: a tensor, or non-tensor data."""
     return [_entry(data, source.key) for source in sources]
 
 
-def image_paths(data: Entries) -> list[tuple[str, ...]]:
-    """The entries that look like images."""
+def image_paths(data: TensorDictLike) -> list[tuple[str, ...]]:
+    """Return the paths of the entries that look like images."""
     paths: list[tuple[str, ...]] = []
     for name, entry in data.items():
         if _is_nested(entry):
@@ -193,21 +235,27 @@ def image_paths(data: Entries) -> list[tuple[str, ...]]:
     return paths
 
 
-def _entry(data: Entries, key: Key) -> Any:
+def _entry(data: TensorDictLike, key: Key) -> Any:
+    """Return the entry, or raise an error that lists the likely ones."""
     try:
         entry = data.get(key, None)
     except ValueError:  # the key leads through a tensor
         entry = None
     if entry is None:
-        hint = (
-            " A tuple is one nested key: put several in a list." if isinstance(key, tuple) else ""
-        )
-        raise KeyError(f"There is no entry {key!r} to record.{hint} {_suggest(data)}")
+        message = f"There is no entry {key!r} to record."
+        if isinstance(key, tuple):
+            message += " A tuple is one nested key: put several in a list."
+        raise KeyError(f"{message} {_suggest(data)}")
     return entry
 
 
-def _suggest(data: Entries) -> str:
-    if keys := [path if len(path) > 1 else path[0] for path in image_paths(data)]:
+def _as_keys(paths: Iterable[tuple[str, ...]]) -> list[Key]:
+    """Return the paths as a user writes them, where a lone name needs no tuple."""
+    return [path if len(path) > 1 else path[0] for path in paths]
+
+
+def _suggest(data: TensorDictLike) -> str:
+    if keys := _as_keys(image_paths(data)):
         return f"Pass in_keys= with some of those that look like images: {keys}."
     return (
         f"None of {list(data.keys(True, True))} looks like an image. Build the env with "
@@ -215,11 +263,12 @@ def _suggest(data: Entries) -> str:
     )
 
 
-def _is_nested(entry: Any) -> bool:
+def _is_nested(entry: object) -> bool:
     return isinstance(entry, _RenderedEntries) or is_tensordict(entry)
 
 
 def _chosen(entry: Any, selection: Selection, key: Key) -> Tensor:
+    """Return the chosen envs' part of a tensor or of non-tensor data, as `[rows, ...]`."""
     if isinstance(entry, Tensor):
         return selection(entry.detach() if entry.requires_grad else entry)
     # A stack holds an image for each env. Plain non-tensor data holds one object for them all.

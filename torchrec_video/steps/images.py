@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -16,42 +16,37 @@ from torchrec_video.steps.states import unpack_states
 
 # Images by their path in a mapping of cameras. A lone image has the empty path.
 Images = dict[tuple[str, ...], Tensor]
-STATES = "states"  # in the place of `channels`
+STATES = "states"  # as the `channels` of `unpack`, this says that the output holds states
+_CHANNEL_COUNTS = frozenset({1, 3, 4})  # gray, RGB and RGBA
+_GENESIS_KINDS = "rgb", "depth", "segmentation", "normal"
 
 
 def unpack(
-    output: Any, batch_size: Sequence[int], rows: Sequence[int], channels: str | None = "last"
+    output: object, batch_size: Sequence[int], rows: Sequence[int], channels: str | None = "last"
 ) -> Images:
     """Take `rows` of an image, a batch, a list for each env, or a mapping of any of those.
 
     Each result is `[rows, ...]`, or `[1, ...]` where one image stands for the whole batch.
-    `channels` says whether `[3, H, W]` from three envs is one image or a gray one for each.
+    `channels` says whether `[3, H, W]` from three envs is one image ("first") or a gray one for
+    each ("last"). If it is `None`, that shape is an error.
     """
     if channels == STATES:
         return unpack_states(output, batch_size, rows)
     if output is None:
         return {}
-    if has_gaps(output) and batch_size:
-        return unpack(as_cameras(output), batch_size, rows, channels)
-    is_list = isinstance(output, list | tuple)
-    if is_list and batch_size and not any(_is_batch(item, batch_size) for item in output):
-        if len(output) == batch_size[0]:
-            inner = math.prod(batch_size[1:])
-            parts = [unpack(output[r // inner], batch_size[1:], [r % inner]) for r in rows]
-            return concatenate(parts)
-        if len(output) == math.prod(batch_size):
-            return unpack(output, [len(output)], rows)
-    if is_list:
-        output = {f"camera_{index}": image for index, image in enumerate(output)}
+    if is_genesis_render(output) and batch_size:
+        return unpack(genesis_cameras(output), batch_size, rows, channels)
+    if isinstance(output, list | tuple):
+        return _unpack_list(output, batch_size, rows, channels)
     if isinstance(output, Mapping):
-        has_batch = any(_is_batch(value, batch_size) for value in output.values())
-        return {
-            (str(name), *path): images
-            for name, value in output.items()
-            for path, images in unpack(
-                value, batch_size, rows, channels or ("last" if has_batch else None)
-            ).items()
-        }
+        if channels is None and any(_is_batch(value, batch_size) for value in output.values()):
+            channels = "last"
+        images = {}
+        for name, value in output.items():
+            for path, batch in unpack(value, batch_size, rows, channels).items():
+                images[(str(name), *path)] = batch
+        return images
+
     tensor = as_tensor(output)
     if tensor.ndim == 3 and len(tensor) == math.prod(batch_size) == 3 and tensor.shape[-1] > 4:
         if channels is None:
@@ -62,41 +57,71 @@ def unpack(
             )
         if channels == "first":
             return {(): tensor.unsqueeze(0)}
-    if tensor.ndim > 3 or (tensor.ndim == 3 and tensor.shape[-1] not in (1, 3, 4)):
+    may_be_batch = tensor.ndim > 3 or (tensor.ndim == 3 and tensor.shape[-1] not in _CHANNEL_COUNTS)
+    if may_be_batch:
         for leading in (tuple(batch_size), (math.prod(batch_size),)):
             if leading and tensor.shape[: len(leading)] == leading:
                 return {(): Selection(leading, rows)(tensor)}
     return {(): tensor.unsqueeze(0)}
 
 
-def has_gaps(output: Any) -> bool:
-    """Whether it is like Genesis's `(rgb, None, None, None)`, which has an item for each kind."""
-    is_tuple = isinstance(output, tuple) and len(output) == 4
-    return is_tuple and any(item is None for item in output)
+def _unpack_list(
+    items: Sequence[object], batch_size: Sequence[int], rows: Sequence[int], channels: str | None
+) -> Images:
+    """Take `rows` of a list that has an item for each env, or else one for each camera."""
+    if batch_size and not any(_is_batch(item, batch_size) for item in items):
+        if len(items) == batch_size[0]:
+            inner_size = batch_size[1:]
+            envs_per_item = math.prod(inner_size)
+            parts = []
+            for row in rows:
+                index, inner_row = divmod(row, envs_per_item)
+                parts.append(unpack(items[index], inner_size, [inner_row]))
+            return concatenate(parts)
+        if len(items) == math.prod(batch_size):
+            return unpack(items, [len(items)], rows)
+    cameras = {f"camera_{index}": image for index, image in enumerate(items)}
+    return unpack(cameras, batch_size, rows, channels)
 
 
-def as_cameras(output: Sequence[Any]) -> Any:
-    names = "rgb", "depth", "segmentation", "normal"
-    found = {name: item for name, item in zip(names, output, strict=True) if item is not None}
-    return next(iter(found.values()), None) if len(found) < 2 else found
+def is_genesis_render(output: object) -> TypeGuard[tuple[object, ...]]:
+    """Say whether it is like Genesis's `(rgb, None, None, None)`, with an item for each kind."""
+    if not isinstance(output, tuple) or len(output) != len(_GENESIS_KINDS):
+        return False
+    return any(item is None for item in output)
 
 
-def _is_batch(item: Any, batch_size: Sequence[int]) -> bool:
-    """Whether a list's item has an image for every env, which makes the list one of cameras."""
-    shape, count = tuple(getattr(item, "shape", ())), math.prod(batch_size)
+def genesis_cameras(output: Sequence[object]) -> object:
+    """Return the images of a Genesis render by their kinds, or its only one without a name."""
+    pairs = zip(_GENESIS_KINDS, output, strict=True)
+    cameras = {kind: item for kind, item in pairs if item is not None}
+    if len(cameras) > 1:
+        return cameras
+    return next(iter(cameras.values()), None)
+
+
+def _is_batch(item: object, batch_size: Sequence[int]) -> bool:
+    """Say whether a list's item has an image for every env, which makes the list one of cameras."""
+    shape = tuple(getattr(item, "shape", ()))
+    count = math.prod(batch_size)
     if len(batch_size) > 1:
         return len(shape) >= len(batch_size) + 3 and shape[: len(batch_size)] == tuple(batch_size)
-    if len(shape) == 3:  # of gray images, unless it can be one image with channels
-        return shape[0] == count and not {shape[0], shape[-1]} & {1, 3, 4}
-    return len(shape) == 4 and shape[0] == count > 1
+    if len(shape) == 3:  # a batch of gray images, unless it can be one image with channels
+        may_have_channels = shape[0] in _CHANNEL_COUNTS or shape[-1] in _CHANNEL_COUNTS
+        return shape[0] == count and not may_have_channels
+    return len(shape) == 4 and shape[0] == count and count > 1
 
 
 def channels_of(cameras: NamedCameras) -> str | None:
-    """What the user's cameras say for `unpack`. Depth and ids are never colour images."""
+    """Return the `channels` for `unpack`, from the first camera that tells."""
     if holds_states(cameras):
         return STATES
-    said = (camera.channels if camera.kind == "rgb" else "last" for _, camera in cameras)
-    return next(filter(None, said), None)
+    for _, camera in cameras:
+        if camera.kind != "rgb":  # depth and ids are never colour images
+            return "last"
+        if camera.channels:
+            return camera.channels
+    return None
 
 
 def concatenate(parts: Sequence[Images]) -> Images:
@@ -109,12 +134,13 @@ def concatenate(parts: Sequence[Images]) -> Images:
     return {path: join([part[path] for part in parts]) for path in parts[0]}
 
 
-def concatenate_renders(outputs: Iterable[Any]) -> Images:
+def concatenate_renders(outputs: Iterable[object]) -> Images:
     """Join one render of each env. Each is copied at once, as a renderer may reuse its buffer."""
     return concatenate([concatenate([unpack(output, (), [0])]) for output in outputs])
 
 
 def join(batches: list[Tensor]) -> Tensor:
+    """Concatenate batches of images into a new one, padded with black to the largest size."""
     shapes = {batch.shape[1:] for batch in batches}
     if len(shapes) == 1:
         return torch.cat(batches)

@@ -8,10 +8,16 @@ from torch import Tensor
 
 
 class NamedColumns(Mapping[str, Tensor]):
-    """`matrix` is `[envs, columns]`, and `places` has the index of each entry's column."""
+    """A mapping from names to the columns of one matrix.
+
+    Attributes:
+        matrix: `[envs, columns]`.
+        places: The index of each name's column.
+    """
 
     def __init__(self, matrix: Tensor, places: Mapping[str, int]) -> None:
-        self.matrix, self.places = matrix, places
+        self.matrix = matrix
+        self.places = places
 
     def __getitem__(self, name: str) -> Tensor:
         return self.matrix[:, self.places[name]]

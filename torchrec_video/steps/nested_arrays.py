@@ -13,31 +13,38 @@ from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column
 
+Nested = Any  # an array of any library, a plain value, or a mapping of further ones
 
-def copied(data: Any) -> Any:
+
+def copied(data: object) -> Nested:
+    """Copy every array in it. Those of libraries other than NumPy become tensors."""
     if isinstance(data, Mapping):
         return {name: copied(value) for name, value in data.items()}
-    if isinstance(data, list | tuple):
-        return (list if isinstance(data, list) else tuple)(map(copied, data))
+    if isinstance(data, list):
+        return list(map(copied, data))
+    if isinstance(data, tuple):
+        return tuple(map(copied, data))
     if isinstance(data, np.ndarray):
         return data.copy()
-    is_array = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
-    return as_tensor(data).clone() if is_array else data
+    if hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__"):
+        return as_tensor(data).clone()
+    return data
 
 
 class Snapshot:
-    """Copies the same things on each step, into tensors that it reuses."""
+    """A copy of the same arrays on each step, in tensors that are reused."""
 
     def __init__(self) -> None:
-        self._newest: Any = None
+        self._newest: object = None
 
-    def __call__(self, data: Any, copies: Copies) -> Any:
+    def __call__(self, data: object, copies: Copies) -> Nested:
         """Return a copy, which is true from when `copies` has run until the next call."""
         self._newest = _copied_into(self._newest, data, copies)
         return self._newest
 
 
-def _copied_into(old: Any, data: Any, copies: Copies) -> Any:
+def _copied_into(old: object, data: object, copies: Copies) -> object:
+    """Return a copy of `data` that reuses the tensors of `old` where they fit."""
     if type(data) is Tensor:
         form = data.shape, data.dtype, data.device
         if type(old) is not Tensor or (old.shape, old.dtype, old.device) != form:
@@ -46,34 +53,46 @@ def _copied_into(old: Any, data: Any, copies: Copies) -> Any:
         copies.add(old, data.detach() if data.requires_grad else data)
         return old
     if isinstance(data, dict):
-        old = old if isinstance(old, dict) else {}
-        return {name: _copied_into(old.get(name), x, copies) for name, x in data.items()}
-    return None if data is None else copied(data)
+        if not isinstance(old, dict):
+            old = {}
+        return {name: _copied_into(old.get(name), value, copies) for name, value in data.items()}
+    if data is None:
+        return None
+    return copied(data)
 
 
-def blank(data: Any) -> Any:
-    """Of the same form, with NaN where that fits, and else with 0."""
+def blank(data: object) -> Nested:
+    """Return arrays of the same form, filled with NaN if they hold floats, and else with 0."""
     if isinstance(data, Mapping):
         return {name: blank(value) for name, value in data.items()}
     if isinstance(data, Tensor):
         return torch.full_like(data, torch.nan if data.is_floating_point() else 0)
     array = np.asarray(data)
-    return np.full_like(array, np.nan) if array.dtype.kind == "f" else np.zeros_like(array)
+    if array.dtype.kind == "f":
+        return np.full_like(array, np.nan)
+    return np.zeros_like(array)
 
 
-def where(envs: Column, theirs: Any, others: Any) -> Any:
-    """The rows of `theirs` for these envs. An entry that it lacks is as in `others`."""
+def where(envs: Column, theirs: Nested, others: Nested) -> Nested:
+    """Return the rows of `theirs` for the envs of a mask, and those of `others` for the rest.
+
+    An entry that `theirs` lacks comes from `others` for all envs.
+    """
     if isinstance(others, Mapping):
-        return {name: where(envs, theirs.get(name, x), x) for name, x in others.items()}
+        return {name: where(envs, theirs.get(name, other), other) for name, other in others.items()}
     if isinstance(others, Tensor):
         mask = torch.as_tensor(envs).to(others.device, non_blocking=others.is_cuda)
-        return torch.where(mask.reshape(_across(envs, others)), theirs, others)
-    envs = envs.cpu().numpy() if isinstance(envs, Tensor) else envs
-    return np.where(np.reshape(envs, _across(envs, others)), theirs, others)
+        return torch.where(mask.reshape(_mask_shape(envs, others)), theirs, others)
+    if isinstance(envs, Tensor):
+        envs = envs.cpu().numpy()
+    return np.where(np.reshape(envs, _mask_shape(envs, others)), theirs, others)
 
 
-def with_envs_first(data: Mapping[Any, Any], batch_size: tuple[int, ...]) -> dict[Any, Any]:
-    """It checks that, and makes tensors of other libraries' arrays, which may be on a device."""
+def with_envs_first(data: Mapping[str, Nested], batch_size: tuple[int, ...]) -> dict[str, Nested]:
+    """Check that each array has the envs first, and return the entries.
+
+    Other libraries' arrays become tensors, as they may be on a device.
+    """
     checked = {}
     for name, value in data.items():
         if isinstance(value, Mapping):
@@ -81,7 +100,8 @@ def with_envs_first(data: Mapping[Any, Any], batch_size: tuple[int, ...]) -> dic
             continue
         if hasattr(value, "shape") and not isinstance(value, Tensor | np.ndarray | np.generic):
             value = as_tensor(value)
-        if (shape := tuple(np.shape(value)))[: len(batch_size)] != batch_size:
+        shape = tuple(np.shape(value))
+        if shape[: len(batch_size)] != batch_size:
             raise ValueError(
                 f"{name!r} has the shape {list(shape)}, but the batch is {list(batch_size)}. Each "
                 "array has the envs first."
@@ -90,6 +110,9 @@ def with_envs_first(data: Mapping[Any, Any], batch_size: tuple[int, ...]) -> dic
     return checked
 
 
-def _across(envs: Column, array: Any) -> list[int]:
-    """The shape in which a mask of envs covers the array's rows."""
-    return [len(envs), *[1] * (np.ndim(array) - 1)][: np.ndim(array)]
+def _mask_shape(envs: Column, array: Nested) -> list[int]:
+    """Return the shape in which a mask of envs covers the array's rows."""
+    dims = np.ndim(array)
+    if dims == 0:
+        return []
+    return [len(envs)] + [1] * (dims - 1)

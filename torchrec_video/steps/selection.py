@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,16 @@ from torchrec_video.threads.host_copy import BOOLS, Column, as_bools, as_column
 
 
 class Selection:
-    """Takes the chosen rows of any tensor of the batch, as `[rows, ...]`, before other work."""
+    """The chosen envs of a batch. It takes their rows of any array, before other work is done.
+
+    Args:
+        batch_size: Of the whole batch.
+        envs: How many of the first envs, or their indices in the flattened batch. `None` is all.
+
+    Attributes:
+        rows: Each chosen env's index in the flattened batch.
+        is_everyone: Whether all envs are chosen, in their own order.
+    """
 
     def __init__(self, batch_size: Sequence[int], envs: int | Sequence[int] | None = None) -> None:
         self.batch_size = tuple(batch_size)
@@ -38,57 +46,64 @@ class Selection:
         self._is_prefix = isinstance(self.rows, range) or self.rows == [*range(len(self.rows))]
         self.is_everyone = self._is_prefix and len(self.rows) == total
         self._indices: dict[torch.device, Tensor] = {}
-        self._positions: Tensor | None = None
+        self._positions: Tensor | None = None  # of the rows, if `among` has left envs out
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def is_whole_batch(self) -> bool:
+        """Whether the arrays that it takes have all envs, which is so unless `among` made it."""
         return self._positions is None
 
     def __call__(self, values: Column) -> Column:
-        """A tensor or an array."""
+        """Return `[rows, ...]` of a tensor or an array that begins with the batch's dimensions."""
         if self._positions is not None:
-            return self._take(
-                values,
-                self._positions.tolist() if isinstance(values, np.ndarray) else self._positions,
-            )
+            if isinstance(values, Tensor):
+                return values.index_select(0, self._positions.to(values.device))
+            return values[self._positions.tolist()]
         if (dims := len(self.batch_size)) != 1:
-            values = values.reshape((math.prod(self.batch_size), *values.shape[dims:]))
-        return values if self.is_everyone else self.of_column(values)
+            values = values.reshape((self._total, *values.shape[dims:]))
+        if self.is_everyone:
+            return values
+        return self.of_column(values)
 
     def of_column(self, column: Column) -> Column:
-        """The chosen rows of `[count, ...]`, which has that dimension even with no batch."""
+        """Return the chosen rows of `[envs, ...]`, which has that dimension even with no batch."""
         if self._is_prefix:
-            return column if column.shape[0] == len(self.rows) else column[: len(self.rows)]
-        if isinstance(column, Tensor) and column.device not in self._indices:
+            if column.shape[0] == len(self.rows):
+                return column
+            return column[: len(self.rows)]
+        if not isinstance(column, Tensor):
+            return column[self.rows]
+        if column.device not in self._indices:
             self._indices[column.device] = to_device(self.rows, column.device)
-        return self._take(
-            column, self._indices[column.device] if isinstance(column, Tensor) else self.rows
-        )
+        return column.index_select(0, self._indices[column.device])
 
     def flags(self, flags: Tensor) -> Column:
-        """One bool for each row: whether any of its flags, such as its agents', is set."""
+        """Return one bool for each row: whether any of its flags, such as its agents', is set."""
         if self.has_one_each(flags):
             return as_bools(self.of_column(as_column(flags).reshape(-1)))
         return self(as_column(flags)).reshape(len(self.rows), -1).any(1)
 
     def has_one_each(self, values: Tensor) -> bool:
+        """Say whether there is just one value for each env of the whole batch."""
         return self._positions is None and values.numel() == self._total
 
     def sums(self, values: Tensor) -> Column:
-        """One number for each row: the sum of its values, such as its agents'."""
+        """Return one number for each row: the sum of its values, such as its agents'."""
         if self.has_one_each(values):
             return self.of_column(as_column(values).reshape(-1))
         return as_column(self(values).reshape(len(self.rows), -1).sum(1))
 
-    def one_flag_each(self, value: Any, batch_size: Sequence[int]) -> Column:
-        """The rows' flags in their own dtype. It refuses anything but one number for each env."""
+    def one_flag_each(self, value: object, batch_size: Sequence[int]) -> Column:
+        """Return the rows' flags in their own dtype. All but one number for each env is refused."""
         if type(value) is np.ndarray and value.dtype in BOOLS:
             flags = value
+        elif type(value) is Tensor:
+            flags = as_column(value)
         else:
-            flags = as_column(value if type(value) is Tensor else as_tensor(value))
+            flags = as_column(as_tensor(value))
         if flags.shape != batch_size:
             if math.prod(flags.shape) != math.prod(batch_size):
                 raise ValueError(
@@ -99,19 +114,14 @@ class Selection:
             flags = flags.reshape(tuple(batch_size))
         return self(flags)
 
-    @staticmethod
-    def _take(values: Column, rows: Any) -> Column:
-        return (
-            values.index_select(0, rows.to(values.device))
-            if isinstance(values, Tensor)
-            else values[rows]
-        )
-
     def positions(self) -> Sequence[int]:
-        return self.rows if self._positions is None else self._positions.tolist()
+        """Return where each row is in the arrays that this selection takes."""
+        if self._positions is None:
+            return self.rows
+        return self._positions.tolist()
 
     def among(self, present: Tensor) -> Selection:
-        """The same rows in a batch of only the `present` ones. An absent row gets another's."""
+        """Return the same rows in a batch of only the `present` envs. Absent ones get another's."""
         narrowed = copy.copy(self)
         positions = (present.flatten().cumsum(0) - 1).clamp_(min=0)
         narrowed._positions = self(positions.view(self.batch_size))

@@ -14,4 +14,6 @@ def is_non_tensor(entry: object) -> bool:
 def is_tensordict(entry: object) -> bool:
     """Say whether it is a TensorDict or a tensorclass, with entries of its own."""
     tensordict = sys.modules.get("tensordict")
-    return bool(tensordict and tensordict.is_tensor_collection(entry) and not is_non_tensor(entry))
+    if tensordict is None:
+        return False
+    return tensordict.is_tensor_collection(entry) and not is_non_tensor(entry)
