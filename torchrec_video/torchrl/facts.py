@@ -13,6 +13,7 @@ from torchrl.envs import (
     AutoResetTransform,
     Compose,
     DMControlWrapper,
+    EnvBase,
     FrameSkipTransform,
     GymLikeEnv,
     Transform,
@@ -28,6 +29,8 @@ from torchrec_video.simulators.members import has_members, on_first_member, on_m
 from torchrec_video.simulators.rate import rate_of
 from torchrec_video.torchrl import internals
 
+IsRecorder = Callable[[Transform], bool]  # says whether a transform is this recorder or a clone
+
 
 class Autoreset(enum.Enum):
     """Where the terminal picture and the next episode's first one show up."""
@@ -38,40 +41,46 @@ class Autoreset(enum.Enum):
     NATIVE = "the step shows the first picture, and no reset follows"
 
 
-def base_of(env: Any) -> Any:
-    """The env under all transforms, which every clone and re-wrapping has in common."""
+def base_of(env: EnvBase) -> EnvBase:
+    """Return the env under all transforms, which every clone and re-wrapping has in common."""
     while isinstance(env, TransformedEnv):
         env = env.base_env
     return env
 
 
-def simulator_of(base: Any) -> Any:
-    """The other library's innermost env behind a base env, or else that env itself.
+def simulator_of(base: EnvBase | None) -> Any:
+    """Return the other library's innermost env behind a base env, or else that env itself.
 
     TorchRL's own batches have none. They seem to have every attribute, and asking ends a worker.
     """
     if base is None or isinstance(base, BatchedEnvBase):
         return None
     inner = torchrls_inner_env(base)
-    return base if inner is None else getattr(inner, "unwrapped", inner)
+    if inner is None:
+        return base
+    return getattr(inner, "unwrapped", inner)
 
 
-def autoreset_of(env: Any) -> Autoreset:
-    layer = env
-    while layer is not None:
-        if internals.resets_natively(layer):
-            return Autoreset.NATIVE
-        layer = layer.base_env if isinstance(layer, TransformedEnv) else None
+def autoreset_of(env: EnvBase) -> Autoreset:
+    """Return how the env begins a new episode after an end."""
+    if _resets_natively(env):
+        return Autoreset.NATIVE
+    base = base_of(env)
     if not _has_transform((VecGymEnvTransform, AutoResetTransform), env):
-        return Autoreset.SAME_STEP if is_isaac_lab(simulator_of(base_of(env))) else Autoreset.NONE
-    vector = torchrls_inner_env(base_of(env))
-    mode = getattr(vector, "autoreset_mode", None)
-    mode = mode or getattr(vector, "metadata", {}).get("autoreset_mode")
-    return Autoreset.NEXT_STEP if getattr(mode, "name", "") == "NEXT_STEP" else Autoreset.SAME_STEP
+        if is_isaac_lab(simulator_of(base)):
+            return Autoreset.SAME_STEP
+        return Autoreset.NONE
+    vector_env = torchrls_inner_env(base)
+    mode = getattr(vector_env, "autoreset_mode", None)
+    if not mode:
+        mode = getattr(vector_env, "metadata", {}).get("autoreset_mode")
+    if getattr(mode, "name", "") == "NEXT_STEP":
+        return Autoreset.NEXT_STEP
+    return Autoreset.SAME_STEP
 
 
-def gives_terminal_pictures(env: Any) -> bool:
-    """Whether a same-step env's terminal observation reaches the step, and can be the picture."""
+def gives_terminal_pictures(env: EnvBase) -> bool:
+    """Say whether a same-step env's terminal observation reaches the step as a picture."""
     base = base_of(env)
     spec = base.observation_spec.get("observation", None)
     is_image = spec is not None and len(spec.shape) >= len(base.batch_size) + 2
@@ -79,42 +88,60 @@ def gives_terminal_pictures(env: Any) -> bool:
     return is_image and not _has_transform((AutoResetTransform, PixelRenderTransform), env)
 
 
-def is_dm_control(env: Any) -> bool:
-    """Its envs have no `render`, but their physics does."""
+def is_dm_control(env: EnvBase) -> bool:
+    """Say whether it is an env of dm_control, which has no `render`, though its physics does."""
     env = base_of(env)
     if has_members(env):
         return on_first_member(env, is_dm_control)
     return isinstance(env, DMControlWrapper) and not hasattr(env, "render")
 
 
-def has_later_transforms(env: Any, is_recorder: Callable[[Any], bool]) -> bool:
+def has_later_transforms(env: EnvBase | None, is_recorder: IsRecorder) -> bool:
+    """Say whether another transform comes after the recorder."""
     return env is not None and not is_recorder(_transforms(env)[-1])
 
 
-def steps_a_second(env: Any, is_recorder: Callable[[Any], bool]) -> float | None:
-    """The rate at which the steps that the recorder sees play in simulated time."""
+def steps_a_second(env: EnvBase, is_recorder: IsRecorder) -> float | None:
+    """Return how many steps the recorder sees in a simulated second, if the env tells."""
     if (rate := _simulators_rate(env)) is None:
         return None
     return rate / _action_repeats(env, is_recorder)
 
 
-def attribute(env: Any, name: str, default: Any) -> Any:
+def attribute(env: EnvBase, name: str, default: object) -> Any:
     """Read an attribute of the env, or of the first worker of a batched one."""
     env = base_of(env)
     if has_members(env):
         return on_first_member(env, functools.partial(attribute, name=name, default=default))
-    return getattr(env if hasattr(env, name) else simulator_of(env), name, default)
+    owner = env if hasattr(env, name) else simulator_of(env)
+    return getattr(owner, name, default)
 
 
-def _simulators_rate(env: Any) -> float | None:
-    if has_members(base := base_of(env)):
+def _resets_natively(env: EnvBase | None) -> bool:
+    """Say whether the env or one inside its transforms is marked as resetting itself."""
+    if env is None:
+        return False
+    if internals.resets_natively(env):
+        return True
+    return isinstance(env, TransformedEnv) and _resets_natively(env.base_env)
+
+
+def _simulators_rate(env: EnvBase) -> float | None:
+    base = base_of(env)
+    if has_members(base):
         return on_first_member(base, _simulators_rate)
     # TorchRL's MujocoEnv claims 30 frames a second, whatever its time step.
-    ignored = "metadata" if "torchrl.MujocoEnv" in kinds_of(base) else None
-    return rate_of(lambda name: None if name == ignored else attribute(base, name, None))
+    has_wrong_metadata = "torchrl.MujocoEnv" in kinds_of(base)
+
+    def read(name: str) -> object:
+        if name == "metadata" and has_wrong_metadata:
+            return None
+        return attribute(base, name, None)
+
+    return rate_of(read)
 
 
-def _action_repeats(env: Any, is_recorder: Callable[[Any], bool] | None = None) -> int:
+def _action_repeats(env: EnvBase, is_recorder: IsRecorder | None = None) -> int:
     """Count the simulator's steps that TorchRL takes for one that the recorder sees."""
     if isinstance(env, TransformedEnv):
         earlier = _transforms(env)
@@ -124,10 +151,13 @@ def _action_repeats(env: Any, is_recorder: Callable[[Any], bool] | None = None) 
         return own * _action_repeats(env.base_env, is_recorder)
     if has_members(env):
         return on_first_member(env, _action_repeats)
-    return env.frame_skip if isinstance(env, GymLikeEnv) else 1
+    if isinstance(env, GymLikeEnv):
+        return env.frame_skip
+    return 1
 
 
-def _transforms(env: TransformedEnv) -> list[Any]:
+def _transforms(env: TransformedEnv) -> list[Transform]:
+    """Return the env's own transforms in their order, with each `Compose` opened."""
     return [
         part
         for part in env.transform.modules()
@@ -135,7 +165,8 @@ def _transforms(env: TransformedEnv) -> list[Any]:
     ]
 
 
-def _has_transform(kinds: tuple[type, ...], env: Any) -> bool:
+def _has_transform(kinds: tuple[type, ...], env: EnvBase) -> bool:
+    """Say whether the env, or any env inside it, has a transform of one of these kinds."""
     if isinstance(env, TransformedEnv):
         has_own = any(isinstance(part, kinds) for part in _transforms(env))
         return has_own or _has_transform(kinds, env.base_env)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import torchrl  # noqa: F401  First, as that makes `RecorderBase` a transform.
 from tensordict import TensorDict, TensorDictBase
@@ -26,15 +26,22 @@ from torchrec_video.torchrl.drop_in import DropIn
 from torchrec_video.torchrl.internals import all_done, animate
 
 
+class _GivenLogger(NamedTuple):
+    """The logger as it was given. In a tuple, one that is an `nn.Module` becomes no submodule."""
+
+    logger: object
+    video_kwargs: dict[str, object]
+
+
 def _option(name: str) -> Any:
-    """An attribute that all clones share."""
+    """Return a property for a field of the `DropIn`, which all clones share."""
     return property(
         lambda self: getattr(self._drop_in, name),
         lambda self, value: setattr(self._drop_in, name, value),
     )
 
 
-def _fixed(recorder: Any, value: Any) -> None:
+def _refuse_change(recorder: object, value: object) -> NoReturn:
     raise AttributeError(
         "Frames stream to the logger, so for another one make a new VideoRecorder."
     )
@@ -72,11 +79,17 @@ class VideoRecorder(RecorderBase):
         **kwargs: Go to the logger's `log_video`.
     """
 
-    center_crop, max_frames, dump_on_done = map(
-        _option, ("center_crop", "max_frames", "dump_on_done")
-    )
-    count, iter = map(_option, ("count", "iter"))
-    _skip, _make_grid = map(_option, ("skip", "make_grid"))  # under the inherited properties
+    tag = _option("tag")
+    center_crop = _option("center_crop")
+    max_frames = _option("max_frames")
+    dump_on_done = _option("dump_on_done")
+    count = _option("count")
+    iter = _option("iter")
+    # The inherited properties `skip` and `make_grid` use these two.
+    _skip = _option("skip")
+    _make_grid = _option("make_grid")
+    logger = property(lambda self: self._given.logger, _refuse_change)
+    video_kwargs = property(lambda self: MappingProxyType(self._given.video_kwargs), _refuse_change)
 
     def __init__(
         self,
@@ -95,45 +108,44 @@ class VideoRecorder(RecorderBase):
         if callable(getattr(logger, "client", None)):
             logger = logger.client()
         in_keys = ["pixels"] if in_keys is None else plain(in_keys)
-        cameras = parse_cameras(list(in_keys) if isinstance(in_keys, tuple) else in_keys)
-        options: dict[str, Any] = dict(  # noqa: C408
-            tag=tag,
-            skip=None if skip is None else whole("skip", skip),
-            center_crop=whole("center_crop", center_crop) if center_crop else None,
-            make_grid=None if make_grid is None else switch("make_grid", make_grid),
-            max_frames=None if max_frames is None else whole("max_frames", max_frames),
-            dump_on_done=switch("dump_on_done", dump_on_done),
-        )
-        kwargs |= {} if fps is None else {"fps": fps}
+        if isinstance(in_keys, tuple):  # here that is several keys, and not a nested one
+            in_keys = list(in_keys)
+        cameras = parse_cameras(in_keys)
+        if skip is not None:
+            skip = whole("skip", skip)
+        center_crop = whole("center_crop", center_crop) if center_crop else None
+        if make_grid is not None:
+            make_grid = switch("make_grid", make_grid)
+        if max_frames is not None:
+            max_frames = whole("max_frames", max_frames)
+        dump_on_done = switch("dump_on_done", dump_on_done)
+        if fps is None:
+            fps = getattr(logger, "video_fps", 30)
+        else:
+            kwargs["fps"] = fps
+        place = logger
         format = kwargs.get("format", "mp4")
-        # Only the logger's own method knows what its other arguments mean.
-        has_route = logger is not None and kwargs.keys() <= {"fps", "format"}
-        has_route = has_route and format in (*VIDEO_FORMATS, "gif")
-        has_route = (
-            has_route and type(make_destination(logger, "video", format)) is not LoggerDestination
-        )
+        if not _can_stream_to(logger, format, kwargs):
+            place = _OwnLogVideo(logger, kwargs)
+            format = "mp4"
         settings = Settings(
-            places=(logger if has_route else _OwnLogVideo(logger, kwargs),),
+            places=(place,),
             tag=tag or "video",
             cameras=cameras,
             max_size=MAX_SIDE,
             schedule=Schedule(),
-            fps=positive("fps", getattr(logger, "video_fps", 30) if fps is None else fps),
-            format=format if has_route else "mp4",
+            fps=positive("fps", fps),
+            format=format,
             step="dump",
             uses_loggers_fps=False,
         )
         recording = Recording(settings)
-        drop_in = DropIn(recording, **options)
+        drop_in = DropIn(recording, tag, skip, center_crop, make_grid, max_frames, dump_on_done)
         super().__init__(Handle(recording, drop_in.listen))
         self._drop_in = drop_in
         self.in_keys = [camera.key for _, camera in cameras]
         self.out_keys = list(self.in_keys if out_keys is None else plain(out_keys))
-        self._given = logger, kwargs
-
-    tag = _option("tag")
-    logger = property(lambda self: self._given[0], _fixed)
-    video_kwargs = property(lambda self: MappingProxyType(self._given[1]), _fixed)
+        self._given = _GivenLogger(logger, kwargs)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -167,29 +179,32 @@ class VideoRecorder(RecorderBase):
         repeat_delay: int = 1000,
         clear: bool = False,
     ) -> Any:
-        """The frames of `obs` as a Matplotlib animation. `clear` then drops them."""
+        """Return the frames of `obs` as a Matplotlib animation. `clear` then drops them."""
         animation = animate(
             list(self.obs), title=title, interval=interval, repeat_delay=repeat_delay
         )
         if clear:
-            self.obs, self.count = [], 0
+            self.obs = []
+            self.count = 0
         return animation
 
     def dump(self, suffix: str | None = None, step: int | None = None) -> None:
         """Log the frames since the last dump as `tag_suffix`, at `step` or the number of dumps."""
-        step, self.iter = self.iter if step is None else whole("step", step, 0), self.iter + 1
+        step = self.iter if step is None else whole("step", step, 0)
+        self.iter += 1
         try:
             tag = self.tag or "video"
-            self._recording.dump(None, step, tag if suffix is None else f"{tag}_{suffix}")
+            if suffix is not None:
+                tag = f"{tag}_{suffix}"
+            self._recording.dump(None, step, tag)
         finally:
             self.count = 0
             self._drop_in.start_video()
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in `tensordict`, of any batch size."""
-        self._recording.turns.record(
-            self._drop_in.add_stored, tensordict, self._env() is not None, is_live=False
-        )
+        in_env = self._env() is not None
+        self._recording.turns.record(self._drop_in.add_stored, tensordict, in_env, is_live=False)
         return self._copy_to_out_keys(tensordict)
 
     _call = forward
@@ -216,8 +231,19 @@ class VideoRecorder(RecorderBase):
         return data
 
 
+def _can_stream_to(logger: object, format: str, options: Mapping[str, object]) -> bool:
+    """Say whether this package has a destination for the logger that can follow these options."""
+    if logger is None:
+        return False
+    if not options.keys() <= {"fps", "format"}:
+        return False  # only the logger's own method knows what its other arguments mean
+    if format not in (*VIDEO_FORMATS, "gif"):
+        return False
+    return type(make_destination(logger, "video", format)) is not LoggerDestination
+
+
 class _Frames(Sequence[Tensor]):
-    """`obs`. Its length is known without reading anything."""
+    """The sequence that `obs` gives. Its length is known without reading anything."""
 
     def __init__(self, drop_in: DropIn) -> None:
         self._drop_in = drop_in
@@ -229,7 +255,9 @@ class _Frames(Sequence[Tensor]):
         return self._frames[index]
 
     def __eq__(self, other: object) -> bool:
-        return not self if other == [] else NotImplemented
+        if other == []:
+            return len(self) == 0
+        return NotImplemented
 
     def clear(self) -> None:
         self._drop_in.drop_frames()
@@ -240,10 +268,11 @@ class _Frames(Sequence[Tensor]):
 
 
 class _OwnLogVideo:
-    """Calls a logger's `log_video` with just the arguments that TorchRL's recorder would."""
+    """A logger that calls another's `log_video` with just the arguments that TorchRL would."""
 
-    def __init__(self, logger: Any, options: dict[str, Any]) -> None:
-        self._logger, self._options = logger, options
+    def __init__(self, logger: Any, options: Mapping[str, object]) -> None:
+        self._logger = logger
+        self._options = options
 
     def log_video(self, name: str, video: Tensor, step: int, fps: float) -> None:
         if self._logger is not None:
