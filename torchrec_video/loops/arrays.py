@@ -28,11 +28,11 @@ class Frames(NamedTuple):
 
     get: Callable[[Any, Sequence[int]], Images]  # takes `given`, and some sub-envs
     is_free: bool  # they exist already, so getting them renders nothing
-    given: object = None
+    given: object = None  # what the loop gave, which `get` reads them from
 
 
 class ArrayAdapter:
-    """Takes the chosen envs' part of one loop's pictures and columns, and has its timeline."""
+    """The adapter for a loop of plain arrays. It gives its timeline the chosen envs' part."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class ArrayAdapter:
         self._renderer = Renderer(lambda rows: self._read(self._frames, rows), len(self.selection))
         self._renderer.renders_all = is_on_device
         self._existing: ExistingPictures | None = None  # the newest, unless they are rendered
-        self._unheld: list[ExistingPictures] = []
+        self._unheld: list[ExistingPictures] = []  # the last two, until `hold_pictures`
         self.timeline = recording.follow(batch._replace(envs=self.selection.rows))
 
     def settle(self, is_cut: bool) -> None:
@@ -124,13 +124,14 @@ class ArrayAdapter:
 
     def hold_pictures(self) -> None:
         """Copy this call's pictures, in case that an episode ends without another."""
-        unheld, self._unheld = self._unheld, []
+        unheld = self._unheld
+        self._unheld = []
         if unheld and self.timeline.is_recording:
             for pictures in unheld:
                 pictures.hold()
 
     def _first_pictures(self, frames: Frames, masks: RestartMasks) -> Pictures:
-        """Return those of the envs that were restarted within the step."""
+        """Return the first pictures of the envs that were restarted within the step."""
         pictures = self._pictures(frames, masks.within_step, None)
         # They stand in if the next step ends these episodes too.
         if self._renderer.newest and masks.withheld is not None:
@@ -143,27 +144,31 @@ class ArrayAdapter:
     def _pictures(
         self, frames: Frames, changed: Column | None, withheld: Column | None
     ) -> Pictures:
+        """Return the newest pictures, unread. The masks are those of `Renderer.pictures`."""
         self._frames = frames
         if not frames.is_free:
             if self._existing and withheld is not None:  # the call before gave arrays
                 views = self._existing.fetch()
-                self._renderer.newest = {row: (views, row) for row in range(len(views[0]))}
+                rows = range(len(views[0]))
+                self._renderer.newest = {row: (views, row) for row in rows}
             self._existing = None
             self._renderer.sources = self._sources
             return self._renderer.pictures(changed, withheld)
         if not self._sources:
-            self._settings.check_pictures(*self._read(frames, [0]), len(self.selection))
+            sources, views = self._read(frames, [0])
+            self._settings.check_pictures(sources, views, len(self.selection))
         self._existing = ExistingPictures(
             self._sources,
             functools.partial(self._read_all, frames),
-            self._existing,
-            None if withheld is None else ~withheld,
+            previous=self._existing,
+            changed=None if withheld is None else ~withheld,
             is_full_step=True,
         )
         self._unheld = [*self._unheld[-1:], self._existing]
         return self._existing
 
     def _read_all(self, frames: Frames) -> list[Tensor]:
+        """Return each source's values for all chosen envs."""
         given = frames.given
         if isinstance(given, np.ndarray) and can_share(given):
             given = as_tensor(given)
@@ -172,6 +177,7 @@ class ArrayAdapter:
     def _read(
         self, frames: Frames | None, rows: Sequence[int] | None
     ) -> tuple[list[Source], list[Tensor]]:
+        """Return the sources and their values for these rows of the selection, or else all."""
         assert frames is not None
         envs = self.selection.rows
         if rows is not None and len(rows) < len(envs):
@@ -185,6 +191,7 @@ class ArrayAdapter:
 
 
 def _is_viewport(sample: Frames, batch_size: Sequence[int]) -> bool:
+    """Say whether one image stands for a batch of several envs."""
     if math.prod(batch_size) == 1:
         return False
     return all(len(images) == 1 for images in sample.get(sample.given, [0, 1]).values())

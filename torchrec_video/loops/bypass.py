@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 from torchrec_video.loops.simulator import Simulator
 from torchrec_video.simulators.hooks import call_before
 
 
 def warn_if_bypassed(simulator: Simulator) -> Callable[[], None]:
-    """Returns what the wrapper calls at its first reset or step, which ends the watch.
+    """Watch for a step that skips the wrapper, and return a function that ends the watch.
 
-    Only a simulator's own batch is watched. Other envs are often used beside their wrappers.
+    The wrapper calls that at its first reset or step. Only a simulator's own batch is watched.
+    Other envs are often used beside their wrappers.
     """
     base = simulator.base
 
-    def warn(env: Any) -> None:
+    def warn(env: object) -> None:
         stop()
         warnings.warn(
             f"{type(env).__name__} took a step, but no step has come through the wrapper that "
@@ -27,8 +27,12 @@ def warn_if_bypassed(simulator: Simulator) -> Callable[[], None]:
             stacklevel=3,
         )
 
-    stop: Callable[[], None] = lambda: None  # noqa: E731
+    stop: Callable[[], None] = _do_nothing
     with contextlib.suppress(TypeError):  # an env may have no attributes of its own
         if simulator.size and not simulator.is_vector and hasattr(type(base), "step"):
             stop = call_before(base, "step", warn)
     return stop
+
+
+def _do_nothing() -> None:
+    pass

@@ -9,15 +9,14 @@ import gymnasium
 from torchrec_video.loops.wrapper import Wrapper
 
 # It was renamed in Gymnasium 1.0.
-_VectorWrapper: Any = vars(gymnasium.vector).get("VectorWrapper") or vars(gymnasium.vector).get(
-    "VectorEnvWrapper"
-)
+_VECTOR_NAMES = vars(gymnasium.vector)
+_VectorWrapper: Any = _VECTOR_NAMES.get("VectorWrapper") or _VECTOR_NAMES.get("VectorEnvWrapper")
 
 
 class RecordedEnv(Wrapper, gymnasium.Wrapper):
-    """Records an env, and changes nothing that it returns."""
+    """A wrapper that records an env, and changes nothing that it returns."""
 
-    def __init__(self, env: gymnasium.Env, recorder: Any) -> None:
+    def __init__(self, env: gymnasium.Env, recorder: object) -> None:
         gymnasium.Wrapper.__init__(self, env)
         self._attach(env, recorder)
 
@@ -31,17 +30,18 @@ class RecordedEnv(Wrapper, gymnasium.Wrapper):
 
 
 class RecordedVectorEnv(Wrapper, _VectorWrapper):
-    """Records a vector env, and changes nothing that it returns."""
+    """A wrapper that records a vector env, and changes nothing that it returns."""
 
-    def __init__(self, env: gymnasium.vector.VectorEnv, recorder: Any) -> None:
+    def __init__(self, env: gymnasium.vector.VectorEnv, recorder: object) -> None:
         _VectorWrapper.__init__(self, env)
         self._attach(env, recorder)
 
     if hasattr(_VectorWrapper, "step_async"):
-        step_async, step_wait = Wrapper._step_async, Wrapper._step_wait
+        step_async = Wrapper._step_async
+        step_wait = Wrapper._step_wait
 
     def render(self, *args: Any, **options: Any) -> Any:
         return self.env.render(*args, **options)
 
     def __del__(self) -> None:
-        """Gymnasium's own would close an env that the user may still hold."""
+        """Do nothing. Gymnasium's own would close an env that the user may still hold."""

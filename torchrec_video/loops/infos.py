@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,47 +11,61 @@ import torch
 
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.steps.masks import any_of
-from torchrec_video.steps.nested_arrays import where
-from torchrec_video.steps.results import FINAL_OBSERVATIONS
+from torchrec_video.steps.nested_arrays import Nested, where
+from torchrec_video.steps.results import FINAL_OBSERVATIONS, Entries
 from torchrec_video.steps.step import Ends
 from torchrec_video.threads.host_copy import Column
 
 _FINAL_INFO = "final_info"
 
 
-def by_key(info: Any, is_batch: bool) -> Mapping[Any, Any]:
-    """An env that lacks an entry has `None`. One that was reset has those of its last step."""
+def by_key(info: object, is_batch: bool) -> Entries:
+    """Return an info of any library's form as one mapping for the whole batch.
+
+    An env that lacks an entry has `None`. One that was reset has the entries of its last step.
+    """
     if type(info) is dict and not info:
         return {}
+    found: Entries
     if isinstance(info, list | tuple | np.ndarray):
-        found: Mapping[Any, Any] = _ListOfInfos(list(info))
+        found = _ListOfInfos(list(info))
     elif not isinstance(info, Mapping):
         return {}
+    elif is_batch:
+        found = _MaskedInfo(dict(info.items()))
     else:
-        found = _MaskedInfo(dict(info.items())) if is_batch else dict(info)
+        found = dict(info)
     if (final := found.get(_FINAL_INFO)) is None:
         return found
-    return _Overlaid(found, final if isinstance(final, Mapping) else by_key(final, is_batch))
+    if not isinstance(final, Mapping):
+        final = by_key(final, is_batch)
+    return _WithFinalInfo(found, final)
 
 
-def after_reset(info: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """What `by_key` gave, with the entries of the envs' new episodes where those are told apart."""
-    return info.newest if isinstance(info, _Overlaid) else info
+def after_reset(info: Entries) -> Entries:
+    """Return a result of `by_key` with the new episodes' entries, if the env tells them apart."""
+    if isinstance(info, _WithFinalInfo):
+        return info.newest
+    return info
 
 
-class _Keyed(Mapping[Any, Any]):
+class _LazyMapping(Mapping[Hashable, object]):
+    """A mapping that works its entries out when they are read, and so must count its keys."""
+
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
 
-class _ListOfInfos(_Keyed):
-    def __init__(self, infos: Sequence[Any]) -> None:
+class _ListOfInfos(_LazyMapping):
+    """An info for each env, read as a list for each key."""
+
+    def __init__(self, infos: Sequence[object]) -> None:
         self._infos = [info if isinstance(info, Mapping) else {} for info in infos]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(dict.fromkeys(key for info in self._infos for key in info))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Hashable) -> object:
         column = [info.get(key) for info in self._infos]
         if all(item is None for item in column):
             if not any(key in info for info in self._infos):
@@ -61,123 +75,142 @@ class _ListOfInfos(_Keyed):
         return column
 
 
-class _MaskedInfo(_Keyed):
-    """Gymnasium's form, where `_key` says which envs have `key`."""
+class _MaskedInfo(_LazyMapping):
+    """A vector env's info in Gymnasium's form, where `_key` says which envs have `key`."""
 
-    def __init__(self, info: Mapping[Any, Any]) -> None:
+    def __init__(self, info: Entries) -> None:
         self._info = info
 
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self._info else default
+    def get(self, key: Hashable, default: object = None) -> Any:
+        if key not in self._info:
+            return default
+        return self[key]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter([key for key in self._info if type(key) is not str or key[:1] != "_"])
 
-    def __getitem__(self, key: Any) -> Any:
-        value, present = self._info[key], self._info.get(f"_{key}")
+    def __getitem__(self, key: Hashable) -> object:
+        value = self._info[key]
         if key in FINAL_OBSERVATIONS:
             return value
         if isinstance(value, Mapping):
             return _MaskedInfo(value)
+        present = self._info.get(f"_{key}")
         if present is None or present.all():
             return value
-        return [
-            x if is_there else None for x, is_there in zip(value, present.tolist(), strict=True)
-        ]
+        pairs = zip(value, present.tolist(), strict=True)
+        return [item if is_there else None for item, is_there in pairs]
 
 
-class _Overlaid(_Keyed):
-    def __init__(self, info: Mapping[Any, Any], final: Mapping[Any, Any]) -> None:
-        self.newest, self._final = info, final
+class _WithFinalInfo(_LazyMapping):
+    """An info in which the envs that were reset have the entries of their "final_info"."""
 
-    def __iter__(self) -> Iterator[Any]:
+    def __init__(self, info: Entries, final: Entries) -> None:
+        self.newest = info
+        self._final = final
+
+    def __iter__(self) -> Iterator[Hashable]:
         return (key for key in dict.fromkeys([*self.newest, *self._final]) if key != _FINAL_INFO)
 
-    def __getitem__(self, key: Any) -> Any:
-        if (new := self._final.get(key)) is None:
+    def __getitem__(self, key: Hashable) -> object:
+        if (final := self._final.get(key)) is None:
             return self.newest[key]
-        old = self.newest.get(key)
-        if isinstance(new, Mapping):
-            return _Overlaid(old if isinstance(old, Mapping) else {}, new)
-        if (
-            old is None
-            or not isinstance(new, list)
-            or isinstance(old, str)
-            or not hasattr(old, "__len__")
-        ):
-            return new
-        return [was if now is None else now for was, now in zip(old, new, strict=True)]
+        newest = self.newest.get(key)
+        if isinstance(final, Mapping):
+            return _WithFinalInfo(newest if isinstance(newest, Mapping) else {}, final)
+        if not isinstance(final, list):  # all envs have it
+            return final
+        if newest is None or isinstance(newest, str) or not hasattr(newest, "__len__"):
+            return final  # there is no item for each env to fill its gaps with
+        return [new if last is None else last for new, last in zip(newest, final, strict=True)]
 
 
-class WithoutFinalObservation(_Keyed):
-    def __init__(self, info: Mapping[Any, Any]) -> None:
+class WithoutFinalObservation(_LazyMapping):
+    """An info with its terminal observations hidden."""
+
+    def __init__(self, info: Entries) -> None:
         self._info = info
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return (key for key in self._info if key not in FINAL_OBSERVATIONS)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Hashable) -> object:
         if key in FINAL_OBSERVATIONS:
             raise KeyError(key)
         return self._info[key]
 
 
-def has_final_observation(info: Mapping[Any, Any]) -> bool:
+def has_final_observation(info: Entries) -> bool:
+    """Say whether the info has a terminal observation of any env."""
     return _final_entry(info) is not None
 
 
-def final_observation(info: Mapping[Any, Any], observation: Any, ended: Column) -> Any:
-    """The batch, with the terminal observations of the envs that were reset. `None` if unknown."""
+def final_observation(info: Entries, observation: object, ended: Column) -> Nested:
+    """Return the batch with the `ended` envs' terminal observations, or `None` if unknown."""
     if (final := _final_entry(info)) is None:
         return None
     if _is_per_env(final) and len(final) == len(ended):
-        return _with_rows(observation, {row: x for row, x in enumerate(final) if x is not None})
-    return _where(ended, final, observation)
+        terminal_rows = {row: item for row, item in enumerate(final) if item is not None}
+        return _with_rows(observation, terminal_rows)
+    return _with_ended_rows(ended, final, observation)
 
 
-class TerminalObservation(_Keyed):
-    """The entry "observation" as `final_observation` gives it, which few steps are asked for."""
+class TerminalObservation(_LazyMapping):
+    """A mapping whose one entry, "observation", is as `final_observation` gives it.
 
-    def __init__(self, info: Mapping[Any, Any], observation: Any, ends: Ends) -> None:
-        self._info, self._observation, self._ends = info, observation, ends
+    That is worked out only when it is read, as few steps are asked for it.
+    """
+
+    def __init__(self, info: Entries, observation: object, ends: Ends) -> None:
+        self._info = info
+        self._observation = observation
+        self._ends = ends
 
     def __iter__(self) -> Iterator[str]:
         return iter(["observation"])
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Hashable) -> object:
         if key != "observation":
             raise KeyError(key)
         return self._terminal
 
     @functools.cached_property
-    def _terminal(self) -> Any:
+    def _terminal(self) -> object:
         if (ended := any_of(self._ends)) is None:
             return self._observation
         return final_observation(self._info, self._observation, ended)
 
 
-def _final_entry(info: Mapping[Any, Any]) -> Any:
+def _final_entry(info: Entries) -> Nested:
+    """Return the info's entry of terminal observations, or `None` if no env has one."""
     for key in FINAL_OBSERVATIONS:
-        if (final := info.get(key)) is not None:
-            return None if _is_per_env(final) and all(x is None for x in final) else final
+        if (final := info.get(key)) is None:
+            continue
+        if _is_per_env(final) and all(item is None for item in final):
+            return None
+        return final
     return None
 
 
-def _is_per_env(final: Any) -> bool:
+def _is_per_env(final: object) -> bool:
+    """Say whether it has a separate item for each env, instead of being a batch."""
     return isinstance(final, list | tuple) or str(getattr(final, "dtype", "")) == "object"
 
 
-def spread(batch: Any, mask: Column) -> Any:
-    """A result that has rows only for the envs of `mask`, with any of those for the others."""
+def spread(batch: object, mask: Column) -> Nested:
+    """Widen a result that has rows only for the envs of `mask`. The others get any of its rows."""
     if isinstance(batch, Mapping):
         return {name: spread(entry, mask) for name, entry in batch.items()}
     if not (isinstance(batch, np.ndarray) and batch.ndim and len(batch) < len(mask)):
         return batch
-    rows = np.cumsum(mask.tolist())
-    return batch[(rows - 1).clip(0)] if len(batch) == rows[-1] else batch
+    counts = np.cumsum(mask.tolist())
+    if len(batch) != counts[-1]:
+        return batch
+    return batch[(counts - 1).clip(0)]
 
 
-def _with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:
+def _with_rows(batch: Nested, replacements: Mapping[int, Nested]) -> Nested:
+    """Return a copy of the batch in which some rows are replaced."""
     if isinstance(batch, Mapping):
         return {
             name: _with_rows(entry, {row: new[name] for row, new in replacements.items()})
@@ -192,17 +225,26 @@ def _with_rows(batch: Any, replacements: Mapping[int, Any]) -> Any:
         )
     if not hasattr(batch, "shape"):
         return batch
-    is_tensor = isinstance(batch, torch.Tensor)
-    batch = batch.clone() if is_tensor else batch.copy()
+    if isinstance(batch, torch.Tensor):
+        batch = batch.clone()
+        replacements = {row: as_tensor(new) for row, new in replacements.items()}
+    else:
+        batch = batch.copy()
     for row, new in replacements.items():
-        batch[row] = as_tensor(new) if is_tensor else new
+        batch[row] = new
     return batch
 
 
-def _where(ended: Column, final: Any, batch: Any) -> Any:
-    """Isaac Lab leaves an old `final_obs` in its info, so only the ended rows can be trusted."""
+def _with_ended_rows(ended: Column, final: Nested, batch: Nested) -> Nested:
+    """Return the batch with the `ended` rows of `final`, which is a whole batch too.
+
+    Isaac Lab leaves an old `final_obs` in its info, so only the ended rows can be trusted.
+    """
     if isinstance(batch, Mapping):
-        return {name: _where(ended, final.get(name, x), x) for name, x in batch.items()}
+        return {
+            name: _with_ended_rows(ended, final.get(name, entry), entry)
+            for name, entry in batch.items()
+        }
     is_known_to_end = len(ended) == 1 and isinstance(ended, np.ndarray)
     if is_known_to_end or getattr(final, "shape", None) != getattr(batch, "shape", ()):
         return final

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from torchrec_video.compose.camera import Key, NamedCameras, key_parts
 from torchrec_video.simulators.families.isaac_lab import is_isaac_lab
@@ -20,10 +19,12 @@ def name_lone_image(images: Images, cameras: NamedCameras, entry_keys: Sequence[
     if () not in images or not cameras:
         return images
     keys = [camera.key for _, camera in cameras]
-    return {key_parts(next((key for key in keys if key not in entry_keys), keys[0])): images[()]}
+    key = next((key for key in keys if key not in entry_keys), keys[0])
+    return {key_parts(key): images[()]}
 
 
-def check_render_mode(env: Any, mode: Any, example: str) -> None:
+def check_render_mode(env: object, mode: object, example: str) -> None:
+    """Raise an error if `render()` gives no image in this mode. `example` shows one that does."""
     if mode is None and is_isaac_lab(env):  # version 3 has no picture in any mode
         raise ValueError(NO_IMAGE)
     if mode in (None, "human", "ansi") or str(mode).endswith("_list"):

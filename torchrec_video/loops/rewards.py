@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,24 +20,43 @@ WARNING = (
 )
 
 
-def normaliser_of(layers: Sequence[Any]) -> Any:
-    """Stable-Baselines3's `VecNormalize`, if it scales the rewards. It offers the original ones."""
-    found = (layer for layer in layers if hasattr(type(layer), "get_original_reward"))
-    return next((layer for layer in found if layer.norm_reward), None)
+class TrueReturns(enum.Enum):
+    """Where an episode's true return can be had."""
+
+    FROM_REWARDS = enum.auto()  # no wrapper normalises them
+    FROM_INFO = enum.auto()  # a wrapper keeps statistics from before they are normalised
+    NOWHERE = enum.auto()
 
 
-def has_true_returns(layers: Sequence[Any]) -> bool | None:
-    """Whether the info has them, or `None` if no wrapper normalises. `layers` begin outermost."""
+class Normaliser(Protocol):
+    """Stable-Baselines3's `VecNormalize`, which offers the rewards from before it scaled them."""
+
+    def get_original_reward(self) -> np.ndarray: ...
+
+
+def normaliser_of(layers: Sequence[Any]) -> Normaliser | None:
+    """Return the env's `VecNormalize`, if it has one that scales the rewards."""
+    for layer in layers:
+        if hasattr(type(layer), "get_original_reward") and layer.norm_reward:
+            return layer
+    return None
+
+
+def find_true_returns(layers: Sequence[object]) -> TrueReturns:
+    """Tell from the wrappers' names where the true returns are. `layers` begin outermost."""
     names = " ".join(type(layer).__name__ for layer in layers)
     if has_members(layers[-1]):  # a wrapper's text names those inside it
         names += on_first_member(layers[-1], str)
     *outside, inside = _NORMALISER.split(names)
-    statistics = [bool(_STATISTICS.search(part)) for part in (*outside, inside)]
-    return statistics[-1] and not any(statistics[:-1]) if outside else None
+    if not outside:
+        return TrueReturns.FROM_REWARDS
+    if _STATISTICS.search(inside) and not any(_STATISTICS.search(part) for part in outside):
+        return TrueReturns.FROM_INFO
+    return TrueReturns.NOWHERE
 
 
-def true_returns(values: Mapping[str, Any], count: int) -> np.ndarray | None:
-    """From the statistics in a step's info, with NaN for the envs that go on."""
-    if (returns := look_up(values, ("episode", "r"))) is None:
+def true_returns(info: Mapping[str, object], count: int) -> np.ndarray | None:
+    """Read the returns from the statistics in a step's info, with NaN for the envs that go on."""
+    if (returns := look_up(info, ("episode", "r"))) is None:
         return None
     return np.array(returns, float).reshape(count)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 
 from torchrec_video.loops.add import Call, loop_of
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.fields import data_fields
+from torchrec_video.steps.nested_arrays import Nested
+
+_ById = dict[int, Nested]  # what was made from each array, by that array's `id`
 
 
 def add_rollout(recording: Recording, given: Call) -> None:
-    """Each run of steps takes its own turn, so other calls are served between them."""
+    """Add all steps. Each run of them takes its own turn, so other calls are served in between."""
     if callable(given.frames):
         raise TypeError(
             "add_rollout takes the frames themselves, with time first, and got a function. To "
@@ -31,48 +33,56 @@ class _Remaining:
 
     def __init__(self, given: Call) -> None:
         self.steps = range(_length(given))
-        copies: dict[int, Any] = {}
+        copies: _ById = {}
         self._whole = Call(*(_writable(part, copies) for part in given))
 
     def add_some(self, recording: Recording) -> None:
+        """Add as many steps as can go at once, or else the next one alone."""
         loop = loop_of(recording)
         count = loop.add_at_once(self._whole, self.steps, _step_of)
-        if not count:
-            slices: dict[int, Any] = {}
+        if count == 0:
+            slices: _ById = {}
             loop.add(Call(*(_at(part, self.steps[0], slices) for part in self._whole)))
-        self.steps = self.steps[count or 1 :]
+            count = 1
+        self.steps = self.steps[count:]
         if not self.steps and recording.timeline:
             recording.timeline.end_rollout()
 
 
-def _step_of(whole: Any, step: int) -> Any:
-    return _StepOf(whole, step) if type(whole) is dict else _at(whole, step, {})
+def _step_of(whole: Nested, step: int) -> Nested:
+    """Return one step of an argument. A mapping's entries are sliced as they are read."""
+    if type(whole) is dict:
+        return _StepOf(whole, step)
+    return _at(whole, step, {})
 
 
-class _StepOf(Mapping[Any, Any]):
-    """It slices only the entries that are read, as each slice of a JAX array is an op."""
+class _StepOf(Mapping[Hashable, Nested]):
+    """One step of a mapping. It slices only what is read, as each slice of a JAX array is an op."""
 
-    def __init__(self, whole: Mapping[Any, Any], step: int) -> None:
-        self._whole, self._step = whole, step
+    def __init__(self, whole: Mapping[Hashable, Nested], step: int) -> None:
+        self._whole = whole
+        self._step = step
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Hashable) -> Nested:
         entry = self._whole[key]
-        return entry[self._step] if getattr(entry, "ndim", 0) else _at(entry, self._step, {})
+        if getattr(entry, "ndim", 0):
+            return entry[self._step]
+        return _at(entry, self._step, {})
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self._whole)
 
     def __len__(self) -> int:
         return len(self._whole)
 
 
-def _has_steps(data: Any) -> bool:
-    """Anything else, such as a lone number or text, holds for every step."""
+def _has_steps(data: object) -> bool:
+    """Say whether it has an item for each step. A lone number or a text holds for every step."""
     return bool(getattr(data, "ndim", 0)) or isinstance(data, list | tuple)
 
 
-def _at(data: Any, step: int, slices: dict[int, Any]) -> Any:
-    """An array that is given twice has one slice, as it would in a call of `add`."""
+def _at(data: Nested, step: int, slices: _ById) -> Nested:
+    """Return one step. An array that is given twice has one slice, as in a call of `add`."""
     if type(data) is dict:  # as `_writable` has made all mappings
         return {name: _at(item, step, slices) for name, item in data.items()}
     if not _has_steps(data):
@@ -82,8 +92,11 @@ def _at(data: Any, step: int, slices: dict[int, Any]) -> Any:
     return slices[id(data)]
 
 
-def _writable(data: Any, copies: dict[int, Any]) -> Any:
-    """torch would copy each step of a read-only array, which is what `jax.device_get` gives."""
+def _writable(data: object, copies: _ById) -> Nested:
+    """Return the data with a copy of each read-only array, which is what `jax.device_get` gives.
+
+    torch would otherwise copy each step of it.
+    """
     if isinstance(data, Mapping):
         return {name: _writable(item, copies) for name, item in data.items()}
     if isinstance(data, np.ndarray) and not data.flags.writeable:
@@ -94,6 +107,7 @@ def _writable(data: Any, copies: dict[int, Any]) -> Any:
 
 
 def _length(given: Call) -> int:
+    """Return the number of steps, and check that all arguments have that many."""
     lengths: dict[str, int] = {}
     for name, part in given._asdict().items():
         lengths |= _lengths(name, part)
@@ -113,8 +127,12 @@ def _length(given: Call) -> int:
     return steps
 
 
-def _lengths(name: str, data: Any) -> dict[str, int]:
+def _lengths(name: str, data: Nested) -> dict[str, int]:
+    """Return the number of steps of each array in it, by the name that an error gives it."""
+    lengths = {}
     if isinstance(data, Mapping):
-        parts = (_lengths(f"{name}[{key!r}]", item) for key, item in data.items())
-        return {name: length for part in parts for name, length in part.items()}
-    return {name: len(data)} if _has_steps(data) else {}
+        for key, item in data.items():
+            lengths.update(_lengths(f"{name}[{key!r}]", item))
+    elif _has_steps(data):
+        lengths[name] = len(data)
+    return lengths

@@ -10,14 +10,15 @@ from torchrec_video.loops.wrapper import Wrapper
 
 
 class RecordedVecEnv(Wrapper, VecEnvWrapper):
-    """Records a `VecEnv`, and changes nothing that it returns."""
+    """A wrapper that records a `VecEnv`, and changes nothing that it returns."""
 
-    step_async, step_wait = Wrapper._step_async, Wrapper._step_wait
+    step_async = Wrapper._step_async
+    step_wait = Wrapper._step_wait
 
-    def __init__(self, venv: VecEnv, recorder: Any) -> None:
+    def __init__(self, venv: VecEnv, recorder: object) -> None:
         VecEnvWrapper.__init__(self, venv)
         self.metadata = getattr(venv.unwrapped, "metadata", {})
-        del self.reset_infos
+        del self.reset_infos  # so that the env's own are passed on
         self._attach(venv, recorder)
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:

@@ -9,10 +9,15 @@ from torchrec_video.simulators.layers import kinds_of
 
 
 def wrap(env: Any, recorder: Any) -> Any:
-    """Where a library has a class for wrappers, its users expect one of those."""
+    """Return the env in a wrapper that records it.
+
+    Where a library has a class for wrappers, its users expect one of those.
+    """
     kinds = kinds_of(env)
     if "torchrl.EnvBase" in kinds:
-        return env.append_transform(recorder if recorder.parent is None else recorder.clone())
+        if recorder.parent is not None:  # a transform can be in only one env
+            recorder = recorder.clone()
+        return env.append_transform(recorder)
     if "stable_baselines3.VecEnv" in kinds:
         from torchrec_video.loops.sb3 import RecordedVecEnv
 

@@ -184,7 +184,7 @@ class WrappedEnv:
         if self._normaliser:
             reward = self._normaliser.get_original_reward()
         total = None
-        if self._has_true_returns:
+        if self._true_returns is rewards.TrueReturns.FROM_INFO:
             total = rewards.true_returns(returned.info, self._count)
         return Columns(reward_of(reward, self._size), returned.ends, total=total)
 
@@ -240,8 +240,8 @@ class WrappedEnv:
         recording, simulator, observation = self._recording, self.simulator, results["observation"]
         self._pictures.choose(results)
         self._normaliser = rewards.normaliser_of(simulator.layers)
-        self._has_true_returns = rewards.has_true_returns(simulator.layers)
-        if self._has_true_returns is False and recording.settings.counts_episodes:
+        self._true_returns = rewards.find_true_returns(simulator.layers)
+        if self._true_returns is rewards.TrueReturns.NOWHERE and recording.settings.counts_episodes:
             recording.problems.warn_once(rewards.WARNING)
         mode = simulator.reset_mode()
         self._mode = mode or ("next step" if simulator.is_vector else "when told")

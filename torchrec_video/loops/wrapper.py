@@ -11,28 +11,30 @@ from torchrec_video.simulators.layers import RECORDED_ENV
 
 
 class Wrapper:
-    """Passes on every argument and attribute, and changes nothing that the env returns."""
+    """The base of all wrappers. It passes on every argument, attribute and result unchanged."""
 
     _wrapped: WrappedEnv
     _recorded_env: Any
 
-    def _attach(self, env: Any, recorder: Any) -> None:
-        # Its collection is what closes a forgotten recorder.
+    def _attach(self, env: object, recorder: object) -> None:
         vars(self)[RECORDED_ENV] = env
+        # The reference is weak, as the wrapper's collection is what closes a forgotten recorder.
         vars(self)["_wrapped"] = WrappedEnv(lambda: env, recorder, weakref.ref(self))
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[type[Wrapper], tuple[object, object]]:
         return type(self), (self._recorded_env, self._wrapped.recorder)
 
     def reset(self, *args: Any, **options: Any) -> Any:
         mask = self._wrapped.before_reset(args, options)
-        self._wrapped.reset(result := self._recorded_env.reset(*args, **options), mask)
+        result = self._recorded_env.reset(*args, **options)
+        self._wrapped.reset(result, mask)
         return result
 
     def step(self, *args: Any, **options: Any) -> Any:
         self._wrapped.before_step()
         result = self._recorded_env.step(*args, **options)
-        self._wrapped.step(result, next(iter([*args, *options.values()]), None))
+        action = next(iter([*args, *options.values()]), None)  # the first argument, by any name
+        self._wrapped.step(result, action)
         return result
 
     def close(self, *args: Any, **options: Any) -> Any:
@@ -41,10 +43,12 @@ class Wrapper:
         finally:
             self._wrapped.remove_hooks()
             close = getattr(self._recorded_env, "close", None)
-            result = close and close(*args, **options)
+            result = None
+            if close is not None:
+                result = close(*args, **options)
         return result
 
-    def _step_async(self, actions: Any) -> Any:
+    def _step_async(self, actions: object) -> Any:
         self._wrapped.before_step()
         vars(self)["_actions"] = actions
         return self._recorded_env.step_async(actions)
@@ -59,25 +63,32 @@ class Wrapper:
             raise AttributeError(f"The wrapped env has no attribute {name!r}")
         if name in ("step_async", "step_wait") and owner is self._recorded_env:
             return getattr(self, f"_{name}")
-        is_pool = "envpool" in self._wrapped.simulator.kinds
-        return _refuse if is_pool and name in ("send", "recv", "xla") else getattr(owner, name)
+        if name in ("send", "recv", "xla") and "envpool" in self._wrapped.simulator.kinds:
+            return _refuse
+        return getattr(owner, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         is_own = name in vars(self) or hasattr(type(self), name)
         if is_own or (owner := self._owner_of(name)) is None:
-            return object.__setattr__(self, name, value)
-        return setattr(owner, name, value)
+            object.__setattr__(self, name, value)
+        else:
+            setattr(owner, name, value)
 
-    def _owner_of(self, name: str) -> Any:
+    def _owner_of(self, name: str) -> object | None:
+        """Return the outermost layer of the env that has this attribute, if any does."""
         if "_wrapped" not in vars(self) or name.startswith("__"):
             return None
-        return next((x for x in self._wrapped.simulator.layers if hasattr(x, name)), None)
+        layers = self._wrapped.simulator.layers
+        return next((layer for layer in layers if hasattr(layer, name)), None)
 
 
 class RecordedSimulator(Wrapper):
-    """It passes for the env's own class, which that env's wrappers and runners may check."""
+    """The wrapper for an env whose library has no class for wrappers.
 
-    def __init__(self, env: Any, recorder: Any) -> None:
+    It passes for the env's own class, which that env's wrappers and runners may check.
+    """
+
+    def __init__(self, env: object, recorder: object) -> None:
         self._attach(env, recorder)
 
     @property  # type: ignore[misc]
@@ -100,5 +111,5 @@ class RecordedSimulator(Wrapper):
         self.close()
 
 
-def _refuse(*args: Any, **options: Any) -> NoReturn:
+def _refuse(*args: object, **options: object) -> NoReturn:
     raise TypeError(f"wrap follows step(), and would miss these steps. {ADD_CALL}")
