@@ -6,40 +6,57 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from torchrec_video._checks import nested_key, one_of, picklable, plain, whole, without_arguments
 from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.deliver.destinations import as_folder
 from torchrec_video.deliver.retention import Keep
-from torchrec_video.stored.clip import Labels
-from torchrec_video.timeline.events import Event, ResultsFunction
+from torchrec_video.stored.clip import Clip, Labels
+from torchrec_video.timeline.events import Event, ResultsFunction, When
 from torchrec_video.timeline.info import InfoSpec
 from torchrec_video.timeline.triggers import Trigger
 
 
-def parse_places(to: Any) -> tuple[Any, ...]:
-    to = plain(to)
-    given = to if isinstance(to, list | tuple) else [to]
+class KeepSettings(TypedDict):
+    """The two fields of `Settings` that `keep=` fills."""
+
+    keep: tuple[Callable[[Clip], bool], ...]
+    retention: Keep | None
+
+
+def parse_places(to: object) -> tuple[object, ...]:
+    """Return the folders, loggers and windows that `to=` names."""
+    given = plain(to)
+    if not isinstance(given, list | tuple):
+        given = [given]
     if not given:
         raise ValueError("to is empty. Give it a folder, a logger or a Window.")
-    return tuple(as_folder(p) if isinstance(p, str | os.PathLike) else p for p in given)
+    places = []
+    for place in given:
+        if isinstance(place, str | os.PathLike):
+            place = as_folder(place)
+        places.append(place)
+    return tuple(places)
 
 
-def parse_values(values: Any) -> Callable[[Any], Any] | None:
-    if not (values is None or callable(values)):
+def parse_values(values: object) -> Callable[[Any], object] | None:
+    """Return the function of `values=`, in a form that can travel to worker processes."""
+    if values is None:
+        return None
+    if not callable(values):
         raise TypeError(
             "values must be a function of the base env, as in lambda env: {'height': env.height}, "
             f"got {values!r:.80}."
         )
-    return values and picklable(values)
+    return picklable(values)
 
 
-def parse_keep(keep: Any) -> dict[str, Any]:
-    """The settings `keep` and `retention`."""
+def parse_keep(keep: object) -> KeepSettings:
+    """Split `keep=` into its functions and its one `Keep`."""
     keep = plain(keep)
-    given = () if keep is None else keep if isinstance(keep, list | tuple) else (keep,)
+    given = _as_tuple(keep)
     rules = [rule for rule in given if isinstance(rule, Keep)]
     predicates = [rule for rule in given if not isinstance(rule, Keep)]
     if len(rules) > 1 or not all(callable(p) and p is not Keep for p in predicates):
@@ -50,14 +67,16 @@ def parse_keep(keep: Any) -> dict[str, Any]:
     return {"keep": tuple(map(picklable, predicates)), "retention": next(iter(rules), None)}
 
 
-def parse_step(step: Any) -> str | Callable[[], int] | None:
+def parse_step(step: str | Callable[[], int] | None) -> str | Callable[[], int] | None:
+    """Check `step=`, which is a function without arguments or one of a few words."""
     if callable(step):
         return without_arguments("step", step)
     one_of("step, unless it is a function,", step, (None, "frames", "dump"))
     return step
 
 
-def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
+def parse_envs(envs: object) -> int | tuple[int, ...] | None:
+    """Return how many envs to record, or their indices, or `None` for all."""
     if envs is None:
         return None
     envs = plain(envs)
@@ -69,37 +88,45 @@ def parse_envs(envs: Any) -> int | tuple[int, ...] | None:
     return indices
 
 
-def parse_overlays(overlays: Any) -> tuple[Overlay, ...]:
-    overlays = plain(overlays)
-    given = tuple(overlays) if isinstance(overlays, list | tuple) else (overlays,)
-    for overlay in filter(None, given):
+def parse_overlays(overlays: object) -> tuple[Overlay, ...]:
+    """Return the overlays. Items such as `None` and `False` are left out."""
+    given = tuple(overlay for overlay in _as_tuple(plain(overlays)) if overlay)
+    for overlay in given:
         if not isinstance(overlay, Overlay):
             raise TypeError(
                 "overlays takes Label(), Outcome(), Plot(), Bars(key), Heatmap(key), Text(text) "
                 f"and Draw(function), got {overlay!r}."
             )
-    return tuple(filter(None, given))
+    return given
 
 
-def parse_success(success: Any) -> Key | Callable[[Any], Any] | None:
-    if success is None or callable(success):
-        return success and picklable(success)
+def parse_success(success: object) -> When | None:
+    """Return the key or the function that says which envs have succeeded."""
+    if success is None:
+        return None
+    if callable(success):
+        return picklable(success)
     return nested_key("success, unless it is a function,", success)
 
 
-def parse_data(data: Any) -> tuple[str, ...]:
-    """Each key or pattern, with its parts joined by slashes."""
+def parse_data(data: object) -> tuple[str, ...]:
+    """Return each key or pattern of `data=`, with its parts joined by slashes."""
     data = plain(data)
-    is_one = isinstance(data, str)
-    keys = [data] if is_one else [] if data is None else data
-    if not isinstance(keys, list | tuple | set):
+    if data is None:
+        return ()
+    if isinstance(data, str):
+        data = [data]
+    if not isinstance(data, list | tuple | set):
         raise TypeError(f"data must be a list of keys, as in ['action', 'reward_*'], got {data!r}.")
-    names = ("/".join(key_parts(nested_key("A key in data", key))) for key in keys)
+    names = ("/".join(key_parts(nested_key("A key in data", key))) for key in data)
     return tuple(dict.fromkeys(name.removeprefix("next/") for name in names))
 
 
-def parse_labels(given: Any) -> Labels:
-    given = {} if given is None else plain(given)
+def parse_labels(given: object) -> Labels:
+    """Return the names of each vector's elements, under keys that are spelled as in `data=`."""
+    if given is None:
+        return {}
+    given = plain(given)
     example = "{'action': ['hip', 'knee']}"
     if not isinstance(given, Mapping):
         raise TypeError(f"labels must be like {example}, got {given!r}.")
@@ -111,21 +138,25 @@ def parse_labels(given: Any) -> Labels:
     return labels
 
 
-def parse_info(info: Any) -> InfoSpec:
-    info = {} if info is None else plain(info)
+def parse_info(info: object) -> InfoSpec:
+    """Return the key or the function for each name in `info=`."""
+    if info is None:
+        return {}
+    info = plain(info)
     if not isinstance(info, Mapping):
         raise TypeError(f"info must be like {{'success': 'is_success'}}, got {info!r}.")
-    return {
-        str(name): without_arguments(f"info[{name!r}]", source)
-        if callable(source)
-        else nested_key(f"info[{name!r}], unless it is a function,", source)
-        for name, source in info.items()
-    }
+    sources: dict[str, Key | Callable[[], object]] = {}
+    for name, source in info.items():
+        if callable(source):
+            sources[str(name)] = without_arguments(f"info[{name!r}]", source)
+        else:
+            sources[str(name)] = nested_key(f"info[{name!r}], unless it is a function,", source)
+    return sources
 
 
-def parse_events(given: Any) -> tuple[Event, ...]:
-    given = plain(given)
-    events = () if given is None else given if isinstance(given, list | tuple) else (given,)
+def parse_events(given: object) -> tuple[Event, ...]:
+    """Return the events of `event_trigger=`, in a form that can travel to worker processes."""
+    events = _as_tuple(plain(given))
     for event in events:
         if not isinstance(event, Event):
             raise TypeError(f"event_trigger takes Event(when) or a list of them, got {event!r}.")
@@ -138,12 +169,13 @@ def _with_picklable_function(event: Event) -> Event:
     return event
 
 
-def parse_trigger(name: str, trigger: Any) -> Trigger | None:
+def parse_trigger(name: str, trigger: object) -> Trigger | None:
+    """Return the option `name` as a predicate, or `None` if it is left out or turned off."""
     trigger = plain(trigger)
     if trigger is None or trigger is False:
         return None
     if name == "episode_trigger" and trigger == "reset":
-        return _never
+        return _never  # `Schedule.opens_at_full_reset` opens these clips
     if callable(trigger):
         return picklable(trigger)
     try:
@@ -153,6 +185,15 @@ def parse_trigger(name: str, trigger: Any) -> Trigger | None:
             f"{name} must be a predicate, a period of 1 or more, or False for never, "
             f"got {trigger!r}."
         ) from None
+
+
+def _as_tuple(option: object) -> tuple[Any, ...]:
+    """Return the items of an option that takes nothing, one item or a list of them."""
+    if option is None:
+        return ()
+    if isinstance(option, list | tuple):
+        return tuple(option)
+    return (option,)
 
 
 def _is_multiple(period: int, number: int) -> bool:

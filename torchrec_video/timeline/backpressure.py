@@ -13,36 +13,53 @@ _WAITING_SECONDS = 1.0  # a shorter wait says nothing about the run
 
 
 class Backpressure:
-    """For the env's thread, between its turns."""
+    """Makes the env's thread wait between its turns, and adds up how long it has waited."""
 
     def __init__(self, preparer: Preparer, delivery: Delivery, problems: Problems) -> None:
-        self._frames, self._clips = preparer.frame_backlog, preparer.clip_backlog
+        self._frames = preparer.frame_backlog
+        self._clips = preparer.clip_backlog
         self._loggers = {logger: backlog for logger, (_, backlog) in delivery.loggers.items()}
         self._problems = problems
-        self._began = 0.0  # with the first step
-        self._for_frames = self._for_clips = self._for_loggers = 0.0
+        self._first_step_time: float | None = None
+        self._waited_for_frames = 0.0
+        self._waited_for_clips = 0.0
+        self._waited_for_loggers = 0.0
         self._has_warned = False
 
     @property
     def seconds_waited(self) -> float:
-        return self._for_frames + self._for_clips + self._for_loggers
+        return self._waited_for_frames + self._waited_for_clips + self._waited_for_loggers
 
     def note_step(self) -> None:
-        self._began = self._began or time.monotonic()
+        """Start the run's clock, if this is the first step."""
+        if self._first_step_time is None:
+            self._first_step_time = time.monotonic()
 
     def wait_for_encoders(self, is_live: bool, is_counted: bool = True) -> None:
-        """Stored data always outruns the encoders, so only a live env is warned about them."""
-        if self._frames.is_full or self._clips.is_full:
-            frames, clips = self._frames.wait(), self._clips.wait()
-            if not is_counted:
-                return
-            self._for_frames, self._for_clips = self._for_frames + frames, self._for_clips + clips
-            allowed = max(_WAITING_SECONDS, _WAITING_SHARE * (time.monotonic() - self._began))
-            if is_live and not self._has_warned and self._for_frames + self._for_clips > allowed:
-                self._has_warned = True
-                self._problems.warn_once(self._advice())
+        """Wait until the backlogs of frames and of clips have room.
+
+        Args:
+            is_live: Whether to warn of long waits. Stored data always outruns the encoders, so
+                only a live env is warned about them.
+            is_counted: Whether the wait adds to `seconds_waited`.
+        """
+        if not (self._frames.is_full or self._clips.is_full):
+            return
+        for_frames = self._frames.wait()
+        for_clips = self._clips.wait()
+        if not is_counted:
+            return
+        self._waited_for_frames += for_frames
+        self._waited_for_clips += for_clips
+        run_seconds = time.monotonic() - (self._first_step_time or 0.0)
+        allowed = max(_WAITING_SECONDS, _WAITING_SHARE * run_seconds)
+        waited = self._waited_for_frames + self._waited_for_clips
+        if is_live and not self._has_warned and waited > allowed:
+            self._has_warned = True
+            self._problems.warn_once(self._advice())
 
     def wait_for_loggers(self) -> None:
+        """Wait for each logger that has fallen too far behind, and warn of it."""
         for logger, backlog in self._loggers.items():
             if backlog.is_full:
                 self._problems.warn_once(
@@ -51,11 +68,11 @@ class Backpressure:
                     "step_trigger= or keep=."
                 )
                 self._problems.report()  # at once, because the wait that it explains may be long
-                self._for_loggers += backlog.wait()
+                self._waited_for_loggers += backlog.wait()
 
     def _advice(self) -> str:
         cause = "the video encoder"
-        if self._for_clips > self._for_frames:
+        if self._waited_for_clips > self._waited_for_frames:
             cause += ", keep= or the file system to finish clips"
         return (
             f"The env has spent over a fifth of its time waiting for {cause}. To cut the work, "

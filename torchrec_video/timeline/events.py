@@ -6,11 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from torchrec_video._checks import (
-    config_friendly,
-    nested_key,
-    whole,
-)
+from torchrec_video._checks import config_friendly, nested_key, whole
 from torchrec_video.compose.camera import Key
 from torchrec_video.steps.results import Results
 from torchrec_video.threads.host_copy import Column
@@ -34,11 +30,12 @@ class Event:
             mapping of flags, each name is a cause that is watched by itself. With `None`
             only the history is kept, for `start`, a request or a crash.
         before: The steps before the event that its clip shows, within the episode.
-        after: Likewise, after it.
-        name: For `Clip.event`, the file's name and the logger's key.
+        after: The steps after the event that its clip shows, within the episode.
+        name: What the event is called in `Clip.event`, the file's name and the logger's key.
         limit: The most clips in any `per` steps, across all envs, for each cause. The lowest envs
             come first, or with causes any.
-        per: The default is `before + after`. Raise it for what happens all the time.
+        per: The steps that `limit` applies to. The default is `before + after`. Raise it for
+            what happens all the time.
 
     Notes:
         A number of any dtype is a flag, which counts where it is not zero. Under `wrap`, a key is
@@ -75,9 +72,8 @@ class Event:
         if self.per is not None:
             object.__setattr__(self, "per", whole("per", self.per))
         if self.when is not None and not callable(self.when):
-            object.__setattr__(
-                self, "when", nested_key("when, unless it is a function,", self.when)
-            )
+            key = nested_key("when, unless it is a function,", self.when)
+            object.__setattr__(self, "when", key)
 
 
 class ResultsFunction:
@@ -95,5 +91,5 @@ class Cause(NamedTuple):
 
 
 def period_of(event: Event) -> int:
-    """The steps in which at most `limit` clips are saved."""
+    """Return the number of steps in which at most `limit` clips are saved."""
     return event.per or max(1, event.before + event.after)

@@ -12,17 +12,17 @@ from torchrec_video.threads.problems import Problems
 def labels_for(
     shapes: Mapping[str, tuple[int, ...]], given: Labels, found: Labels, problems: Problems
 ) -> Labels:
-    """The user's, and those that were `found` in the simulator for the arrays that are saved.
+    """Return the user's labels, and those `found` in the simulator for the arrays that are saved.
 
-    They name all of an array's elements, or its first axis. Others would mislead.
+    Labels must name all of an array's elements, or its first axis. Others would mislead.
     """
 
-    def fit(key: str, names: list[str]) -> bool:
+    def fits(key: str, names: list[str]) -> bool:
         return len(names) in (math.prod(shapes[key]), *shapes[key][:1])
 
-    labels = {key: names for key, names in found.items() if key in shapes and fit(key, names)}
+    labels = {key: names for key, names in found.items() if key in shapes and fits(key, names)}
     for key, names in given.items():
-        if key in shapes and not fit(key, names):
+        if key in shapes and not fits(key, names):
             problems.warn_once(
                 f"labels[{key!r}] has {len(names)} names, but each env has {list(shapes[key])} "
                 "numbers there, so they are left out. Give one name for each."

@@ -9,24 +9,42 @@ from torchrec_video.threads.host_copy import Column
 
 
 class Listener(Protocol):
-    """Gets each `before_` call while the env still shows its old pictures."""
+    """Takes in an env's steps and resets.
+
+    It gets each `before_` call while the env still shows its old pictures.
+    """
 
     @property
-    def is_recording(self) -> bool: ...
+    def is_recording(self) -> bool:
+        """Whether a clip is taking the pictures as they go by."""
 
     @property
-    def is_quiet(self) -> bool: ...
+    def is_quiet(self) -> bool:
+        """Whether the last step went into a block, and the next needs no `before_step`."""
 
-    def before_step(self, is_partial: bool, may_withhold: bool) -> None: ...
+    def before_step(self, is_partial: bool, may_withhold: bool) -> None:
+        """Hold the pictures that a frame could still need.
 
-    def will_idle(self) -> bool: ...
+        An env may keep its picture if only some envs will step, or if it may withhold one.
+        """
 
-    def step(self, step: Step) -> None: ...
+    def will_idle(self) -> bool:
+        """Say whether no triggered clip will show the coming step, and keep to that."""
 
-    def end(self, ends: Ends, moved: Column | None) -> None: ...
+    def step(self, step: Step) -> None:
+        """Take in a step."""
 
-    def close_ended(self, only_to_render: bool = False) -> None: ...
+    def end(self, ends: Ends, moved: Column | None) -> None:
+        """End episodes between steps, as a time limit outside the recorder does."""
 
-    def before_reset(self, mask: Column | None, can_render: bool = True) -> None: ...
+    def close_ended(self, only_to_render: bool = False) -> None:
+        """Close the triggered clips of the episodes that `end` has ended.
 
-    def reset(self, reset: Reset) -> None: ...
+        `only_to_render` puts that off, unless a last frame may have to be rendered now.
+        """
+
+    def before_reset(self, mask: Column | None, can_render: bool = True) -> None:
+        """End the episodes of the envs that are about to be reset. `None` is all envs."""
+
+    def reset(self, reset: Reset) -> None:
+        """Take in a reset."""

@@ -10,7 +10,7 @@ from torchrec_video.timeline.settings import Settings
 
 
 class NamedKeys:
-    """A bare `*` in `data=` names nothing here.
+    """The keys and patterns in a recorder's options. A bare `*` in `data=` names nothing here.
 
     Attributes:
         has_functions: Whether a `when` or `success=` is a function, which may ask for anything.
@@ -19,15 +19,16 @@ class NamedKeys:
     def __init__(self, settings: Settings, needs: Needs) -> None:
         flags = [*(event.when for event in settings.events), settings.success]
         shown = [entry.key for entry in needs.entries] + [text.key for text in needs.captions]
-        sources = [*flags, *settings.info.values(), *shown]
-        keys = ("/".join(key_parts(x)) for x in sources if x is not None and not callable(x))
-        self._keys = [key.removeprefix("next/") + "/" for key in keys]
+        self._paths: list[str] = []  # each with a slash after every part
+        for source in [*flags, *settings.info.values(), *shown]:
+            if source is not None and not callable(source):
+                self._paths.append("/".join(key_parts(source)).removeprefix("next/") + "/")
         self.data = Patterns([pattern for pattern in settings.data if pattern != "*"])
         self.has_functions = any(callable(x) and not isinstance(x, ResultsFunction) for x in flags)
 
     def reaches(self, name: str, is_mapping: bool) -> bool:
-        """Whether a key names this entry or what holds it, or for a mapping anything in it."""
+        """Say whether a key names this entry or what holds it, or for a mapping anything in it."""
         path = f"{name}/"
-        if any(path.startswith(key) or key.startswith(path) for key in self._keys):
+        if any(path.startswith(key) or key.startswith(path) for key in self._paths):
             return True
         return self.data.matches(name, is_mapping)

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchrec_video.compose.camera import Key, NamedCameras, Source
+from torchrec_video.compose.camera import NamedCameras, Source
 from torchrec_video.compose.groups import Arrangement, plan_groups
 from torchrec_video.compose.layout import MAX_SIDE, Grid
 from torchrec_video.compose.overlays.bars import Bars
@@ -27,7 +27,7 @@ from torchrec_video.deliver.window import Window
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
 from torchrec_video.stored.clip import Clip, Labels
-from torchrec_video.timeline.events import Event, period_of
+from torchrec_video.timeline.events import Event, When, period_of
 from torchrec_video.timeline.info import InfoSpec
 from torchrec_video.timeline.triggers import Schedule
 
@@ -38,7 +38,7 @@ MAX_EVENT_CLIPS = 256
 class Settings:
     """The arguments of `Recorder`. Building them checks that the destinations can work."""
 
-    places: tuple[Any, ...]  # folders, loggers and windows
+    places: tuple[object, ...]  # folders, loggers and windows
     tag: str
     cameras: NamedCameras
     schedule: Schedule
@@ -56,12 +56,12 @@ class Settings:
     info: InfoSpec = field(default_factory=dict)
     events: tuple[Event, ...] = ()
     data: tuple[str, ...] = ()
-    success: Key | Callable[[Any], Any] | None = None
-    values: Callable[[Any], Any] | None = None
+    success: When | None = None
+    values: Callable[[Any], object] | None = None  # it gets the base env
     labels: Labels = field(default_factory=dict)
     filename: str | None = None
     job: str | None = None  # under `run`
-    replay: Any = None
+    replay: Any = None  # a `Replay`, which this layer may not import
     drawn_cameras: NamedCameras = ()  # the user's, for what a `Replay` draws
     uses_loggers_fps: bool = True
     encoding: Encoding = field(default_factory=Encoding)
@@ -80,9 +80,10 @@ class Settings:
             self._check_retention(self.retention)
         destinations = self.destinations()
         if not any(isinstance(place, Folder) for place in destinations):
-            needs = {"data=": self.data, "filename=": self.filename, "A Replay": self.replay}
-            for name in filter(needs.get, needs):
-                raise ValueError(f"{name} is for files in a folder. Add a folder to to=.")
+            options = {"data=": self.data, "filename=": self.filename, "A Replay": self.replay}
+            for name, option in options.items():
+                if option:
+                    raise ValueError(f"{name} is for files in a folder. Add a folder to to=.")
         if self.replay and any(isinstance(place, Window) for place in self.places):
             raise ValueError("A Replay draws clips later, so it takes no Window. Leave that out.")
         for destination in destinations:
@@ -90,15 +91,17 @@ class Settings:
         for format in {*VIDEO_FORMATS} & {destination.format for destination in destinations}:
             self.encodings[format] = working_encoding(format, self.encoding)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Settings:
+    def __deepcopy__(self, memo: dict[int, object]) -> Settings:
         return self  # they never change, and loggers cannot be copied
 
     @functools.cached_property
     def counts_episodes(self) -> bool:
+        """Whether anything needs the steps' rewards and flags on the host."""
         return self.schedule.follows_episodes or self.has_values or bool(self.events)
 
     @functools.cached_property
     def saves_numbers(self) -> bool:
+        """Whether each clip has an `.npz`."""
         return bool(self.data or self.replay)
 
     @functools.cached_property
@@ -108,6 +111,7 @@ class Settings:
 
     @functools.cached_property
     def longest_before(self) -> int:
+        """The most steps that any event's clip reaches back."""
         return max(event.before for event in self.events)
 
     @functools.cached_property
@@ -115,32 +119,36 @@ class Settings:
         return arrangement_of(self.max_size, self.layout, self.per_camera, self.overlays)
 
     def destinations(self) -> list[Destination]:
+        """Make a new destination for each of the places."""
         destinations = [make_destination(place, self.tag, self.format) for place in self.places]
-        for destination in () if self.uses_loggers_fps else destinations:
-            destination.fps = None
-        for folder in (place for place in destinations if isinstance(place, Folder)):
-            folder.filename, folder.saves_numbers = self.filename, self.saves_numbers
-            folder.job = self.job
+        for destination in destinations:
+            if not self.uses_loggers_fps:
+                destination.fps = None
+            if isinstance(destination, Folder):
+                destination.filename = self.filename
+                destination.saves_numbers = self.saves_numbers
+                destination.job = self.job
         return destinations
 
     def tag_with(self, suffix: str | None) -> str:
         return f"{self.tag}_{suffix}" if suffix else self.tag
 
     def check_pictures(self, sources: Sequence[Source], views: Sequence[Tensor], envs: int) -> None:
-        """A trigger may not fire for hours, so raise now whatever the first frame would."""
+        """Raise now whatever the first frame would, as a trigger may not fire for hours."""
+        if self.replay:
+            return
         cells = 1 if self.schedule.only_events else envs
-        if not self.replay:
-            plan_groups(self.arrangement, sources, views, cells, not self.schedule.per_episode)
+        plan_groups(self.arrangement, sources, views, cells, is_grid=not self.schedule.per_episode)
 
     def check_batch(self, envs: int) -> None:
-        self.arrangement.check_open_clips(
-            envs if self.schedule.per_episode else 1, len(self.cameras)
-        )
-        clips = sum(
-            min(event.limit * math.ceil(max(1, event.after) / period_of(event)), envs)
-            for event in self.events
-            if event.when is not None
-        )
+        """Raise if this many envs could keep too many clips open at once."""
+        live_clips = envs if self.schedule.per_episode else 1
+        self.arrangement.check_open_clips(live_clips, len(self.cameras))
+        clips = 0
+        for event in self.events:
+            if event.when is not None:
+                periods_open = math.ceil(max(1, event.after) / period_of(event))
+                clips += min(event.limit * periods_open, envs)
         if clips > MAX_EVENT_CLIPS:
             raise ValueError(
                 f"The events could keep {clips} clips open at once, and the limit is "
@@ -163,13 +171,18 @@ class Settings:
             )
 
     def _check_ranking(self, by: str) -> None:
+        """Raise if `Keep` ranks by a field that these clips never have."""
         names = ["step", "num_frames", "fps", "height", "width", "complete", *self.info]
         has_events = any(event.when is not None for event in self.events)
         if self.schedule.follows_episodes or has_events:
             names += ["episode", "episode_return", "episode_length", "terminated", "truncated"]
-            names += ["seed", *["success"] * bool(self.success)]
-        names += ["env"] * (self.schedule.per_episode or has_events)
-        names += ["event_frame"] * has_events
+            names.append("seed")
+            if self.success:
+                names.append("success")
+        if self.schedule.per_episode or has_events:
+            names.append("env")
+        if has_events:
+            names.append("event_frame")
         if by not in names:
             raise ValueError(
                 f"Keep ranks by {by!r}, which these clips never have. Choose from {names}, add it "
@@ -180,6 +193,7 @@ class Settings:
 def arrangement_of(
     max_size: int, layout: str | Grid, per_camera: bool, overlays: Sequence[Overlay]
 ) -> Arrangement:
+    """Gather the options and the overlays that decide a frame's layout."""
     heatmaps = tuple(overlay for overlay in overlays if isinstance(overlay, Heatmap))
     texts = tuple(overlay for overlay in overlays if isinstance(overlay, Text))
     places = tuple(overlay.where for overlay in overlays if isinstance(overlay, Plot | Bars))

@@ -13,7 +13,7 @@ Trigger = Callable[[int], bool]
 
 
 def capped_cubic(episode: int) -> bool:
-    """True for the cubes below 1,000, then for every 1,000th: often at first, rarely later.
+    """Choose the cubes below 1,000, then every 1,000th episode: often at first, rarely later.
 
     >>> [episode for episode in range(2001) if capped_cubic(episode)]
     [0, 1, 8, 27, 64, 125, 216, 343, 512, 729, 1000, 2000]
@@ -33,11 +33,12 @@ class Schedule:
     video_length: int | None = None
     per_episode: bool = False
     skip: int = 1
-    has_history: bool = False  # of pictures, which then also serves `start`
+    has_history: bool = False  # events keep past pictures, which then also serve `start`
     opens_at_full_reset: bool = False  # episode_trigger="reset"
 
     @functools.cached_property
     def only_events(self) -> bool:
+        """Whether every clip comes from the history."""
         return self.has_history and self.episode_trigger is None and self.step_trigger is None
 
     @property
@@ -52,6 +53,7 @@ class Schedule:
 
     @functools.cached_property
     def ends_with_episode(self) -> bool:
+        """Whether a live clip ends when the episode that it opened in does."""
         is_open_ended = not self.continuous and self.video_length is None
         return self.per_episode or (is_open_ended and not self.only_events)
 
@@ -67,8 +69,8 @@ class StartRequest:
 
     suffix: str | None
     length: int | None = None
-    limit: float = math.inf  # on its frames, if the schedule's rules end it
-    served: bool = False
+    limit: float = math.inf  # the most frames, if the schedule's rules end the clip
+    served: bool = False  # a clip has taken it up
 
 
 @dataclass
@@ -77,8 +79,9 @@ class Progress:
 
     counts: Counts
     steps: int = 0
-    episodes: list[int] = field(default_factory=list)
+    episodes: list[int] = field(default_factory=list)  # the number of each env's next episode
     enabled: bool = True
-    events: int = 0
-    answers: dict[int, bool] = field(default_factory=dict)  # of the episode trigger, asked early
+    events: int = 0  # the clips that events have opened
+    # What the episode trigger said of the episodes that it was asked about early.
+    answers: dict[int, bool] = field(default_factory=dict)
     start: StartRequest = field(default_factory=lambda: StartRequest(None, served=True))
