@@ -15,7 +15,10 @@ _REWARD = Saved("reward")
 
 
 class FrameData:
-    """Has the saved numbers of some envs' present pictures. It changes no array in place."""
+    """Holds the numbers that are saved with the pictures that some envs show now.
+
+    It changes no array in place.
+    """
 
     def __init__(self) -> None:
         self.shown: FrameValues = {}
@@ -37,7 +40,9 @@ class FrameData:
                     _put(frame, entry, saw)
         self._replace(entries, moved)
         if reward is not None:
-            self.shown[_REWARD] = reward if moved is None else _zero_outside(moved, reward)
+            if moved is not None:
+                reward = _zero_outside(moved, reward)
+            self.shown[_REWARD] = reward
 
     def restart(self, entries: Sequence[Placed], restarted: Mask) -> None:
         """Take in the entries with which these envs begin an episode."""
@@ -47,8 +52,9 @@ class FrameData:
             self.shown[_REWARD] = _zero_outside(~restarted, reward)
 
     def _replace(self, entries: Sequence[Placed], envs: Mask | None) -> None:
-        """Give these envs the new results, and a gap in all others."""
-        old, self.shown = self.shown, {}
+        """Give these envs the new results, and a gap in every other entry. `None` is all envs."""
+        old = self.shown
+        self.shown = {}
         if envs is not None:
             for key, array in old.items():
                 if not key.is_presence and key != _REWARD:
@@ -71,10 +77,12 @@ def _zero_outside(mask: Mask, array: np.ndarray) -> np.ndarray:
 
 def _put(values: FrameValues, entry: Placed, envs: Mask | None) -> None:
     """Give the entry to those of these envs that have it. `None` is all envs."""
-    key, _, array, present = entry
+    key, array = entry.key, entry.array
     assert isinstance(key, Saved)
-    if present is not None:
-        envs = present if envs is None else envs & present
+    if envs is None:
+        envs = entry.present
+    elif entry.present is not None:
+        envs = envs & entry.present
     presence = Saved(key.name, is_presence=True)
     if envs is None or envs.all():
         values[key] = array
@@ -83,4 +91,5 @@ def _put(values: FrameValues, entry: Placed, envs: Mask | None) -> None:
         values[key] = where_rows(envs, array, values[key])
         values[presence] = envs | values.get(presence, True)
     else:
-        values[key], values[presence] = array, envs
+        values[key] = array
+        values[presence] = envs

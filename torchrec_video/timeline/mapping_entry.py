@@ -6,25 +6,33 @@ import math
 
 import torch
 
-from torchrec_video.compose.camera import Key
 from torchrec_video.compose.overlays.entries import Entry, Names, Numbers, joined_members
 from torchrec_video.steps.results import Results
 from torchrec_video.threads.problems import Problems
 
 
 class MappingEntry:
-    """Its lines are the members that it had at first. One that a step lacks is a gap."""
+    """Joins a mapping's members into one entry, with a line of the `Plot` for each number.
+
+    The members are those that it had at first. One that a step lacks is a gap.
+    """
 
     def __init__(self, entry: Entry, names: Names, problems: Problems) -> None:
-        self._entry, self._names, self._problems = entry, names, problems
-        self._gaps: dict[str, Numbers] = {}
+        self._entry = entry
+        self._names = names
+        self._problems = problems
+        self._gaps: dict[str, Numbers] = {}  # NaN in the shape of each member
 
     def numbers(self, results: Results) -> Numbers | None:
-        keys: dict[str, Key] = self._entry.members(results.numeric_keys())
-        found = {name: x for name, key in keys.items() if (x := results.numbers(key)) is not None}
+        """Return the members' numbers side by side, and note their names for the legend."""
+        found = {}
+        for name, key in self._entry.members(results.numeric_keys()).items():
+            if (numbers := results.numbers(key)) is not None:
+                found[name] = numbers
         if not found:
             return None
-        self._gaps = self._gaps or {name: _gap(numbers) for name, numbers in found.items()}
+        if not self._gaps:
+            self._gaps = {name: _gap(numbers) for name, numbers in found.items()}
         if late := [name for name in found if name not in self._gaps]:
             self._problems.warn_once(
                 f"The Plot of {self._entry.key!r} lacks {late}, which came after its first step. "
@@ -32,7 +40,8 @@ class MappingEntry:
                 key=f"the late members of {self._entry.key!r}",
             )
         members = {name: found.get(name, gap) for name, gap in self._gaps.items()}
-        joined, self._names[self._entry] = joined_members(members)
+        joined, names = joined_members(members)
+        self._names[self._entry] = names
         return joined
 
 

@@ -30,11 +30,17 @@ def placed_entries(row: Row, columns: HostColumns, envs: slice) -> Iterator[Plac
     for key, role in row.entries.items():
         if key not in columns or (isinstance(key, Datum) and key.saved.is_presence):
             continue
-        array, present, from_policy = columns[key], None, role is Role.POLICY
+        array = columns[key]
+        from_policy = role is Role.POLICY
+        present = None
         if isinstance(key, Datum):
             present = columns.get(Datum(Saved(key.saved.name, is_presence=True)))
-        if role is Role.OBSERVATION and (is_own := _of_own_episode(row, array, envs)) is not None:
-            present = is_own if present is None else present & is_own
+        if role is Role.OBSERVATION:
+            is_own = _of_own_episode(row, array, envs)
+            if present is None:
+                present = is_own
+            elif is_own is not None:
+                present = present & is_own
         if isinstance(key, Entry):
             yield Placed(key, from_policy, array, present)
         elif key.parts:
@@ -59,4 +65,5 @@ def _of_own_episode(row: Row, observation: np.ndarray, envs: slice) -> Mask | No
 def _is_blank(array: np.ndarray) -> Mask:
     """Say for each env whether it is all 0, NaN or -1, as TorchRL fills in a missing one."""
     values = array.reshape(len(array), -1)
-    return (values == 0).all(1) | (values != values).all(1) | (values.astype(float) == -1).all(1)
+    is_nan = values != values
+    return (values == 0).all(1) | is_nan.all(1) | (values.astype(float) == -1).all(1)

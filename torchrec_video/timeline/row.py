@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
 from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
+from torchrec_video.compose.overlays.text import Text
 from torchrec_video.encode.numbers import Saved
 from torchrec_video.steps.masks import if_any
 from torchrec_video.steps.results import EndedObservations, Parts, Role
@@ -18,8 +20,10 @@ from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumn
 from torchrec_video.timeline.restarts import Mask, restarted_in_place_of_step
+from torchrec_video.timeline.triggers import StartRequest
 
-Captions = dict[Any, np.ndarray | LateColumn]  # each env's, by their `Text`
+RowKind = Literal["step", "reset", "masked reset", "automatic reset", "end"]
+Captions = dict[Text, np.ndarray | LateColumn]  # a caption for each env
 EVERYONE = slice(None)
 _FLAGS = frozenset(("terminated", "truncated", "done", "moved", "first", "withheld"))
 
@@ -39,13 +43,25 @@ class OfReset(NamedTuple):
 
 
 RowEntries = dict[Entry | Datum, Tensor]  # for the overlays and for `data=`, as `[envs, ...]`
+# The name of an entry's column in the ring: the entry, and its shape, dtype and device.
+RingName = tuple[Entry | Datum | OfReset, torch.Size, torch.dtype, torch.device]
+
+
+class OwnColumns(NamedTuple):
+    """A masked reset's pictures and entries, which it keeps itself as it has no slot."""
+
+    envs: np.ndarray | None  # the envs that the columns have, in order, or `None` for all
+    columns: dict[Hashable, Tensor]  # by a camera's index, or by an entry
 
 
 @dataclass(eq=False, slots=True)
 class Row:
-    """Its small columns go to the host in one copy. The history's columns stay on their device."""
+    """The record of one step, reset or late end, for all chosen envs.
 
-    kind: Literal["step", "reset", "masked reset", "automatic reset", "end"]
+    Its small columns go to the host in one copy. The history's columns stay on their device.
+    """
+
+    kind: RowKind
     index: int  # counts all rows
     serial: int  # counts the steps and full resets, and picks the slot. A pause skips its slots
     step: int  # the steps before it
@@ -55,23 +71,25 @@ class Row:
     captions: Captions = field(default_factory=dict)
     ended_observations: EndedObservations = EndedObservations.TERMINAL
     seeds: Sequence[int | None] | None = None
-    # For the history.
+
+    # These are for the history.
     is_watched: bool = False
     follows_gap: bool = False  # a pause or an interrupt came before it
-    request: Any = None  # of `start`
+    request: StartRequest | None = None
     label: int | None = None  # what `step=` gave, if that cannot wait until the row is read
-    has_slot_pictures: bool = False
-    names: dict[Entry | Datum, Any] = field(
-        default_factory=dict
-    )  # of its entries' columns in the ring
-    own: tuple[np.ndarray | None, dict[Any, Tensor]] | None = None  # some envs, and their columns
-    # From the copy. A mask of no env is `None`, except that `moved` is then all.
+    has_slot_pictures: bool = False  # its slot in the ring has its pictures
+    names: dict[Entry | Datum, RingName] = field(default_factory=dict)
+    own: OwnColumns | None = None
+
+    # These come from the copy. Each array has one value for each env, and is `None` if there is
+    # nothing to report: no env has succeeded, ended, stood still, restarted or withheld a picture.
     columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or by `Cause`
     reward: np.ndarray | None = None
-    total: np.ndarray | None = None
+    total: np.ndarray | None = None  # the true returns where the rewards are scaled, or else NaN
     success: Mask | None = None
     outcome: np.ndarray | None = None
-    moved: Mask | None = None  # once it is counted, a step's is the envs that it counts for
+    # The envs that were stepped, if not all. Counting a step leaves only those that it counts for.
+    moved: Mask | None = None
     first: Mask | None = None
     restarted: Mask | None = None
     withheld: Mask | None = None
@@ -80,23 +98,27 @@ class Row:
     is_counted: bool = False
 
     def restarted_envs(self) -> np.ndarray:
-        return np.flatnonzero(() if self.restarted is None else self.restarted)
+        """Return the indices of the envs that begin an episode on this row."""
+        if self.restarted is None:
+            return np.zeros(0, np.intp)
+        return np.flatnonzero(self.restarted)
 
     def unpack(self) -> None:
-        """This waits for the device, if the copy has not arrived."""
+        """Fill in the fields from the copy. This waits for the device, if that has not arrived."""
         assert self.copy is not None
         columns = self.columns = dict(self.copy.get())
-        take = columns.pop
-        self.success = if_any(take("success")) if "success" in columns else None
-        self.reward, self.total = take("reward", None), take("total", None)
+        if "success" in columns:
+            self.success = if_any(columns.pop("success"))
+        self.reward = columns.pop("reward", None)
+        self.total = columns.pop("total", None)
         if columns.keys().isdisjoint(_FLAGS):  # as on most steps
             return
-        self.outcome = outcomes(
-            take("terminated", None), take("truncated", None), take("done", None)
-        )
-        self.moved = take("moved", None)
-        self.withheld = if_any(take("withheld", None))
-        self.first = take("first", None)
+        terminated = columns.pop("terminated", None)
+        truncated = columns.pop("truncated", None)
+        self.outcome = outcomes(terminated, truncated, columns.pop("done", None))
+        self.moved = columns.pop("moved", None)
+        self.withheld = if_any(columns.pop("withheld", None))
+        self.first = columns.pop("first", None)
         self.restarted = restarted = restarted_in_place_of_step(self.first, self.outcome)
         if restarted is not None:
             self.moved = ~restarted if self.moved is None else self.moved & ~restarted
@@ -105,15 +127,25 @@ class Row:
 def outcomes(
     terminated: Mask | None, truncated: Mask | None, done: Mask | None
 ) -> np.ndarray | None:
-    """Each env's outcome, or `None` if no env has ended."""
+    """Return each env's outcome as int8 bits, or `None` if no env has ended.
+
+    An env that is only `done` has terminated, or was truncated if a `terminated` flag denies that.
+    """
     if if_any(terminated) is None and if_any(truncated) is None and if_any(done) is None:
         return None
-    if done is not None and terminated is None:
-        terminated = done if truncated is None else done & ~truncated
-    elif done is not None and terminated is not None:
-        truncated = done & ~terminated if truncated is None else truncated | (done & ~terminated)
-    flags = (terminated, TERMINATED), (truncated, TRUNCATED)
-    return sum(mask * np.int8(code) for mask, code in flags if mask is not None)  # type: ignore[return-value]
+    if done is not None:
+        if terminated is None:
+            terminated = done if truncated is None else done & ~truncated
+        elif truncated is None:
+            truncated = done & ~terminated
+        else:
+            truncated = truncated | (done & ~terminated)
+    outcome = None
+    for mask, code in (terminated, TERMINATED), (truncated, TRUNCATED):
+        if mask is not None:
+            bits = mask * np.int8(code)
+            outcome = bits if outcome is None else outcome + bits
+    return outcome
 
 
 class Episode(NamedTuple):
@@ -122,7 +154,7 @@ class Episode(NamedTuple):
     number: int = 0
     length: int = 0
     total: float = 0.0
-    outcome: int = 0
+    outcome: int = 0  # the bits `TERMINATED` and `TRUNCATED`, or 0 while it runs
     success: bool = False
 
 
@@ -140,6 +172,7 @@ class Episodes(NamedTuple):
 
     @classmethod
     def starting_at(cls, numbers: list[int]) -> Episodes:
+        """Return the totals of episodes that have these numbers and have had no step."""
         zeros = (np.zeros(len(numbers), kind) for kind in (int, float, np.int8, bool))
         return cls(np.array(numbers), *zeros)
 
@@ -147,13 +180,16 @@ class Episodes(NamedTuple):
         return Episode(*[field.item(env) for field in self])
 
     def running(self, moved: Mask | None) -> Mask | None:
-        """The envs that a step counts for: those that moved and had not ended. `None` is all."""
+        """Return the envs that a step counts for: they moved and had not ended. `None` is all."""
         if not np.count_nonzero(self.outcome):
             return moved
         return self.outcome == 0 if moved is None else moved & (self.outcome == 0)
 
     def after(self, row: Row, envs: slice = EVERYONE) -> Episodes:
-        """These totals are of the row's `envs`. Its restarts are left to `restarted`."""
+        """Return the totals after this row, whose restarts are left to `restarted`.
+
+        `envs` says which of the row's envs these totals are of.
+        """
         number, length, total, outcome, success = self
         moved = None if row.moved is None else row.moved[envs]
         if row.kind == "step":
@@ -162,24 +198,35 @@ class Episodes(NamedTuple):
                 added = total + row.reward[envs]
                 total = added if moved is None else np.where(moved, added, total)
             if row.success is not None:
-                success = success | (row.success[envs] & (True if moved is None else moved))
-        else:
-            moved = self.running(length > 0 if moved is None else moved & (length > 0))
+                succeeded = row.success[envs]
+                if moved is not None:
+                    succeeded = succeeded & moved
+                success = success | succeeded
+        else:  # only an episode that has had a step can end
+            has_begun = length > 0
+            moved = self.running(has_begun if moved is None else moved & has_begun)
         if row.total is not None:
             total = np.where(np.isnan(row.total[envs]), total, row.total[envs])
         if row.outcome is not None:
-            outcome = outcome + (row.outcome[envs] if moved is None else row.outcome[envs] * moved)
+            ends = row.outcome[envs]
+            if moved is not None:
+                ends = ends * moved
+            outcome = outcome + ends
         return Episodes(number, length, total, outcome, success)
 
     def restarted(self, mask: Mask | None) -> Episodes:
-        """Resets with no step between them start only one episode."""
+        """Return the totals after these envs begin a new episode.
+
+        Resets with no step between them start only one episode.
+        """
         if mask is None:
             return self
-        envs, new = np.flatnonzero(mask), Episodes(*map(np.copy, self))
+        envs = np.flatnonzero(mask)
+        new = Episodes(*map(np.copy, self))
         new.number[envs] += self.length[envs] > 0
         new.length[envs] = new.total[envs] = new.outcome[envs] = new.success[envs] = 0
         return new
 
     def next_numbers(self) -> list[int]:
-        """The number of each env's first episode that has had no step yet."""
+        """Return the number of each env's first episode that has had no step yet."""
         return (self.number + (self.length > 0)).tolist()

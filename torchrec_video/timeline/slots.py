@@ -9,17 +9,19 @@ from torch import Tensor
 
 
 class Slots:
-    """Views are made once, as making one costs about as much as a small copy."""
+    """A column of `[slots, ...]`, and a view of each slot.
+
+    The views are made once, as making one costs about as much as a small copy.
+    """
 
     def __init__(self, column: Tensor) -> None:
-        """`column` is `[slots, ...]`."""
         self.column = column
         self._reshaped: dict[tuple[int, ...], Slots] = {}
         with torch.inference_mode(False):  # they must still be writable during training
             self.views: Sequence[Tensor] = column.unbind()
 
     def reshaped(self, shape: tuple[int, ...]) -> Slots | None:
-        """The same memory with slots of this shape, if it lies in their order."""
+        """Return the same memory with slots of this shape, or `None` if that would take a copy."""
         if shape == self.column.shape[1:]:
             return self
         if shape not in self._reshaped and self.column.is_contiguous():
