@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +12,7 @@ from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.row import Episode
 
 Frame = TypeVar("Frame")
-EpisodeOf = Callable[[int], Episode]
+EpisodeOf = Callable[[int], Episode]  # gives the current episode of the env at a place
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class OpenClip:
     episode: Episode | None  # the one that it opened in
     ends_with_episode: bool
     span: float = math.inf  # the most frames from its opening on, with those that `skip` leaves out
-    seen: int = 0  # those so far
+    seen: int = 0  # the frames that have gone by so far, kept or skipped
     step: int | None = None  # if it is not that of its first frame
     suffix: str | None = None
     seed: int | None = None
@@ -40,11 +40,12 @@ class OpenClip:
     info: StepInfo | None = None  # of its newest step
     skipped_newest: bool = False  # that frame is still needed if it proves the episode's last
     is_from_history: bool = False
-    places: range = range(0)  # of such a clip, the envs that it shows
-    newest_row: int = -1  # of such a clip, once its first frames are queued
+    # Only a clip from the history has these.
+    places: range = range(0)  # the envs that it shows
+    newest_row: int = -1  # that row's index, once its first frames are queued
 
     def fields(self) -> dict[str, Any]:
-        """Its part of a `Clip`."""
+        """Return the fields of its `Clip` that it knows."""
         fields: dict[str, Any] = {"step": self.step, "env": self.env, "complete": self.complete}
         fields |= {"event": self.event, "cause": self.cause, "event_frame": self.event_frame}
         if self.episode is None:
@@ -71,14 +72,17 @@ class Scheduler(Generic[Frame]):
         in_order_of_envs: bool = False,
     ) -> None:
         self.clips: dict[Any, OpenClip] = {}  # at most one for each key
-        self._skip, self._write, self._close = skip, write, close
+        self._skip = skip
+        self._write = write
+        self._close = close
         self._in_order_of_envs = in_order_of_envs
 
     def span_of(self, frames: float) -> float:
+        """Return how many frames go by until a clip has kept this many."""
         return (frames - 1) * self._skip + 1
 
-    def open(self, key: Any, clip: OpenClip) -> None:
-        """It ends the clip that had this key."""
+    def open(self, key: Hashable, clip: OpenClip) -> None:
+        """Add a clip, and close any that had its key."""
         if old := self.clips.get(key):
             old.is_split = clip.is_requested
             self.close([key])
@@ -87,8 +91,9 @@ class Scheduler(Generic[Frame]):
             self.clips = dict(sorted(self.clips.items()))
 
     def offer(self, clips: Sequence[OpenClip], frame: Frame) -> None:
-        """A frame goes by, which each clip keeps or skips."""
+        """Write the frame to those of the clips that do not skip it."""
         for clip in clips:
+            # One assignment, so that an interrupt cannot come between the two.
             clip.skipped_newest, clip.seen = clip.seen % self._skip != 0, clip.seen + 1
         if keeping := [clip for clip in clips if not clip.skipped_newest]:
             self._write(keeping, frame)
@@ -106,28 +111,37 @@ class Scheduler(Generic[Frame]):
         self.close(left)
 
     def close_finished(self, episode_of: EpisodeOf | None, last: Frame | None) -> None:
-        """Close the clips that are full, and those whose episode has ended on the `last` frame."""
+        """Close the clips that are full, and those whose episode has ended on the `last` frame.
+
+        Without `episode_of`, only the full ones close.
+        """
         ended = []
-        for key, clip in self.clips.items() if episode_of else ():
-            if (old := clip.episode) and (new := episode_of(clip.place)).number == old.number:  # type: ignore[misc]
+        for key, clip in self.clips.items():
+            old = clip.episode
+            if episode_of is None or old is None:
+                continue
+            new = episode_of(clip.place)
+            if new.number == old.number:
                 clip.episode = new
                 if clip.ends_with_episode and new.outcome and not old.outcome:
                     ended.append(key)
         self._write_last(ended, last)
-        self.close(
-            [key for key, clip in self.clips.items() if key in ended or clip.seen >= clip.span]
-        )
+        done = [key for key, clip in self.clips.items() if key in ended or clip.seen >= clip.span]
+        self.close(done)
 
     def cut(self) -> None:
+        """Close every clip now. Only an endless one is then complete."""
         for clip in self.clips.values():
-            clip.complete &= clip.is_endless
+            if not clip.is_endless:
+                clip.complete = False
         self.close(list(self.clips))
 
-    def close(self, keys: Sequence[Any]) -> None:
+    def close(self, keys: Sequence[Hashable]) -> None:
         if keys:
             self._close([self.clips.pop(key) for key in keys])
 
-    def _write_last(self, keys: Sequence[Any], last: Frame | None) -> None:
+    def _write_last(self, keys: Sequence[Hashable], last: Frame | None) -> None:
+        """Write an episode's last frame to those of these clips that had skipped it."""
         clips = [self.clips[key] for key in keys if self.clips[key].skipped_newest]
         if clips and last is not None:
             self._write(clips, last)
