@@ -100,7 +100,8 @@ class _HeardMethod:
         return operator.getitem, ([self._method], 0)
 
     def __get__(self, batch: object, kind: type | None = None) -> Any:
-        if batch is None or _is_wrapper(type(batch)):
+        own_kind: type = type(batch)
+        if batch is None or _is_wrapper(own_kind):
             return self._method.__get__(batch, kind)
         return types.MethodType(self, batch)
 

@@ -38,7 +38,7 @@ _LATE_RESET = (
 class Call(NamedTuple):
     """The arguments of `add`."""
 
-    frames: Any
+    frames: object
     reward: object = None
     terminated: object = None
     truncated: object = None
@@ -47,11 +47,19 @@ class Call(NamedTuple):
     policy_values: Entries | None = None
 
 
+class _Opening(NamedTuple):
+    """Copies of what the first call gave."""
+
+    frames: object  # `None` if no clip can want them
+    values: Entries | None
+
+
 def add(recording: Recording, call: Call) -> None:
     loop_of(recording).add(call)
 
 
 def loop_of(recording: Recording) -> Loop:
+    """Return the recording's loop, which replaces any other adapter."""
     if not isinstance(loop := recording.adapter, Loop):
         recording.detach()
         recording.adapter = loop = Loop(recording)
@@ -59,7 +67,10 @@ def loop_of(recording: Recording) -> Loop:
 
 
 class Loop:
-    """The first call is kept until the second, because only flags can tell the batch size."""
+    """Turns the calls of `add` into steps and resets.
+
+    The first call is kept until the second, because only flags can tell the batch size.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -78,7 +89,7 @@ class Loop:
         self._check_batch = (lambda frames, size: None) if replay else check_batch
         self._adapter: ArrayAdapter | None = None
         self._size: tuple[int, ...] = ()
-        self._opening: tuple[Any, Any] | None = None  # the first call's frames and values
+        self._opening: _Opening | None = None
         self._has_flags = False
         self._needs_reset = True  # the adapter has had none
 
@@ -87,12 +98,12 @@ class Loop:
             call = call._replace(frames=with_data_fields(call.frames))
         has_flags = not (call.reward is None and call.terminated is None and call.truncated is None)
         if self._adapter is not None and self._recording.is_closed:
-            self._start_over(call.frames, self._telling(call))
+            self._start_over(call.frames, self._sized_column(call))
         if self._adapter is None:
             if not has_flags and self._opening is None:
-                self._opening = self._copy_of(call.frames), copied(call.values)
+                self._opening = _Opening(self._copy_of(call.frames), copied(call.values))
                 return
-            self._bind(call, self._telling(call) if has_flags else call.first)
+            self._bind(call, self._sized_column(call) if has_flags else call.first)
         adapter = self._adapter
         assert adapter is not None
         frames = self._frames(call.frames)
@@ -129,19 +140,15 @@ class Loop:
         return count
 
     def settle(self, is_cut: bool) -> None:
-        """Until there are flags each call is a frame, even a lone one."""
-        if (
-            is_cut
-            and not self._has_flags
-            and self._opening is not None
-            and self._opening[0] is not None
-        ):
-            self._bind(Call(self._opening[0]), None)
+        """At a cut, make a frame of a lone first call: without flags, each call is one."""
+        opening = self._opening
+        if is_cut and not self._has_flags and opening and opening.frames is not None:
+            self._bind(Call(opening.frames), None)
             assert self._adapter is not None
             self._adapter.timeline.show_reset()
 
     def remove_hooks(self) -> None:
-        """It has no env."""
+        """Do nothing, as `add` has no env."""
 
     def _step(self, adapter: ArrayAdapter, call: Call, frames: Frames) -> None:
         if (
@@ -208,7 +215,7 @@ class Loop:
             return None
         return Results(adapter.selection, Source(values, Origin.STEP))
 
-    def _telling(self, call: Call) -> Any:
+    def _sized_column(self, call: Call) -> object:
         """Return the reward or the flag, whichever tells the batch size.
 
         Beside one env's flag, a vector of rewards holds objectives.
@@ -218,12 +225,14 @@ class Loop:
         reward, flag = (
             next(iter(x.values()), 0) if isinstance(x, dict) else x for x in (reward, flag)
         )
-        if reward is None or flag is None or as_tensor(flag).ndim:
-            return flag if reward is None else reward
-        count, opening = as_tensor(reward).shape[:1], self._opening and self._opening[0]
+        if reward is None:
+            return flag
+        if flag is None or as_tensor(flag).ndim:
+            return reward
+        count, opening = as_tensor(reward).shape[:1], self._opening and self._opening.frames
         return reward if count in ((1,), self._batch_size(opening)) else flag
 
-    def _bind(self, call: Call, flags: Any) -> None:
+    def _bind(self, call: Call, flags: object) -> None:
         """Make the adapter, for the batch size that `flags` tell, or else the frames."""
         frames = call.frames
         opening, values = self._opening or (None, None)
@@ -258,8 +267,8 @@ class Loop:
             adapter.reset(pictures, None, self._reset_results(adapter, values))
             adapter.before_step()
 
-    def _check_is_one_step(self, shape: list[int], opening: Any) -> None:
-        """Flags of `[envs, agents]` look like those of `[steps, envs]`."""
+    def _check_is_one_step(self, shape: list[int], opening: object) -> None:
+        """Refuse or warn of a rollout, whose `[steps, envs]` looks like `[envs, agents]`."""
         if len(shape) < 2 or shape[1] == 1:
             return
         message = (
@@ -271,8 +280,8 @@ class Loop:
         elif opening is not None and self._batch_size(opening) == (shape[1],) != (shape[0],):
             raise ValueError(f"The first frames were of {shape[1]} envs. {message}")
 
-    def _start_over(self, frames: Any, flags: Any) -> None:
-        """After `close`, the batch may have another size."""
+    def _start_over(self, frames: object, flags: object) -> None:
+        """Drop the adapter if the batch has another size, which it may after `close`."""
         if flags is not None:
             is_new = math.prod(as_tensor(flags).shape[:1]) != math.prod(self._size)
         else:
@@ -283,8 +292,8 @@ class Loop:
             self._recording.detach()
             self._recording.adapter, self._adapter = self, None
 
-    def _copy_of(self, frames: Any) -> Any:
-        """The first call's frames, or `None` if they would have to be rendered for nothing."""
+    def _copy_of(self, frames: object) -> object:
+        """Copy the first call's frames, or return `None` if they would be rendered for nothing."""
         if callable(frames):
             if not self._recording.may_want_first_picture():
                 return None
@@ -296,11 +305,11 @@ class Loop:
             check_history_size(settings, *first, envs)
         return copied(frames)
 
-    def _frames(self, frames: Any) -> Frames:
+    def _frames(self, frames: object) -> Frames:
         if not callable(frames):
             self._check_batch(frames, self._size)
             return Frames(self._unpack, True, frames)
-        rendered: list[Any] = []
+        rendered: list[object] = []
 
         def get(_: None, rows: Sequence[int]) -> Images:
             if not rendered:
@@ -310,7 +319,7 @@ class Loop:
 
         return Frames(get, False)
 
-    def _unpack(self, frames: Any, rows: Sequence[int]) -> Images:
+    def _unpack(self, frames: object, rows: Sequence[int]) -> Images:
         if not (images := unpack(frames, self._size, rows, self._channels or "last")):
             raise ValueError(
                 f"add() got no image, but {frames!r}. If that is from render(), build the env with "

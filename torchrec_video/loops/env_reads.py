@@ -34,7 +34,7 @@ class EnvReads:
         simulator: object = None,
         resets_in_step: bool = False,
     ) -> None:
-        """`env` gives the base env, if the loop has one. `simulator` is the innermost one."""
+        """Prepare to read the base env that `env` gives, and the innermost one, `simulator`."""
         settings = recording.settings
         has_reset_method = _has_reset_method(simulator)
         has_members = resets_in_step and resets_its_members(simulator)

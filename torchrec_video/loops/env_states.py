@@ -13,7 +13,7 @@ from torchrec_video.threads.copies import Copies
 
 
 class EnvStates:
-    """Called with the base env, it gives what `unpack` takes.
+    """Reads an env's states when it is called with that env, in a form that `unpack` takes.
 
     Attributes:
         shows_ends: Whether the states of a step have both the end of an episode and the start of
@@ -32,7 +32,8 @@ class EnvStates:
             has_members: Whether it is a batch that resets its members one by one within a step.
         """
         self._read: Any = recording.render
-        self._env, self._markers = env, recording.settings.replay._markers
+        self._env = env
+        self._markers = recording.settings.replay._markers
         self._readings = recording.readings
         self._hears_resets = hears_resets
         has_members = has_members and self._readings is not None
@@ -60,7 +61,7 @@ class EnvStates:
         """Note that a step or a reset is over."""
         self._ended, self._newest, self._is_read_early = ended, None, False
 
-    def moving_arrays(self) -> Any:
+    def moving_arrays(self) -> object:
         """Return the numbers that the newest step has left, from before any reset within it."""
         if self._readings is None:
             return None
@@ -71,12 +72,12 @@ class EnvStates:
             states = (states.at_end or states).states
         return self._readings.moving_arrays(states)
 
-    def __call__(self, env: Any) -> Any:
+    def __call__(self, env: object) -> object:
         if not self._is_read_early:
             self._newest = self._read_all(env)
         return self._newest
 
-    def _read_all(self, env: Any) -> Any:
+    def _read_all(self, env: object) -> object:
         if not (self.shows_ends or self._markers):
             return self._read(env)
         now = self._parts(env)
@@ -97,7 +98,7 @@ class EnvStates:
             markers = where(ended, blank(markers), markers)
         return now._replace(at_end=StateParts(self._readings.before_resets(ended), markers))
 
-    def _parts(self, env: Any) -> StateParts:
+    def _parts(self, env: object) -> StateParts:
         return StateParts(self._read(env), self._markers(env) if self._markers else None)
 
     def _copy_of(self, parts: StateParts, copies: Copies) -> StateParts:

@@ -30,7 +30,7 @@ class EnvTerms:
     """
 
     def __init__(self, recording: Recording, simulator: object) -> None:
-        """`simulator` is the innermost env."""
+        """Prepare to read the terms of `simulator`, which is the innermost env."""
         self._named_keys = recording.named_keys
         self._problems = recording.problems
         self._is_named = self._named_keys.reaches(TERMS, True)
@@ -73,7 +73,7 @@ class EnvTerms:
         return self._named_keys.reaches(f"{TERMS}/{group}", True)
 
     def _is_term_wanted(self, name: str) -> bool:
-        """Take a group's name, or `GROUP/NAME`."""
+        """Say whether to read a group, or the term `GROUP/NAME`."""
         if self._named_keys.has_functions:
             return True
         return self._named_keys.reaches(f"{TERMS}/{name}", "/" not in name)

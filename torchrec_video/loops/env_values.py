@@ -27,7 +27,7 @@ class EnvValues:
     def __init__(
         self, recording: Recording, env: Callable[[], object] | None, hears_resets: bool
     ) -> None:
-        """`env` gives what the function is called with."""
+        """Prepare to call the function with what `env` gives."""
         if env is None:
             raise ValueError(
                 "values= is a function of the env, and only wrap and a transform have one. Pass "
@@ -57,7 +57,7 @@ class EnvValues:
             self._before_reset = where(np.arange(members) == member, values, self._before_reset)
 
     def add_to(self, results: Results, ended: Ended | None) -> None:
-        """`ended` is for a step of a loop that resets within it."""
+        """Add the values to the results. `ended` is for a step of a loop that resets within it."""
         size = results.selection.batch_size
         values, present = self._read(size), None
         if ended is not None:

@@ -55,17 +55,17 @@ _GYMNASIUMS_OWN = frozenset(("SyncVectorEnv", "AsyncVectorEnv"))
 _EXAMPLE = "gym.make('CartPole-v1', render_mode='rgb_array')"
 
 
-def _own_attribute(layer: Any, name: str) -> Any:
-    """Of the layer or its class, and not one that it passes on from inside."""
+def _own_attribute(layer: object, name: str) -> object:
+    """Return an attribute of the layer or its class, and not one that it passes on from inside."""
     is_own = name in getattr(layer, "__dict__", {}) or hasattr(type(layer), name)
     return getattr(layer, name, None) if is_own else None
 
 
 class Simulator:
-    """Building it asks nothing that could cost time."""
+    """Says what kind of env a wrapped one is, and renders it."""
 
     def __init__(self, get_env: Callable[[], Any]) -> None:
-        """`get_env` may be a weak reference, as nothing here keeps the env alive."""
+        """Ask only what costs no time. `get_env` may be a weak reference."""
         self._get_env, env = get_env, get_env()
         _, *self._inner_layers = layers_of(env)
         base = getattr(env, "unwrapped", env)
@@ -108,7 +108,7 @@ class Simulator:
         return [self._get_env(), *self._inner_layers]
 
     def reset_mode(self) -> ResetMode | None:
-        """`None` if the env gives no sign."""
+        """Return when the env resets, or `None` if it gives no sign."""
         for layer in (*self.layers, self.base):
             if "_wrapped" in (own := getattr(layer, "__dict__", {})):
                 continue  # another recorder, which passes for the class of its env
@@ -132,7 +132,7 @@ class Simulator:
         return _mode(self._metadata().get("autoreset_mode")) if self.size else None
 
     def reset_arguments(self, args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
-        """By name."""
+        """Return the arguments of a call of `reset` by their names."""
         with contextlib.suppress(TypeError, ValueError):  # then the env itself will refuse them
             if args:
                 return {
@@ -142,7 +142,7 @@ class Simulator:
         return dict(options)
 
     def seeds(self, given: Mapping[str, Any]) -> list[int | None] | None:
-        """Each env's, unless a batch draws them all from one."""
+        """Return each env's seed, unless the batch draws them all from one."""
         count, seed = math.prod(self.size), plain(given.get("seed"))
         if self._base_kinds & {"DummyVecEnv", "SubprocVecEnv"}:
             seed = plain(vars(self.base).get("_seeds"))
@@ -152,8 +152,9 @@ class Simulator:
         return list(seed) if is_each and "envpool" not in self.kinds else None
 
     def reset_mask(self, given: dict[str, Any]) -> Column | None:
-        """The envs that this call of `reset` is for, or `None` for all."""
-        given = given | (given["options"] if isinstance(given.get("options"), dict) else {})
+        """Return the envs that this call of `reset` is for, or `None` for all."""
+        if isinstance(given.get("options"), dict):
+            given = given | given["options"]
         name = next((name for name in _PARTIAL_RESET if given.get(name) is not None), None)
         if name is None or not self.size:
             return None
@@ -170,6 +171,8 @@ class Simulator:
         return flags
 
     def fps(self) -> float | None:
+        """Return the env's steps in a simulated second, if it tells."""
+
         def attribute(name: str) -> Any:
             return self._metadata() if name == "metadata" else getattr(self.base, name, None)
 
@@ -187,6 +190,7 @@ class Simulator:
         )
 
     def check_renders(self) -> None:
+        """Raise an error that names the fix, if the env cannot render pictures."""
         if hasattr(self.base, "physics") and not hasattr(self.base, "render"):  # dm_control
             return
         has_render = any(hasattr(layer, "render") for layer in (self.env, self.base))
@@ -203,8 +207,8 @@ class Simulator:
         if mode is not None or "ray" not in self.kinds:  # RLlib's envs render without one
             check_render_mode(self.base, mode, _EXAMPLE)
 
-    def render(self, rows: Sequence[int]) -> Any:
-        """A `Rendered` of just these envs where it can, and else all that the env gives."""
+    def render(self, rows: Sequence[int]) -> object:
+        """Render just these envs as a `Rendered` where it can, or return all of `render()`."""
         env, base = self.env, self.base
         if "envpool" in self._base_kinds:
             return Rendered(unpack(base.render(env_ids=list(rows)), [len(rows)], range(len(rows))))
@@ -221,15 +225,15 @@ class Simulator:
             return base.physics.render(camera_id=0 if base.physics.model.ncam else -1)
 
     def _default_mode(self) -> str | None:
-        """An env that has no `render_mode` at all is taken to render pictures."""
+        """Return the mode to assume: an env with no `render_mode` at all renders pictures."""
         return None if hasattr(inside_collection(self.env), "render_mode") else "rgb_array"
 
     def _is_plain_render(self) -> bool:
-        """Whether the batch's picture is only its sub-envs' own, as no class has replaced that."""
-        name = "get_images" if self.is_sb3 else "render"
-        methods = (
-            getattr(type(layer), name, None) for layer in self.layers[-1 if self.is_sb3 else 0 :]
-        )
+        """Say whether the batch renders just its sub-envs, as no class has replaced that."""
+        name, layers = "render", self.layers
+        if self.is_sb3:
+            name, layers = "get_images", layers[-1:]
+        methods = (getattr(type(layer), name, None) for layer in layers)
         return all(
             method is None or method.__module__.startswith(_PLAIN_MODULES) for method in methods
         )
@@ -243,7 +247,7 @@ class Rendered(dict[tuple[str, ...], torch.Tensor]):
     """The `Images` of just the envs that were asked for."""
 
 
-def _mode(given: Any) -> ResetMode | None:
-    """From Gymnasium's `AutoresetMode`, or its name or value as text."""
+def _mode(given: object) -> ResetMode | None:
+    """Read Gymnasium's `AutoresetMode`, or its name or value as text."""
     name = str(getattr(given, "name", given)).lower()
     return _MODES.get("".join(filter(str.isalpha, name)))

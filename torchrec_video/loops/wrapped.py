@@ -47,13 +47,22 @@ _SAY_HOW = " If it resets within the step, set its metadata['autoreset_mode'] to
 
 
 class WrappedEnv:
-    """Call `before_reset` and `reset` around the env's own, and likewise for a step."""
+    """Turns a wrapped env's calls into steps and resets.
 
-    def __init__(self, env: Callable[[], Any], recorder: Any, wrapper: Callable[[], Any]) -> None:
-        """`env` and `wrapper` give those, and may be weak references."""
-        self.recorder, self.simulator, self._wrapper = recorder, Simulator(env), wrapper
+    Call `before_reset` and `reset` around the env's own reset, and `before_step` and `step` around
+    its step.
+    """
+
+    def __init__(
+        self, env: Callable[[], object], recorder: Any, wrapper: Callable[[], object]
+    ) -> None:
+        """Follow the env that `env` gives. It and `wrapper` may be weak references."""
+        self.recorder = recorder
+        self.simulator = Simulator(env)
+        self._wrapper = wrapper
         self._recording: Recording = recorder._recording
-        self._size, self._count = self.simulator.size, math.prod(self.simulator.size)
+        self._size = self.simulator.size
+        self._count = math.prod(self._size)
         self._adapter: ArrayAdapter | None = None
         self._seeds: list[int | None] | None = None  # of the reset that is under way
         self._mode: ResetMode = "when told"
@@ -63,7 +72,7 @@ class WrappedEnv:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        """The child's recording begins afresh, and so must what reads the env for it."""
+        """Read the env afresh, as the child's recording begins afresh."""
         if self.simulator.env is not None:
             self._reads.remove_hooks()
             self._start_reading()
@@ -82,8 +91,8 @@ class WrappedEnv:
         )
         self._pictures = WrappedPictures(self._recording, simulator, self._reads.states)
 
-    def before_reset(self, args: Sequence[Any], options: Mapping[str, Any]) -> Column | None:
-        """Returns the envs that are reset, or `None` for all."""
+    def before_reset(self, args: Sequence[object], options: Mapping[str, object]) -> Column | None:
+        """End the episodes that this call resets. Return their envs, or `None` for all."""
         self.stop_watching_for_bypass()
         given = self.simulator.reset_arguments(args, options)
         mask, self._seeds = self.simulator.reset_mask(given), self.simulator.seeds(given)
@@ -91,14 +100,15 @@ class WrappedEnv:
             self._recording.turns.prepare(adapter.before_reset, mask, True)
         return mask
 
-    def reset(self, result: Any, mask: Column | None) -> None:
+    def reset(self, result: object, mask: Column | None) -> None:
+        """Record what the env's `reset` has returned."""
         self._pictures.forget()
         self._reads.after_reset()
         simulator, observation, info = self.simulator, result, None
         if simulator.is_sb3:
             owners = (vars(layer) for layer in reversed(simulator.layers))
             info = next((own["reset_infos"] for own in owners if own.get("reset_infos")), None)
-        elif hasattr(result, "step_type"):  # dm_env
+        elif hasattr(result, "step_type") and hasattr(result, "observation"):  # dm_env
             observation = result.observation
         elif isinstance(result, tuple) and len(result) == 2:
             observation, info = result
@@ -118,6 +128,7 @@ class WrappedEnv:
         self._recording.turns.record(reset)
 
     def before_step(self) -> None:
+        """Keep what the step will overwrite and a clip may need."""
         if adapter := self._current():
             if not adapter.timeline.is_quiet:
                 self._recording.turns.prepare(adapter.before_step)
@@ -133,7 +144,8 @@ class WrappedEnv:
         elif self._reads.needs_before_step:
             self._reads.before_step()
 
-    def step(self, result: Any, action: Any) -> None:
+    def step(self, result: object, action: object) -> None:
+        """Record what the env's `step` has returned."""
         self._pictures.forget()
         self._recording.record_step(self._step, result, action)
 
@@ -240,9 +252,11 @@ class WrappedEnv:
         adapter.reset(frames, ended, _reset_results(adapter, observation, info))
 
     def _current(self) -> ArrayAdapter | None:
+        """Return this env's adapter, unless the recording follows another env by now."""
         return self._adapter if self._adapter is self._recording.adapter else None
 
-    def _follow(self, results: Mapping[str, Any]) -> ArrayAdapter:
+    def _follow(self, results: Entries) -> ArrayAdapter:
+        """Make this the env that the recording follows, from its first results."""
         recording, simulator, observation = self._recording, self.simulator, results["observation"]
         self._pictures.choose(results)
         self._normaliser = rewards.normaliser_of(simulator.layers)
@@ -279,13 +293,13 @@ def _reset_results(adapter: ArrayAdapter, observation: object, info: Entries) ->
     return Results(adapter.selection, own, Source(info, Origin.INFO))
 
 
-def _holds_tensors(observation: Any) -> bool:
+def _holds_tensors(observation: object) -> bool:
     if isinstance(observation, Mapping):
         return any(map(_holds_tensors, observation.values()))
     return isinstance(observation, torch.Tensor)
 
 
-def _is_on_device(observation: Any) -> bool:
+def _is_on_device(observation: object) -> bool:
     if isinstance(observation, Mapping):
         return any(map(_is_on_device, observation.values()))
     return isinstance(observation, torch.Tensor) and not observation.is_cpu

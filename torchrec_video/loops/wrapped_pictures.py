@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from torchrec_video.compose.camera import key_parts
+from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.loops import infos
 from torchrec_video.loops.arrays import Frames
 from torchrec_video.loops.env_states import EnvStates
@@ -16,25 +15,36 @@ from torchrec_video.recording import Recording
 from torchrec_video.simulators.fields import data_fields
 from torchrec_video.steps.images import STATES, Images, channels_of, unpack
 from torchrec_video.steps.keys import look_up
+from torchrec_video.steps.results import Entries
 
 _NOT_RENDERED = object()
 
 
 class WrappedPictures:
-    """The env is rendered at most once between two calls of `forget`."""
+    """Gets a wrapped env's pictures. It renders at most once between two calls of `forget`.
+
+    Attributes:
+        renders: Whether they come from a call, and not just from what the env returns.
+    """
 
     def __init__(
         self, recording: Recording, simulator: Simulator, states: EnvStates | None
     ) -> None:
-        self._function: Any = states or recording.render
-        self._recording, self._simulator, self._size = recording, simulator, simulator.size
-        self._rendered: Any = _NOT_RENDERED  # all envs, or the error that they gave
+        self._function = states or recording.render
+        self._recording = recording
+        self._simulator = simulator
+        self._size = simulator.size
+        self.renders = True
+        self._entry_keys: list[Key] = []  # the cameras that are in the observation
+        self._is_in_info = False  # whether the state is
+        self._rendered: object = _NOT_RENDERED  # all envs, or the error that they gave
 
     def forget(self) -> None:
-        """The env has moved."""
+        """Drop what was rendered, as the env has moved."""
         self._rendered = _NOT_RENDERED
 
-    def choose(self, results: Mapping[str, Any]) -> None:
+    def choose(self, results: Entries) -> None:
+        """Decide from the env's first results where its pictures come from."""
         settings, observation = self._recording.settings, results["observation"]
         entries, self._is_in_info = _entries(observation), False
         keys = list(dict.fromkeys(camera.key for _, camera in settings.cameras))
@@ -56,28 +66,32 @@ class WrappedPictures:
         if self.renders and not callable(settings.render):
             self._simulator.check_renders()
 
-    def frames(self, results: Mapping[str, Any]) -> Frames:
+    def frames(self, results: Entries) -> Frames:
         return Frames(self.images, not self.renders, results)
 
-    def shows_only_reset(self, info: Mapping[Any, Any]) -> bool:
-        """Whether an env that has reset itself has no terminal picture, whatever the info has."""
+    def shows_only_reset(self, info: Entries) -> bool:
+        """Say whether an env that reset itself lacks its last picture, whatever its info has."""
         return self.renders or (self._is_in_info and infos.after_reset(info) is info)
 
-    def arrays(self, observation: Any, info: Mapping[Any, Any]) -> Any:
-        """For a raw step: what its pictures are read from, or `None` if they must be rendered."""
+    def arrays(self, observation: object, info: Entries) -> object:
+        """Return what a step's pictures are read from, or `None` if they must be rendered."""
         settings = self._recording.settings
+        if not self.renders and self._is_in_info:
+            return look_up(info, settings.cameras[0][1].key)
         if not self.renders:
-            return look_up(info, settings.cameras[0][1].key) if self._is_in_info else observation
+            return observation
         if not (settings.replay and settings.events):  # whose history takes them on every step
             return None
         try:
+            assert callable(self._function)
             self._rendered = self._function(self._simulator.base)
         except Exception as error:  # raised where the history asks for them
             self._rendered = error
             return None
         return self._rendered
 
-    def images(self, results: Mapping[str, Any], rows: Sequence[int]) -> Images:
+    def images(self, results: Entries, rows: Sequence[int]) -> Images:
+        """Return these envs' pictures or states."""
         settings, images = self._recording.settings, {}
         if settings.replay and not self.renders:
             key = settings.cameras[0][1].key
@@ -111,6 +125,9 @@ class WrappedPictures:
         return unpack(output, self._size, rows, channels_of(settings.cameras))
 
 
-def _entries(observation: Any) -> Mapping[str, Any]:
-    whole = {"observation": observation}
-    return whole | dict(observation.items()) if isinstance(observation, Mapping) else whole
+def _entries(observation: object) -> Entries:
+    """Return what a camera's key may name: the observation, or one of its entries."""
+    entries = {"observation": observation}
+    if isinstance(observation, Mapping):
+        entries.update(observation.items())
+    return entries

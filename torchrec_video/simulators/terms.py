@@ -39,7 +39,7 @@ class ManagerTerms:
     def __init__(
         self, env: Any, wanted: Callable[[str], bool], warn: Callable[[str], None]
     ) -> None:
-        """`wanted` takes a group's name, or `GROUP/NAME`."""
+        """List the terms to read. `wanted` takes a group's name, or `GROUP/NAME`."""
         self.has_terminations = hasattr(env, "termination_manager")
         self._env, self._warn = env, warn
         self._names: dict[str, list[str]] = {}
@@ -155,7 +155,7 @@ class ManagerTerms:
 
 
 class _Rewards:
-    """All envs' terms are only in a private matrix, so their sum is checked now and then."""
+    """Reads the reward's terms from a private matrix, and so checks their sum now and then."""
 
     def __init__(self, env: Any, wanted: list[str]) -> None:
         self._env, self._steps = env, 0

@@ -17,7 +17,7 @@ AT_END = "\0at the end"  # the first part of a path that no user's state has
 States = dict[tuple[str, ...], Tensor]  # by their path in a mapping. A lone array has the empty one
 
 
-class EachEnv(dict[str, Any]):
+class EachEnv(dict[str, object]):
     """Arrays with one row for each env, whatever the batch's own dimensions are."""
 
 
@@ -30,7 +30,7 @@ class StateParts(NamedTuple):
 
 
 def unpack_states(
-    output: Any, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...] = ()
+    output: object, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...] = ()
 ) -> States:
     """Take `rows` of an array, a mapping of arrays, or a list with either for each env."""
     if isinstance(output, StateParts):
@@ -73,7 +73,7 @@ def _unpack_parts(
 
 
 def _checked_markers(
-    given: Any, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...]
+    given: object, batch_size: Sequence[int], rows: Sequence[int], path: tuple[str, ...]
 ) -> States:
     if not isinstance(given, Mapping):
         raise TypeError(f"markers= must return a mapping of names to arrays, got {given!r:.80}.")
@@ -90,6 +90,7 @@ def _checked_markers(
 def read_states(
     camera: Camera, states: States, sources: list[Source]
 ) -> tuple[list[Source], list[Tensor]]:
+    """Return the states as views, with their `sources`, which the first call makes."""
     if not sources:
         sources = [state_source(camera, path, path, x.shape[1:]) for path, x in states.items()]
         if len({source.name for source in sources}) < len(sources):
@@ -109,6 +110,7 @@ def read_states(
 
 
 def state_source(camera: Camera, key: Key, path: Sequence[str], shape: Sequence[int]) -> Source:
+    """Describe one of a state's arrays, and check a `qpos` against its model."""
     name, size = "/".join(("state", *path)), getattr(camera, "qpos_size", None)
     if size is not None and name in ("state", "state/qpos") and math.prod(shape) != size:
         raise ValueError(
@@ -119,4 +121,5 @@ def state_source(camera: Camera, key: Key, path: Sequence[str], shape: Sequence[
 
 
 def as_view(states: Tensor) -> Tensor:
+    """Give states the dimensions of pictures."""
     return states.reshape(states.shape[0], 1, 1, 1, -1)

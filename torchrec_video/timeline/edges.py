@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from torchrec_video.steps.masks import if_any
+from torchrec_video.steps.masks import any_of, if_any
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.events import Cause, Event, period_of
@@ -19,7 +19,7 @@ Masks = dict[Cause, Mask]  # none of which is empty
 
 
 class Edges:
-    """Each cause has its own edges and its own limit."""
+    """Finds where flags turn true. Each cause has its own edges and its own limit."""
 
     def __init__(self, events: Sequence[Event]) -> None:
         self.was_true: Masks = {}
@@ -28,7 +28,7 @@ class Edges:
         self._room_from: dict[Cause, int] = {}  # the first step with room, if that is not 0
 
     def rising(self, row: Row) -> tuple[Masks, Masks]:
-        """The envs that turn true on this row, and the `was_true` to set once they are served."""
+        """Return the envs that turn true on this row, and the `was_true` to set after that."""
         flags = {key: x for key, x in row.columns.items() if type(key) is Cause and row.is_watched}
         if not (flags or self.was_true):
             return {}, {}
@@ -40,16 +40,17 @@ class Edges:
             was, now = self.was_true.get(cause), if_any(flags.get(cause))
             if was is not None and row.restarted is not None:  # a new episode's is a new event
                 was = was & ~row.restarted
+            if now is not None and stepped is not None:
+                now = now & stepped
             if now is not None:
-                now = now.copy() if stepped is None else now & stepped
-                rising[cause] = now if was is None else now & ~was
-            if was is not None and cause.event in asked:
+                rising[cause] = now.copy() if was is None else now & ~was
+            if was is not None and cause.event in asked:  # only envs that stood still keep theirs
                 was = None if stepped is None else was & ~stepped
-            stays[cause] = was if now is None else now if was is None else now | was
+            stays[cause] = any_of([was, now])
         return _not_empty(rising), _not_empty(stays)
 
     def served(self, rising: Masks, envs: Mask, step: int) -> Iterator[tuple[int, Cause]]:
-        """Those of `envs` that get a clip, each for the first of its causes that has room."""
+        """Yield the `envs` that get a clip, each with the first of its causes that has room."""
         room = {cause: left for cause in rising if (left := self._room(cause, step)) > 0}
         if not room:
             return
@@ -73,14 +74,14 @@ class Edges:
         self._note_room(cause)
 
     def go_back_to(self, step: int) -> None:
-        """After a checkpoint was loaded, the clips of later steps use up no limit."""
+        """Forget the clips from this step on, so that after a checkpoint they use up no limit."""
         for cause, saved_at in self._saved_at.items():
             while saved_at and saved_at[-1] >= step:
                 saved_at.pop()
             self._note_room(cause)
 
     def may_rise(self, flags: Sequence[tuple[Cause, np.ndarray]], at: int, step: int) -> bool:
-        """Whether a cause with room is true on this step, which is `at` in a block's `flags`."""
+        """Say whether a cause with room is true on this step, which is `at` in a block's flags."""
         for cause, column in flags:
             if self._room_from.get(cause, 0) <= step and np.count_nonzero(column[at]):
                 return True
@@ -90,7 +91,7 @@ class Edges:
         return any(self._room_from.get(cause, 0) <= step for cause in self.was_true)
 
     def look_ahead(self, steps: Steps, count: int) -> Quiet:
-        """What `rising` would find in the first `count` steps, up to one that has room too."""
+        """Do what `rising` would for the first `count` steps, up to one that could open a clip."""
         causes = [key for key in steps.columns if type(key) is Cause]
         edges: dict[Cause, tuple[Mask, Mask]] = {}
         for cause in causes:
@@ -128,7 +129,7 @@ def _not_empty(masks: Mapping[Cause, Mask | None]) -> Masks:
 
 
 def _tally_without_clips(risen: Mapping[Cause, Mask], episodes: int) -> Tally:
-    """An env that has several causes at once has missed one clip."""
+    """Count events that got no clip. An env that has several causes at once has missed one."""
     events = {cause: int(np.count_nonzero(envs)) for cause, envs in risen.items()}
     missed = 0
     for index in {cause.event for cause in risen}:

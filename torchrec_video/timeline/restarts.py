@@ -24,7 +24,7 @@ class StepRestarts:
     """Gives the masks of one step after another, without waiting for their device."""
 
     def __init__(self, on_wrong_guess: Callable[[], None] | None = None) -> None:
-        """With `on_wrong_guess`, the steps are checked against their `Restarts`."""
+        """Begin with no ended env. With `on_wrong_guess`, steps are checked against their kind."""
         self._on_wrong_guess = on_wrong_guess
         self._ended: Column | None = None  # on the last step, and not restarted since
         self._read_ended: Callable[[], Mask] | None = None  # in its place, after a block

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.restarts import restarted_within_step
-from torchrec_video.timeline.row import Episode, Episodes, Mask, Row
+from torchrec_video.timeline.row import Episode, Episodes, Mask, Row, RowKind
 
 LATE_STEPS = {"cuda": 3}  # the host may be one more than this ahead of a device's flags
 
@@ -42,29 +42,31 @@ class Rows:
     ) -> None:
         self.episodes = Episodes.starting_at(numbers)
         self.newest = Row("end", -1, 0, 0)
-        self.unread: list[Row | Block | Stretch | Callable[[], Any]] = []
+        self.unread: list[Row | Block | Stretch | Callable[[], object]] = []
         self.open_block: Block | None = None  # the last of `unread`, while it takes further steps
         self.late_steps = LATE_STEPS["cuda"]  # a history may allow fewer
         self._batch = batch
-        self._reader, self._problems = reader, problems
+        self._reader = reader
+        self._problems = problems
         self._newest_slot_is_reset = False
         self._first: Mask | None = None  # of the last step that was counted
-        self._last_ends: np.ndarray | None = None  # likewise, and not zero where an env ended
+        self._last_ends: np.ndarray | None = None  # of that step: not zero where an env ended
         self._seeds: dict[int, tuple[int, int | None]] = {}  # by env: an episode, and its seed
         self._doubtful = np.full(len(numbers), -1)  # each env's last episode that may lack a step
         self._id = secrets.token_hex(6)  # ranks, workers and restarts repeat the episodes' numbers
-        self._renumbered = np.zeros(len(numbers), int)  # by how much, and so does a checkpoint
+        self._renumbered = np.zeros(len(numbers), int)  # how far checkpoints have moved them
 
-    def new(self, kind: Any, step: int) -> Row:
-        """Resets with no step between them share a slot."""
+    def new(self, kind: RowKind, step: int) -> Row:
+        """Make the next row. Resets with no step between them share a slot of the ring."""
         takes_slot = kind == "step" or (kind == "reset" and not self._newest_slot_is_reset)
         return Row(kind, self.newest.index + 1, self.newest.serial + takes_slot, step)
 
     def append(self, row: Row) -> None:
-        """From one assignment on, the row exists."""
+        """Append a row, and read those that have arrived."""
         if self.open_block:
             self.close_block()
-        self.newest, self.unread = row, [*self.unread, row] if row.copy else self.unread
+        unread = [*self.unread, row] if row.copy else self.unread
+        self.newest, self.unread = row, unread  # at once, in case of an interrupt
         if row.kind in ("step", "reset"):
             self._newest_slot_is_reset = row.kind == "reset"
         self._read(wait_until=row.serial - 1 - self.late_steps)
@@ -74,7 +76,7 @@ class Rows:
         self.open_block, self.unread = block, [*self.unread, block]
 
     def append_to_block(self, block: Block, rows: list[Row], is_due: bool) -> None:
-        """Likewise for steps of the open block, each with its automatic reset."""
+        """Append steps to the open block. Each is followed by its automatic reset, if any."""
         self.newest, block.rows, self._newest_slot_is_reset = rows[-1], block.rows + rows, False
         if is_due:
             self.close_block()
@@ -82,27 +84,31 @@ class Rows:
             self.read_arrived()
 
     def close_block(self) -> None:
+        """Start the open block's way to the host."""
         if self.open_block:
             self.open_block.start_copy()
             self.open_block = None
 
     def read_arrived(self) -> None:
-        """This waits for the device only if it is more than `late_steps` behind the last step."""
+        """Read the rows that have arrived, and wait for those more than `late_steps` behind."""
         self._read(wait_until=self.newest.serial - 1 - self.late_steps)
 
-    def then(self, action: Callable[[], Any]) -> None:
+    def then(self, action: Callable[[], object]) -> None:
         """Do this once the rows so far are read."""
         if self.open_block:
             self.close_block()
-        self.unread.append(action) if self.unread else action()
+        if self.unread:
+            self.unread.append(action)
+        else:
+            action()
 
     def catch_up(self) -> None:
-        """This waits for the device."""
+        """Read all rows so far. This waits for the device."""
         self.close_block()
         self.read_closed()
 
     def read_closed(self) -> None:
-        """Likewise, but it leaves the open block alone."""
+        """Read all rows before the open block. This waits for the device."""
         self._read(wait_until=self.newest.serial)
 
     def drop_unread(self) -> None:
@@ -110,7 +116,7 @@ class Rows:
         self.open_block, self.unread = None, []
 
     def awaiting_reset(self) -> Mask:
-        """The envs that the last step that was read has ended, and that were not reset since."""
+        """Return the envs that ended on the last step that was read, and were not reset since."""
         is_over = self.episodes.outcome != 0
         if self._last_ends is None:
             return np.zeros_like(is_over)
@@ -122,13 +128,14 @@ class Rows:
         return self.awaiting_reset()
 
     def renumber(self, next_numbers: list[int]) -> None:
+        """Go on from a checkpoint's episode numbers."""
         number = np.array(next_numbers) - (self.episodes.length > 0)
         self._doubtful = self._doubtful + (number - self.episodes.number)
         self._renumbered = self._renumbered + (number - self.episodes.number)
         self.episodes = self.episodes._replace(number=number)
 
     def mark_steps_missing(self) -> None:
-        """A step may be missing here, which could also have started an episode."""
+        """Note that a step may be missing here, which could also have started an episode."""
         self._doubtful = self.episodes.number + (self.episodes.outcome != 0)
 
     def seed_of(self, env: int, episode: Episode) -> int | None:
@@ -139,6 +146,7 @@ class Rows:
         return f"{self._id}-{env}-{episode.number - self._renumbered.item(env)}"
 
     def is_whole(self, env: int, episode: Episode) -> bool:
+        """Say whether no step of this episode can have been missed."""
         return bool(episode.number > self._doubtful[env])
 
     def _read(self, wait_until: int) -> None:
@@ -171,8 +179,10 @@ class Rows:
             del self.unread[0]
 
     def _split(self, block: Block) -> None:
-        """Put its quiet steps ahead of it as a stretch, and the step after those as rows."""
-        count = min(block.steps_left, 1) if self._reader.needs_every_row else block.steps_left
+        """Take a block's quiet steps out as a stretch, and the step after those as rows."""
+        count = block.steps_left
+        if self._reader.needs_every_row:
+            count = min(count, 1)
         if not count:
             del self.unread[0]
             return
@@ -182,7 +192,9 @@ class Rows:
         if self._batch.stepped_on_warning and steps.go_on_after_terminated():
             self._problems.warn_once(self._batch.stepped_on_warning)
         quiet = self._reader.look_ahead(steps) if count > 1 else Quiet(0)
-        parts: list[Row | Stretch] = [Stretch(steps, quiet)] if quiet.steps else []
+        parts: list[Row | Stretch] = []
+        if quiet.steps:
+            parts.append(Stretch(steps, quiet))
         if quiet.steps < count:
             parts += steps.rows_of(quiet.steps)
         self.unread[:0], block.steps_read = parts, block.steps_read + min(quiet.steps + 1, count)
@@ -193,6 +205,7 @@ class Rows:
         self._reader.skip(stretch)
 
     def _count(self, row: Row) -> None:
+        """Take a row into the running episodes."""
         row.unpack()
         row.before = before = self.episodes
         if row.kind == "step":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
 from torchrec_video.timeline.restarts import StepRestarts
-from torchrec_video.timeline.row import Episodes, Row, RowEntries
+from torchrec_video.timeline.row import Episodes, Row, RowEntries, RowKind
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.triggers import Progress
@@ -57,8 +56,11 @@ class Timeline:
         problems: Problems,
     ) -> None:
         settings.check_batch(len(batch.envs))
-        self._settings, self._progress, self._composer = settings, progress, composer
-        self._problems, self._count = problems, len(batch.envs)
+        self._settings = settings
+        self._progress = progress
+        self._composer = composer
+        self._problems = problems
+        self._count = len(batch.envs)
         self.rows = Rows(self._saved_numbers(), batch, self, problems)
         composer.follow(batch, self.rows)
         schedule = settings.schedule
@@ -114,7 +116,10 @@ class Timeline:
         self.rows.mark_steps_missing()
 
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
-        """Hold what a frame could still need. In either case, an env may keep its picture."""
+        """Hold the pictures that a frame could still need.
+
+        An env keeps its picture through a partial step, and where the step withholds a new one.
+        """
         if self._blocks:
             if self._blocks.is_quiet and not is_partial:
                 return
@@ -197,7 +202,8 @@ class Timeline:
         self._end_run()
         if self._settings.counts_episodes:
             row = self.rows.new("end", self._progress.steps)
-            row.copy, self.live.has_unread_ends = HostCopy(ends._asdict() | {"moved": moved}), True
+            row.copy = HostCopy(ends._asdict() | {"moved": moved})
+            self.live.has_unread_ends = True
             self.rows.append(row)
 
     def close_ended(self, only_to_render: bool = False) -> None:
@@ -206,10 +212,13 @@ class Timeline:
             self.live.close_ended(can_render=True)
 
     def before_reset(self, mask: Column | None, can_render: bool = True) -> None:
-        self.end(Ends(truncated=np.ones(self._count, bool) if mask is None else mask), None)
+        """End the episodes of these envs, or with `None` of all, as they are about to be reset."""
+        everyone = np.ones(self._count, bool)
+        self.end(Ends(truncated=everyone if mask is None else mask), None)
         self.live.before_reset(mask, can_render)
 
     def reset(self, reset: Reset) -> None:
+        """Begin new episodes."""
         if not (reset.automatic and reset.pictures):  # which belongs to the step before it
             self._end_run()
         is_full = reset.mask is None and not reset.automatic
@@ -218,24 +227,28 @@ class Timeline:
         if is_full:  # the policy will not see the last pictures
             self.rows.then(self._composer.outbox.settle_closed)
         if self._settings.counts_episodes:
-            kind: Any = (
-                "reset" if is_full else "automatic reset" if reset.automatic else "masked reset"
-            )
-            row = self.rows.new(kind, self._progress.steps)
-            watcher = self._watcher if self._progress.enabled else None
-            row.seeds = reset.seeds
-            mask = np.ones(self._count, bool) if is_full else reset.mask
-            entries = self._start_copy(row, {"first": mask}, reset.results)
-            if watcher and reset.pictures:
-                row.captions = self._composer.inputs.captions(only_entries=reset.automatic)
-            if watcher and reset.pictures and is_full:
-                watcher.store(row, reset.pictures, reset.pictures.fetch_new(), entries)
-            self.rows.append(row)
-            if watcher and not is_full:
-                watcher.store_masked_reset(row, reset.pictures, entries)
+            self._write_reset_row(reset, is_full)
         self.live.reset(reset, is_full)
 
+    def _write_reset_row(self, reset: Reset, is_full: bool) -> None:
+        kind: RowKind = "automatic reset" if reset.automatic else "masked reset"
+        mask = reset.mask
+        if is_full:
+            kind, mask = "reset", np.ones(self._count, bool)
+        row = self.rows.new(kind, self._progress.steps)
+        row.seeds = reset.seeds
+        entries = self._start_copy(row, {"first": mask}, reset.results)
+        watcher = self._watcher if self._progress.enabled else None
+        if watcher and reset.pictures:
+            row.captions = self._composer.inputs.captions(only_entries=reset.automatic)
+            if is_full:
+                watcher.store(row, reset.pictures, reset.pictures.fetch_new(), entries)
+        self.rows.append(row)
+        if watcher and not is_full:
+            watcher.store_masked_reset(row, reset.pictures, entries)
+
     def flush(self) -> None:
+        """Read all rows, and finish the clips that have ended."""
         self.rows.catch_up()
         if not self.live.may_need_render:  # which only a step or a reset may do
             self.live.close_ended(can_render=False)
@@ -254,7 +267,7 @@ class Timeline:
             self._composer.close_all()
 
     def recover(self) -> None:
-        """An interrupt may have cost a step or a frame, so no clip goes on across it."""
+        """End every clip after an interrupt, which may have cost a step or a frame."""
         for clip in [*self._composer.open_clips, *self.live.scheduler.clips.values()]:
             clip.complete = False
         self.cut()
@@ -293,7 +306,7 @@ class Timeline:
             self._watcher.resume()
 
     def peek(self) -> tuple[Episodes, Tally]:
-        """The episodes and the events so far, with the open block's if that is on the host.
+        """Return the episodes and events so far, with the open block's if that is on the host.
 
         It changes nothing, so it needs no turn. If the block is read meanwhile, it is left out.
         """
@@ -312,10 +325,12 @@ class Timeline:
 
     @property
     def needs_every_row(self) -> bool:
+        """Whether a frame or a clip waits for the next row, so that no step may be skipped."""
         watcher = self._watcher
         return bool(self._composer.outbox.waiting or (watcher and watcher.scheduler.clips))
 
     def read(self, row: Row) -> None:
+        """Pass on a row whose columns have reached the host."""
         outbox, watcher = self._composer.outbox, self._watcher
         if self.live.reader:
             self.live.read(row)
@@ -327,15 +342,17 @@ class Timeline:
             watcher.read(row, self.rows.episodes)
 
     def look_ahead(self, steps: Steps) -> Quiet:
-        """The last step stays a row if a frame may show its values, or if storing it failed."""
-        watcher, last = self._watcher, steps.rows[-1 - steps.restarts.is_within_step]
-        is_last_needed = self.live.reader is not None or (watcher and not last.is_watched)
-        count = steps.count - 1 if is_last_needed else steps.count
+        """Find how many of a block's steps can be skipped."""
+        watcher, count = self._watcher, steps.count
+        # The last step stays a row if a frame may show its values, or if storing it failed.
+        if self.live.reader is not None or (watcher and not steps.last_row.is_watched):
+            count -= 1
         if watcher is None:
             return Quiet(count)
         return watcher.edges.look_ahead(steps, count)
 
     def skip(self, stretch: Stretch) -> None:
+        """Pass on steps that open no clip."""
         if self.live.reader:
             self.live.reader.skip(stretch)
         if self._watcher:
@@ -366,7 +383,7 @@ class Timeline:
         return entries
 
     def _saved_numbers(self) -> list[int]:
-        """Envs that the checkpoint did not have go on from the first one's number."""
+        """Return each env's next episode number. One that the checkpoint lacks has the first's."""
         saved = self._progress.episodes or [0]
         return (saved + saved[:1] * self._count)[: self._count]
 

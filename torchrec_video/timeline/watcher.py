@@ -34,7 +34,10 @@ _GRID = None  # its key among the open clips. An event's is the event's number a
 
 
 class Watcher:
-    """Reads the rows in order, so the same steps give the same clips however late they arrive."""
+    """Stores each row in the history, and opens clips from there.
+
+    It reads the rows in order, so the same steps give the same clips however late they arrive.
+    """
 
     def __init__(
         self,
@@ -50,23 +53,28 @@ class Watcher:
         self.has_gap = True  # the history lacks the picture before the next one
         self.edges = Edges(settings.events)
         self.scheduler = Scheduler(settings.schedule.skip, self._write, self._close)
-        self._settings, self._batch, self._progress = settings, batch, progress
-        self._composer, self._linger_steps, self._problems = composer, linger_steps, problems
+        self._settings = settings
+        self._batch = batch
+        self._progress = progress
+        self._composer = composer
+        self._linger_steps = linger_steps
+        self._problems = problems
         self._stored_step = -1  # the number of the newest step in the history
         self._slot_shows_resets = False  # envs that reset themselves have their next episode there
-        self._rows, self._number = rows, next(_NUMBERS)
+        self._rows = rows
+        self._number = next(_NUMBERS)
         self._values: dict[OpenClip, PastValues] = {}
         self._newest_step: Row | None = None
         self._newest_reset: Row | None = None  # a grid shows it once a step follows
 
     @property
     def _history(self) -> History:
-        """Once a watched row has been stored."""
+        """The history, which exists once a watched row has been stored."""
         assert self.history is not None
         return self.history
 
     def is_unbroken(self, step: int) -> bool:
-        """Whether the history has the step before this one."""
+        """Say whether the history has the step before this one."""
         return not self.has_gap and self._stored_step == step - 1
 
     def expects_clip(self, step: int) -> bool:
@@ -74,12 +82,13 @@ class Watcher:
         return bool(self.scheduler.clips) or self.edges.is_true_with_room(step)
 
     def store_step(self, row: Row, shown: Shown, is_as_given: bool, entries: RowEntries) -> None:
-        """With `is_as_given`, the pictures are taken as the env gave them, withheld ones too."""
+        """Store a step. With `is_as_given`, its pictures are the env's own, withheld ones too."""
         pictures, start = shown.pictures, self._progress.start
         views = self._views_of(row, pictures.fetch_new if is_as_given else pictures.fetch)
         self.store(row, pictures, views, entries)
         self._slot_shows_resets = bool(views) and is_as_given and shown.first_pictures is not None
-        row.request, start.served = None if start.served else start, True
+        if not start.served:
+            row.request, start.served = start, True
 
     def store_block_entries(
         self,
@@ -88,7 +97,7 @@ class Watcher:
         own_entries: RowEntries,
         copies: Copies,
     ) -> None:
-        """Of a step and any automatic reset, which has the step's entries or its `own_entries`."""
+        """Store the entries of a step and its automatic reset, which shares all but its own."""
         self._history.store_entries(rows[0], entries, copies)
         for reset in rows[1:]:
             reset.names = {x: rows[0].names[x] for x in reset.entries if x not in own_entries}
@@ -97,7 +106,7 @@ class Watcher:
     def store_block_pictures(
         self, rows: list[Row], pictures: Pictures, copies: Copies
     ) -> list[Tensor]:
-        """They show the automatic reset too. Returns the views that it fetched."""
+        """Store and return a step's pictures, which show its automatic reset too."""
         views = self._views_of(rows[0], pictures.fetch_new)
         self._history.store(rows[0], views, copies)
         for reset in rows[1:]:
@@ -105,7 +114,7 @@ class Watcher:
         return views
 
     def _views_of(self, step: Row, fetch: Callable[[], list[Tensor]]) -> list[Tensor]:
-        """None, if they cannot be had and the pictures before can stand in."""
+        """Fetch a step's pictures. If that fails and those before can stand in, return none."""
         try:
             return fetch()
         except Exception as error:  # as at a NaN, which is just when the history is wanted
@@ -136,7 +145,7 @@ class Watcher:
             outbox.send(regardless_of_room=True)
 
     def note_stored(self, row: Row, is_late: bool = False) -> None:
-        """With `is_late`, some of the row's columns come from a GPU."""
+        """Note that a row is in the ring. With `is_late`, some of its columns come from a GPU."""
         if is_late and not self._history.late_steps:  # its pictures are on the host
             self._history.expect_late_rows(row.serial)
         self._stored_step = row.step if row.kind == "step" else row.step - 1
@@ -144,21 +153,24 @@ class Watcher:
             row.label = self._composer.step_of(row.step)
 
     def store_masked_reset(self, row: Row, pictures: Pictures | None, entries: RowEntries) -> None:
-        """Only the reset envs are fetched, unless the mask has yet to reach the host."""
+        """Store the reset envs' pictures, or all if the mask has yet to reach the host."""
         if pictures and row.kind == "automatic reset" and self._slot_shows_resets:
             row.has_slot_pictures, pictures = True, None
         envs = row.restarted_envs() if row.is_counted else None
-        if (pictures or entries) and (envs is None or len(envs)):
-            if pictures and not self.history:
-                history = self._start_history(pictures, pictures.fetch_new())
-                if row.is_counted:
-                    history.add(row)
-            views = pictures.fetch_new(None if envs is None else envs.tolist()) if pictures else []
-            if self.history:
-                self.history.store_some(row, envs, views, entries)
+        if not (pictures or entries) or (envs is not None and not len(envs)):
+            return
+        if pictures and not self.history:
+            history = self._start_history(pictures, pictures.fetch_new())
+            if row.is_counted:
+                history.add(row)
+        views = []
+        if pictures:
+            views = pictures.fetch_new(None if envs is None else envs.tolist())
+        if self.history:
+            self.history.store_some(row, envs, views, entries)
 
     def read(self, row: Row, episodes: Episodes) -> None:
-        """`episodes` has taken the row in."""
+        """Open, continue and end clips with a row that `episodes` has taken in."""
         scheduler = self.scheduler
         if row.kind == "step" and not row.is_watched and self.history:  # a pause
             scheduler.cut()
@@ -185,13 +197,14 @@ class Watcher:
             scheduler.close_finished(episodes.of, self._newest_step)
 
     def skip(self, stretch: Stretch) -> None:
+        """Count steps that open no clip, and add them to the history."""
         self._history.past.add_stretch(stretch)
         self._newest_reset = None
         self._count(stretch.rows[0], stretch.count, stretch.quiet.tally)
         self.edges.was_true = dict(stretch.quiet.was_true)
 
     def resume(self) -> None:
-        """A checkpoint may have set the steps back."""
+        """Go on after a checkpoint, which may have set the steps back."""
         self.edges.go_back_to(self._progress.steps)
         self._stored_step = min(self._stored_step, self._progress.steps - 1)
 
@@ -213,6 +226,7 @@ class Watcher:
         return self.history
 
     def _offer(self, row: Row) -> None:
+        """Give a step to the open clips whose envs have moved."""
         clips = [
             clip
             for clip in self.scheduler.clips.values()
@@ -226,6 +240,7 @@ class Watcher:
         self.scheduler.offer(clips, row)
 
     def _take_events(self, row: Row, rising: dict[Cause, Mask], episodes: Episodes) -> None:
+        """Open clips for the flags that turn true, and count them."""
         missed = 0
         for index in sorted({cause.event for cause in rising}):
             own = {cause: envs for cause, envs in rising.items() if cause.event == index}
@@ -239,7 +254,7 @@ class Watcher:
         self._progress.counts.add((self._number, first.index), first.step, steps, tally)
 
     def _fire(self, index: int, row: Row, rising: dict[Cause, Mask], episodes: Episodes) -> int:
-        """Returns how many envs the limit leaves without a clip."""
+        """Open an event's clips, and return how many envs its limit leaves without one."""
         event, clips = self._settings.events[index], self.scheduler.clips
         waiting = np.logical_or.reduce(list(rising.values()))
         for key, clip in clips.items():
@@ -262,7 +277,9 @@ class Watcher:
 
     def _open_requested(self, row: Row, request: StartRequest, episodes: Episodes) -> None:
         if old := self.scheduler.clips.get(_GRID):
-            old.complete, old.episode = False, old.episode and episodes.of(0)
+            old.complete = False
+            if old.episode:
+                old.episode = episodes.of(0)
         length = request.length or self._settings.schedule.video_length
         episode = None if length else episodes.of(0)._replace(outcome=0)
         span = self.scheduler.span_of(length or request.limit)
@@ -279,17 +296,23 @@ class Watcher:
         frames: list[Row],
         most_envs: int = MAX_GRID_ENVS,
     ) -> None:
+        """Open a clip with these rows of the history as its first frames."""
         composer, row = self._composer, frames[-1]
         clip.places = range(clip.place, clip.place + 1)
         if clip.env is None:
             clip.places = range(min(len(self._batch.envs), most_envs))
         frames = frames[:: -self._settings.schedule.skip][::-1]  # so that the newest is kept
-        clip.seen, clip.step, clip.info, clip.is_from_history = 1, row.label, row.info, True
-        clip.event_frame = len(frames) - 1 if clip.event else None
+        clip.seen = 1
+        clip.step = row.label
+        clip.info = row.info
+        clip.is_from_history = True
+        if clip.event:
+            clip.event_frame = len(frames) - 1
         groups = self._history.groups(len(clip.places), is_grid=clip.env is None)
         self.scheduler.open(key, clip)
         if self._settings.has_values:
-            parts = (
+            values = PastValues(
+                self._settings,
                 composer.needs,
                 self._batch,
                 self._history,
@@ -297,8 +320,9 @@ class Watcher:
                 frames[0],
                 self._linger_steps,
             )
-            self._values[clip] = PastValues(self._settings, *parts)
-            self._values[clip].last = None if clip.env is None else (-1, 0)
+            if clip.env is not None:
+                values.last = -1, 0  # no row is known to be its last yet
+            self._values[clip] = values
         items: list[Item] = [composer.opening(clip, groups, row.step)]
         items += self._past(clip, frames[:-1]) + self._past(clip, [row])
         # A clip's files are numbered as it opens, which is not before it has a settled frame.
@@ -308,7 +332,10 @@ class Watcher:
 
     def _write(self, clips: list[OpenClip], row: Row) -> None:
         frames = [frame for clip in clips for frame in self._past(clip, [row])]
-        self._composer.outbox.add(*((frames,) if row.kind == "reset" else ((), frames)))
+        if row.kind == "reset":  # its step has come already
+            self._composer.outbox.add(frames)
+        else:
+            self._composer.outbox.add((), frames)
 
     def _past(self, clip: OpenClip, rows: list[Row]) -> list[Past]:
         history, values, envs = self._history, self._values.get(clip), clip.places

@@ -76,7 +76,7 @@ class _LastStep(NamedTuple):
 
     after: TensorDictBase
     flags: flags.Flags  # held, so that no other tensor gets their ids
-    fingerprint: Any
+    fingerprint: flags.Fingerprint
     selection: Selection
     moved: Column | None
 
@@ -89,7 +89,7 @@ class EnvAdapter:
         recording: Recording,
         listen: Callable[[Batch], Listener],
         specs: Specs,
-        is_recorder: Callable[[Any], bool],
+        is_recorder: Callable[[object], bool],
         env: Any,
         data: TensorDictBase,
     ) -> None:
@@ -126,7 +126,8 @@ class EnvAdapter:
         self._gives_terminal_pictures = (
             self._mode is Autoreset.SAME_STEP and facts.gives_terminal_pictures(env)
         )
-        self._specs, self._counts_episodes = specs, settings.counts_episodes
+        self._specs = specs
+        self._counts_episodes = settings.counts_episodes
         self._prepared: str | None = None  # the hook whose "before" half has run
         self._step_mask: Tensor | None = None
         self._last: _LastStep | None = None
@@ -138,11 +139,14 @@ class EnvAdapter:
             selection.rows, selection.batch_size, fps, labels=labels_of(recording, simulator)
         )
         warn_of_averages(recording, simulator)
-        self.timeline = listen(batch if settings.render else batch._replace(bounds=specs.bounds))
+        if not settings.render:
+            batch = batch._replace(bounds=specs.bounds)
+        self.timeline = listen(batch)
         self._outermost = (lambda: None) if env is None else weakref.ref(env)
         self._base = None if base is None else recording.close_when_collected(base, self)
 
     def follows(self, env: Any) -> bool:
+        """Say whether this is the adapter of that env, or of one around the same base."""
         if env is None or self._base is None or self._outermost() is env:
             return True
         return self._base() is facts.base_of(env)
@@ -151,7 +155,7 @@ class EnvAdapter:
         return data is None or data.batch_size == self._selection.batch_size
 
     def reshaped(self, data: Any) -> Any:
-        """What comes from outside a later `BatchSizeTransform`, in the recorder's batch size."""
+        """Return data from outside a later `BatchSizeTransform` in the recorder's batch size."""
         size = self._selection.batch_size
         if self.fits(data) or data.batch_size.numel() != math.prod(size):
             return data
@@ -185,7 +189,7 @@ class EnvAdapter:
             self.settle()
 
     def has_same_flags(self, final: TensorDictBase) -> bool:
-        """Whether the later transforms have left the last step's flags alone."""
+        """Say whether the later transforms have left the last step's flags alone."""
         last = self._last
         self._has_final_flags = last is not None and (
             flags.fingerprint(flags.done_flags(final)) == last.fingerprint
@@ -193,7 +197,7 @@ class EnvAdapter:
         return self._has_final_flags
 
     def prepare_plain_step(self, request: TensorDictBase) -> bool:
-        """In place of `before_step`, if all envs step and the last step has no more news."""
+        """Do the work of `before_step` and say so, if all envs step and no late news can come."""
         if not self._has_final_flags or "_step" in flags.top_entries(request):
             return False
         if request.batch_size != self._selection.batch_size or self._reads.can_idle:
@@ -213,13 +217,8 @@ class EnvAdapter:
         may_withhold = self._mode is not Autoreset.NONE
         if self._renderer and not self.timeline.is_recording:
             self._renderer.newest.clear()  # steps go by unseen, so these no longer stand in
-        elif (
-            self._renderer
-            and self._entries
-            and self._entries.newest
-            and (is_partial or may_withhold)
-        ):
-            self._entries.newest.hold()
+        elif self._renderer and self._entries and (is_partial or may_withhold):
+            self._entries.hold_newest()
         self.timeline.before_step(is_partial, may_withhold)
         self._prepared = "step"
         if self._reads.needs_before_step and not has_stepped:
@@ -227,6 +226,7 @@ class EnvAdapter:
             self._reads.before_step(can_idle and self.timeline.will_idle())
 
     def step(self, before: TensorDictBase, after: TensorDictBase) -> None:
+        """Record a step from its input and its result."""
         if self._prepared != "step":
             self.before_step(before, has_stepped=True)
         self._prepared, self._has_final_flags = None, False
@@ -328,7 +328,7 @@ class EnvAdapter:
         self._unfinished = _Unfinished(results, columns, shown)
 
     def after_step(self, final: TensorDictBase) -> None:
-        """`final` is the step's result after all transforms, those of outer envs too."""
+        """Take in the step's result after all transforms, those of outer envs too."""
         if self._unfinished or not self._read_later_flags(final):
             return
         # The env may be closed before it is heard from again, so render what an end needs.
@@ -337,6 +337,7 @@ class EnvAdapter:
             self.timeline.reset(Reset(None, None, automatic=True))
 
     def settle(self, is_cut: bool = True) -> None:
+        """Pass on a step that waits for its pictures, and any late flags of the last one."""
         if self._unfinished and not is_cut:
             return
         step, self._unfinished = self._unfinished, None
@@ -372,11 +373,15 @@ class EnvAdapter:
     def _reset_pictures(
         self, data: TensorDictBase, selection: Selection, rows: Column | None
     ) -> Pictures | None:
-        entries = self._entries and self._entries.pictures(data, selection, rows, is_step=False)
-        return self._renderer.pictures(rows) if self._renderer else entries or None
+        pictures: Pictures | None = None
+        if self._entries:
+            pictures = self._entries.pictures(data, selection, rows, is_step=False)
+        if self._renderer:
+            pictures = self._renderer.pictures(rows)
+        return pictures
 
     def _stepped_rows(self, after: TensorDictBase) -> tuple[Selection, Column | None]:
-        """Where the chosen rows are in `after`, and which of them took the step."""
+        """Return where the chosen rows are in `after`, and which of them took the step."""
         selection, mask = self._selection, self._step_mask
         if self.fits(after):
             return selection, None if mask is None else selection.flags(mask)
@@ -389,7 +394,7 @@ class EnvAdapter:
         return selection.among(mask), selection.flags(mask)
 
     def _is_pretend_reset(self, request: TensorDictBase | None) -> bool:
-        """TorchRL leaves a next-step env alone unless all its sub-envs are reset."""
+        """Say whether TorchRL skips this reset, as it does a partial one of a next-step env."""
         if self._mode is not Autoreset.NEXT_STEP:
             return False
         everyone = flags.reset_mask(request, Selection(self._selection.batch_size))
@@ -397,7 +402,7 @@ class EnvAdapter:
 
 
 def _entry_cameras(settings: Settings, data: TensorDictBase) -> NamedCameras | None:
-    """The cameras to read from the TensorDict. A lone camera applies to what is rendered."""
+    """Return the cameras to read from the TensorDict. A lone one applies to what is rendered."""
     if not settings.render:
         return settings.cameras
     if len({camera.key for _, camera in settings.cameras}) < 2:

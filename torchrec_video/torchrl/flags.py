@@ -18,14 +18,17 @@ from torchrec_video.steps.step import Ends
 from torchrec_video.threads.host_copy import Column
 
 Flags = list[list[Tensor]]  # the entries of each field of `Ends`
+Fingerprint = list[tuple[int, int | None]]  # each one's id and `edit_count`
 
 
 def top_entries(data: TensorDictBase) -> Mapping[str, Any]:
-    """A dict is many times faster to ask. A lazy TensorDict builds each entry that is read."""
+    """Return the top entries as a mapping, which is many times faster to ask."""
     return dict(data.items()) if type(data) is TensorDict else _LazyEntries(data)
 
 
 class _LazyEntries(Mapping[str, Any]):
+    """The entries of a lazy TensorDict, which builds each one that is read."""
+
     def __init__(self, data: TensorDictBase) -> None:
         self._data = data
 
@@ -42,13 +45,14 @@ class _LazyEntries(Mapping[str, Any]):
 
 
 def keys_named(data: TensorDictBase, *names: str) -> list[Key]:
-    """Those at the root if there are any, as they rule the agents' ones, else the nested ones."""
+    """Return the keys with these names: at the root if there are any, and else the agents'."""
     if at_root := [name for name in names if data.get(name, None) is not None]:
         return list(at_root)
     return [key for key in data.keys(True, True) if key_parts(key)[-1] in names]
 
 
 def reset_mask(data: TensorDictBase | None, selection: Selection) -> Column | None:
+    """Return the rows that a reset is asked for, or `None` for all."""
     if data is None or not selection.batch_size:
         return None
     mask = _any_of([data.get(key) for key in keys_named(data, "_reset")], selection)
@@ -56,6 +60,7 @@ def reset_mask(data: TensorDictBase | None, selection: Selection) -> Column | No
 
 
 def done_flags(data: TensorDictBase) -> Flags:
+    """Return the flags at the root if there are any, and else those of all groups of agents."""
     found = [[] if entry is None else [entry] for entry in map(top_entries(data).get, Ends._fields)]
     if any(found):
         return found
@@ -64,13 +69,13 @@ def done_flags(data: TensorDictBase) -> Flags:
     return [[entry for entry in entries if entry is not None] for entries in found]
 
 
-def fingerprint(flags: Flags) -> list[tuple[int, int | None]]:
-    """It changes when they are replaced or edited, and needs no look at their values."""
+def fingerprint(flags: Flags) -> Fingerprint:
+    """Return what changes when the flags are replaced or edited, with no look at their values."""
     return [(id(entry), edit_count(entry)) for entries in flags for entry in entries]
 
 
 def edit_count(tensor: Tensor) -> int | None:
-    """How often it was changed in place. Under `inference_mode` torch does not count."""
+    """Return how often it was changed in place. Under `inference_mode` torch does not count."""
     return None if tensor.is_inference() else tensor._version
 
 
@@ -85,7 +90,7 @@ def ended_envs(data: TensorDictBase) -> Column | None:
 
 
 def scalar(data: TensorDictBase, key: Key, selection: Selection) -> Tensor | None:
-    """The entry as one number for each row, or `None` if it is missing or is not that."""
+    """Return the entry as one number for each row, or `None` if it is missing or is not that."""
     entry = data.get(key, None) if key in data.keys(True) else None
     if not isinstance(entry, Tensor) or entry.numel() != data.batch_size.numel():
         return None

@@ -20,7 +20,7 @@ class Hooks:
     """Passes each hook to the adapter of its env, and makes a new adapter for a new env."""
 
     def __init__(self, recording: Recording, listen: Callable[[Batch], Listener] | None) -> None:
-        """With `listen`, the steps go there instead of to a timeline for each env."""
+        """Serve a recording. With `listen`, the steps go there and not to a timeline."""
         self.specs = Specs()
         self._listen = listen
         self._recording = recording
@@ -88,7 +88,7 @@ class Hooks:
 
 
 def refuse_async_steps(env: Any) -> None:
-    """A `TransformedEnv` forwards an `AsyncEnvPool`'s async steps past all its transforms."""
+    """Make an `AsyncEnvPool`'s async steps raise, as they would go past all transforms."""
     if env is not None and isinstance(base_of(env), AsyncEnvPool):
         for name in ("async_step_send", "async_step_and_maybe_reset_send"):
             vars(env)[name] = _refuse

@@ -22,7 +22,7 @@ from torchrec_video.torchrl.flags import edit_count, keys_named
 
 
 class EntrySource:
-    """Pictures from a TensorDict's entries."""
+    """Takes pictures from a TensorDict's entries."""
 
     def __init__(
         self,
@@ -32,10 +32,12 @@ class EntrySource:
         is_shared: bool = False,
         cameras: NamedCameras = (),
     ) -> None:
-        """With `is_shared`, later transforms get the same tensors."""
+        """Find the cameras in `data`. With `is_shared`, later transforms get the same tensors."""
         self.sources = find_sources(cameras or settings.cameras, data)
         self.newest: ExistingPictures | None = None
-        self.tensors: tuple[Any, ...] | None = None  # those behind the newest, unless they are lazy
+        self.tensors: tuple[object, ...] | None = (
+            None  # those behind the newest, unless they are lazy
+        )
         # Whether others change the env's pixels in place, or None until that is known.
         self._is_edited: bool | None = None if is_shared else False
         self._watched: list[tuple[Tensor, int | None]] = []
@@ -50,7 +52,7 @@ class EntrySource:
     def pictures(
         self, data: TensorDictBase, selection: Selection, changed: Column | None, is_step: bool
     ) -> ExistingPictures:
-        """The pictures once the `changed` rows have taken theirs from `data`."""
+        """Return the pictures once the `changed` rows have taken theirs from `data`."""
         # Later transforms replace entries in `data`. On a lazy stack, get would copy the pixels.
         if isinstance(data, LazyStackedTensorDict):
             read = functools.partial(self.read, data.copy(), selection)
@@ -67,8 +69,12 @@ class EntrySource:
             self.newest.hold()
         return self.newest
 
+    def hold_newest(self) -> None:
+        if self.newest:
+            self.newest.hold()
+
     def blank_rows(self, data: TensorDictBase, selection: Selection, ended: Column) -> Column:
-        """The `ended` rows whose picture an auto-resetting env replaced with 0, -1 or NaN."""
+        """Return the `ended` rows whose picture an autoreset replaced with 0, -1 or NaN."""
         ended = torch.as_tensor(ended)
         if not len(rows := ended.nonzero().flatten()):
             return as_column(ended)
@@ -80,7 +86,7 @@ class EntrySource:
         return as_column(ended.index_put((rows,), blank))
 
     def note_edits(self) -> None:
-        """Call this before the env moves on. Pixels that others edit are copied from then on."""
+        """Look for edits of the pixels, before the env moves on. After one, all are copied."""
         watched, self._watched = self._watched, []
         for entry, count in watched:
             if self._is_shared if count is None else edit_count(entry) != count:
@@ -96,7 +102,7 @@ class EntrySource:
             for views, source, entry in zip(self._views, self.sources, entries, strict=True)
         ]
 
-    def _watch(self, entries: Iterable[Any], is_step: bool) -> None:
+    def _watch(self, entries: Iterable[object], is_step: bool) -> None:
         self._watched = [(x, edit_count(x)) for x in entries if isinstance(x, Tensor)]
         self._watches_step = is_step
 
@@ -110,7 +116,7 @@ class Specs:
         self._reward_keys: list[Key] = []
 
     def bounds(self, key: Key) -> tuple[float, float] | None:
-        """An entry's bounds, unless they are only the limits of its dtype."""
+        """Return an entry's bounds, unless they are only the limits of its dtype."""
         specs = self.output_spec
         spec = None if specs is None else specs["full_observation_spec"].get(key, None)
         is_bounded = "torchrl.Bounded" in kinds_of(spec)
@@ -122,7 +128,7 @@ class Specs:
         return (low, high) if -useless < low < high < useless else None
 
     def reward(self, data: TensorDictBase, selection: Selection) -> Column | None:
-        """Each row's reward, summed over agents and groups."""
+        """Return each row's reward, summed over agents and groups."""
         if not self._reward_keys or data.get(self._reward_keys[0], None) is None:
             self._reward_keys = keys_named(data, "reward")
         if not self._reward_keys and self.output_spec is not None:
@@ -133,6 +139,7 @@ class Specs:
 
 
 def changed_rows(moved: Column | None, withheld: Column | None) -> Column | None:
+    """Return the rows that get a new picture, or `None` for all."""
     if withheld is None:
         return moved
     return ~withheld if moved is None else moved & ~withheld

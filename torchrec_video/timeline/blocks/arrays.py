@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -13,10 +13,20 @@ from torchrec_video.steps.named_columns import NamedColumns
 from torchrec_video.steps.step import StepArrays
 from torchrec_video.threads.host_copy import TORCH_DTYPES, Column
 
-_ARRAYS, _NESTED = (Tensor, np.ndarray), (dict, tuple, Mapping)
+_ARRAYS = Tensor, np.ndarray
+_NESTED = dict, tuple, Mapping
 _SMALL_BYTES = 2**16
-Form = tuple[list[Any], ...]
-IsNamed = Callable[[Any], bool]  # takes the name of an entry at the top of a step's values
+IsNamed = Callable[[Hashable], bool]  # takes the name of an entry at the top of a step's results
+Found = dict[int, tuple[int, object]]  # by each array's id: its number, and the array
+
+
+class Form(NamedTuple):
+    """All about a step's arrays but their values."""
+
+    places: list[object]  # the names that they came under, with their numbers
+    layouts: list[
+        tuple[object, ...]
+    ]  # each one's shape and dtype, and a tensor's strides and device
 
 
 class Arrays:
@@ -24,56 +34,61 @@ class Arrays:
 
     Attributes:
         values: They are tensors, except for NumPy's small ones.
-        form: Where each of them came, and its shape, strides, dtype and device. It is `None` if
-            something else came among them, such as a list.
+        form: It is `None` if something else came among them, such as a list.
     """
 
     __slots__ = "_found", "form", "values"
 
     def __init__(self, given: StepArrays, is_named: IsNamed, has_time: bool = False) -> None:
-        """With `has_time`, they are a rollout's, and the form is that of each of its steps."""
-        shown, own, mappings = given
-        names: list[Any] = []
-        found: dict[int, tuple[int, Any]] = {}  # by their id, with their number
-        layouts: list[tuple[Any, ...]] = []
+        """Collect them. With `has_time` they are a rollout's, and the form is that of one step."""
         self.values: list[Column] = []
         self.form: Form | None = None
-        items: list[tuple[Any, Any]] = [("shown", shown), *enumerate(own)]
-        for index, mapping in enumerate(mappings):
+        self._found: Found = {}
+        items: list[tuple[object, object]] = [("shown", given.pictures), *enumerate(given.columns)]
+        for index, mapping in enumerate(given.mappings):
             for name in mapping:
                 if is_named(name):
                     items.append(((index, name), mapping[name]))
+        form = Form([], [])
+        first_dim = 1 if has_time else 0
         try:
-            _collect(items, names, found)
-            for _, x in found.values():
-                if type(x) is np.ndarray and _is_small(x, has_time):
-                    layouts.append((x.shape[has_time:], x.dtype))
+            _collect(items, form.places, self._found)
+            for _, array in self._found.values():
+                if type(array) is np.ndarray and _is_small(array, has_time):
+                    form.layouts.append((array.shape[first_dim:], array.dtype))
+                    self.values.append(array)
+                    continue
+                if type(array) is Tensor and not array.requires_grad:  # which saves a call
+                    tensor = array
                 else:
-                    x = x if type(x) is Tensor and not x.requires_grad else as_tensor(x)
-                    if has_time and not x.ndim:
+                    tensor = as_tensor(array)
+                shape, strides = tensor.shape, tensor.stride()
+                if has_time:
+                    if not shape:
                         return
-                    if has_time:
-                        layouts.append((x.shape[1:], x.stride()[1:], x.dtype, x.device))
-                    else:
-                        layouts.append((x.shape, x.stride(), x.dtype, x.device))
-                self.values.append(x)
+                    shape, strides = shape[1:], strides[1:]
+                form.layouts.append((shape, strides, tensor.dtype, tensor.device))
+                self.values.append(tensor)
         except (TypeError, ValueError):
             return
-        self.form, self._found = (names, layouts), found
+        self.form = form
 
     def find(self, column: Column) -> View | None:
-        """The one array that `column` is a view of."""
-        part, found = as_tensor(column), []
-        same = self._found.get(id(column))  # which may share its memory with another
-        for index in range(len(self.values)) if same is None else same[:1]:
+        """Return `column` as a view of one of the arrays, if just one has it."""
+        part, views = as_tensor(column), []
+        candidates = range(len(self.values))
+        if id(column) in self._found:  # which may share its memory with another
+            number, _ = self._found[id(column)]
+            candidates = range(number, number + 1)
+        for index in candidates:
             whole = as_tensor(self.values[index])
             if {type(part), type(whole)} != {Tensor}:  # only those have an address
                 return None
             if (part.dtype, part.device) == (whole.dtype, whole.device) and part.numel():
                 offset = (part.data_ptr() - whole.data_ptr()) // whole.itemsize
                 if 0 <= offset <= _extent(whole) - _extent(part):
-                    found.append(_view(index, whole, part, offset))
-        return found[0] if len(found) == 1 else None
+                    views.append(_view(index, whole, part, offset))
+        return views[0] if len(views) == 1 else None
 
 
 class View(NamedTuple):
@@ -89,12 +104,14 @@ class View(NamedTuple):
 def _view(index: int, whole: Tensor, part: Tensor, offset: int) -> View:
     is_same = (part.shape, part.stride()) == (whole.shape, whole.stride())
     is_reshaped = part.numel() == whole.numel() and part.is_contiguous() and whole.is_contiguous()
-    return View(
-        index, part.shape, part.stride(), offset, whole.shape if is_same or is_reshaped else None
-    )
+    view = View(index, part.shape, part.stride(), offset, whole=None)
+    if is_same or is_reshaped:
+        return view._replace(whole=whole.shape)
+    return view
 
 
-def _collect(items: Iterable[Any], names: list[Any], found: dict[int, tuple[int, Any]]) -> None:
+def _collect(items: Iterable[tuple[object, object]], names: list[object], found: Found) -> None:
+    """Add the arrays among some named values to `found`, and where they came to `names`."""
     for name, value in items:
         if isinstance(value, _ARRAYS):
             names += name, found.setdefault(id(value), (len(found), value))[0]
@@ -114,12 +131,12 @@ def _collect(items: Iterable[Any], names: list[Any], found: dict[int, tuple[int,
 
 
 def _is_small(array: np.ndarray, has_time: bool) -> bool:
-    """NumPy copies such an array in less time than it takes to make a tensor of it."""
+    """Say whether NumPy copies it in less time than it takes to make a tensor of it."""
     size = array.nbytes // len(array) if has_time else array.nbytes
     return size <= _SMALL_BYTES and can_share(array) and array.dtype in TORCH_DTYPES
 
 
 def _extent(tensor: Tensor) -> int:
-    """The elements from its first to its last in memory."""
+    """Count the elements from its first to its last in memory."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((size - 1) * stride for size, stride in steps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,11 +24,11 @@ _HOST_FACTOR = 4  # on the host no event waits for the end of its block, so bloc
 _MAX_STEPS = 125  # they are counted in int8, and two such blocks fill a stretch of the counts
 _MAX_BLOCK_BYTES = 64 * 2**20
 _FLAGS = frozenset(("terminated", "truncated", "done", "first", "success"))
-Layout = tuple[tuple[Any, ...], ...]
+Layout = tuple[tuple[object, ...], ...]  # each column's name, shape, dtype and device
 
 
 def layout_of(columns: Mapping[Hashable, Column]) -> Layout:
-    """Columns of one layout fit the same buffers."""
+    """Return what decides whether some columns fit the same buffers."""
     return tuple(
         [
             (name, x.shape, x.dtype, None if type(x) is np.ndarray else x.device)
@@ -73,11 +73,12 @@ class Buffers:
         self.causes = [(name, x) for name, x in self.arrays.items() if isinstance(name, Cause)]
 
     def write(self, step: int, columns: Mapping[Hashable, Column], copies: Copies) -> None:
-        """Those of the host are copied at once, and a device's join `copies`."""
+        """Write one step's columns: at once on the host, and else by adding them to `copies`."""
         for name, column in columns.items():
             if name in self.arrays:
-                is_array = type(column) is np.ndarray
-                self.arrays[name][step] = column if is_array else as_column(column.cpu())
+                if type(column) is not np.ndarray:
+                    column = as_column(column.cpu())
+                self.arrays[name][step] = column
             else:
                 copies.add(self.slots[name].views[step], as_tensor(column))
 
@@ -89,18 +90,25 @@ def _is_on_host(kind: Kind) -> bool:
 def _kind_of(name: Hashable, column: Column) -> Kind:
     if isinstance(column, np.ndarray):
         column = torch.from_numpy(np.empty(column.shape, column.dtype.newbyteorder("=")))
-    dtype = torch.float32 if column.dtype is torch.bfloat16 else column.dtype  # NumPy lacks it
-    is_flag = name in _FLAGS or isinstance(name, Cause)
-    return Kind(tuple(column.shape), torch.bool if is_flag else dtype, column.device)
+    dtype = column.dtype
+    if name in _FLAGS or isinstance(name, Cause):
+        dtype = torch.bool
+    elif dtype is torch.bfloat16:  # NumPy lacks it
+        dtype = torch.float32
+    return Kind(tuple(column.shape), dtype, column.device)
 
 
 class Block:
-    """Its rows have no columns until it is read. A step's automatic reset is the row after it."""
+    """Some steps in one `Buffers`, whose rows get their columns only when the block is read.
+
+    A step's automatic reset is the row after it.
+    """
 
     def __init__(self, buffers: Buffers, restarts: Restarts) -> None:
-        self.buffers, self.restarts = buffers, restarts
+        self.buffers = buffers
+        self.restarts = restarts
         self.rows: list[Row] = []
-        self.rows_a_step = 1 + restarts.is_within_step
+        self.rows_a_step = 2 if restarts.is_within_step else 1
         self.steps_read = 0
         self.copy: HostCopy | None = None  # once it takes no further step
         self._columns: dict[Hashable, np.ndarray] | None = None
@@ -115,16 +123,17 @@ class Block:
 
     @property
     def serial(self) -> int:
-        """Its newest step's."""
+        """The serial number of its newest step."""
         return self.rows[-1].serial if self.rows else 0
 
     def start_copy(self) -> None:
+        """Start copying the steps so far to the host."""
         if self.copy is None:
             steps = self.steps
             self.copy = HostCopy({kind: x[:, :steps] for kind, x in self.buffers.by_kind.items()})
 
     def get(self) -> dict[Hashable, np.ndarray]:
-        """Each column as `[steps, ...]`. This waits if the copy has not arrived."""
+        """Return each column as `[steps, ...]`. This waits if the copy has not arrived."""
         if self._columns is None:
             assert self.copy is not None
             by_kind, places = self.copy.get(), self.buffers.places

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchrec_video.steps.results import Results
-from torchrec_video.steps.step import Rollout, Step
+from torchrec_video.steps.step import Pictures, Rollout, Step
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.block_writer import BlockWriter
 from torchrec_video.timeline.blocks.planner import Planner
@@ -65,18 +65,12 @@ class BlockSteps:
 
     def write(self, step: Step, results: Results | None) -> None:
         """Write a step, once `takes_step` has said yes. Without `results`, it is only counted."""
-        assert step.arrays is not None
         number = self._progress.steps
         pictures = step.show(NO_RESTARTS).pictures  # the host works out a block's masks
         if results is None:
             row = self._writer.count(step, number)
         else:
-            arrays = step.arrays(results)
-            row = self._planner.write_step(step.restarts, results, arrays, pictures, number)
-            if row is None:
-                self._planner.forget()
-                row, written = self._writer.write(step, results, pictures, number)
-                self._planner.learn(arrays, written)
+            row = self._write_with_results(step, results, pictures, number)
         self._live.pictures, self._newest = pictures, row
         self._progress.steps += 1
 
@@ -110,6 +104,18 @@ class BlockSteps:
         if (length := self._progress.steps - self._run_from) > 0:
             self._rows_before_blocks = SHORT_RUN if length < SHORT_RUN else 1
         self._run_from = self._progress.steps
+
+    def _write_with_results(
+        self, step: Step, results: Results, pictures: Pictures, number: int
+    ) -> Row:
+        assert step.arrays is not None
+        arrays = step.arrays(results)
+        if row := self._planner.write_step(step.restarts, results, arrays, pictures, number):
+            return row
+        self._planner.forget()
+        row, written = self._writer.write(step, results, pictures, number)
+        self._planner.learn(arrays, written)
+        return row
 
     def _send_block(self) -> None:
         """Let the host have the steps so far. This waits no more than a step would."""

@@ -1,9 +1,9 @@
-"""Writing raw steps into the open block and the history, in one fused copy."""
+"""Writing a step into the open block and the history, in one fused copy."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -18,12 +18,13 @@ from torchrec_video.timeline.counts import is_last_counted_step
 from torchrec_video.timeline.flags import Asker, FlagColumns
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumns
-from torchrec_video.timeline.row import OfReset, Row, RowEntries
+from torchrec_video.timeline.row import OfReset, RingName, Row, RowEntries
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.watcher import Watcher
 
 _MAX_LAYOUTS = 8  # an entry that comes only on some steps makes two
+T = TypeVar("T")
 Columns = dict[Hashable, Column]
 Asked = dict[Asker, FlagColumns | None]  # `None` for one that has failed
 
@@ -35,12 +36,12 @@ class Written(NamedTuple):
     block: Block
     to_block: Columns
     flags: Asked  # which are among those
-    to_ring: dict[Any, Tensor]
+    to_ring: dict[RingName, Tensor]
     pictures: list[Tensor]
 
 
 class BlockWriter:
-    """It searches each step for its columns. Clips are left to those who read the block."""
+    """Searches a step for its columns, and writes them. Clips open only as the block is read."""
 
     def __init__(
         self,
@@ -51,11 +52,15 @@ class BlockWriter:
         sends_entries: bool,
         problems: Problems,
     ) -> None:
-        """With `sends_entries`, a triggered clip may open later, and begin with their values."""
+        """Make a writer. With `sends_entries`, blocks hold them for a triggered clip to come."""
         self.asked: Asked = {}  # flags that the next step has been asked for already
-        self._settings, self._rows, self._problems = settings, rows, problems
-        self._inputs, self._streams = composer.inputs, composer.streams
-        self._watcher, self._sends_entries = watcher, sends_entries
+        self._settings = settings
+        self._rows = rows
+        self._problems = problems
+        self._inputs = composer.inputs
+        self._streams = composer.streams
+        self._watcher = watcher
+        self._sends_entries = sends_entries
         self._buffers: dict[Layout, Buffers] = {}
 
     def count(self, step: Step, number: int) -> Row:
@@ -88,12 +93,12 @@ class BlockWriter:
         self.describe(row, results, inputs.late)
         if step.restarts.is_within_step:
             own_entries = self._read_reset(step, row, rows[1], entries)
-        pictures = []
+        pictures: list[Tensor] = []
         if watcher:
             watcher.free_slots(1)
             self.store(row, watcher.store_block_entries, rows, entries, own_entries, copies)
         if watcher and row.is_watched:
-            pictures = self.store(row, watcher.store_block_pictures, rows, shown, copies)
+            pictures = self.store(row, watcher.store_block_pictures, rows, shown, copies) or []
         if self._sends_entries:
             columns |= entries | {OfReset(entry): x for entry, x in own_entries.items()}
         late = inputs.late.take(columns)
@@ -136,7 +141,8 @@ class BlockWriter:
             reset.captions = inputs.captions(only_entries=True)
         return {key: x for key, x in entries.items() if not _is_same_view(x, of_step.get(key))}
 
-    def store(self, row: Row, store: Callable[..., Any], *arguments: Any) -> Any:
+    def store(self, row: Row, store: Callable[..., T], *arguments: object) -> T | None:
+        """Call a function that stores part of a step in the history, and report its failure."""
         try:
             return store(*arguments)
         except Exception as error:  # the step still counts, and the history has a gap
@@ -152,6 +158,7 @@ class BlockWriter:
         return self._buffers[layout]
 
     def block_for(self, buffers: Buffers, restarts: Restarts) -> Block:
+        """Return the open block if it suits, and else open another."""
         block = self._rows.open_block
         if block is None or block.buffers is not buffers or block.restarts != restarts:
             for kind in buffers.by_kind:
@@ -160,6 +167,7 @@ class BlockWriter:
         return block
 
     def finish(self, block: Block, at: int, rows: list[Row], copies: Copies) -> None:
+        """Run a step's copies, and append its rows."""
         copies.run()
         if self._watcher and rows[0].is_watched:
             self._watcher.note_stored(rows[0], not block.buffers.is_on_host)
@@ -171,7 +179,7 @@ class BlockWriter:
         return block
 
     def is_due(self, block: Block, row: Row, at: int) -> bool:
-        """Whether the block must be read before the next step."""
+        """Say whether the block must be read before the next step."""
         buffers, watcher = block.buffers, self._watcher
         if at + 1 == buffers.steps:
             return True

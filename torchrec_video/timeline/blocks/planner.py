@@ -1,13 +1,13 @@
-"""Making a plan from a raw step, and writing the next steps by it, one at a time or many."""
+"""Making a plan from a step, and writing the next steps by it, one at a time or many."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from torchrec_video.steps.results import Results
 from torchrec_video.steps.step import Pictures, Restarts, Rollout, StepArrays
 from torchrec_video.threads.copies import Copies
-from torchrec_video.timeline.blocks.arrays import Arrays
+from torchrec_video.timeline.blocks.arrays import Arrays, View
 from torchrec_video.timeline.blocks.block_writer import Asked, BlockWriter, Columns, Written
 from torchrec_video.timeline.blocks.plan import Copy, Plan, add_step
 from torchrec_video.timeline.inputs import Inputs
@@ -20,7 +20,7 @@ _STEPS_BETWEEN_PLANS = 32  # making one costs several steps, and the next may no
 
 
 class Planner:
-    """A planned step leaves in the block and the ring just what the `BlockWriter` would."""
+    """Writes steps by a plan, and leaves in the block and the ring what the `BlockWriter` would."""
 
     def __init__(
         self,
@@ -31,7 +31,10 @@ class Planner:
         watcher: Watcher | None,
     ) -> None:
         self._plan: Plan | None = None
-        self._writer, self._rows, self._inputs, self._watcher = writer, rows, inputs, watcher
+        self._writer = writer
+        self._rows = rows
+        self._inputs = inputs
+        self._watcher = watcher
         self._describes_steps = bool(settings.info) or inputs.has_captions
         self._next_plan_at = 0  # a serial number
 
@@ -82,7 +85,7 @@ class Planner:
         number: int,
         can_skip: Callable[[int], bool],
     ) -> list[Row]:
-        """Write a rollout's `steps`, up to one that must be read. Returns the steps' rows."""
+        """Write a rollout's `steps`, up to one that must be read, and return their rows."""
         plan, writer, watcher = self._plan, self._writer, self._watcher
         if plan is None or (watcher and not plan.has_pictures):
             return []
@@ -130,7 +133,10 @@ class Planner:
         return step_rows
 
     def _ask(self, plan: Plan, results: Results) -> Columns | None:
-        """If one fails or has other causes, the writer gets them all, and asks none again."""
+        """Read the flags that are no views, or return `None` if they do not fit the plan.
+
+        The writer then gets them all, so that no function is called twice.
+        """
         asked: Asked = {}
         columns: Columns = {}
         for asker in plan.asked:
@@ -142,7 +148,7 @@ class Planner:
         return columns
 
     def _plan_for(self, given: StepArrays, written: Written) -> Plan | None:
-        """If every column that was copied is a view of what was given, or a flag."""
+        """Make a plan, if every column that was copied is a flag or a view of what was given."""
         inputs, history = self._inputs, self._watcher and self._watcher.history
         arrays, buffers = Arrays(given, inputs.is_named), written.block.buffers
         if arrays.form is None or not inputs.reads_only_arrays:
@@ -160,11 +166,14 @@ class Planner:
                 return None
             plan.to_block.append(Copy(view, buffers.slots[name], prefers_numpy=not history))
         if history:
-            to_ring = {name: arrays.find(column) for name, column in written.to_ring.items()}
+            to_ring: dict[Hashable, View | None] = {
+                name: arrays.find(column) for name, column in written.to_ring.items()
+            }
             if given.pictures is not None and history.takes_as_they_are(written.pictures):
                 pictures = list(map(arrays.find, written.pictures))
                 plan.has_pictures = None not in pictures
-                to_ring.update(enumerate(pictures if plan.has_pictures else ()))
+                if plan.has_pictures:
+                    to_ring.update(enumerate(pictures))
             for name, view in to_ring.items():
                 if view is None:
                     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +37,13 @@ class Steps:
 
     def __init__(self, block: Block, count: int, before: Episodes, awaiting_reset: Mask) -> None:
         start, each = block.steps_read, block.rows_a_step
-        self.count, self.before, self.restarts = count, before, block.restarts
+        self.count = count
+        self.before = before
+        self.restarts = block.restarts
         self.columns = {name: x[start : start + count] for name, x in block.get().items()}
-        self.rows, self._rows_a_step = block.rows[start * each : (start + count) * each], each
+        self.rows = block.rows[start * each : (start + count) * each]
+        self.last_row = self.rows[-each]  # of the last step
+        self._rows_a_step = each
         self._awaiting_reset = awaiting_reset
         flags = [self.columns[name] for name in Ends._fields if name in self.columns]
         shape = count, len(before.number)
@@ -53,13 +57,14 @@ class Steps:
         )
 
     def episodes_ended(self, count: int) -> int:
+        """Count the episodes that end in the first `count` steps."""
         ended = self.ended[:count]
-        return int(
-            np.count_nonzero(ended if self.restart_as_they_end else ended & self.moved[:count])
-        )
+        if not self.restart_as_they_end:
+            ended = ended & self.moved[:count]
+        return int(np.count_nonzero(ended))
 
     def go_on_after_terminated(self) -> bool:
-        """For a loop that resets only when it is told to, which it was not between these steps."""
+        """Say whether an env was stepped after it had terminated, in a loop with no autoreset."""
         terminated = self.columns.get("terminated")
         has_ended = terminated is not None and terminated[:-1].any()
         return bool(has_ended or (self.before.outcome == TERMINATED).any())
@@ -71,7 +76,7 @@ class Steps:
         )
 
     def rows_of(self, step: int) -> list[Row]:
-        """A step's row and any reset's, with the columns that an adapter would have given them."""
+        """Return a step's row and any reset's, with the columns that single rows would have."""
         row, *resets = self.rows[step * self._rows_a_step : (step + 1) * self._rows_a_step]
         columns = {name: column[step] for name, column in self.columns.items()}
         if self.first is not None:
@@ -83,28 +88,39 @@ class Steps:
         row.copy = HostCopy(columns, is_private=True)
         return [row, *resets]
 
-    def entries_of(self, row: Row, step: int) -> dict[Any, np.ndarray]:
-        """A reset's are those of its step, unless it has its own."""
-        entries = {}
+    def entries_of(self, row: Row, step: int) -> dict[Hashable, np.ndarray]:
+        """Return a row's entries. A reset has those of its step, unless it has its own."""
+        entries: dict[Hashable, np.ndarray] = {}
         for entry in row.entries:
-            own = None if row.kind == "step" else self.columns.get(OfReset(entry))
-            if (column := self.columns.get(entry) if own is None else own) is not None:
+            column = self.columns.get(entry)
+            if row.kind != "step":
+                column = self.columns.get(OfReset(entry), column)
+            if column is not None:
                 entries[entry] = column[step]
         return entries
 
     def outcomes_at(self, steps: np.ndarray, envs: np.ndarray) -> np.ndarray:
-        """For pairs of a step and an env that has `ended` on it."""
+        """Return the outcomes for pairs of a step and an env that has `ended` on it."""
         flags = [self.columns.get(name) for name in Ends._fields]
         found = outcomes(*(None if x is None else x[steps, envs] for x in flags))
         return np.zeros(0, np.int8) if found is None else found
 
 
 class Quiet(NamedTuple):
-    """So many steps open no clip, and this is what the events remember after them."""
+    """A number of steps that open no clip, and what the events remember after them."""
 
     steps: int
     was_true: Mapping[Cause, Mask] = {}
     tally: Tally = Tally()  # of these steps
+
+
+class LastEnds(NamedTuple):
+    """The envs that ended in a stretch, and the last end of each."""
+
+    envs: np.ndarray
+    steps: np.ndarray
+    outcome: np.ndarray
+    success: Mask
 
 
 class Stretch:
@@ -114,16 +130,18 @@ class Stretch:
     serial = 0
 
     def __init__(self, steps: Steps, quiet: Quiet) -> None:
-        self.steps, self.quiet, self.count = steps, quiet, quiet.steps
+        self.steps = steps
+        self.quiet = quiet
+        self.count = quiet.steps
         self.rows = steps.rows[: len(steps.rows) // steps.count * self.count]
         self.after = _counted(steps, self.count)
 
     def is_followed_by_everyone(self) -> bool:
-        """Whether no env stands still on the next step."""
+        """Say whether no env stands still on the next step."""
         return bool((self.steps.moved[self.count] | self.steps.restarted[self.count]).all())
 
-    def last_ends(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, Mask]:
-        """The envs that ended, and for each one's last end its step, outcome and success."""
+    def last_ends(self) -> LastEnds:
+        """Return how each env that ended did so last."""
         steps, count = self.steps, self.count
         ended = steps.ended[:count] & steps.moved[:count]
         envs = np.flatnonzero(ended.any(0))
@@ -135,7 +153,7 @@ class Stretch:
                 so_far = so_far | (steps.columns["success"][step, envs] & steps.moved[step, envs])
                 success = np.where(at == step, so_far, success)
                 so_far = so_far & ~steps.restarted[step, envs]
-        return envs, at, steps.outcomes_at(at, envs), success
+        return LastEnds(envs, at, steps.outcomes_at(at, envs), success)
 
     def unpack_rows(self, rows: list[Row] | None = None) -> None:
         """Give the rows what reading them one by one would have. Only a clip needs that."""
@@ -162,11 +180,12 @@ class Stretch:
             for reset, envs in zip(rows[1::each], resets or (), strict=False):
                 reset.restarted = envs
         for name, values in fields.items():
-            for row, value in zip(rows[::each], () if values is None else values, strict=False):
-                setattr(row, name, value)
+            if values is not None:
+                for row, value in zip(rows[::each], values, strict=False):
+                    setattr(row, name, value)
 
-    def unpacked_copies(self) -> Iterator[tuple[Row, dict[Any, np.ndarray]]]:
-        """Such rows with their entries, which leaves those in the history as they are."""
+    def unpacked_copies(self) -> Iterator[tuple[Row, dict[Hashable, np.ndarray]]]:
+        """Yield an unpacked copy of each row with its entries, so the history's are unchanged."""
         rows, each = list(map(dataclasses.replace, self.rows)), len(self.rows) // self.count
         self.unpack_rows(rows)
         for place, row in enumerate(rows):
@@ -174,6 +193,7 @@ class Stretch:
 
 
 def _each_if_any(masks: np.ndarray | None) -> list[np.ndarray | None] | None:
+    """Split a column into its steps, with `None` for each step whose mask has no env."""
     if masks is None:
         return None
     each: list[np.ndarray | None] = [None] * len(masks)
@@ -183,7 +203,7 @@ def _each_if_any(masks: np.ndarray | None) -> list[np.ndarray | None] | None:
 
 
 def _counted(steps: Steps, count: int) -> Episodes:
-    """What `Episodes.after` and `restarted` make of the first `count` steps, to the last bit."""
+    """Return what `Episodes` makes of the first `count` steps one by one, to the last bit."""
     before, columns = steps.before, steps.columns
     moved, restarted, envs = steps.moved[:count], steps.restarted[:count], len(before.number)
     at, env = np.divmod(np.flatnonzero(restarted), envs)
@@ -213,7 +233,10 @@ def _counted(steps: Steps, count: int) -> Episodes:
 
 
 def _returns(steps: Steps, count: int, at: np.ndarray, env: np.ndarray) -> np.ndarray:
-    """With restarts of `env` on the steps `at`. Adding in another order would round differently."""
+    """Return the running returns, with a restart of each `env` on its step in `at`.
+
+    They are added step by step, as another order would round differently.
+    """
     returns, firsts = steps.before.total.copy(), np.searchsorted(at, np.arange(count + 1)).tolist()
     rewards, true_returns = steps.columns.get("reward"), steps.columns.get("total")
     if rewards is not None and not steps.restart_as_they_end:
