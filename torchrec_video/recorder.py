@@ -91,7 +91,7 @@ class Recorder(RecorderBase):
         success: A key, or a function of the step's results, that is true for an env that succeeds.
         filename: A template for finished clips' names, such as `"seed{seed}_{success}"`.
         values: A function of the base env that gives a mapping of arrays, envs first. They join the
-            step's results, as the env's `terms` do where an option names them.
+            step's results, as the env's `terms` do.
         labels: Names for the elements of vectors, as in `{"action": ["hip", "knee"]}`.
 
     Notes:
@@ -318,7 +318,7 @@ class Recorder(RecorderBase):
                 a function that returns one of these and is called only when a picture is needed.
             reward: One for each env. Its length, or that of the flags, is the batch size.
             terminated: A flag for each env.
-            truncated: Likewise.
+            truncated: A flag for each env.
             first: The envs whose picture opens an episode. The default is those that ended on the
                 call before. For an env that resets within the step, pass `terminated | truncated`.
             values: This step's other results by name, for overlays, events and `info`.
