@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from torchrec_video.stored.record import ALWAYS_THERE, FIELDS
+from torchrec_video.stored.record import ALWAYS_THERE, BEFORE_FRAME, FIELDS
 
 _CHUNK_BYTES = 2**18
 _CHUNK_ROWS = 512
@@ -47,6 +47,7 @@ class NumbersWriter:
         self._chunks: dict[str, list[_Chunk]] = {}
         self._spool: IO[bytes] | None = None
         self._failure: OSError | None = None
+        self._episodes: np.ndarray | None = None  # of the newest row
 
     def add(self, values: Mapping[Any, np.ndarray], cell: int | None) -> None:
         """Take one frame's row, for one cell or for all. The arrays must never change."""
@@ -54,6 +55,8 @@ class NumbersWriter:
             cell = 0
         row = {Saved(name): values[field] for field, name in FIELDS.items() if field in values}
         row |= {key: array for key, array in values.items() if type(key) is Saved}
+        if not self._lacks_reset_frame(values, cell):
+            row = {key: x for key, x in row.items() if not key.name.startswith(BEFORE_FRAME)}
         if cell is not None:
             row = {key: array[cell] for key, array in row.items()}
         if not self._waiting:
@@ -90,6 +93,14 @@ class NumbersWriter:
             self._spool and self._spool.close()
         self._chunks = {}
         return failures
+
+    def _lacks_reset_frame(self, values: Mapping[Any, np.ndarray], cell: int | None) -> bool:
+        """Take in a row, and say whether an env's first step comes right after another episode."""
+        cells = slice(None) if cell is None else slice(cell, cell + 1)
+        before, self._episodes = self._episodes, values["episode"][cells]
+        if before is None or before.shape != self._episodes.shape:
+            return False
+        return bool(((before != self._episodes) & (values["step"][cells] == 1)).any())
 
     def _stack(self, spools: bool) -> None:
         rows, self._waiting = self._waiting, []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from torchrec_video.compose.overlays.entries import (
 from torchrec_video.compose.overlays.outcome import LINGER_SECONDS, TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.compose.overlays.text import Text
-from torchrec_video.stored.record import FIELDS, is_for_redraw
+from torchrec_video.stored.record import BEFORE_FRAME, FIELDS, is_for_redraw
 from torchrec_video.stored.sidecar import Sidecar
 from torchrec_video.stored.states import Arrays
 
@@ -39,17 +39,27 @@ def stored_values(sidecar: Sidecar, numbers: Arrays, needs: Needs) -> Iterator[F
     needs.names.update(names_from(sidecar.future_clip.labels(), needs.entries))
 
     columns: FrameValues = {x: numbers[name] for x, name in FIELDS.items() if name in numbers}
-    columns |= {entry: _entry(entry, numbers, needs) for entry in needs.entries}
+    # A clip may have no frame that the policy saw. Its values then show as absent.
+    unseen = [key for key in sidecar.policy_keys or () if key not in numbers]
+    for entry in needs.entries:
+        if _holds_any(entry, numbers) or not _holds_any(entry, unseen):
+            columns[entry] = _entry(entry, numbers, needs)
     curves = {}
-    for entry in needs.curves:
-        from_policy = any(f"{key}/".startswith(f"{entry.path}/") for key in policy_keys)
-        curves[entry] = _curves(columns[entry], numbers, from_policy)
+    for entry in filter(columns.__contains__, needs.curves):
+        from_policy = _holds_any(entry, policy_keys)
+        before = _before_frames(entry, numbers, needs) if from_policy else None
+        curves[entry] = _curves(columns[entry], before, numbers, from_policy)
     for time in range(len(columns["step"])):
         values = {key: column[time] for key, column in columns.items()}
         values |= {text: _captions(text, values["env"]) for text in needs.captions}
         for entry, by_frame in curves.items():
             values |= next(by_frame).as_values(entry)
         yield values
+
+
+def _holds_any(entry: Entry, names: Iterable[str]) -> bool:
+    """Say whether one of these names is the entry's own, or lies in it."""
+    return any(f"{name}/".startswith(f"{entry.path}/") for name in names)
 
 
 def _fields_of_earlier_release(sidecar: Sidecar, numbers: Arrays) -> Arrays:
@@ -95,7 +105,17 @@ def _captions(text: Text, envs: np.ndarray) -> np.ndarray:
     )
 
 
-def _curves(values: np.ndarray, numbers: Arrays, from_policy: bool) -> Iterator[Curve]:
+def _before_frames(entry: Entry, numbers: Arrays, needs: Needs) -> np.ndarray | None:
+    """Return a policy's entry for the steps that made the frames, if the clip has that."""
+    moved = {
+        x.removeprefix(BEFORE_FRAME): y for x, y in numbers.items() if x.startswith(BEFORE_FRAME)
+    }
+    return _entry(entry, numbers | moved, needs) if _holds_any(entry, moved) else None
+
+
+def _curves(
+    values: np.ndarray, before: np.ndarray | None, numbers: Arrays, from_policy: bool
+) -> Iterator[Curve]:
     """Yield a `Plot`'s curve for each frame. It begins with the clip."""
     steps, is_new = numbers["episode_step"], _begins_episode(numbers)
     has_point, steps_before = _follows_step(numbers), np.maximum(steps - 1, 0)
@@ -105,6 +125,9 @@ def _curves(values: np.ndarray, numbers: Arrays, from_policy: bool) -> Iterator[
     curve = Curve.empty(values[0], steps[0] if from_policy else steps_before[0])
     for time in range(len(steps)):
         curve = curve.restarted(is_new[time])
+        if before is not None:  # the policy's value at a reset that has no frame
+            lacks_reset_frame = is_new[time] & (steps[time] == 1)
+            curve = curve.extended(before[time], lacks_reset_frame, curve.start)
         place = np.maximum(steps_before[time], curve.start)
         curve = curve.extended(values[time], has_point[time], place)
         yield curve

@@ -15,6 +15,10 @@ FIELDS = {
     "success": f"{_FOR_REDRAW}success",  # with `success=`
 }
 
+# Before the name of a policy's entry: its value for the step that made the frame. A grid has no
+# reset frames, so only this has the first point of an episode's curve.
+BEFORE_FRAME = f"{_FOR_REDRAW}before/"
+
 
 def is_for_redraw(name: str) -> bool:
     """Say whether the array is only for `redraw`. `Clip.data` and the player leave those out."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.encode.numbers import Saved
+from torchrec_video.stored.record import BEFORE_FRAME
 from torchrec_video.timeline.placing import Placed
 from torchrec_video.timeline.restarts import Mask
 
@@ -36,6 +37,9 @@ class FrameData:
                 if entry.from_policy:
                     _put(frame, entry, saw)
         self._replace(entries, moved)
+        for entry in entries:
+            if entry.from_policy and isinstance(entry.key, Saved):
+                _put(self.shown, entry._replace(key=Saved(BEFORE_FRAME + entry.key.name)), moved)
         if reward is not None:
             self.shown[_REWARD] = reward if moved is None else _zero_outside(moved, reward)
 
