@@ -176,6 +176,7 @@ class WrappedEnv:
             results.add_first(Source(terminal, Origin.STEP))
         elif self._mode == "same step":
             results.ended_observations = EndedObservations.NEXT_EPISODE
+            results.find_reset = functools.partial(any_of, returned.ends)
         return results
 
     def _columns(self, returned: Returned) -> Columns:

@@ -90,11 +90,13 @@ class Results(Mapping[Key, Any]):
         sources: Of the terms, they have just those that an option names.
         terms: All terms, which are read as they are asked for.
         read_states: Gives the numbers of the states that the step has left, if there are any.
+        find_reset: Gives the envs whose observation is already their next episode's, if any.
     """
 
     terms: Terms | None = None
     ended_observations = EndedObservations.TERMINAL
     read_states: Callable[[], object] | None = None
+    find_reset: Callable[[], Column | None] | None = None
 
     def __init__(self, selection: Selection, *sources: Source) -> None:
         self.selection = selection
@@ -135,6 +137,14 @@ class Results(Mapping[Key, Any]):
                 return Found(value, source)
         return None
 
+    def owners(self, key: Key, source: Source) -> Column | None:
+        """Return the envs that have the entry for the step's own episode, if some may not."""
+        if self.find_reset is None or self._role(name_of(key), source) is not Role.OBSERVATION:
+            return source.present
+        reset = self.find_reset()
+        owners = np.ones(self._batch_size, bool) if reset is None else ~reset
+        return as_tensor(owners).reshape(self._batch_size)
+
     def may_come_later(self, key: Key) -> bool:
         """Say whether a key that this step lacks is no mistake for all that."""
         if self.terms is not None and self.terms.rules_out(name_of(key)):
@@ -165,13 +175,14 @@ class Results(Mapping[Key, Any]):
             value = [False if item is None else item for item in value]
         return self.selection.one_flag_each(value, self._batch_size)
 
-    def column(self, key: Key) -> ChosenColumn | None:
+    def column(self, key: Key, of_own_episode: bool = False) -> ChosenColumn | None:
         """Return the entry for `info` or a `Text`. In a list, an env that lacks it has `None`."""
         if (found := self.find(key)) is None or (column := self._chosen(found.value)) is None:
             return None
-        if (present := self._present(found.source)) is None:
+        present = self.owners(key, found.source) if of_own_episode else found.source.present
+        if present is None:
             return column
-        on_host = as_column(present)
+        on_host = as_column(self.selection(present))
         if not isinstance(on_host, np.ndarray) or on_host.all():  # a device is not waited for
             return column
         if isinstance(column, Tensor):

@@ -71,9 +71,9 @@ class Flags:
             return _columns(asker, np.zeros(results.selection.batch_size, bool), results)
         self._has_appeared[key] = True
         columns = _columns(asker, found.value, results)
-        if found.source.present is None:
+        if (owners := results.owners(key, found.source)) is None:
             return columns
-        present = as_mask(results.flags(found.source.present))  # the others' NaN is no flag
+        present = as_mask(results.flags(owners))  # the others' NaN is no flag
         return {name: both(as_mask(flags), present) for name, flags in columns.items()}
 
 

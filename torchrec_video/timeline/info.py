@@ -34,7 +34,7 @@ class StepInfo:
             return
         for key in self._spec.values():
             if not callable(key):
-                column = self._results.column(key)
+                column = self._results.column(key, of_own_episode=True)
                 self._columns[key] = column
                 if isinstance(column, Tensor):
                     self._columns[key] = (
