@@ -104,7 +104,7 @@ class Results(Mapping[Key, Any]):
 
     def __getitem__(self, key: Key) -> Any:
         if (found := self.find(key)) is not None:
-            return found.value
+            return _as_array(found.value) if found.source.origin is Origin.INFO else found.value
         for source in self.sources:
             if source.origin is not Origin.POLICY and key in source.entries:
                 return None  # such as flags that `add` was not given
@@ -301,6 +301,14 @@ class Results(Mapping[Key, Any]):
                 yield from self._wanted_items(value, is_wanted, f"{name}/")
             elif is_wanted(name, False):
                 yield name, value
+
+
+def _as_array(value: Any) -> Any:
+    """Join a list with numbers for each env, as a batch's infos give it. Anything else stays."""
+    kinds = int, float, np.generic, np.ndarray
+    if type(value) is not list or not all(isinstance(item, kinds) for item in value):
+        return value
+    return np.array(value) if len(set(map(np.shape, value))) == 1 else value
 
 
 def _without_next(key: Key) -> Key:
