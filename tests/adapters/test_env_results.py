@@ -1,6 +1,7 @@
 """`values=`, `terms`, labels and an episode's last state. `tests/sims` has them on real mjlab."""
 
 import copy
+import functools
 from types import SimpleNamespace
 
 import gymnasium
@@ -15,8 +16,8 @@ from tests.kit import (
     GymClock,
     Tape,
     batched,
-    gym_vector,
     needs,
+    rare,
     run,
     slow,
     warnings_as,
@@ -141,16 +142,33 @@ def test_a_function_gets_a_whole_group_of_which_another_option_names_a_part(tmp_
     assert clips_of(tmp_path, Managed(), event_trigger=event, data="terms/reward/a") == []
 
 
-def test_a_contact_that_is_first_asked_for_after_its_reset_is_nan(tmp_path):
+@pytest.mark.parametrize(
+    ("term", "expected"), [("contact/feet", [3, 4]), ("command/go", [20, 30]), ("reward/a", [3, 4])]
+)
+@pytest.mark.parametrize("asker", ["event", "success"])
+def test_a_term_that_is_first_asked_for_at_a_fall_has_that_steps_value(
+    tmp_path, asker, term, expected
+):
     seen = []
 
     def when(step):
         if step["terminated"].any():
-            seen.append(step["terms/contact/feet"][step["terminated"]].mean().item())
+            seen.append(step[f"terms/{term}"][step["terminated"]].mean().item())
         return step["truncated"]
 
-    clips_of(tmp_path, Managed(), 4, event_trigger=Event(when))
-    assert seen == [GAP, 4]
+    options = {"event_trigger": Event(when)} if asker == "event" else {"success": when}
+    clips_of(tmp_path, Managed(), 4, **options)
+    assert seen == expected
+
+
+@pytest.mark.parametrize("key", ["terms/termination/fell_ovr", ("terms", "terminaton", "fell")])
+@pytest.mark.parametrize("asker", ["event", "success"])
+def test_a_misspelt_term_is_an_error_at_the_first_step_with_the_true_names(tmp_path, asker, key):
+    options = {"event_trigger": Event(key)} if asker == "event" else {"success": key}
+    with Recorder(tmp_path, render=Replay(state=lambda env: env.time), **options) as recorder:
+        (env := recorder.wrap(Managed())).reset()
+        with pytest.raises(ValueError, match="'terms/termination/fell'"):
+            env.step(torch.zeros(2, 1))
 
 
 def test_a_cause_that_isaac_lab_keeps_into_the_next_episode_is_no_new_fall(tmp_path):
@@ -254,19 +272,55 @@ def test_a_parallel_env_is_not_asked_for_managers(tmp_path):
     assert {(clip.env, clip.cause) for clip in read_clips(tmp_path)} == {(0, "terminated")}
 
 
-def test_values_are_a_gap_where_a_batch_has_reset_its_env(tmp_path):
-    options = {"data": "t", "info": {"t": "t"}, "per_episode": True, "in_keys": "pixels"}
-    event = Event(lambda step: step["t"] == 0, name="wrong")
+def clocks(kind):
+    makers = [functools.partial(GymClock, length, at) for at, length in enumerate([2, 3, 2])]
+    if kind.endswith("VecEnv"):
+        return getattr(pytest.importorskip("stable_baselines3.common.vec_env"), kind)(makers)
+    needs("gymnasium", "1.1")
+    workers = {"context": "spawn"} if kind == "AsyncVectorEnv" else {}
+    return getattr(gymnasium.vector, kind)(makers, autoreset_mode="SameStep", **workers)
+
+
+def clips_with_times(folder, kind, **options):
+    """Returns the clips of six steps, and the counts of steps that had the time 0 and 2."""
 
     def values(batch):
-        return {"t": np.array([env.time for env in batch.envs], float)}
+        times = np.array(batch.get_attr("time"))
+        return {"t": times.astype(float), "whole": times}
 
-    with Recorder(tmp_path, values=values, event_trigger=event, episode_trigger=1, **options) as r:
-        (envs := r.wrap(gym_vector([2, 9], "SAME_STEP"))).reset()
-        envs.step([0, 0]), envs.step([0, 0])
-    first = read_clips(tmp_path)[0]
-    assert (first.data()["t"].tolist(), first.info, r.stats.counts) == ([0, 1, GAP], {}, {})
-    assert first.data()["t.present"].tolist() == [True, True, False]
+    events = [Event(lambda step, t=t: step["t"] == t, name=f"at {t}") for t in (0, 2)]
+    options |= {"data": ["t", "whole"], "info": {"t": "t"}, "in_keys": "pixels"}
+    options["event_trigger"] = [*events, *options.get("event_trigger", [])]
+    with Recorder(folder, values=values, **options) as recorder:
+        (envs := recorder.wrap(clocks(kind))).reset()
+        for _ in range(6):
+            envs.step(np.zeros(3, int))
+    envs.close()
+    clips = [x for x in read_clips(folder) if x.complete and x.event in (None, "event")]
+    return clips, recorder.stats.counts
+
+
+@pytest.mark.parametrize("kind", ["SyncVectorEnv", "DummyVecEnv"])
+@pytest.mark.parametrize(
+    "schedule",
+    [{"per_episode": True, "episode_trigger": 1}, {"event_trigger": [Event("terminated", per=1)]}],
+)
+def test_values_are_the_last_ones_where_a_batch_resets_in_the_step(tmp_path, kind, schedule):
+    clips, counts = clips_with_times(tmp_path, kind, **schedule)
+    assert (len(clips), counts["at 0"], counts["at 2"]) == (8, 0, 8)
+    for clip in clips:
+        data, times = clip.data(), [*range(3 + clip.env % 2)]
+        assert data["t"][1:].tolist() == data["whole"][1:].tolist() == times[1:]
+        assert clip.info == {"t": times[-1]}
+
+
+@pytest.mark.parametrize("kind", [slow("AsyncVectorEnv"), rare("SubprocVecEnv")])
+def test_values_are_a_gap_where_a_worker_has_reset_its_env(tmp_path, kind):
+    (first, *_), counts = clips_with_times(tmp_path, kind, per_episode=True, episode_trigger=1)
+    data = {name: array.tolist() for name, array in first.data().items()}
+    assert (data["t"], data["whole"], first.info) == ([0, 1, GAP], [0, 1, 0], {})
+    assert data["t.present"] == data["whole.present"] == [True, True, False]
+    assert counts == {"at 2": 2}
 
 
 @pytest.mark.parametrize(
