@@ -184,12 +184,14 @@ class WrappedEnv:
         if self._mode != "same step":
             self._reads.add_to_step(results)
             return results
+        find_reset = functools.partial(any_of, returned.ends)
         if has_final:
             terminal = infos.TerminalObservation(returned.info, returned.observation, returned.ends)
             results.add_first(Source(terminal, Origin.STEP))
         else:
             results.ended_observations = EndedObservations.NEXT_EPISODE
-        self._reads.add_to_step(results, functools.partial(any_of, returned.ends))
+            results.find_reset = find_reset
+        self._reads.add_to_step(results, find_reset)
         return results
 
     def _columns(self, returned: Returned) -> Columns:

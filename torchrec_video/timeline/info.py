@@ -38,7 +38,7 @@ class StepInfo:
         for key in self._spec.values():
             if callable(key):
                 continue
-            column = self._results.column(key)
+            column = self._results.column(key, of_own_episode=True)
             if not isinstance(column, Tensor):
                 self._columns[key] = column
             elif late and not column.is_cpu:
