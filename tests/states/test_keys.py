@@ -52,8 +52,6 @@ def is_withheld(loop, path):
 def options_for(loop, path):
     if not is_withheld(loop, path) or path[0] == "own":
         return OPTIONS
-    if "native" in loop:  # the others are in the test that is known to fail
-        return "overlay", "data"
     return [x for x in OPTIONS if "function" not in x]  # which gets the arrays as the env gave them
 
 
@@ -160,22 +158,7 @@ def test_so_it_does_where_no_other_option_names_it(tmp_path, loop, option):
 
 
 @pytest.mark.parametrize("option", ["event", "info", "success"])
-@pytest.mark.parametrize(
-    "loop",
-    [
-        "wrap, managers",
-        pytest.param(
-            "transform, native autoreset",
-            marks=[
-                pytest.mark.slow,
-                pytest.mark.xfail(
-                    raises=AssertionError,
-                    reason="an env's observations are not told from its transforms' entries",
-                ),
-            ],
-        ),
-    ],
-)
+@pytest.mark.parametrize("loop", ["wrap, managers", slow("transform, native autoreset")])
 def test_the_next_episodes_observation_does_not_count_for_the_one_that_ended(
     tmp_path, loop, option
 ):

@@ -112,6 +112,9 @@ class EnvAdapter:
         if self._reads.shows_ends:
             self._restarts = Restarts.SAME_STEP_WITH_ENDS
         self._ended_observations = _ENDED_OBSERVATIONS[self._mode]
+        self._base_names: frozenset[str] = frozenset()  # those that a native autoreset overwrites
+        if self._mode is Autoreset.NATIVE and base is not None:
+            self._base_names = frozenset(base.full_observation_spec.keys())
         self._brax = base_env if recording.readings and is_brax(base) else None
         if self._brax:
             note_brax_state(base, data)
@@ -268,6 +271,8 @@ class EnvAdapter:
     ) -> Results:
         results = TensorDictResults(selection, after, before)
         results.ended_observations = self._ended_observations
+        if self._base_names:
+            results.base_names, results.find_reset = self._base_names, ended
         if selection.is_whole_batch:
             self._reads.add_to_step(results, ended)
         return results

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tensordict import TensorDict, TensorDictBase
@@ -14,6 +14,7 @@ from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.steps.keys import look_up, name_of, nested
 from torchrec_video.steps.results import ChosenColumn, Entries, Origin, Results, Role, Source
 from torchrec_video.steps.selection import Selection
+from torchrec_video.threads.host_copy import Column
 from torchrec_video.torchrl.flags import top_entries
 
 _NOT_OBSERVED = "reward", "done", "terminated", "truncated"
@@ -25,7 +26,11 @@ class TensorDictResults(Results):
 
     Attributes:
         after: What the step or the reset gave.
+        base_names: The observations of the base env, which its own reset overwrites. A transform's
+            entries, such as a count of steps, may still be the ended episode's.
     """
+
+    base_names: Collection[str] = ()
 
     def __init__(
         self, selection: Selection, after: TensorDictBase, before: TensorDictBase | None = None
@@ -35,6 +40,11 @@ class TensorDictResults(Results):
         self.sources = (Source(after, Origin.STEP),)
         if before is not None:
             self.sources += (Source(before, Origin.POLICY),)
+
+    def owners(self, key: Key, source: Source) -> Column | None:
+        if self.find_reset and name_of(key).partition("/")[0] in self.base_names:
+            return super().owners(key, source)
+        return source.present
 
     def for_functions(self) -> Any:
         return _AsTensorDict(self)
