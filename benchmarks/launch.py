@@ -24,7 +24,7 @@ LEG = '<body pos="0.1 0 0"><joint/><geom size="0.05"/></body>'
 MODEL = f"""<mujoco><worldbody><light pos="0 0 3"/>
 <body><freejoint/><geom size="0.2"/>{LEG * 12}</body></worldbody></mujoco>"""
 OBSERVATIONS = {"actor": 48, "critic": 72}  # as in mjlab's velocity task
-TURN = 2000  # steps, in which each of the default's causes fires once
+TURN = 2000  # steps
 
 
 class SimulatedRobots(Robots):

@@ -172,6 +172,7 @@ class Recording:
         """Make the timeline for a new adapter's batch."""
         timeline = Timeline(self.settings, batch, self.progress, self._composer, self.problems)
         self.turns.timeline = timeline
+        self._pressure.start_clock()
         if self.has_missed_steps:
             timeline.mark_steps_missing()
         if self._drawing:

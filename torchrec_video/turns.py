@@ -70,7 +70,6 @@ class Turns:
         """Call `function` in a turn to record a step or a reset. Then wait if a queue is full."""
         self._calls.run(self._in_turn, function, args, True)
         is_recording = self.timeline is not None and self.timeline.is_making_frames
-        self._pressure.note_step()
         if self._outbox.ready or is_recording:
             self._send_urgent(is_live)
             if is_recording:  # so that the next frame has room

@@ -5,36 +5,47 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from torchrec_video import Clip, Event, Keep, Recorder, Replay
+from torchrec_video import Keep, Recorder, Replay
 from torchrec_video.launch.nan import FirstNan
+from torchrec_video.timeline.events import ClockedEvent, When
 
 
-def recorders(env: Any) -> list[Recorder]:
-    ended = Event("terms/termination", before=100, after=0, limit=1, per=2000, name="ended")
-    nan = Event(FirstNan(), before=100, after=0, limit=1, per=2000, name="nan")
-    is_due = now_and_then(30, 600)
+def recorders(env: object) -> list[Recorder]:
+    """Return the recorders for an env that has MuJoCo's states."""
+    gap = growing_gap(30, 600)
 
-    def is_wanted(clip: Clip) -> bool:
-        return clip.event not in ("ended", "nan") or is_due((clip.event, clip.cause))
+    def event(when: When, name: str) -> ClockedEvent:
+        return ClockedEvent(
+            when, before=100, after=0, limit=1, per=1, name=name, seconds_to_wait=gap
+        )
 
     events = Recorder(
         os.environ["TORCHREC_VIDEO_TO"],
         "events",
         render=Replay.mujoco(size=(360, 480)),
-        event_trigger=[ended, nan],
+        event_trigger=[event("terms/termination", "ended"), event(FirstNan(), "nan")],
         data=["action", "terms"],
-        keep=[is_wanted, budget()],
+        keep=budget(),
     )
     return [events, grid(render=Replay.mujoco(size=(240, 320)))]
 
 
 def grid(**pictures: Any) -> Recorder:
-    is_due = now_and_then(300, 1800)
+    """Return a recorder of four envs, whose options for the `pictures` depend on the env."""
+    gap, due = growing_gap(300, 1800), 0.0
+
+    def is_due(step: int) -> bool:
+        nonlocal due
+        if time.monotonic() < due:
+            return False
+        due = time.monotonic() + gap()
+        return True
+
     return Recorder(
         os.environ["TORCHREC_VIDEO_TO"],
         "grid",
         envs=4,
-        step_trigger=lambda step: is_due("grid"),
+        step_trigger=is_due,
         video_length=200,
         data=["action", "terms"],
         keep=budget(),
@@ -42,17 +53,13 @@ def grid(**pictures: Any) -> Recorder:
     )
 
 
-def now_and_then(least: float, most: float) -> Callable[[Any], bool]:
-    """By the clock, so that drawing keeps up at any speed. The gaps grow with the run."""
-    began, due = time.monotonic(), dict[Any, float]()
+def growing_gap(least: float, most: float) -> Callable[[], float]:
+    """Return a function for the seconds until the next clip: a quarter of the run so far.
 
-    def is_due(kind: Any) -> bool:
-        if (now := time.monotonic()) < due.get(kind, now):
-            return False
-        due[kind] = now + min(max(least, (now - began) / 4), most)
-        return True
-
-    return is_due
+    The gaps go by the clock, so that drawing keeps up at any speed.
+    """
+    began = time.monotonic()
+    return lambda: min(max(least, (time.monotonic() - began) / 4), most)
 
 
 def budget() -> Keep:

@@ -107,7 +107,8 @@ class EnvReads:
             results.read_states = self.states.moving_arrays
         if self._values:
             self._values.add_to(results, ended)
-        self._terms.add_to(results)
+        if self._terms.is_wanted:
+            self._terms.add_to(results)
 
     def add_to_reset(self, results: Results) -> None:
         if self._values:

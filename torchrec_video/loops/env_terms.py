@@ -26,6 +26,7 @@ class EnvTerms:
     Those that an option names are read on every step. A function may ask for any other.
 
     Attributes:
+        is_wanted: Whether to call `add_to`.
         needs_before_step: Whether to call that, while the env shows what the policy saw.
     """
 
@@ -34,10 +35,10 @@ class EnvTerms:
         self._named_keys = recording.named_keys
         self._problems = recording.problems
         self._is_named = self._named_keys.reaches(TERMS, True)
-        self._is_wanted = self._is_named or self._named_keys.has_functions
+        self.is_wanted = self._is_named or self._named_keys.has_functions
         self._is_group_named = functools.cache(self._names_group)
         self._managers: ManagerTerms | None = None
-        if self._is_wanted and has_managers(simulator):
+        if self.is_wanted and has_managers(simulator):
             warn = self._problems.warn_once
             self._managers = ManagerTerms(weakly(simulator), self._is_term_wanted, warn)
         self.needs_before_step = self._managers is not None
@@ -58,16 +59,18 @@ class EnvTerms:
     def add_to(self, results: Results) -> None:
         if self._is_named and results.has_own_terms():
             self.remove_hooks()  # a `terms` of the env's own stays
-            self._is_named = self._is_wanted = False
+            self._is_named = self.is_wanted = False
             self._managers = None
-        if not self._is_wanted:
             return
         if self._managers and self._managers.has_skipped_steps():
             self._problems.warn_once(_REPEATED_STEPS)
-        results.terms = terms = Terms(_StepTerms(self._managers, results))
-        if self._is_named:
+        results.make_terms = self._make_terms
+        if self._is_named and (terms := results.terms) is not None:
             named = {group: terms[group] for group in terms if self._is_group_named(group)}
             results.add_first(Source({TERMS: named}, Origin.TERMS))
+
+    def _make_terms(self, results: Results) -> Terms:
+        return Terms(_StepTerms(self._managers, results))
 
     def _names_group(self, group: str) -> bool:
         return self._named_keys.reaches(f"{TERMS}/{group}", True)

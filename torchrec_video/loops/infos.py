@@ -44,7 +44,7 @@ def by_key(info: object, is_batch: bool) -> Entries:
 
 def after_reset(info: Entries) -> Entries:
     """Return a result of `by_key` with the new episodes' entries, if the env tells them apart."""
-    if isinstance(info, _WithFinalInfo):
+    if type(info) is _WithFinalInfo:
         return info.newest
     return info
 

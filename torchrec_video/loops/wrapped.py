@@ -287,6 +287,8 @@ class WrappedEnv:
 
 def _picture_entries(observation: object, info: Entries) -> Entries:
     """Return what a camera's key or a state's may name."""
+    if type(info) is dict:  # as is usual, and much quicker
+        return info | {"observation": observation}
     return ChainMap({"observation": observation}, info)  # type: ignore[arg-type]
 
 

@@ -33,7 +33,7 @@ class Wrapper:
     def step(self, *args: Any, **options: Any) -> Any:
         self._wrapped.before_step()
         result = self._recorded_env.step(*args, **options)
-        action = next(iter([*args, *options.values()]), None)  # the first argument, by any name
+        action = args[0] if args else next(iter(options.values()), None)  # by any name
         self._wrapped.step(result, action)
         return result
 

@@ -29,7 +29,10 @@ def if_any(mask: Column | None) -> Column | None:
 
 def any_of(flags: Iterable[Column | None]) -> Column | None:
     """Return a new mask of the envs that have any of these flags."""
-    masks = [mask for mask in map(if_any, map(as_mask, flags)) if mask is not None]
+    masks = []
+    for column in flags:
+        if column is not None and (mask := if_any(as_mask(column))) is not None:
+            masks.append(mask)
     if not masks:
         return None
     if len(masks) == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -88,12 +89,12 @@ class Results(Mapping[Key, Any]):
     Attributes:
         selection: The chosen envs.
         sources: Of the terms, they have just those that an option names.
-        terms: All terms, which are read as they are asked for.
+        make_terms: Makes `terms`, if any may be asked for.
         read_states: Gives the numbers of the states that the step has left, if there are any.
         find_reset: Gives the envs whose observation is already their next episode's, if any.
     """
 
-    terms: Terms | None = None
+    make_terms: Callable[[Results], Terms] | None = None
     ended_observations = EndedObservations.TERMINAL
     read_states: Callable[[], object] | None = None
     find_reset: Callable[[], Column | None] | None = None
@@ -101,6 +102,7 @@ class Results(Mapping[Key, Any]):
     def __init__(self, selection: Selection, *sources: Source) -> None:
         self.selection = selection
         self.sources = sources
+        self._batch_size = selection.batch_size
 
     def __getitem__(self, key: Key) -> Any:
         if (found := self.find(key)) is not None:
@@ -115,6 +117,11 @@ class Results(Mapping[Key, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    @functools.cached_property
+    def terms(self) -> Terms | None:
+        """All terms, which are read as they are asked for."""
+        return self.make_terms(self) if self.make_terms else None
 
     def add_first(self, source: Source) -> None:
         """Add entries that count before all others."""
@@ -163,7 +170,7 @@ class Results(Mapping[Key, Any]):
         return self
 
     def mappings(self) -> list[Entries]:
-        """Return the entries of each source, in a form that is quick to go through."""
+        """Return the entries of each source."""
         return [source.entries for source in self.sources]
 
     def observations(self) -> object:
@@ -247,10 +254,6 @@ class Results(Mapping[Key, Any]):
         return list(keys)
 
     # What differs for a TensorDict.
-
-    @property
-    def _batch_size(self) -> tuple[int, ...]:
-        return self.selection.batch_size
 
     def _chosen(self, value: Any) -> ChosenColumn | None:
         """Return the chosen envs' part of a value that is no mapping."""

@@ -20,7 +20,7 @@ class Backpressure:
         self._clips = preparer.clip_backlog
         self._loggers = {logger: backlog for logger, (_, backlog) in delivery.loggers.items()}
         self._problems = problems
-        self._first_step_time: float | None = None
+        self._began: float | None = None
         self._waited_for_frames = 0.0
         self._waited_for_clips = 0.0
         self._waited_for_loggers = 0.0
@@ -30,10 +30,10 @@ class Backpressure:
     def seconds_waited(self) -> float:
         return self._waited_for_frames + self._waited_for_clips + self._waited_for_loggers
 
-    def note_step(self) -> None:
-        """Start the run's clock, if this is the first step."""
-        if self._first_step_time is None:
-            self._first_step_time = time.monotonic()
+    def start_clock(self) -> None:
+        """Start the run's clock, unless it runs already."""
+        if self._began is None:
+            self._began = time.monotonic()
 
     def wait_for_encoders(self, is_live: bool, is_counted: bool = True) -> None:
         """Wait until the backlogs of frames and of clips have room.
@@ -51,7 +51,7 @@ class Backpressure:
             return
         self._waited_for_frames += for_frames
         self._waited_for_clips += for_clips
-        run_seconds = time.monotonic() - (self._first_step_time or 0.0)
+        run_seconds = time.monotonic() - (self._began or 0.0)
         allowed = max(_WAITING_SECONDS, _WAITING_SHARE * run_seconds)
         waited = self._waited_for_frames + self._waited_for_clips
         if is_live and not self._has_warned and waited > allowed:

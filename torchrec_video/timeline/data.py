@@ -86,7 +86,7 @@ class DataInputs:
                 self._problems.add(ValueError(f"data= cannot save {name!r}: {error}"))
                 continue
             tensors.update(columns.items())
-            row.entries.update(dict.fromkeys(columns, found.role).items())
+            row.entries = {**row.entries, **dict.fromkeys(columns, found.role)}
             if found.role is Role.POLICY:
                 self.policy_keys.add(name)
         return tensors

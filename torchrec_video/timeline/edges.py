@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import operator
+import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from torchrec_video.steps.masks import any_of, if_any
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps
 from torchrec_video.timeline.counts import Tally
-from torchrec_video.timeline.events import Cause, Event, period_of
+from torchrec_video.timeline.events import Cause, ClockedEvent, Event, period_of
 from torchrec_video.timeline.row import Mask, Row
 
 Masks = dict[Cause, Mask]  # none of which is empty
@@ -26,6 +28,7 @@ class Edges:
         self._events = events
         self._saved_at: dict[Cause, collections.deque[int]] = {}
         self._room_from: dict[Cause, int] = {}  # the first step with room, if that is not 0
+        self._waits_until: dict[Cause, float] = {}  # for those of a `ClockedEvent`
 
     def rising(self, row: Row) -> tuple[Masks, Masks]:
         """Return the envs that turn true on this row, and the `was_true` to set after that."""
@@ -69,9 +72,19 @@ class Edges:
                 del room[cause]
 
     def note_clip(self, cause: Cause, step: int) -> None:
-        limit = self._events[cause.event].limit
-        self._saved_at.setdefault(cause, collections.deque(maxlen=limit)).append(step)
+        """Count a clip against its cause's limit."""
+        event = self._events[cause.event]
+        self._saved_at.setdefault(cause, collections.deque(maxlen=event.limit)).append(step)
+        if isinstance(event, ClockedEvent):
+            self._waits_until[cause] = time.monotonic() + event.seconds_to_wait()
         self._note_room(cause)
+
+    def read_clock(self) -> None:
+        """Give room to the causes that have waited long enough."""
+        for cause, due in list(self._waits_until.items()):
+            if time.monotonic() >= due:
+                del self._waits_until[cause]
+                self._note_room(cause)
 
     def go_back_to(self, step: int) -> None:
         """Forget the clips from this step on, so that after a checkpoint they use up no limit."""
@@ -115,13 +128,19 @@ class Edges:
         return Quiet(count, was_true, _tally_without_clips(risen, steps.episodes_ended(count)))
 
     def _room(self, cause: Cause, step: int) -> int:
+        if cause in self._waits_until:
+            return 0
         event, saved_at = self._events[cause.event], self._saved_at.get(cause, ())
         return event.limit - sum(at > step - period_of(event) for at in saved_at)
 
     def _note_room(self, cause: Cause) -> None:
         event, saved_at = self._events[cause.event], self._saved_at[cause]
-        is_full = len(saved_at) == event.limit
-        self._room_from[cause] = saved_at[0] + period_of(event) if is_full else 0
+        if cause in self._waits_until:
+            self._room_from[cause] = sys.maxsize
+        elif len(saved_at) == event.limit:
+            self._room_from[cause] = saved_at[0] + period_of(event)
+        else:
+            self._room_from[cause] = 0
 
 
 def _not_empty(masks: Mapping[Cause, Mask | None]) -> Masks:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from torchrec_video._checks import config_friendly, nested_key, whole
@@ -74,6 +74,17 @@ class Event:
         if self.when is not None and not callable(self.when):
             key = nested_key("when, unless it is a function,", self.when)
             object.__setattr__(self, "when", key)
+
+
+@dataclass(frozen=True)
+class ClockedEvent(Event):
+    """An event of the package's own, whose causes each wait by the clock after a clip.
+
+    Attributes:
+        seconds_to_wait: Says for how long, as a clip opens.
+    """
+
+    seconds_to_wait: Callable[[], float] = field(kw_only=True)
 
 
 class ResultsFunction:

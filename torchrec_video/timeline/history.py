@@ -132,7 +132,7 @@ class History:
             key = OfReset(entry) if row.kind == "automatic reset" else entry
             name = key, tensor.shape, tensor.dtype, tensor.device
             columns[name] = tensor
-            row.names[entry] = name
+            row.names = {**row.names, entry: name}
             if name not in self.ring.columns:
                 self._allocate_entry(name)
         self.ring.write(row.serial, columns, copies)

@@ -26,7 +26,7 @@ from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
 from torchrec_video.timeline.flags import Flags
 from torchrec_video.timeline.labels import labels_for
-from torchrec_video.timeline.late_columns import LateColumns
+from torchrec_video.timeline.late_columns import LateColumn, LateColumns
 from torchrec_video.timeline.mapping_entry import MappingEntry
 from torchrec_video.timeline.row import Captions, Row, RowEntries
 from torchrec_video.timeline.settings import Settings
@@ -55,7 +55,9 @@ class Inputs:
         self.is_named = functools.cache(self._is_named)
         blank = np.full(len(batch.envs), "", object)
         # The newest captions of each `Text` that shows an entry.
-        self._texts: Captions = {text: blank for text in needs.captions if text.key}
+        self._texts: dict[Text, np.ndarray | LateColumn] = {
+            text: blank for text in needs.captions if text.key
+        }
         self._needs = needs
         self._batch = batch
         self._problems = problems
@@ -96,7 +98,7 @@ class Inputs:
                 and (tensor := self._in_overlays_form(entry, results, row)) is not None
             ):
                 tensors[entry] = tensor
-                row.entries[entry] = role
+                row.entries = {**row.entries, entry: role}
                 self._appeared.add(entry)
             # The policy may yet write an entry that is missing.
             if entry not in row.entries or row.entries[entry] is Role.POLICY:

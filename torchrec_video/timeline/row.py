@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+import types
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,7 +23,8 @@ from torchrec_video.timeline.restarts import Mask, restarted_in_place_of_step
 from torchrec_video.timeline.triggers import StartRequest
 
 RowKind = Literal["step", "reset", "masked reset", "automatic reset", "end"]
-Captions = dict[Text, np.ndarray | LateColumn]  # a caption for each env
+Captions = Mapping[Text, np.ndarray | LateColumn]  # a caption for each env
+_EMPTY: Mapping[Any, Any] = types.MappingProxyType({})
 EVERYONE = slice(None)
 _FLAGS = frozenset(("terminated", "truncated", "done", "moved", "first", "withheld"))
 
@@ -54,21 +55,17 @@ class OwnColumns(NamedTuple):
     columns: dict[Hashable, Tensor]  # by a camera's index, or by an entry
 
 
-@dataclass(eq=False, slots=True)
 class Row:
     """The record of one step, reset or late end, for all chosen envs.
 
     Its small columns go to the host in one copy. The history's columns stay on their device.
     """
 
-    kind: RowKind
-    index: int  # counts all rows
-    serial: int  # counts the steps and full resets, and picks the slot. A pause skips its slots
-    step: int  # the steps before it
+    # Most rows keep most of these defaults, so they are the class's, and a row is quick to make.
     copy: HostCopy | None = None  # if episodes are counted, and until the row is read
     info: StepInfo | None = None
-    entries: dict[Entry | Datum, Role] = field(default_factory=dict)
-    captions: Captions = field(default_factory=dict)
+    entries: Mapping[Entry | Datum, Role] = _EMPTY
+    captions: Captions = _EMPTY
     ended_observations: EndedObservations = EndedObservations.TERMINAL
     seeds: Sequence[int | None] | None = None
 
@@ -78,12 +75,12 @@ class Row:
     request: StartRequest | None = None
     label: int | None = None  # what `step=` gave, if that cannot wait until the row is read
     has_slot_pictures: bool = False  # its slot in the ring has its pictures
-    names: dict[Entry | Datum, RingName] = field(default_factory=dict)
+    names: Mapping[Entry | Datum, RingName] = _EMPTY
     own: OwnColumns | None = None
 
     # These come from the copy. Each array has one value for each env, and is `None` if there is
     # nothing to report: no env has succeeded, ended, stood still, restarted or withheld a picture.
-    columns: dict[Any, np.ndarray] = field(default_factory=dict)  # by entry, or by `Cause`
+    columns: Mapping[Any, np.ndarray] = _EMPTY  # by entry, or by `Cause`
     reward: np.ndarray | None = None
     total: np.ndarray | None = None  # the true returns where the rewards are scaled, or else NaN
     success: Mask | None = None
@@ -96,6 +93,13 @@ class Row:
     before: Episodes | None = None  # the history keeps a few, to count the later rows again
     episodes_ended: int = 0
     is_counted: bool = False
+
+    def __init__(self, kind: RowKind, index: int, serial: int, step: int) -> None:
+        self.kind = kind
+        self.index = index  # counts all rows
+        # It counts the steps and full resets, and picks the slot. A pause skips its slots.
+        self.serial = serial
+        self.step = step  # the steps before it
 
     def restarted_envs(self) -> np.ndarray:
         """Return the indices of the envs that begin an episode on this row."""

@@ -77,7 +77,8 @@ class Rows:
 
     def append_to_block(self, block: Block, rows: list[Row], is_due: bool) -> None:
         """Append steps to the open block. Each is followed by its automatic reset, if any."""
-        self.newest, block.rows, self._newest_slot_is_reset = rows[-1], block.rows + rows, False
+        self._newest_slot_is_reset = False
+        self.newest, block.rows[len(block.rows) :] = rows[-1], rows  # at once, as in `append`
         if is_due:
             self.close_block()
         if self.unread[0] is not self.open_block:

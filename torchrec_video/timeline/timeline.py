@@ -82,7 +82,14 @@ class Timeline:
         has_gaps = not schedule.continuous and schedule.episode_trigger is None
         if USES_BLOCKS and has_gaps and settings.counts_episodes:
             self._blocks = BlockSteps(
-                settings, progress, composer, self.rows, self.live, self._watcher, problems
+                settings,
+                progress,
+                composer,
+                self.rows,
+                self.live,
+                self._watcher,
+                self._restarts,
+                problems,
             )
 
     @property
@@ -142,7 +149,6 @@ class Timeline:
         self._can_idle = self._idles_between_clips
         if self._blocks and step.arrays and self._blocks.takes_step():
             self._blocks.write(step, results)
-            self._restarts.note_block(self.rows.read_just_ended)
             return
         columns = step.columns()
         if self._blocks:
@@ -313,7 +319,7 @@ class Timeline:
         block, tally = self.rows.open_block, self._progress.counts.total
         if block and block.steps and block.buffers.is_on_host and self.rows.unread == [block]:
             copy = Block(block.buffers, block.restarts)
-            copy.rows = block.rows
+            copy.rows = block.rows.copy()
             copy.start_copy()
             steps = Steps(copy, copy.steps, self.rows.episodes, self.rows.awaiting_reset())
             if self._watcher:

@@ -146,10 +146,12 @@ class Watcher:
 
     def note_stored(self, row: Row, is_late: bool = False) -> None:
         """Note that a row is in the ring. With `is_late`, some of its columns come from a GPU."""
-        if is_late and not self._history.late_steps:  # its pictures are on the host
-            self._history.expect_late_rows(row.serial)
+        history = self.history
+        assert history is not None
+        if is_late and not history.late_steps:  # its pictures are on the host
+            history.expect_late_rows(row.serial)
         self._stored_step = row.step if row.kind == "step" else row.step - 1
-        if self._history.late_steps and row.is_watched:  # by then `step=` could give a later step
+        if history.late_steps and row.is_watched:  # by then `step=` could give a later step
             row.label = self._composer.step_of(row.step)
 
     def store_masked_reset(self, row: Row, pictures: Pictures | None, entries: RowEntries) -> None:
@@ -251,6 +253,7 @@ class Watcher:
             self._count(row, row.kind == "step", Tally(events, missed, row.episodes_ended))
 
     def _count(self, first: Row, steps: int, tally: Tally) -> None:
+        self.edges.read_clock()
         self._progress.counts.add((self._number, first.index), first.step, steps, tally)
 
     def _fire(self, index: int, row: Row, rising: dict[Cause, Mask], episodes: Episodes) -> int:

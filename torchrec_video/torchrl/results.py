@@ -12,7 +12,7 @@ from torch import Tensor
 from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.steps.keys import look_up, name_of, nested
-from torchrec_video.steps.results import ChosenColumn, Entries, Origin, Results, Role, Source
+from torchrec_video.steps.results import ChosenColumn, Origin, Results, Role, Source
 from torchrec_video.steps.selection import Selection
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.torchrl.flags import top_entries
@@ -35,11 +35,13 @@ class TensorDictResults(Results):
     def __init__(
         self, selection: Selection, after: TensorDictBase, before: TensorDictBase | None = None
     ) -> None:
-        self.selection, self.after = selection, after
+        self.selection = selection
+        self.after = after
+        self._batch_size = after.batch_size  # of a partial step, it has only the envs that moved
         self._before = after if before is None else before
-        self.sources = (Source(after, Origin.STEP),)
+        self.sources = (Source(top_entries(after), Origin.STEP),)
         if before is not None:
-            self.sources += (Source(before, Origin.POLICY),)
+            self.sources += (Source(top_entries(before), Origin.POLICY),)
 
     def owners(self, key: Key, source: Source) -> Column | None:
         if self.find_reset and name_of(key).partition("/")[0] in self.base_names:
@@ -48,12 +50,6 @@ class TensorDictResults(Results):
 
     def for_functions(self) -> Any:
         return _AsTensorDict(self)
-
-    def mappings(self) -> list[Entries]:
-        return [
-            source.entries if source.origin in _OF_THE_ENV else top_entries(source.entries)
-            for source in self.sources
-        ]
 
     def observations(self) -> object:
         return {name: entry for name, entry in self.after.items() if name != "reward"}
@@ -71,10 +67,6 @@ class TensorDictResults(Results):
 
     def numeric_keys(self) -> list[Key]:
         return [key for key in super().numeric_keys() if key_parts(key)[0] != "next"]
-
-    @property
-    def _batch_size(self) -> tuple[int, ...]:
-        return self.after.batch_size  # of a partial step, it has only the envs that moved
 
     def _chosen(self, value: Any) -> ChosenColumn | None:
         if not is_non_tensor(value):

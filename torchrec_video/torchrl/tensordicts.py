@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from tensordict import LazyStackedTensorDict, TensorDictBase
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, NamedCameras
@@ -54,7 +54,7 @@ class EntrySource:
     ) -> ExistingPictures:
         """Return the pictures once the `changed` rows have taken theirs from `data`."""
         # Later transforms replace entries in `data`. On a lazy stack, get would copy the pixels.
-        if isinstance(data, LazyStackedTensorDict):
+        if type(data) is not TensorDict and isinstance(data, LazyStackedTensorDict):
             read = functools.partial(self.read, data.copy(), selection)
             self.tensors = None
             self._watch(data.tensordicts[0].values(True, True), is_step)

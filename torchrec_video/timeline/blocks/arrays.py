@@ -18,15 +18,8 @@ _NESTED = dict, tuple, Mapping
 _SMALL_BYTES = 2**16
 IsNamed = Callable[[Hashable], bool]  # takes the name of an entry at the top of a step's results
 Found = dict[int, tuple[int, object]]  # by each array's id: its number, and the array
-
-
-class Form(NamedTuple):
-    """All about a step's arrays but their values."""
-
-    places: list[object]  # the names that they came under, with their numbers
-    layouts: list[
-        tuple[object, ...]
-    ]  # each one's shape and dtype, and a tensor's strides and device
+# All about a step's arrays but their values: the names that they came under, and their layouts.
+Form = tuple[list[object], list[tuple[object, ...]]]
 
 
 class Arrays:
@@ -49,13 +42,14 @@ class Arrays:
             for name in mapping:
                 if is_named(name):
                     items.append(((index, name), mapping[name]))
-        form = Form([], [])
+        places: list[object] = []
+        layouts: list[tuple[object, ...]] = []
         first_dim = 1 if has_time else 0
         try:
-            _collect(items, form.places, self._found)
+            _collect(items, places, self._found)
             for _, array in self._found.values():
                 if type(array) is np.ndarray and _is_small(array, has_time):
-                    form.layouts.append((array.shape[first_dim:], array.dtype))
+                    layouts.append((array.shape[first_dim:], array.dtype))
                     self.values.append(array)
                     continue
                 if type(array) is Tensor and not array.requires_grad:  # which saves a call
@@ -67,11 +61,11 @@ class Arrays:
                     if not shape:
                         return
                     shape, strides = shape[1:], strides[1:]
-                form.layouts.append((shape, strides, tensor.dtype, tensor.device))
+                layouts.append((shape, strides, tensor.dtype, tensor.device))
                 self.values.append(tensor)
         except (TypeError, ValueError):
             return
-        self.form = form
+        self.form = places, layouts
 
     def find(self, column: Column) -> View | None:
         """Return `column` as a view of one of the arrays, if just one has it."""

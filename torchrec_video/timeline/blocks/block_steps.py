@@ -9,7 +9,7 @@ from torchrec_video.timeline.blocks.block_writer import BlockWriter
 from torchrec_video.timeline.blocks.planner import Planner
 from torchrec_video.timeline.composer import Composer
 from torchrec_video.timeline.live import LiveClips
-from torchrec_video.timeline.restarts import NO_RESTARTS
+from torchrec_video.timeline.restarts import NO_RESTARTS, StepRestarts
 from torchrec_video.timeline.row import Row
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
@@ -33,6 +33,7 @@ class BlockSteps:
         rows: Rows,
         live: LiveClips,
         watcher: Watcher | None,
+        restarts: StepRestarts,
         problems: Problems,
     ) -> None:
         self._progress = progress
@@ -40,6 +41,7 @@ class BlockSteps:
         self._rows = rows
         self._live = live
         self._watcher = watcher
+        self._restarts = restarts
         sends_entries = live.reader is not None
         self._writer = BlockWriter(settings, rows, composer, watcher, sends_entries, problems)
         self._planner = Planner(settings, self._writer, rows, composer.inputs, watcher)
@@ -95,6 +97,7 @@ class BlockSteps:
         if self._newest:
             self._send_block()
             self._live.skipped(self._newest)
+            self._restarts.note_block(self._rows.read_just_ended)
             self._planner.forget()
             self._newest, self._writer.asked = None, {}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import functools
 import operator
 from collections.abc import Hashable, Iterator, Mapping
@@ -186,7 +186,7 @@ class Stretch:
 
     def unpacked_copies(self) -> Iterator[tuple[Row, dict[Hashable, np.ndarray]]]:
         """Yield an unpacked copy of each row with its entries, so the history's are unchanged."""
-        rows, each = list(map(dataclasses.replace, self.rows)), len(self.rows) // self.count
+        rows, each = list(map(copy.copy, self.rows)), len(self.rows) // self.count
         self.unpack_rows(rows)
         for place, row in enumerate(rows):
             yield row, self.steps.entries_of(row, place // each)
