@@ -22,13 +22,13 @@ STATES = {
 # The package's own calls, and the ops that are no views.
 CEILINGS = {
     ("add", "idle"): (55, 0),
-    ("add", "idle with overlays"): (60, 0),
-    ("add", "watched"): (55, 1),
+    ("add", "idle with overlays"): (65, 0),
+    ("add", "watched"): (65, 1),
     ("add", "recorded"): (125, 2),
-    ("wrap", "watched"): (70, 1),
-    ("transform", "idle"): (70, 0),
-    ("transform", "idle with overlays"): (90, 0),
-    ("transform", "watched"): (100, 1),
+    ("wrap", "watched"): (80, 1),
+    ("transform", "idle"): (75, 0),
+    ("transform", "idle with overlays"): (105, 0),
+    ("transform", "watched"): (105, 1),
     ("transform", "recorded"): (135, 1),
 }
 

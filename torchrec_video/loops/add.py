@@ -86,7 +86,7 @@ class Loop:
         self._reads = EnvReads(recording)
         self._takes_data = bool(replay and replay._scene)
         self._batch_size = states_batch_size if replay else batch_size_of
-        self._check_batch = (lambda frames, size: None) if replay else check_batch
+        self._takes_states = bool(replay)
         self._adapter: ArrayAdapter | None = None
         self._size: tuple[int, ...] = ()
         self._opening: _Opening | None = None
@@ -307,14 +307,16 @@ class Loop:
 
     def _frames(self, frames: object) -> Frames:
         if not callable(frames):
-            self._check_batch(frames, self._size)
+            if not self._takes_states:
+                check_batch(frames, self._size)
             return Frames(self._unpack, True, frames)
         rendered: list[object] = []
 
         def get(_: None, rows: Sequence[int]) -> Images:
             if not rendered:
                 rendered.append(frames())
-                self._check_batch(rendered[0], self._size)
+                if not self._takes_states:
+                    check_batch(rendered[0], self._size)
             return self._unpack(rendered[0], rows)
 
         return Frames(get, False)

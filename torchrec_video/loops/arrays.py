@@ -20,7 +20,7 @@ from torchrec_video.steps.pictures import ExistingPictures, Renderer
 from torchrec_video.steps.results import Results
 from torchrec_video.steps.selection import Selection
 from torchrec_video.steps.step import Batch, Columns, Ends, Pictures, Reset, RestartMasks, Shown
-from torchrec_video.threads.host_copy import Column
+from torchrec_video.threads.host_copy import Column, as_column
 
 
 class Frames(NamedTuple):
@@ -187,6 +187,8 @@ class ArrayAdapter:
         return self._sources, views
 
     def _chosen(self, column: Column | None) -> Column | None:
+        if isinstance(column, Tensor) and not self.selection.is_everyone:
+            column = as_column(column)  # NumPy takes a part in a tenth of the time
         return None if column is None else self.selection.of_column(column)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -98,6 +97,7 @@ class Results(Mapping[Key, Any]):
     ended_observations = EndedObservations.TERMINAL
     read_states: Callable[[], object] | None = None
     find_reset: Callable[[], Column | None] | None = None
+    _terms: Terms | None = None
 
     def __init__(self, selection: Selection, *sources: Source) -> None:
         self.selection = selection
@@ -118,10 +118,12 @@ class Results(Mapping[Key, Any]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    @functools.cached_property
+    @property
     def terms(self) -> Terms | None:
         """All terms, which are read as they are asked for."""
-        return self.make_terms(self) if self.make_terms else None
+        if self._terms is None and self.make_terms:
+            self._terms = self.make_terms(self)
+        return self._terms
 
     def add_first(self, source: Source) -> None:
         """Add entries that count before all others."""

@@ -110,6 +110,11 @@ class Settings:
         return bool(self.overlays) or self.saves_numbers
 
     @functools.cached_property
+    def reads_results(self) -> bool:
+        """Whether any option names or asks for a step's results."""
+        return self.has_values or bool(self.events or self.success or self.info)
+
+    @functools.cached_property
     def looks_back(self) -> bool:
         """Whether a clip can show or say something of the steps before it opens."""
         wants_earlier_steps = self.events or self.success or self.overlays or self.info

@@ -91,6 +91,7 @@ class Timeline:
                 self._restarts,
                 problems,
             )
+        self._reads_results = settings.reads_results or self._blocks is not None  # as a plan does
 
     @property
     def is_quiet(self) -> bool:
@@ -144,8 +145,9 @@ class Timeline:
 
         An env's step that no clip can show is only counted, and its results are not read.
         """
-        is_only_counted = self._can_idle and self.live.will_idle()
-        results = None if is_only_counted else step.results()
+        results = None
+        if self._reads_results and not (self._can_idle and self.live.will_idle()):
+            results = step.results()
         self._can_idle = self._idles_between_clips
         if self._blocks and step.arrays and self._blocks.takes_step():
             self._blocks.write(step, results)
