@@ -1,10 +1,14 @@
 """What a step's results hold, where each loop once had a way of its own."""
 
+import pickle
+
 import numpy as np
 import pytest
+import torch
+from tensordict.nn import TensorDictModule
 
 from tests.kit import GymClock, Tape
-from tests.loops_kit import LOOPS, Walker, pictures_of, play, signal
+from tests.loops_kit import LENGTHS, LOOPS, Walker, pictures_of, play, signal
 from torchrec_video import Event, Recorder, read_clips
 from torchrec_video.timeline import timeline
 
@@ -141,3 +145,31 @@ def test_so_are_reversed_rewards_flags_and_values(tmp_path, envs):
         [1, 2, 3, 4],
     )
     assert clip.frames().permute(0, 2, 3, 1).tolist() == [frames[0].tolist()] * 5
+
+
+@pytest.mark.parametrize("loop", ["wrap, same step", "wrap, next step", "transform"])
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_triggered_clips_last_frame_has_the_action_of_the_step_after_it(tmp_path, loop, length):
+    actions = {}
+    for name, looks_back in {"idle": {}, "reading": {"success": "hit"}}.items():
+        trigger = {"step_trigger": lambda step: step % 7 == 5, "video_length": length}
+        options = pictures_of(loop) | trigger | looks_back
+        play(loop, Recorder(tmp_path / name, data="action", **options), 30)
+        actions[name] = [clip.data()["action"] for clip in read_clips(tmp_path / name)]
+    assert len(actions["idle"]) == 4
+    np.testing.assert_equal(actions["idle"], actions["reading"])
+
+
+def test_a_function_in_torchrl_gets_a_real_tensordict_of_its_own(tmp_path):
+    double = TensorDictModule(lambda reward: 2 * reward, ["reward"], ["doubled"])
+    seen = []
+
+    def when(step):
+        again = pickle.loads(pickle.dumps(torch.stack([step, step])[0]))
+        seen.append(("doubled" in step, pickle.loads(pickle.dumps(step)).batch_size))
+        return (double(step)["doubled"] != 2 * again["reward"]) | step["action"].isnan()[:, None]
+
+    with Recorder(tmp_path, event_trigger=Event(when), **pictures_of("transform")) as recorder:
+        play("transform", recorder, 5)
+    assert seen == [(False, (len(LENGTHS),))] * 5
+    assert not recorder.stats.counts

@@ -22,7 +22,7 @@ from torchrec_video.steps.entries import read_images
 from torchrec_video.steps.images import Images, channels_of, unpack
 from torchrec_video.steps.masks import any_of
 from torchrec_video.steps.nested_arrays import copied
-from torchrec_video.steps.results import Entries, Origin, Results, Source
+from torchrec_video.steps.results import Entries, KeySource, Origin, Results
 from torchrec_video.steps.selection import Selection
 from torchrec_video.steps.step import Batch, Columns, Pictures, Restarts, Rollout, Step, StepArrays
 from torchrec_video.timeline.history import check_history_size
@@ -205,7 +205,7 @@ class Loop:
 
     def _results(self, adapter: ArrayAdapter, own: Entries, from_policy: Entries) -> Results:
         results = Results(
-            adapter.selection, Source(from_policy, Origin.POLICY), Source(own, Origin.STEP)
+            adapter.selection, KeySource(from_policy, Origin.POLICY), KeySource(own, Origin.STEP)
         )
         self._reads.add_to_step(results)
         return results
@@ -213,7 +213,7 @@ class Loop:
     def _reset_results(self, adapter: ArrayAdapter, values: Entries | None) -> Results | None:
         if values is None:
             return None
-        return Results(adapter.selection, Source(values, Origin.STEP))
+        return Results(adapter.selection, KeySource(values, Origin.STEP))
 
     def _sized_column(self, call: Call) -> object:
         """Return the reward or the flag, whichever tells the batch size.

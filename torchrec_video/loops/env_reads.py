@@ -100,7 +100,7 @@ class EnvReads:
         self.after_step(None)
 
     def add_to_step(self, results: Results, ended: Ended | None = None) -> None:
-        """Add the env's values and terms to a step's own results. Call it once for each step."""
+        """Add the env's values and terms to a step's own results, if those are read at all."""
         if self._is_idle:
             return
         if self.states:

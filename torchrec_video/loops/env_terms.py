@@ -10,7 +10,7 @@ import numpy as np
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.layers import weakly
 from torchrec_video.simulators.terms import ManagerTerms, has_managers
-from torchrec_video.steps.results import Origin, Results, Source
+from torchrec_video.steps.results import KeySource, Origin, Results
 from torchrec_video.steps.terms import TERMS, Group, Terms
 from torchrec_video.threads.copies import Copies
 
@@ -67,7 +67,7 @@ class EnvTerms:
         results.make_terms = self._make_terms
         if self._is_named and (terms := results.terms) is not None:
             named = {group: terms[group] for group in terms if self._is_group_named(group)}
-            results.add_first(Source({TERMS: named}, Origin.TERMS))
+            results.add_first(KeySource({TERMS: named}, Origin.TERMS))
 
     def _make_terms(self, results: Results) -> Terms:
         return Terms(_StepTerms(self._managers, results))

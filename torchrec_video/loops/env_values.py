@@ -9,7 +9,7 @@ import numpy as np
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.recording import Recording
 from torchrec_video.steps.nested_arrays import Snapshot, blank, copied, where, with_envs_first
-from torchrec_video.steps.results import Entries, Origin, Results, Source
+from torchrec_video.steps.results import Entries, KeySource, Origin, Results
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import with_note
@@ -67,7 +67,7 @@ class EnvValues:
             if not self._hears_resets or (mask is not None and not self._before_reset):
                 present = np.ones(size, bool) if mask is None else ~mask
                 present = as_tensor(present).reshape(size)
-        results.add_first(Source(values, Origin.VALUES, present))
+        results.add_first(KeySource(values, Origin.VALUES, present))
 
     def _read(self, batch_size: tuple[int, ...]) -> Entries:
         try:

@@ -22,7 +22,7 @@ from torchrec_video.loops.wrapped_pictures import WrappedPictures
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.batches import remove_hooks
 from torchrec_video.steps.masks import any_of
-from torchrec_video.steps.results import EndedObservations, Entries, Origin, Results, Source
+from torchrec_video.steps.results import EndedObservations, Entries, KeySource, Origin, Results
 from torchrec_video.steps.step import Batch, Columns, Restarts, Step, StepArrays
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.shutdown import watch_forks
@@ -177,9 +177,9 @@ class WrappedEnv:
     ) -> Results:
         results = Results(
             adapter.selection,
-            Source(from_policy, Origin.POLICY),
-            Source(returned.own, Origin.STEP),
-            Source(returned.info, Origin.INFO),
+            KeySource(from_policy, Origin.POLICY),
+            KeySource(returned.own, Origin.STEP),
+            KeySource(returned.info, Origin.INFO),
         )
         if self._mode != "same step":
             self._reads.add_to_step(results)
@@ -187,7 +187,7 @@ class WrappedEnv:
         find_reset = functools.partial(any_of, returned.ends)
         if has_final:
             terminal = infos.TerminalObservation(returned.info, returned.observation, returned.ends)
-            results.add_first(Source(terminal, Origin.STEP))
+            results.add_first(KeySource(terminal, Origin.STEP))
         else:
             results.ended_observations = EndedObservations.NEXT_EPISODE
             results.find_reset = find_reset
@@ -293,8 +293,8 @@ def _picture_entries(observation: object, info: Entries) -> Entries:
 
 
 def _reset_results(adapter: ArrayAdapter, observation: object, info: Entries) -> Results:
-    own = Source({"observation": observation}, Origin.STEP)
-    return Results(adapter.selection, own, Source(info, Origin.INFO))
+    own = KeySource({"observation": observation}, Origin.STEP)
+    return Results(adapter.selection, own, KeySource(info, Origin.INFO))
 
 
 def _holds_tensors(observation: object) -> bool:

@@ -54,7 +54,7 @@ class EndedObservations(enum.Enum):
     TERMINAL_OR_BLANK = enum.auto()  # TorchRL fills in what the env withholds
 
 
-class Source(NamedTuple):
+class KeySource(NamedTuple):
     """Some of a step's entries, for the whole batch."""
 
     entries: Entries
@@ -66,7 +66,7 @@ class Found(NamedTuple):
     """An entry for the whole batch, as it was given."""
 
     value: Any
-    source: Source
+    source: KeySource
 
 
 class Match(NamedTuple):
@@ -99,7 +99,7 @@ class Results(Mapping[Key, Any]):
     find_reset: Callable[[], Column | None] | None = None
     _terms: Terms | None = None
 
-    def __init__(self, selection: Selection, *sources: Source) -> None:
+    def __init__(self, selection: Selection, *sources: KeySource) -> None:
         self.selection = selection
         self.sources = sources
         self._batch_size = selection.batch_size
@@ -125,7 +125,7 @@ class Results(Mapping[Key, Any]):
             self._terms = self.make_terms(self)
         return self._terms
 
-    def add_first(self, source: Source) -> None:
+    def add_first(self, source: KeySource) -> None:
         """Add entries that count before all others."""
         self.sources = (source, *self.sources)
 
@@ -153,7 +153,7 @@ class Results(Mapping[Key, Any]):
                 return True
         return False
 
-    def owners(self, key: Key, source: Source) -> Column | None:
+    def owners(self, key: Key, source: KeySource) -> Column | None:
         """Return the envs that have the entry for the step's own episode, if some may not."""
         if self.find_reset is None or self._role(name_of(key), source) is not Role.OBSERVATION:
             return source.present
@@ -272,14 +272,14 @@ class Results(Mapping[Key, Any]):
             return tensor.expand(len(rows), *tensor.shape)
         return self.selection(tensor)
 
-    def _role(self, name: str, source: Source) -> Role:
+    def _role(self, name: str, source: KeySource) -> Role:
         if source.origin is Origin.POLICY:
             return Role.POLICY
         if source.origin is Origin.STEP and name.partition("/")[0] == "observation":
             return Role.OBSERVATION
         return Role.RESULT
 
-    def _agent_dims(self, key: Key, source: Source) -> int:
+    def _agent_dims(self, key: Key, source: KeySource) -> int:
         """Return how many of an entry's further dimensions are known to count agents."""
         return 0
 
@@ -287,14 +287,14 @@ class Results(Mapping[Key, Any]):
         """Say whether patterns pass over the entries of this name."""
         return name in FINAL_OBSERVATIONS
 
-    def _with_all_terms(self) -> list[Source]:
+    def _with_all_terms(self) -> list[KeySource]:
         """Return the sources, with all terms in the place of the named ones, or else last."""
         if self.terms is None:
             return list(self.sources)
-        terms = Source({TERMS: self.terms}, Origin.TERMS)
+        terms = KeySource({TERMS: self.terms}, Origin.TERMS)
         return [terms if x.origin is Origin.TERMS else x for x in (*self.sources, terms)]
 
-    def _present(self, source: Source) -> Tensor | None:
+    def _present(self, source: KeySource) -> Tensor | None:
         return None if source.present is None else self.selection(source.present)
 
     def _has_envs_first(self, tensor: Tensor) -> bool:

@@ -124,12 +124,13 @@ class LiveClips:
         return step == self._idle_step or not self.has_request
 
     def will_idle(self) -> bool:
-        """Say whether the coming step will be in no clip, and keep to that.
+        """Say whether no clip will need the coming step, and keep to that.
 
         This asks the step trigger.
         """
         is_on = self._progress.enabled and not self._schedule.continuous
-        if not (is_on and self.can_skip(self._progress.steps)):
+        # The step after a clip brings the policy's values for its last frame.
+        if self._last_shot or not (is_on and self.can_skip(self._progress.steps)):
             return False
         self._idle_step = self._progress.steps
         return True

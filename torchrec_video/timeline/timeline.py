@@ -153,6 +153,8 @@ class Timeline:
             self._blocks.write(step, results)
             return
         columns = step.columns()
+        if columns.moved is not None:  # an env that stands still shows an earlier step's results
+            self._idles_between_clips = False
         if self._blocks:
             self._blocks.stop()
         masks = self._restarts.masks(step.restarts, columns)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from tensordict import TensorDict, TensorDictBase
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.compose.shapes import as_tensor
 from torchrec_video.steps.keys import look_up, name_of, nested
-from torchrec_video.steps.results import ChosenColumn, Origin, Results, Role, Source
+from torchrec_video.steps.results import ChosenColumn, KeySource, Origin, Results, Role
 from torchrec_video.steps.selection import Selection
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.torchrl.flags import top_entries
@@ -39,17 +39,24 @@ class TensorDictResults(Results):
         self.after = after
         self._batch_size = after.batch_size  # of a partial step, it has only the envs that moved
         self._before = after if before is None else before
-        self.sources = (Source(top_entries(after), Origin.STEP),)
+        self.sources = (KeySource(top_entries(after), Origin.STEP),)
         if before is not None:
-            self.sources += (Source(top_entries(before), Origin.POLICY),)
+            self.sources += (KeySource(top_entries(before), Origin.POLICY),)
 
-    def owners(self, key: Key, source: Source) -> Column | None:
+    def owners(self, key: Key, source: KeySource) -> Column | None:
         if self.find_reset and name_of(key).partition("/")[0] in self.base_names:
             return super().owners(key, source)
         return source.present
 
     def for_functions(self) -> Any:
-        return _AsTensorDict(self)
+        step = self.after.copy()
+        for source in reversed(self.sources):
+            if source.origin in _OF_THE_ENV:
+                step.update(_as_entry(source.entries, self.after))
+        if kind := _WITH_OTHER_KEYS.get(type(step)):
+            step.__class__ = kind
+            vars(step)["_results"] = self
+        return step
 
     def observations(self) -> object:
         return {name: entry for name, entry in self.after.items() if name != "reward"}
@@ -74,7 +81,7 @@ class TensorDictResults(Results):
         items = value.reshape(-1).tolist() if self.after.ndim else [value.data]
         return [items[position] for position in self.selection.positions()]
 
-    def _role(self, name: str, source: Source) -> Role:
+    def _role(self, name: str, source: KeySource) -> Role:
         """An observation is a result that the step's input has too."""
         if source.origin is Origin.POLICY and name not in _NOT_OBSERVED:
             return Role.POLICY
@@ -82,7 +89,7 @@ class TensorDictResults(Results):
             return Role.RESULT
         return Role.RESULT if look_up(self._before, name) is None else Role.OBSERVATION
 
-    def _agent_dims(self, key: Key, source: Source) -> int:
+    def _agent_dims(self, key: Key, source: KeySource) -> int:
         if source.origin in _OF_THE_ENV:
             return 0
         path = key_parts(nested(source.entries, name_of(key)))
@@ -94,66 +101,55 @@ class TensorDictResults(Results):
         return name == "next" or name.startswith("_")
 
 
-class _AsTensorDict:
-    """What a function gets: it passes for the "next" TensorDict, and finds keys as `Results` does.
+class _OtherKeys:
+    """Lets the TensorDict that a function gets find the keys that it lacks, as `Results` does.
 
-    A real TensorDict would have to hold all terms on every step, and is slow to make. So one is
-    made only for a function that does more than look a key up, and that may then change it.
+    Those are the policy's entries, other spellings, and terms that would be slow to add each step.
     """
 
-    def __init__(self, results: TensorDictResults) -> None:
-        self._results = results
-        self._joined: TensorDictBase | None = None
+    _results: TensorDictResults | None = None
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._results.after)
+    def get(self, key: Any, *args: Any, **options: Any) -> Any:
+        entry = super().get(key, None)  # type: ignore[misc]
+        if entry is None:
+            entry = self._find(key)
+        if entry is None:
+            return super().get(key, *args, **options)  # type: ignore[misc]
+        return entry
 
-    def get(self, key: Key, default: Any = None) -> Any:
-        if self._joined is not None and (entry := self._joined.get(key, None)) is not None:
-            return entry
-        if (found := self._results.find(key)) is None:
-            return default
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return super().__getitem__(key)  # type: ignore[misc]
+        except KeyError:
+            if (entry := self._find(key)) is None:
+                raise
+        if is_non_tensor(entry):
+            return TensorDict({"entry": entry}, entry.batch_size)["entry"]  # which unwraps it
+        return entry
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(key) or self._find(key) is not None  # type: ignore[misc]
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_results": None}  # type: ignore[operator]
+
+    def _find(self, key: Key) -> Any:
+        if self._results is None or (found := self._results.find(key)) is None:
+            return None
         if found.source.origin in _OF_THE_ENV:
             return _as_entry(found.value, self._results.after)
         return found.value
 
-    def __getitem__(self, key: Any) -> Any:
-        is_key = type(key) is str or (type(key) is tuple and all(type(x) is str for x in key))
-        entry = self.get(key) if is_key else None
-        if type(entry) is Tensor or (entry is not None and not is_non_tensor(entry)):
-            return entry
-        if entry is None:  # an index, or TensorDict's own error
-            return self._tensordict()[key]
-        return TensorDict({"entry": entry}, entry.batch_size)["entry"]  # which unwraps it
 
-    def __contains__(self, key: Key) -> bool:
-        return self.get(key) is not None
+class _StepTensorDict(_OtherKeys, TensorDict):
+    pass
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._tensordict()[key] = value
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._tensordict(), name)
+class _LazyStepTensorDict(_OtherKeys, LazyStackedTensorDict):
+    pass
 
-    def __iter__(self) -> Iterator[TensorDictBase]:
-        return iter(self._tensordict())
 
-    def __len__(self) -> int:
-        return len(self._results.after)
-
-    def __repr__(self) -> str:
-        return repr(self._tensordict())
-
-    def _tensordict(self) -> TensorDictBase:
-        if self._joined is None:
-            after = self._results.after
-            joined = after.copy()
-            for source in reversed(self._results.sources):
-                if source.origin in _OF_THE_ENV:
-                    joined.update(_as_entry(source.entries, after))
-            self._joined = joined
-        return self._joined
+_WITH_OTHER_KEYS = {TensorDict: _StepTensorDict, LazyStackedTensorDict: _LazyStepTensorDict}
 
 
 def _as_entry(value: Any, like: TensorDictBase) -> Tensor | TensorDictBase:
