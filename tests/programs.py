@@ -11,7 +11,7 @@ from torchrl.data import Unbounded
 from torchrl.envs import EnvBase
 
 from tests.kit import SIDE, Tape, needs, warnings_as
-from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text
+from torchrec_video import Event, Label, Outcome, Plot, Recorder, Replay, Text, read_episodes
 from torchrec_video.stored.counts import read_counts
 
 RESTARTS = "same step", "next step", "when told"
@@ -307,7 +307,12 @@ def play(seed, way, folder, devices=None):
     return {"seen": seen, "calls": sorted(map(str, calls)), "warned": warned} | {
         "clips": contents(folder),
         "videos": videos,
-        "counts": [x._replace(time=0) for file in folder.glob("*.csv") for x in read_counts(file)],
+        "episodes": {name: str(x.tolist()) for name, x in read_episodes(folder).items()},
+        "counts": [
+            x._replace(time=0, times=None)
+            for file in folder.glob("*.csv")
+            for x in read_counts(file)
+        ],
     }
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from torchrec_video.states.redrawing import redraw
     from torchrec_video.states.replay import Replay
     from torchrec_video.stored.clip import Clip
+    from torchrec_video.stored.episode_rows import read_episodes
     from torchrec_video.stored.sidecar import read_clips
     from torchrec_video.timeline.events import Event
     from torchrec_video.timeline.triggers import capped_cubic
@@ -58,6 +59,7 @@ __all__ = [
     "normalize_frame",
     "normalize_frame_output",
     "read_clips",
+    "read_episodes",
     "redraw",
     "write_png",
 ]
@@ -88,6 +90,7 @@ _MODULES = {
     "recorder": ["Recorder"],
     "states.redrawing": ["redraw"],
     "states.replay": ["Replay"],
+    "stored.episode_rows": ["read_episodes"],
     "stored.sidecar": ["read_clips"],
     "timeline.events": ["Event"],
     "timeline.triggers": ["capped_cubic"],

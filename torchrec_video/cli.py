@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
 import re
 import sys
@@ -13,7 +14,8 @@ from typing import Any
 
 from torchrec_video.gallery import UsageError, table
 from torchrec_video.gallery.catalog import Catalog
-from torchrec_video.gallery.event_counts import counts_tables
+from torchrec_video.gallery.conditions import parse
+from torchrec_video.gallery.rates import rates_of
 from torchrec_video.gallery.serve import DEFAULT_PORT, serve
 
 
@@ -33,14 +35,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _list(options: argparse.Namespace) -> None:
-    catalog = _read(options.folder, options.undrawn)
-    entries = list(catalog.entries.values())
-    chosen = table.select(entries, options.where, options.sort, options.reverse)[: options.limit]
+    from torchrec_video.gallery import summaries
+    from torchrec_video.gallery.part_of_run import read_headers
+
+    catalog = _read(options.folders, has_undrawn=True)
+    conditions = [condition for text in options.where for condition in parse(text)]
     problems: list[str] = []
-    summaries = ["\n".join(table.success_rates(chosen))]
-    summaries += counts_tables(catalog.counts_files, problems)
-    for problem in problems:
-        _tell(problem)
+    headers = {name: read_headers(own, problems) for name, own in catalog.episodes_files.items()}
+    if options.by is not None:
+        rates = summaries.rates_by(options.by, headers, conditions, options.json, problems)
+        _tell(*problems)
+        print(rates)
+        return
+
+    # With several folders, a file's path begins with its folder's name.
+    names = dict(zip(catalog.roots, catalog.names, strict=True))
+    everything = list(catalog.entries.values())
+    entries = [x for x in everything if options.undrawn or not x.sidecar.is_undrawn]
+    if len(names) > 1:
+        entries = [dataclasses.replace(x, file=f"{names[x.root]}/{x.file}") for x in entries]
+    chosen = table.select(entries, options.where, options.sort, options.reverse)[: options.limit]
+    are_chosen = len(chosen) < len(entries) or bool(options.where)
+    success = rates_of(chosen, {}) if are_chosen else rates_of(everything, headers)
+    texts = ["\n".join(table.success_rates(success, are_chosen))]
+    texts += summaries.summaries(catalog, headers, conditions, problems)
+    _tell(*problems)
     if options.json:
         print(table.as_json(chosen))
     elif chosen:
@@ -48,12 +67,13 @@ def _list(options: argparse.Namespace) -> None:
     elif entries:
         _tell(f"None of the {len(entries):,} clips meets the conditions.")
     elif not catalog.counts_files:
-        _tell(f"{options.folder} has no clips yet. Pass the folder given to Recorder(to=).")
-    for summary in filter(None, summaries):
+        folders = ", ".join(options.folders)
+        _tell(f"{folders} has no clips yet. Pass the folder given to Recorder(to=).")
+    for text in filter(None, texts):
         if options.json:
-            print(summary, file=sys.stderr)
+            print(text, file=sys.stderr)
         else:
-            print(f"\n{summary}")
+            print(f"\n{text}")
 
 
 def _serve(options: argparse.Namespace) -> None:
@@ -64,7 +84,7 @@ def _export(options: argparse.Namespace) -> None:
     from torchrec_video.gallery.copies import copy_clips
     from torchrec_video.gallery.export import export
 
-    catalog = _read(options.folder, has_undrawn=True)
+    catalog = _read([options.folder], has_undrawn=True)
     chosen = table.select(list(catalog.entries.values()), options.where, None, False)
     if options.where and not chosen:
         raise UsageError(f"None of the {len(catalog.entries):,} clips meets the conditions.")
@@ -78,7 +98,7 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _record(options: argparse.Namespace) -> None:
-    for folder in _read(options.folder).request_clips():
+    for folder in _read([options.folder]).request_clips():
         print(table.printable(f"Asked for a clip in {folder}"))
     print("A job that records there starts one within a second, while its env is stepping.")
 
@@ -177,16 +197,16 @@ def _bench(options: argparse.Namespace) -> None:
     print(show(report.this_machine(), sizes, timings))
 
 
-def _read(folder: str, has_undrawn: bool = False) -> Catalog:
-    catalog = Catalog([folder], has_undrawn)
+def _read(folders: Sequence[str], has_undrawn: bool = False) -> Catalog:
+    catalog = Catalog(folders, has_undrawn)
     catalog.refresh()
-    for problem in catalog.problems:
-        _tell(problem)
+    _tell(*catalog.problems)
     return catalog
 
 
-def _tell(message: str) -> None:
-    print(table.printable(message), file=sys.stderr)
+def _tell(*messages: str) -> None:
+    for message in messages:
+        print(table.printable(message), file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -212,9 +232,10 @@ def _parser() -> argparse.ArgumentParser:
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="with its arguments")
 
     add = command(
-        "list", _list, "print the clips, oldest first, and the counts of events"
+        "list", _list, "print the clips, oldest first, and how often each event happens"
     ).add_argument
-    add("folder", metavar="FOLDER", help="its subfolders count too")
+    add("folders", nargs="+", metavar="FOLDER", help="its subfolders count too")
+    add("--by", metavar="FACTOR", help="print each event's rate by a factor, such as terrain")
     _add_where(add)
     add("--sort", metavar="FIELD", help="lowest first: step, return, an info name or any field")
     add("--reverse", action="store_true", help="highest or newest first")

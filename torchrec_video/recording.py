@@ -7,7 +7,7 @@ import functools
 import multiprocessing
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -27,14 +27,15 @@ from torchrec_video.states.saving import StatesPreparer
 from torchrec_video.steps.states import EachEnv
 from torchrec_video.steps.step import Batch
 from torchrec_video.stored.clip import Clip
-from torchrec_video.stored.counts import CountsLine
 from torchrec_video.threads import shutdown
 from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.problems import Problems
+from torchrec_video.threads.ticker import Ticker
 from torchrec_video.threads.worker import Worker, current_problems
 from torchrec_video.timeline.backpressure import Backpressure
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.counts import Counts, Tally
+from torchrec_video.timeline.counts import Tally
+from torchrec_video.timeline.counts_saver import SECONDS_BETWEEN_SAVES, CountsSaver
 from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.named_keys import NamedKeys
 from torchrec_video.timeline.row import Episodes
@@ -97,7 +98,6 @@ class Recording:
     def __init__(self, settings: Settings, enabled: bool = True) -> None:
         self.settings = settings
         self.problems = Problems()
-        self.progress = Progress(Counts(settings.events, self._save_counts), enabled=enabled)
         self.adapter: Adapter | None = None
         self.notes: dict[str, object] = {}
         self.drops_undumped = False
@@ -111,17 +111,22 @@ class Recording:
             self.render = self._read_simulator
             self.readings = self._readings
         self._build_stages()
-        self._composer = Composer(settings, self._preparer, self.problems, self._note_clip_opened)
+        destinations = self._delivery.destinations
+        files = CountsFiles(destinations, self.problems)
+        self._saver = CountsSaver(settings, files, self._in_background)
+        self.progress = Progress(self._saver.counts, self._saver.table, enabled=enabled)
+        self._composer = Composer(
+            settings, self._preparer, self._saver.table, self.problems, self._note_clip_opened
+        )
         self._outbox = self._composer.outbox
         self._pressure = Backpressure(self._preparer, self._delivery, self.problems)
         self.turns = Turns(self._outbox, self._composer.streams, self._pressure, self.problems)
         self.named_keys = NamedKeys(settings, self._composer.needs)
-        destinations = self._delivery.destinations
         self._requests = Requests([folder for to in destinations for folder in to.folders()])
-        self._counts_files = CountsFiles(destinations, self.problems)
 
         self._closed_at = -1  # the steps so far, at the last close
         self._exit_hook: shutdown.ExitHook | None = None
+        self._ticker: Ticker | None = None
         self._is_idle = True  # no clip has opened since the last close
         self._crashes = shutdown.CrashWatch()
         shutdown.watch_forks(self)
@@ -173,6 +178,9 @@ class Recording:
         timeline = Timeline(self.settings, batch, self.progress, self._composer, self.problems)
         self.turns.timeline = timeline
         self._pressure.start_clock()
+        self._saver.follow(batch)
+        if self.settings.saves_episodes:
+            self._note_clip_opened()  # so that the table is saved at exit
         if self.has_missed_steps:
             timeline.mark_steps_missing()
         if self._drawing:
@@ -240,7 +248,7 @@ class Recording:
                 self.adapter.settle(is_cut=False)
             if self.timeline:
                 self.timeline.flush()
-            self.progress.counts.save()
+            self._saver.save()
 
         if not self.turns.must_defer:
             self.turns.run(close_ended)
@@ -340,10 +348,21 @@ class Recording:
             self.turns.run(timeline.catch_up)
         return timeline.peek()
 
-    def _save_counts(self, lines: Sequence[CountsLine]) -> None:
-        if self._counts_files.folders:
-            self._note_clip_opened()  # so that the thread is stopped at exit
-            self._delivery.worker.submit(self._counts_files.write, lines)
+    def _in_background(self, task: Callable[[], None]) -> None:
+        self._note_clip_opened()  # so that the thread is stopped at exit
+        self._delivery.worker.submit(task)
+
+    def _save_by_the_clock(self) -> None:
+        """Save the counts and the table from the ticker's thread, as the env may stand still."""
+
+        def save() -> None:
+            # A device is waited for only if steps are too slow to fill their blocks.
+            if self.timeline and self.timeline.has_unread_rows and not self._saver.has_news:
+                self.timeline.catch_up()
+            self._saver.save()
+
+        if self._saver.has_news or (self.timeline and self.timeline.has_unread_rows):
+            self.turns.run_from_own_thread(save)
 
     def _read_simulator(self, env: object) -> EachEnv:
         row = self.timeline.newest_serial if self.timeline else -1
@@ -356,6 +375,8 @@ class Recording:
     def _note_clip_opened(self) -> None:
         self._is_idle = False
         self._exit_hook = self._exit_hook or shutdown.ExitHook(self._finish)
+        if self._ticker is None and self.settings.saves_episodes:
+            self._ticker = Ticker("save", SECONDS_BETWEEN_SAVES, self._save_by_the_clock)
 
     def _cut(self, changes: Changes | None = None, awaits_dump: bool = False) -> None:
         composer = self._composer
@@ -377,7 +398,7 @@ class Recording:
         if self._exit_hook and (changes is not None or self.settings.step != "dump"):
             self._outbox.call(self._delivery.release, changes or {})
         self._cut(changes)
-        self.progress.counts.save()
+        self._saver.save()
 
     def _end_all(self, changes: Changes | None) -> None:
         self._end_clips(changes)
@@ -428,6 +449,9 @@ class Recording:
                 release_borrowed(wait=True)
                 self._composer.streams.newest.clear()
 
+        ticker, self._ticker = self._ticker, None
+        if ticker:
+            ticker.stop()
         self.turns.run(free)
         self._wait(stop=True)
         self.problems.clear_failures()

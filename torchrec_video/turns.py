@@ -22,6 +22,10 @@ T = TypeVar("T")
 Arguments = tuple[object, ...]
 
 
+class _IsCapturing(RuntimeError):
+    """The env's stream is being captured into a CUDA graph."""
+
+
 class Turns:
     """Gives one call at a time the use of the timeline. Waiting happens only between two turns.
 
@@ -77,6 +81,17 @@ class Turns:
         self._pressure.wait_for_loggers()
         self._problems.report()
 
+    def run_from_own_thread(self, function: Callable[[], object]) -> None:
+        """Call `function` in a turn, from a thread of the package's that can try again later."""
+        try:
+            if self._streams.newest:
+                allow_beside_graph_capture()
+            self.run(function)
+        except _IsCapturing:
+            pass
+        except Exception as error:
+            self._problems.add(error)
+
     def send_everything(self, stop: bool) -> None:
         """Wait until the outbox is empty, and with `stop` until its thread has ended too."""
         self.run(self._outbox.send)
@@ -103,7 +118,7 @@ class Turns:
     def _in_turn(self, function: Callable[..., T], args: Arguments, is_step: bool = False) -> T:
         may_use_gpu = (is_step or self._streams.newest) and torch.cuda.is_initialized()
         if may_use_gpu and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
+            raise _IsCapturing(
                 "A Recorder cannot be captured into a CUDA graph, because a replay runs no Python "
                 "and would record nothing. Capture only the policy, or use torch.compile(env.step)."
             )

@@ -1,6 +1,7 @@
 """Clips whose pixels count their frames, and the command that looks at them."""
 
 import contextlib
+import csv
 import http.client
 import json
 import os
@@ -15,7 +16,6 @@ import numpy as np
 import torch
 
 from torchrec_video import Event, Recorder
-from torchrec_video.stored.counts import CountsLine, counts_text
 
 COMMAND = [sys.executable, "-m", "torchrec_video"]
 BANDS = (1 / 6, 1 / 2, 5 / 6)
@@ -116,16 +116,22 @@ def ask(address, path, method="GET", **headers):
     return answer
 
 
-def write_counts(folder, events, *, episodes=200, name="video.a", first=0, began=0):
-    """A stretch of 250 steps and 100 seconds for each number in the lists of `events`."""
-    lines = []
+def write_counts(folder, events, *, episodes=200, name="video.a", first=0, began=0, envs=None):
+    """A stretch of 250 steps and 100 seconds for each number in the lists of `events`.
+
+    Without `envs`, the file is as the releases before the table of episodes wrote it.
+    """
+    further = ["env_steps", "returns", "return_sum", "length_sum", "began", "ended"]
+    rows = [["first_step", "last_step", "time", "episodes", *(further if envs else ()), *events]]
     for index, counts in enumerate(zip(*events.values(), strict=True)):
         step, ended = first + 250 * index, began + 100 * (index + 1)
-        own = dict(zip(events, counts, strict=True))
-        lines.append(CountsLine(step, step + 249, ended, episodes, own))
+        rows.append([step, step + 249, ended, episodes])
+        if envs:  # the mean return is the line's number
+            rows[-1] += [250 * envs, episodes, index * episodes, 250 * envs, ended - 100, ended]
+        rows[-1] += counts
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / "draft"
-    draft.write_text(counts_text(lines))
+    with (draft := folder / "draft").open("w", newline="") as stream:
+        csv.writer(stream).writerows(rows)
     return draft.replace(folder / f"{name}.counts.csv")
 
 

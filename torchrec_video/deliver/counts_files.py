@@ -1,44 +1,97 @@
-"""A recorder's counts of events, as one file in each of its folders."""
+"""Writing a recorder's counts and its table of episodes, as two files in each of its folders."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from torchrec_video.deliver import names
 from torchrec_video.deliver.folder import Folder
 from torchrec_video.deliver.protocol import Destination
-from torchrec_video.stored.counts import CountsLine, counts_name, counts_text
+from torchrec_video.stored.counts import CountsLine, counts_text
+from torchrec_video.stored.episodes import Header, TableRows, part_bytes
+from torchrec_video.stored.recorder_files import COUNTS, EPISODES, FileName
 from torchrec_video.threads.problems import Problems
+
+_MAX_PARTS = 64  # of a table, as each takes a reader some time
+
+
+class _Written(NamedTuple):
+    """A table's file, as it was left."""
+
+    size: int
+    parts: int
+    thinnings: int
 
 
 class CountsFiles:
-    """No other rank or restart has their name, so each is written whole and needs no lock."""
+    """Writes the files. No other rank or restart has their names, so they need no lock."""
 
     def __init__(self, destinations: Sequence[Destination], problems: Problems) -> None:
-        self.folders = [place for place in destinations if isinstance(place, Folder)]
-        self._problems, self._own_word = problems, ""
+        self._folders = [place for place in destinations if isinstance(place, Folder)]
+        self._problems = problems
+        self._tables: dict[Folder, _Written] = {}
 
-    def write(self, lines: Sequence[CountsLine]) -> None:
-        if not self._own_word:
-            rank = "" if names.rank() is None else f"rank{names.rank()}-"
-            job = "".join(f"{folder.job}-" for folder in self.folders[:1] if folder.job)
-            self._own_word = rank + job + secrets.token_hex(4)
-        text = counts_text(lines)
-        for folder in self.folders:
-            file = folder.prefix.with_name(counts_name(folder.prefix.name, self._own_word))
-            draft = file.with_name(f".{file.name}.draft")
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                draft.write_text(text, "utf-8", "replace", newline="")
-                draft.replace(file)
-            except OSError as error:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
-                self._problems.warn_once(
-                    f"Cannot save the counts of events in {folder}: {error}. They are kept, and "
-                    "saved once that works again.",
-                    key="the counts cannot be saved",
-                    cause=error,
-                )
+    @functools.cached_property
+    def id(self) -> str:
+        """What sets their names apart. It is made late, as the rank may not be known at first."""
+        rank = "" if names.rank() is None else f"rank{names.rank()}-"
+        job = "".join(f"{folder.job}-" for folder in self._folders[:1] if folder.job)
+        return rank + job + secrets.token_hex(4)
+
+    def write_counts(self, lines: Sequence[CountsLine]) -> None:
+        content = counts_text(lines).encode(errors="replace")
+        for folder in self._folders:
+            with self._reporting(folder):
+                _replace(self._file(folder, COUNTS), content)
+
+    def write_table(self, header: Header, rows: TableRows) -> None:
+        """Append the new rows, or write all if the file is no longer their beginning."""
+        header = header._replace(period=header.period._replace(rank=names.rank()))
+        whole: Callable[[], bytes] = functools.cache(lambda: part_bytes(header, rows.all()))
+        for folder in self._folders:
+            file, written = self._file(folder, EPISODES), self._tables.pop(folder, None)
+            with self._reporting(folder):
+                if written and _can_append(file, written, rows):
+                    with file.open("ab") as stream:
+                        size = written.size + stream.write(part_bytes(header, rows.new()))
+                    self._tables[folder] = _Written(size, written.parts + 1, rows.thinnings)
+                else:
+                    _replace(file, whole())
+                    self._tables[folder] = _Written(len(whole()), 1, rows.thinnings)
+
+    def _file(self, folder: Folder, ending: str) -> Path:
+        return folder.prefix.with_name(str(FileName(folder.prefix.name, self.id, ending)))
+
+    @contextlib.contextmanager
+    def _reporting(self, folder: Folder) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._problems.warn_once(
+                f"Cannot save the counts of events in {folder}: {error}. They are kept, and "
+                "saved once that works again.",
+                key="the counts cannot be saved",
+                cause=error,
+            )
+
+
+def _can_append(file: Path, written: _Written, rows: TableRows) -> bool:
+    is_due = written.parts >= _MAX_PARTS or written.thinnings != rows.thinnings
+    return not is_due and file.exists() and file.stat().st_size == written.size
+
+
+def _replace(file: Path, content: bytes) -> None:
+    draft = file.with_name(f".{file.name}.draft")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(file)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,8 @@ class Ending(NamedTuple):
     labels: Labels = {}  # noqa: RUF012
     episode_id: str | None = None
     policy_keys: Sequence[str] = ()  # among its numbers
+    counted: Mapping[str, object] | None = None  # where it is in its recorder's counts
+    factors: Mapping[str, object] | None = None  # of its event
 
 
 class Delivery:
@@ -153,6 +155,7 @@ class Delivery:
             target.mark(requested=ending.is_requested, split=ending.is_split)
             target.mark(envs=ending.envs, labels=ending.labels, episode_id=ending.episode_id)
             target.mark(policy_keys=ending.policy_keys)
+            target.mark(counted=ending.counted, factors=ending.factors)
         is_kept, discards = True, list[Callable[[], None]]()
         if self._keeper and kept:
             marks = ending.is_requested, ending.is_split

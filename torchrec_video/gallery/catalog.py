@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -14,8 +15,8 @@ from pathlib import Path
 
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
-from torchrec_video.stored.counts import tag_of_counts
 from torchrec_video.stored.decode import frame_count, frame_name
+from torchrec_video.stored.recorder_files import COUNTS, EPISODES, parse_name
 from torchrec_video.stored.sidecar import Sidecar, links_out, read_sidecar, sidecar_names
 
 MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
@@ -33,7 +34,7 @@ class Entry:
     root: Path  # the folder that the user named
     file: str  # the clip's path from there
     run: str  # names the folder that its recorder was given
-    recorder: str | None  # for an event's clip, its key in `Catalog.counts_files`
+    recorder: str | None  # if it has counts, its key in `Catalog.counts_files`
     sidecar: Sidecar
     size: int  # its bytes, or the frames in a folder of PNGs. An undrawn clip has 0
     is_recording: bool
@@ -65,6 +66,7 @@ class Catalog:
         skipped: What could not be read, and why.
         problems: For a terminal: that, after a note on any undrawn clips.
         counts_files: By their recorder, which is their folder and tag.
+        episodes_files: The tables of episodes, by their recorder too.
     """
 
     def __init__(self, folders: Sequence[str | Path], has_undrawn: bool = False) -> None:
@@ -79,6 +81,7 @@ class Catalog:
         self.skipped: list[str] = []
         self.problems: list[str] = []
         self.counts_files: dict[str, list[Path]] = {}
+        self.episodes_files: dict[str, list[Path]] = {}
         self.has_undrawn = has_undrawn
         self._known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
 
@@ -86,12 +89,12 @@ class Catalog:
         known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
         entries: dict[tuple[str, str], Entry] = {}
         problems: list[str] = []
-        counts_files: dict[str, list[Path]] = {}
+        files: dict[str, dict[str, list[Path]]] = {COUNTS: {}, EPISODES: {}}
         for root, label, parent, names in self._folders(problems):
-            for name in names:
-                if tag := tag_of_counts(name):
-                    recorder = Path(label, Path(parent).relative_to(root), tag).as_posix()
-                    counts_files.setdefault(recorder, []).append(Path(parent, name))
+            for name, ending in itertools.product(names, files):
+                if parts := parse_name(name, ending):
+                    recorder = Path(label, Path(parent).relative_to(root), parts.tag).as_posix()
+                    files[ending].setdefault(recorder, []).append(Path(parent, name))
             for name in sidecar_names(names):
                 file = os.path.join(parent, name)
                 try:
@@ -121,7 +124,8 @@ class Catalog:
             if entry.id in by_id:  # a copy that the user made
                 entry = replace(entry, id=_id(entry.id + entry.file))
             by_id[entry.id] = entry
-        self.entries, self._known, self.counts_files = by_id, known, counts_files
+        self.entries, self._known = by_id, known
+        self.counts_files, self.episodes_files = files[COUNTS], files[EPISODES]
         self.skipped, self.problems = problems, notes + problems
 
     def without_paths(self, text: str) -> str:
@@ -221,7 +225,7 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         root=root,
         file=relative,
         run="/".join([label, *_recorder_parts(relative, clip.tag)]),
-        recorder=f"{folder}/{_tag_in_names(sidecar)}" if clip.event else None,
+        recorder=f"{folder}/{_tag_in_names(sidecar)}" if clip.event or sidecar.counted else None,
         sidecar=sidecar,
         size=size,
         is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
@@ -251,6 +255,12 @@ def _clip_id(file: str, ending: str, sidecar: Sidecar) -> str:
 
 def _id(name: str) -> str:
     return hashlib.blake2s(os.fsencode(name), digest_size=6).hexdigest()
+
+
+def run_of(recorder: str, tag: str) -> str:
+    """Return `Entry.run` for a key of `Catalog.counts_files`."""
+    label, _, rest = recorder.partition("/")
+    return "/".join([label, *_recorder_parts(rest, tag)])
 
 
 def _recorder_parts(file: str, tag: str) -> list[str]:

@@ -9,8 +9,8 @@ import time
 from typing import Any, NamedTuple
 
 from torchrec_video.gallery.catalog import Catalog
-from torchrec_video.gallery.event_counts import PageCounts
 from torchrec_video.gallery.page import clip_row
+from torchrec_video.gallery.page_counts import PageCounts
 
 _MIN_REST_SECONDS = 0.4
 _REST_PER_SCAN = 10  # so that scanning takes under a tenth of a core from the training
@@ -33,6 +33,7 @@ class Changes:
         self._rows: dict[str, dict[str, Any]] = {}
         self._page_counts = PageCounts(catalog)
         self._counts: dict[str, dict[str, Any]] = {}
+        self._rates: list[dict[str, object]] = []
         self._problems: list[str] = []
         self._history: collections.deque[_Change] = collections.deque(maxlen=_REMEMBERED_SCANS)
         self._version = secrets.token_hex(6)  # random, so that a restart matches none
@@ -44,6 +45,7 @@ class Changes:
             self._scan()
             versions = [change.version for change in self._history] + [self._version]
             answer: dict[str, Any] = {"version": self._version, "problems": self._problems}
+            answer["rates"] = self._rates
             if version not in versions:
                 clips = list(self._rows.values())
                 return answer | {"whole": True, "clips": clips, "counts": self._counts}
@@ -69,10 +71,11 @@ class Changes:
                 self._rows[id] = row
                 changed.add(id)
         problems = list(self._catalog.skipped)
-        old, counts = self._counts, self._page_counts.read(problems)
+        old, old_rates = self._counts, self._rates
+        counts, self._rates = self._page_counts.read(problems)
         recorders = {name for name in old | counts if old.get(name) != counts.get(name)}
         self._counts, self._problems = counts, problems
-        if changed or recorders:
+        if changed or recorders or self._rates != old_rates:
             self._history.append(_Change(self._version, changed, recorders))
             self._version = secrets.token_hex(6)
         # The first scan reads every sidecar, so it says nothing about the next.

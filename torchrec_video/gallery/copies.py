@@ -20,7 +20,7 @@ _LONGEST_PATH = 4096
 
 
 def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[str]:
-    """The counts of their recorders come too. Returns a message for each clip that was lost."""
+    """Copy clips with their recorders' counts and episodes. Return a message for each lost one."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not empty, so nothing was copied. Give --out a new folder.")
     (root,), problems = catalog.roots, []
@@ -34,7 +34,8 @@ def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[st
         except FileNotFoundError as error:  # a running job may have deleted it
             problems.append(f"The copy of {entry.file} lacks {error.filename}, which is not there.")
     for recorder in {entry.recorder for entry in entries if entry.recorder}:
-        for file in catalog.counts_files.get(recorder, ()):
+        tables = catalog.episodes_files.get(recorder, ())
+        for file in (*catalog.counts_files.get(recorder, ()), *tables):
             with contextlib.suppress(FileNotFoundError):
                 _copy(file, out / file.relative_to(root))
     return problems

@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 from torchrec_video.gallery import UsageError, arrays, page
 from torchrec_video.gallery.catalog import Catalog, Entry
-from torchrec_video.gallery.event_counts import page_counts
 from torchrec_video.gallery.lossless import is_rgb
+from torchrec_video.gallery.page_counts import PageCounts
 
 _MARK = '<meta name="generator" content="torchrec_video">'
 _NUMBERS_FOLDER = "index_numbers"
@@ -30,11 +30,14 @@ def export(catalog: Catalog, chosen: Sequence[Entry]) -> Path:
     # This page never learns that a clip has grown, so it must not wait for that.
     entries = [replace(entry, is_recording=False) for entry in chosen]
     _write_numbers(file.with_name(_NUMBERS_FOLDER), entries)
+    problems = list(catalog.skipped)
+    figures = PageCounts(catalog).read(problems)
     setup = {
         "folders": catalog.names,
         "clips": [_row(entry) for entry in entries],
-        "counts": page_counts(catalog),
-        "problems": [catalog.without_paths(problem) for problem in catalog.skipped],
+        "counts": figures.counts,
+        "rates": figures.rates,
+        "problems": [catalog.without_paths(problem) for problem in problems],
     }
     _write(file, page.render(setup))
     return file

@@ -57,6 +57,8 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "worker": sidecar.worker,
         "baseTag": sidecar.base_tag,
         "episodeId": sidecar.episode_id,
+        "counted": sidecar.counted and sidecar.counted._asdict(),
+        "factors": sidecar.factors and {name: _exact(x) for name, x in sidecar.factors.items()},
         "hasNumbers": sidecar.data is not None or None,
         "requested": sidecar.requested or None,
     }

@@ -4,28 +4,17 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from torchrec_video.gallery.catalog import Entry
+from torchrec_video.gallery.catalog import Entry, run_of
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.episodes import Header
+from torchrec_video.stored.rate import Rate
+from torchrec_video.stored.recorder_files import EPISODES, parse_name
 from torchrec_video.stored.sidecar import Sidecar
-
-
-class Rate(NamedTuple):
-    """Counts of episodes. An undecided one has neither succeeded nor ended in any of its clips."""
-
-    successes: int
-    decided: int
-    undecided: int
-
-    def __str__(self) -> str:
-        if not self.decided:
-            return f"unknown ({_episodes(self.undecided)} undecided)"
-        percent = math.floor(1000 * self.successes / self.decided + 0.5) / 10  # as in JavaScript
-        more = f", and {self.undecided:,} undecided" if self.undecided else ""
-        return f"{percent:g}% ({self.successes:,} of {_episodes(self.decided)}{more})"
 
 
 @dataclass
@@ -55,21 +44,42 @@ class _Episode:
         return _length(clip) > self.lengths.get(_view(sidecar), -1)
 
 
-def rates_of(entries: Sequence[Entry]) -> dict[str, Rate]:
-    """By run, or by run and tag where several recorders have results: they may share an env."""
+class RecorderRate(NamedTuple):
+    """The success rate of one tag in one run."""
+
+    run: str
+    tag: str
+    rate: Rate
+
+
+def rates_of(
+    entries: Sequence[Entry], headers: Mapping[str, Mapping[Path, Header]]
+) -> list[RecorderRate]:
+    """Return the rates of the episodes that got a clip.
+
+    A table's header has them, also for clips that are gone. Only the other `entries` are counted.
+    """
+    rates: dict[tuple[str, str], Rate] = collections.defaultdict(Rate)
+    counted_ids = set()
+    for recorder, own in headers.items():
+        for path, header in own.items():
+            if header.success and any(header.success) and (name := parse_name(path.name, EPISODES)):
+                key = run_of(recorder, header.tag), header.tag
+                rates[key] = rates[key].plus(header.success)
+                counted_ids.add((key[0], name.id))
+
     by_recorder: dict[tuple[str, str], list[Sidecar]] = collections.defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.sidecar.created_ns, entry.file)):
         sidecar = entry.sidecar
+        if sidecar.counted and (entry.run, sidecar.counted.id) in counted_ids:
+            continue
         is_open_episode = sidecar.writing and sidecar.clip.episode is not None
         if sidecar.clip.success is not None or is_open_episode:
             by_recorder[entry.run, sidecar.base_tag or ""].append(sidecar)
-    rated = [key for key, own in by_recorder.items() if any(map(_has_result, own))]
-    recorders = collections.Counter(run for run, _ in rated)
-    rates = {}
-    for run, tag in sorted(rated):
-        name = f"{run} [{tag}]" if recorders[run] > 1 else run
-        rates[name] = _rate(_episodes_in(by_recorder[run, tag]))
-    return rates
+    for key, sidecars in by_recorder.items():
+        if key in rates or any(map(_has_result, sidecars)):
+            rates[key] = rates[key].plus(_rate(_episodes_in(sidecars)))
+    return [RecorderRate(*key, rate) for key, rate in sorted(rates.items())]
 
 
 def _episodes_in(sidecars: Iterable[Sidecar]) -> list[_Episode]:
@@ -103,7 +113,3 @@ def _view(sidecar: Sidecar) -> Hashable:
 def _length(clip: Clip) -> float:
     """An open clip does not say how far it has come."""
     return math.inf if clip.episode_length is None else clip.episode_length
-
-
-def _episodes(count: int) -> str:
-    return f"{count:,} episode{'s' * (count != 1)}"

@@ -12,7 +12,7 @@ from typing import Any
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
 from torchrec_video.gallery.conditions import is_number, parse, value_text
-from torchrec_video.gallery.rates import rates_of
+from torchrec_video.gallery.rates import RecorderRate
 from torchrec_video.stored.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
@@ -49,6 +49,7 @@ def as_json(entries: Sequence[Entry]) -> str:
         json_fields(clip := entry.sidecar.future_clip)
         | _beyond_clip(entry)
         | {"path": str(clip.path)}
+        | ({"factors": entry.sidecar.factors} if entry.sidecar.factors else {})
         for entry in entries
     ]
     return json.dumps(rows, indent=2)
@@ -72,8 +73,16 @@ def as_table(entries: Sequence[Entry]) -> str:
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
-def success_rates(entries: Sequence[Entry]) -> list[str]:
-    return [printable(f"{name}: success {rate}") for name, rate in rates_of(entries).items()]
+def success_rates(rates: Sequence[RecorderRate], are_chosen: bool) -> list[str]:
+    """Return a line for each. Recorders may share an env, so those of one run are told apart."""
+    runs = [rate.run for rate in rates]
+    lines = []
+    for run, tag, rate in rates:
+        name = f"{run} [{tag}]" if runs.count(run) > 1 else run
+        lines.append(
+            printable(f"{name}: success {rate}{' among the chosen clips' if are_chosen else ''}")
+        )
+    return lines
 
 
 def printable(text: str) -> str:
@@ -91,7 +100,8 @@ def _beyond_clip(entry: Entry) -> Row:
 def _row(entry: Entry) -> Row:
     row = vars(entry.sidecar.future_clip) | _beyond_clip(entry)
     info = {f"info.{name}": value for name, value in row.pop("info").items()}
-    return row | info
+    factors = {f"factors.{name}": value for name, value in (entry.sidecar.factors or {}).items()}
+    return row | info | factors
 
 
 def _values(rows: Sequence[Row], name: str, names: Sequence[str]) -> list[Any]:
@@ -102,7 +112,12 @@ def _values(rows: Sequence[Row], name: str, names: Sequence[str]) -> list[Any]:
 
 
 def _field(name: str, names: Sequence[str]) -> str:
-    for field in (_SHORT_NAMES.get(name.lower(), name.lower()), name, f"info.{name}"):
+    for field in (
+        _SHORT_NAMES.get(name.lower(), name.lower()),
+        name,
+        f"info.{name}",
+        f"factors.{name}",
+    ):
         if field in names:
             return field
     short = {field: name for name, field in _SHORT_NAMES.items()}

@@ -16,7 +16,8 @@ from pathlib import Path
 from torchrec_video.deliver import names
 from torchrec_video.launch import job
 from torchrec_video.recording import Recording
-from torchrec_video.stored.counts import read_counts, tag_of_counts
+from torchrec_video.stored.counts import read_counts
+from torchrec_video.stored.recorder_files import COUNTS, parse_name
 from torchrec_video.stored.sidecar import read_sidecar, sidecar_names
 from torchrec_video.threads.shutdown import ExitHook
 
@@ -111,7 +112,11 @@ def _steps_shown(name: str, prefixes: Collection[Path]) -> int:
     for prefix in prefixes:
         files = os.listdir(prefix.parent) if prefix.parent.is_dir() else []
         for file in files:
-            if tag_of_counts(file) == prefix.name and name in file:
+            if (
+                (parts := parse_name(file, COUNTS))
+                and parts.tag == prefix.name
+                and name in parts.id
+            ):
                 with contextlib.suppress(OSError, ValueError):  # what is damaged is left alone
                     steps += [line.last_step + 1 for line in read_counts(prefix.parent / file)]
         for file in sidecar_names([x for x in files if x.startswith(prefix.name)]):

@@ -10,8 +10,11 @@ from torchrec_video.loops.env_terms import EnvTerms
 from torchrec_video.loops.env_values import Ended, EnvValues
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.batches import resets_its_members
+from torchrec_video.simulators.factors import SimulatorFactors, has_factors
 from torchrec_video.simulators.hooks import Undo, call_before_while_alive
+from torchrec_video.simulators.layers import weakly
 from torchrec_video.simulators.members import local_members
+from torchrec_video.steps.factors import FactorColumns
 from torchrec_video.steps.results import Results
 from torchrec_video.threads.copies import Copies
 
@@ -49,6 +52,11 @@ class EnvReads:
                 recording, env, resets_in_step and has_reset_method, has_members
             )
 
+        self._factors: SimulatorFactors | None = None
+        self._newest_factors: FactorColumns = {}
+        if settings.saves_episodes and has_factors(simulator):
+            self._factors = SimulatorFactors(weakly(simulator), recording.problems.warn_once)
+
         self.shows_ends = bool(self.states and self.states.shows_ends)
         self._hears_resets = has_reset_method and bool(
             self.shows_ends or self._terms.needs_before_step or self._values
@@ -58,6 +66,7 @@ class EnvReads:
             or self._terms.needs_before_step
             or self._hears_resets
             or self._hears_members
+            or self._factors is not None
         )
         self.can_idle = self.needs_before_step and resets_in_step and not settings.looks_back
 
@@ -86,6 +95,8 @@ class EnvReads:
         if is_idle:
             return
         self._terms.before_step()
+        if self._factors:
+            self._newest_factors = self._factors.read()
         if self._values:
             self._values.before_step()
 
@@ -103,6 +114,8 @@ class EnvReads:
         """Add the env's values and terms to a step's own results, if those are read at all."""
         if self._is_idle:
             return
+        if self._newest_factors:
+            results.factors, self._newest_factors = self._newest_factors, {}
         if self.states:
             results.read_states = self.states.moving_arrays
         if self._values:

@@ -18,10 +18,10 @@ from torchrec_video.compose.overlays.entries import (
     joined_members,
     names_from,
 )
-from torchrec_video.compose.overlays.outcome import LINGER_SECONDS, TERMINATED, TRUNCATED
+from torchrec_video.compose.overlays.outcome import LINGER_SECONDS
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.compose.overlays.text import Text
-from torchrec_video.stored.record import BEFORE_FRAME, FIELDS, is_for_redraw
+from torchrec_video.stored.record import BEFORE_FRAME, FIELDS, TERMINATED, TRUNCATED, is_for_redraw
 from torchrec_video.stored.sidecar import Sidecar
 from torchrec_video.stored.states import Arrays
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from torchrec_video.compose.camera import Key, key_parts
 from torchrec_video.compose.overlays.entries import Numbers
 from torchrec_video.compose.shapes import as_tensor, stack_numbers
+from torchrec_video.steps.factors import FactorColumns
 from torchrec_video.steps.keys import look_up, name_of
 from torchrec_video.steps.named_columns import NamedColumns
 from torchrec_video.steps.selection import Selection
@@ -88,11 +90,13 @@ class Results(Mapping[Key, Any]):
     Attributes:
         selection: The chosen envs.
         sources: Of the terms, they have just those that an option names.
+        factors: The simulator's, from just before the step. They have no keys.
         make_terms: Makes `terms`, if any may be asked for.
         read_states: Gives the numbers of the states that the step has left, if there are any.
         find_reset: Gives the envs whose observation is already their next episode's, if any.
     """
 
+    factors: FactorColumns = types.MappingProxyType({})
     make_terms: Callable[[Results], Terms] | None = None
     ended_observations = EndedObservations.TERMINAL
     read_states: Callable[[], object] | None = None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 ALWAYS_THERE = "episode_step", "reward", "return", "terminated", "truncated"
+TERMINATED = 1  # the bits of an outcome
+TRUNCATED = 2
 _FOR_REDRAW = "_frame/"
 
 # The array for each of a frame's values that overlays show without a key.

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video.stored.clip import Clip, data_beside, sidecar_of
 from torchrec_video.stored.decode import frame_files
@@ -45,12 +45,19 @@ _ORIGIN_TYPES: dict[str, Any] = {
     **dict.fromkeys(("worker", "base_tag", "episode_id", "job"), str | None),
     "envs": list | None,
     "policy_keys": list | None,
-    "replay": dict | None,
+    **dict.fromkeys(("replay", "counted", "factors"), dict | None),
     "models": list | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
 _ONLY_IF_KNOWN = "success", "seed", "cause"
 _MARKS = "writing", "requested", "split", "named"
+
+
+class Counted(NamedTuple):
+    """Where a clip is in its recorder's counts."""
+
+    id: str  # as in the names of their files
+    step: int  # the recorder's own, whatever `step=` is
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ class Sidecar:
     data: Path | None  # its numbers, if they are there
     envs: list[int] | None  # of a grid with numbers: each cell's env
     policy_keys: list[str] | None  # the arrays among its numbers that the policy wrote
+    counted: Counted | None
+    factors: dict[str, str | float] | None  # of its event
     replay: dict[str, Any] | None  # how to draw its states
     models: list[str] | None  # the files that go with the last clip that names them
     created_ns: int
@@ -248,8 +257,24 @@ def read_sidecar(file: str | Path, or_undrawn: bool = False) -> Sidecar | None:
     fields["info"] = {name: _from_json(value) for name, value in (fields["info"] or {}).items()}
     clip = Clip(path=(place := Path(path)), **{name: fields[name] for name in _CLIP_TYPES})
     origin = {name: fields[name] for name in _ORIGIN_TYPES}
+    origin["counted"] = _counted(origin["counted"])
+    if not all(map(_is_factor, (origin["factors"] or {}).values())):
+        raise ValueError("its 'factors' are damaged.")
     origin |= {name: fields.get(name) is True for name in _MARKS}
     return Sidecar(clip, place, status, data_beside(file, fields.get("data")), **origin)
+
+
+def _counted(fields: dict[str, object] | None) -> Counted | None:
+    if fields is None:
+        return None
+    id, step = fields.get("id"), fields.get("step")
+    if not (isinstance(id, str) and isinstance(step, int | float) and 0 <= step < math.inf):
+        raise ValueError("its 'counted' is damaged.")
+    return Counted(id, int(step))
+
+
+def _is_factor(value: object) -> bool:
+    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def _was_sidecar(file: Path, fields: Any) -> bool:

@@ -22,6 +22,7 @@ from torchrec_video.stored.clip import Clip
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.streams import Streams
+from torchrec_video.timeline.episode_table import EpisodeTable
 from torchrec_video.timeline.inputs import Inputs
 from torchrec_video.timeline.outbox import Call, Close, Outbox, Tiled
 from torchrec_video.timeline.rows import Rows
@@ -57,6 +58,7 @@ class Composer:
         self,
         settings: Settings,
         preparer: Preparer,
+        table: EpisodeTable | None,
         problems: Problems,
         on_open: Callable[[], None],
     ) -> None:
@@ -71,6 +73,7 @@ class Composer:
         self.expect_clips = on_open  # makes sure that open clips are finished at exit
         self._settings = settings
         self._preparer = preparer
+        self._table = table
         self._problems = problems
         self._plans: dict[PlanKey, dict[CanvasGroup, FramePool]] = {}
 
@@ -161,6 +164,7 @@ class Composer:
         That call must come before the clip's first frame, which follows this many `steps`.
         """
         self.expect_clips()
+        clip.own_step = steps
         if clip.step is None:
             clip.step = self.step_of(steps)
         if clip.episode:
@@ -245,6 +249,13 @@ class Composer:
             envs = list(self._batch.envs)
             if clip.is_from_history:
                 envs = envs[: len(clip.places)]
+        counted = None
+        if self._table:
+            counted = {"id": self._table.get_id(), "step": clip.own_step}
+            if clip.episode and clip.episode_id:
+                self._table.note_clip(
+                    clip.episode_id, clip.episode.success, bool(clip.episode.outcome)
+                )
         return Ending(
             fields | (self.changes or {}),
             awaits_dump=awaits,
@@ -254,6 +265,8 @@ class Composer:
             labels=self.inputs.labels(),
             episode_id=clip.episode_id,
             policy_keys=self.inputs.policy_keys(),
+            counted=counted,
+            factors=clip.factors,
         )
 
     def _fields(self, clip: OpenClip) -> dict[str, Any]:

@@ -125,7 +125,8 @@ class Edges:
         was_true = {cause: was for cause, was in self.was_true.items() if cause.event not in asked}
         was_true |= _not_empty({cause: x[count - 1].copy() for cause, (_, x) in edges.items()})
         risen = {cause: rising[:count] for cause, (rising, _) in edges.items()}
-        return Quiet(count, was_true, _tally_without_clips(risen, steps.episodes_ended(count)))
+        tally = _tally_without_clips(risen, steps.episodes_ended(count))
+        return Quiet(count, was_true, tally, risen)
 
     def _room(self, cause: Cause, step: int) -> int:
         if cause in self._waits_until:

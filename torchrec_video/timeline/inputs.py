@@ -24,6 +24,7 @@ from torchrec_video.stored.clip import Labels
 from torchrec_video.threads.host_copy import as_column
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.timeline.data import DataInputs
+from torchrec_video.timeline.factor_inputs import FactorInputs
 from torchrec_video.timeline.flags import Flags
 from torchrec_video.timeline.labels import labels_for
 from torchrec_video.timeline.late_columns import LateColumn, LateColumns
@@ -58,6 +59,9 @@ class Inputs:
         self._texts: dict[Text, np.ndarray | LateColumn] = {
             text: blank for text in needs.captions if text.key
         }
+        self.factors: FactorInputs | None = None
+        if settings.saves_episodes:
+            self.factors = FactorInputs(settings, len(batch.envs), problems)
         self._needs = needs
         self._batch = batch
         self._problems = problems

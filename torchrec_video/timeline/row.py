@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.overlays.entries import Entry
-from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.text import Text
 from torchrec_video.encode.numbers import Saved
 from torchrec_video.steps.masks import if_any
 from torchrec_video.steps.results import EndedObservations, Parts, Role
+from torchrec_video.stored.record import TERMINATED, TRUNCATED
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumn
@@ -68,6 +68,7 @@ class Row:
     captions: Captions = _EMPTY
     ended_observations: EndedObservations = EndedObservations.TERMINAL
     seeds: Sequence[int | None] | None = None
+    is_paused: bool = False  # it is in no count and no table
 
     # These are for the history.
     is_watched: bool = False

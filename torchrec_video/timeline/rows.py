@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from torchrec_video.compose.overlays.outcome import TERMINATED
 from torchrec_video.steps.masks import if_any
 from torchrec_video.steps.step import Batch
+from torchrec_video.stored.record import TERMINATED
 from torchrec_video.threads.problems import Problems, is_gpu_failure
 from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
@@ -41,6 +41,7 @@ class Rows:
         self, numbers: list[int], batch: Batch, reader: Reader, problems: Problems
     ) -> None:
         self.episodes = Episodes.starting_at(numbers)
+        self.episodes_before = self.episodes  # the row that is being read
         self.newest = Row("end", -1, 0, 0)
         self.unread: list[Row | Block | Stretch | Callable[[], object]] = []
         self.open_block: Block | None = None  # the last of `unread`, while it takes further steps
@@ -150,6 +151,10 @@ class Rows:
         """Say whether no step of this episode can have been missed."""
         return bool(episode.number > self._doubtful[env])
 
+    def are_whole(self, envs: np.ndarray, numbers: np.ndarray) -> Mask:
+        """Say the same of many episodes."""
+        return numbers > self._doubtful[envs]
+
     def _read(self, wait_until: int) -> None:
         while self.unread:
             item = self.unread[0]
@@ -208,7 +213,7 @@ class Rows:
     def _count(self, row: Row) -> None:
         """Take a row into the running episodes."""
         row.unpack()
-        row.before = before = self.episodes
+        row.before = self.episodes_before = before = self.episodes
         if row.kind == "step":
             if self._batch.stepped_on_warning and (before.outcome == TERMINATED).any():
                 self._problems.warn_once(self._batch.stepped_on_warning)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
+from torchrec_video.stored.record import TERMINATED, TRUNCATED
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.row import Episode
 
@@ -31,6 +31,8 @@ class OpenClip:
     episode_id: str | None = None  # with `success=`
     event: str | None = None
     cause: str | None = None
+    own_step: int = 0  # the recorder's steps before it opened, whatever `step=` is
+    factors: Mapping[str, object] | None = None  # of its event
     event_frame: int | None = None
     is_requested: bool = False
     is_split: bool = False  # a requested clip took over from it

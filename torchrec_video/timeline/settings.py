@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -108,6 +109,12 @@ class Settings:
     def has_values(self) -> bool:
         """Whether a frame is more than its pictures."""
         return bool(self.overlays) or self.saves_numbers
+
+    @functools.cached_property
+    def saves_episodes(self) -> bool:
+        """Whether its folders get the counts and the table of episodes."""
+        has_folder = any(isinstance(place, Path) for place in self.places)
+        return has_folder and self.counts_episodes and bool(self.events or self.success)
 
     @functools.cached_property
     def reads_results(self) -> bool:

@@ -27,6 +27,7 @@ from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.blocks.block_steps import BlockSteps
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.composer import Composer
+from torchrec_video.timeline.counting import Counting
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
@@ -34,6 +35,7 @@ from torchrec_video.timeline.restarts import StepRestarts
 from torchrec_video.timeline.row import Episodes, Row, RowEntries, RowKind
 from torchrec_video.timeline.rows import Rows
 from torchrec_video.timeline.settings import Settings
+from torchrec_video.timeline.table_rows import TableRowsMaker
 from torchrec_video.timeline.triggers import Progress
 from torchrec_video.timeline.watcher import LastEvent, Watcher
 
@@ -68,11 +70,21 @@ class Timeline:
         if (composer.needs.outcome or settings.saves_numbers) and not schedule.per_episode:
             linger = math.ceil(LINGER_SECONDS * composer.fps) * schedule.skip
         self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
-        self._watcher: Watcher | None = None
-        if settings.events:
-            self._watcher = Watcher(
-                settings, batch, progress, composer, self.rows, linger, problems
+        table_rows = None
+        if progress.table and (factors := composer.inputs.factors):
+            progress.table.follow(lambda: factors.groups)
+            table_rows = TableRowsMaker(
+                progress.table, batch.envs, self.rows, progress.counts.name_of
             )
+        self._counting: Counting | None = None
+        self._watcher: Watcher | None = None
+        if settings.events or table_rows:
+            self._counting = Counting(progress.counts, table_rows)
+        if settings.events and self._counting:
+            self._watcher = Watcher(
+                settings, batch, progress, composer, self.rows, self._counting, linger, problems
+            )
+        self._is_paused = False  # as of the newest step
         self._idles_between_clips = batch.has_env and not settings.looks_back
         self._can_idle = False  # the first step is read, so a mistake in the options shows at once
         self._restarts = StepRestarts()
@@ -150,6 +162,7 @@ class Timeline:
             results = step.results()
         self._can_idle = self._idles_between_clips
         if self._blocks and step.arrays and self._blocks.takes_step():
+            self._is_paused = False
             self._blocks.write(step, results)
             return
         columns = step.columns()
@@ -183,6 +196,7 @@ class Timeline:
         settings, progress, live, watcher = self._settings, self._progress, self.live, self._watcher
         row = self.rows.new("step", progress.steps)
         row.is_watched = watcher is not None and progress.enabled
+        row.is_paused = self._is_paused = not progress.enabled
         if results is not None:
             row.ended_observations = results.ended_observations
             if settings.info:
@@ -213,6 +227,7 @@ class Timeline:
         if self._settings.counts_episodes:
             row = self.rows.new("end", self._progress.steps)
             row.copy = HostCopy(ends._asdict() | {"moved": moved})
+            row.is_paused = self._is_paused
             self.live.has_unread_ends = True
             self.rows.append(row)
 
@@ -350,6 +365,8 @@ class Timeline:
             outbox.settle()
         if watcher:
             watcher.read(row, self.rows.episodes)
+        elif self._counting:
+            self._counting.take_row(row, risen={}, missed=0)
 
     def look_ahead(self, steps: Steps) -> Quiet:
         """Find how many of a block's steps can be skipped."""
@@ -358,7 +375,7 @@ class Timeline:
         if self.live.reader is not None or (watcher and not steps.last_row.is_watched):
             count -= 1
         if watcher is None:
-            return Quiet(count)
+            return Quiet(count, tally=Tally(episodes=steps.episodes_ended(count)))
         return watcher.edges.look_ahead(steps, count)
 
     def skip(self, stretch: Stretch) -> None:
@@ -367,6 +384,8 @@ class Timeline:
             self.live.reader.skip(stretch)
         if self._watcher:
             self._watcher.skip(stretch)
+        elif self._counting:
+            self._counting.take_stretch(stretch)
 
     def _end_run(self) -> None:
         if self._blocks:
@@ -384,6 +403,8 @@ class Timeline:
                 if asker == "success" or row.is_watched:
                     for name, flags in (inputs.flags.read(asker, results) or {}).items():
                         columns[name] = as_bools(flags)
+        if results is not None and inputs.factors and row.kind != "automatic reset":
+            columns.update(inputs.factors.read(results, is_step=row.kind == "step").items())
         late = inputs.late.take(columns)
         if self.live.reader:
             columns.update(entries.items())

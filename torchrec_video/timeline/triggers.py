@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from torchrec_video.timeline.counts import Counts
+from torchrec_video.timeline.episode_table import EpisodeTable
 
 Trigger = Callable[[int], bool]
 
@@ -78,6 +79,7 @@ class Progress:
     """What outlasts an env: the counters that a checkpoint holds, and the user's switches."""
 
     counts: Counts
+    table: EpisodeTable | None = None  # of a recorder that saves one
     steps: int = 0
     episodes: list[int] = field(default_factory=list)  # the number of each env's next episode
     enabled: bool = True

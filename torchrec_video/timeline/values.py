@@ -11,10 +11,10 @@ import numpy as np
 
 from torchrec_video.compose.overlays.curves import Curve
 from torchrec_video.compose.overlays.entries import NO_ENV, Entry, FrameValues, as_floats
-from torchrec_video.compose.overlays.outcome import TERMINATED, TRUNCATED
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.encode.numbers import Saved
 from torchrec_video.steps.step import Batch
+from torchrec_video.stored.record import TERMINATED, TRUNCATED
 from torchrec_video.timeline.blocks.stretch import Stretch
 from torchrec_video.timeline.frame_data import FrameData, where_rows
 from torchrec_video.timeline.history import History, HostEntries

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Literal
 
@@ -14,7 +13,7 @@ from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.stretch import Stretch
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.counts import Tally
+from torchrec_video.timeline.counting import Counting
 from torchrec_video.timeline.edges import Edges
 from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.history import MAX_GRID_ENVS, History
@@ -29,7 +28,6 @@ from torchrec_video.timeline.values import PastValues
 LastEvent = Literal["crash", "last"]
 _LAST_STEPS_ENVS = 4
 _RUN_BYTES = 2**20  # frames leave the ring in runs of about this size
-_NUMBERS = itertools.count()  # of watchers, whose rows all begin at 0
 _GRID = None  # its key among the open clips. An event's is the event's number and the env's place.
 
 
@@ -46,6 +44,7 @@ class Watcher:
         progress: Progress,
         composer: Composer,
         rows: Rows,
+        counting: Counting,
         linger_steps: int,
         problems: Problems,
     ) -> None:
@@ -62,7 +61,7 @@ class Watcher:
         self._stored_step = -1  # the number of the newest step in the history
         self._slot_shows_resets = False  # envs that reset themselves have their next episode there
         self._rows = rows
-        self._number = next(_NUMBERS)
+        self._counting = counting
         self._values: dict[OpenClip, PastValues] = {}
         self._newest_step: Row | None = None
         self._newest_reset: Row | None = None  # a grid shows it once a step follows
@@ -190,8 +189,7 @@ class Watcher:
         elif row.kind == "reset" and row.has_slot_pictures:
             self._newest_reset = row
         rising, was_true = self.edges.rising(row)
-        if rising or row.kind == "step" or row.episodes_ended:
-            self._take_events(row, rising, episodes)
+        self._take_events(row, rising, episodes)
         self.edges.was_true = was_true
         if row.request:
             self._open_requested(row, row.request, episodes)
@@ -202,7 +200,8 @@ class Watcher:
         """Count steps that open no clip, and add them to the history."""
         self._history.past.add_stretch(stretch)
         self._newest_reset = None
-        self._count(stretch.rows[0], stretch.count, stretch.quiet.tally)
+        self._counting.take_stretch(stretch)
+        self.edges.read_clock()
         self.edges.was_true = dict(stretch.quiet.was_true)
 
     def resume(self) -> None:
@@ -247,14 +246,8 @@ class Watcher:
         for index in sorted({cause.event for cause in rising}):
             own = {cause: envs for cause, envs in rising.items() if cause.event == index}
             missed += self._fire(index, row, own, episodes)
-        newest = row if row.kind == "step" else self._newest_step
-        if rising or (newest and newest.is_watched):  # a pause counts nothing
-            events = {cause: int(np.count_nonzero(envs)) for cause, envs in rising.items()}
-            self._count(row, row.kind == "step", Tally(events, missed, row.episodes_ended))
-
-    def _count(self, first: Row, steps: int, tally: Tally) -> None:
+        self._counting.take_row(row, rising, missed)
         self.edges.read_clock()
-        self._progress.counts.add((self._number, first.index), first.step, steps, tally)
 
     def _fire(self, index: int, row: Row, rising: dict[Cause, Mask], episodes: Episodes) -> int:
         """Open an event's clips, and return how many envs its limit leaves without one."""
@@ -272,6 +265,7 @@ class Watcher:
             episode = episodes.of(env)._replace(outcome=0)
             clip = OpenClip(env, self._batch.envs[env], episode, True, event.after + 1)
             clip.event, clip.cause = event.name, cause.name
+            clip.factors = self._counting.factors_of(row, env)
             self._open((index, env), clip, self._history.past.frames(env, event.before + 1))
             self.edges.note_clip(cause, row.step)
             self._progress.events += 1

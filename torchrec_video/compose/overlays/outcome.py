@@ -11,10 +11,9 @@ from torchrec_video.compose.layout import Place
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.layers import Tiles
 from torchrec_video.compose.overlays.marks import FAILURE, SUCCESS, mark
+from torchrec_video.stored.record import TERMINATED
 
 # An outcome is 0 while an episode runs, else one of these or their sum.
-TERMINATED = 1
-TRUNCATED = 2
 LINGER_SECONDS = 0.5
 
 # From Okabe and Ito's palette for colour-blind readers.

@@ -89,6 +89,8 @@ class BlockWriter:
             if asker not in asked:
                 asked[asker] = inputs.flags.read(asker, results)
             columns |= asked[asker] or {}
+        if inputs.factors:
+            columns.update(inputs.factors.read(results, is_step=True).items())
         own_entries = {}
         self.describe(row, results, inputs.late)
         if step.restarts.is_within_step:
@@ -181,11 +183,11 @@ class BlockWriter:
     def is_due(self, block: Block, row: Row, at: int) -> bool:
         """Say whether the block must be read before the next step."""
         buffers, watcher = block.buffers, self._watcher
-        if at + 1 == buffers.steps:
+        if at + 1 == buffers.steps or is_last_counted_step(row.step):
             return True
         if watcher is None or watcher.history is None:
             return False
-        if not row.is_watched or is_last_counted_step(row.step):
+        if not row.is_watched:
             return True
         if buffers.is_on_host:
             return watcher.edges.may_rise(buffers.causes, at, row.step)

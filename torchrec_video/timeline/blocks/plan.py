@@ -73,7 +73,8 @@ class Plan:
 
     Attributes:
         asked: The askers whose flags are no views, and must be read on each step.
-        asked_names: The names of their columns.
+        asked_names: The names of their columns, and of the factors'.
+        has_factors: Whether `info=` names any.
         has_pictures: Whether the pictures are among the copies `to_ring`.
     """
 
@@ -86,6 +87,7 @@ class Plan:
         self.to_ring: list[Copy] = []
         self.asked: list[Asker] = []
         self.asked_names: list[Hashable] = []
+        self.has_factors = False
         self.has_pictures = False
 
     def rows_after(self, newest: Row, number: int) -> list[Row]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
+from torchrec_video.steps.factors import FactorGroup
 from torchrec_video.steps.results import Results
 from torchrec_video.steps.step import Pictures, Restarts, Rollout, StepArrays
 from torchrec_video.threads.copies import Copies
@@ -133,7 +134,7 @@ class Planner:
         return step_rows
 
     def _ask(self, plan: Plan, results: Results) -> Columns | None:
-        """Read the flags that are no views, or return `None` if they do not fit the plan.
+        """Read the factors and the flags that are no views, or return `None` for a misfit.
 
         The writer then gets them all, so that no function is called twice.
         """
@@ -142,6 +143,9 @@ class Planner:
         for asker in plan.asked:
             asked[asker] = flags = self._inputs.flags.read(asker, results)
             columns.update(flags or ())
+        if plan.has_factors or results.factors:
+            assert self._inputs.factors is not None
+            columns.update(self._inputs.factors.read(results, is_step=True).items())
         if [*columns] != plan.asked_names:
             self._writer.asked, self._plan = asked, None
             return None
@@ -161,7 +165,12 @@ class Planner:
                 plan.asked.append(asker)
                 plan.asked_names += names
                 views = {name: view for name, view in views.items() if name not in names}
+        factors = [name for name in views if type(name) is FactorGroup]
+        plan.asked_names += factors
+        plan.has_factors = bool(inputs.factors and inputs.factors.has_keys)
         for name, view in views.items():
+            if name in factors:
+                continue
             if view is None:
                 return None
             plan.to_block.append(Copy(view, buffers.slots[name], prefers_numpy=not history))

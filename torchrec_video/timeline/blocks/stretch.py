@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrec_video.compose.overlays.outcome import TERMINATED
 from torchrec_video.steps.step import Ends, Restarts
+from torchrec_video.stored.record import TERMINATED
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.counts import Tally
@@ -22,6 +22,7 @@ from torchrec_video.timeline.restarts import (
     restarted_within_step,
 )
 from torchrec_video.timeline.row import Episodes, Mask, OfReset, Row, outcomes
+from torchrec_video.timeline.span import Ended, Restarted, Span, factor_columns
 
 
 class Steps:
@@ -112,6 +113,7 @@ class Quiet(NamedTuple):
     steps: int
     was_true: Mapping[Cause, Mask] = {}
     tally: Tally = Tally()  # of these steps
+    risen: Mapping[Cause, Mask] = {}  # where each cause turns true on them, as `[steps, envs]`
 
 
 class LastEnds(NamedTuple):
@@ -134,7 +136,42 @@ class Stretch:
         self.quiet = quiet
         self.count = quiet.steps
         self.rows = steps.rows[: len(steps.rows) // steps.count * self.count]
-        self.after = _counted(steps, self.count)
+        self._restarts = _restarts(steps, self.count)
+        self.after = _counted(steps, self.count, self._restarts)
+
+    def span(self) -> Span:
+        """Return these steps as the table of episodes takes them."""
+        steps, count, restarts = self.steps, self.count, self._restarts
+        keys = restarts.env * count + restarts.at
+        order = np.argsort(keys)
+        counted_before = np.concatenate([[0], restarts.is_counted[order].cumsum()])
+        return Span(
+            first_step=self.rows[0].step,
+            steps=count,
+            before=steps.before,
+            moved=None if steps.restart_as_they_end else steps.moved[:count],
+            factors={group: x[:count] for group, x in factor_columns(steps.columns).items()},
+            restarted=Restarted(keys[order], counted_before, restarts.totals_before[order]),
+        )
+
+    def ended(self, span: Span) -> Ended | None:
+        """Return the episodes that end on these steps, if any do."""
+        steps, count = self.steps, self.count
+        at, env = self._restarts.at, self._restarts.env
+        if not steps.restart_as_they_end:
+            ends = np.flatnonzero(steps.ended[:count] & steps.moved[:count])
+            at, env = np.divmod(ends, len(steps.before.number))
+        if not len(at):
+            return None
+        last_steps = span.points(at, env)
+        began_at = at - last_steps.episode_step
+        success = steps.before.success[env] & (began_at <= 0)
+        if "success" in steps.columns:
+            each = np.arange(count)[:, None]
+            in_episode = (each >= began_at) & (each <= at)
+            success |= (steps.columns["success"][:count, env] & in_episode).any(0)
+        totals = span.totals_at_ends(last_steps, self.after.total)
+        return Ended(last_steps, totals, steps.outcomes_at(at, env), success)
 
     def is_followed_by_everyone(self) -> bool:
         """Say whether no env stands still on the next step."""
@@ -202,24 +239,54 @@ def _each_if_any(masks: np.ndarray | None) -> list[np.ndarray | None] | None:
     return each
 
 
-def _counted(steps: Steps, count: int) -> Episodes:
+class _Restarts(NamedTuple):
+    """The restarts on some steps, in the order of those steps, and the returns around them."""
+
+    at: np.ndarray
+    env: np.ndarray
+    is_counted: Mask  # restarts with no step between them begin only one episode
+    totals_before: np.ndarray  # the return that each one set back
+    totals: np.ndarray  # each env's running return after the steps
+
+
+def _restarts(steps: Steps, count: int) -> _Restarts:
+    """Find the restarts on the first `count` steps, and add up the rewards between them.
+
+    They are added step by step, as another order would round differently.
+    """
+    before, moved, restarted = steps.before, steps.moved[:count], steps.restarted[:count]
+    at, env = np.divmod(np.flatnonzero(restarted), len(before.number))
+    is_counted = np.ones(len(at), bool)
+    if not steps.restart_as_they_end:
+        had_step = np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
+        is_counted = moved[at, env] | had_step
+
+    totals, totals_before = before.total.copy(), []
+    firsts = np.searchsorted(at, np.arange(count + 1)).tolist()
+    rewards, true_returns = steps.columns.get("reward"), steps.columns.get("total")
+    if rewards is not None and not steps.restart_as_they_end:
+        rewards = np.where(steps.moved, rewards, 0)
+    for step in range(count):
+        if rewards is not None:
+            totals += rewards[step]
+        if true_returns is not None:
+            np.copyto(totals, true_returns[step], where=~np.isnan(true_returns[step]))
+        own = env[firsts[step] : firsts[step + 1]]
+        totals_before.append(totals[own])
+        totals[own] = 0
+    return _Restarts(at, env, is_counted, np.concatenate(totals_before), totals)
+
+
+def _counted(steps: Steps, count: int, restarts: _Restarts) -> Episodes:
     """Return what `Episodes` makes of the first `count` steps one by one, to the last bit."""
-    before, columns = steps.before, steps.columns
-    moved, restarted, envs = steps.moved[:count], steps.restarted[:count], len(before.number)
-    at, env = np.divmod(np.flatnonzero(restarted), envs)
+    before, columns, total = steps.before, steps.columns, restarts.totals
+    moved, envs = steps.moved[:count], len(before.number)
     last_restart = np.full(envs, -1, np.int8)
-    last_restart[env] = at
+    last_restart[restarts.env] = restarts.at
     goes_on = last_restart < 0
     length = before.length * goes_on
     success, outcome = before.success & goes_on, before.outcome * goes_on
-    total = _returns(steps, count, at, env)
-
-    # Restarts with no step between them begin only one episode.
-    counted = env
-    if not steps.restart_as_they_end:
-        had_step = np.where(at > 0, ~restarted[at - 1, env], before.length[env] > 0)
-        counted = env[moved[at, env] | had_step]
-    number = before.number + np.bincount(counted, minlength=envs)
+    number = before.number + np.bincount(restarts.env[restarts.is_counted], minlength=envs)
     if steps.restart_as_they_end and "success" not in columns:
         return Episodes(number, length + (count - 1 - last_restart), total, outcome, success)
 
@@ -230,21 +297,3 @@ def _counted(steps: Steps, count: int) -> Episodes:
     at, env = np.divmod(np.flatnonzero(steps.ended[:count] & in_newest), envs)
     outcome[env] = steps.outcomes_at(at, env)
     return Episodes(number, length, total, outcome, success)
-
-
-def _returns(steps: Steps, count: int, at: np.ndarray, env: np.ndarray) -> np.ndarray:
-    """Return the running returns, with a restart of each `env` on its step in `at`.
-
-    They are added step by step, as another order would round differently.
-    """
-    returns, firsts = steps.before.total.copy(), np.searchsorted(at, np.arange(count + 1)).tolist()
-    rewards, true_returns = steps.columns.get("reward"), steps.columns.get("total")
-    if rewards is not None and not steps.restart_as_they_end:
-        rewards = np.where(steps.moved, rewards, 0)
-    for step in range(count):
-        if rewards is not None:
-            returns += rewards[step]
-        if true_returns is not None:
-            np.copyto(returns, true_returns[step], where=~np.isnan(true_returns[step]))
-        returns[env[firsts[step] : firsts[step + 1]]] = 0
-    return returns

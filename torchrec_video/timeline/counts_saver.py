@@ -1,0 +1,68 @@
+"""Handing a recording's counts and its table of episodes to the thread that writes them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from torchrec_video.deliver.counts_files import CountsFiles
+from torchrec_video.steps.step import Batch
+from torchrec_video.stored.counts import CountsLine
+from torchrec_video.stored.episodes import Header
+from torchrec_video.timeline.counts import Counts
+from torchrec_video.timeline.episode_table import EpisodeTable
+from torchrec_video.timeline.settings import Settings
+
+# Steps that wait in a block are saved at the second time after them.
+SECONDS_BETWEEN_SAVES = 10.0
+
+
+class CountsSaver:
+    """Has the counts and any table, and saves what is new of them. Use it in a turn."""
+
+    def __init__(
+        self, settings: Settings, files: CountsFiles, submit: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self.counts = Counts(settings.events, self._save_lines)
+        self.table = EpisodeTable(lambda: files.id) if settings.saves_episodes else None
+        self._settings = settings
+        self._files = files
+        self._submit = submit
+        self._step_scale = 1
+        self._saved = self._version
+
+    @property
+    def has_news(self) -> bool:
+        """Whether anything was counted since the last `save`."""
+        return self._version != self._saved
+
+    @property
+    def _version(self) -> object:
+        return self.counts.place, self.table and self.table.success
+
+    def follow(self, batch: Batch) -> None:
+        self.counts.start_clock()
+        if self._settings.step == "frames":
+            self._step_scale = math.prod(batch.size)
+
+    def save(self) -> None:
+        """Save the counts and the table. Nothing is written until something has happened."""
+        self.counts.save()
+        table, total = self.table, self.counts.total
+        if table and self.has_news and (total.events or total.episodes or any(table.success)):
+            header = Header(
+                tag=self._settings.tag,
+                period=self.counts.period,
+                step_scale=self._step_scale,
+                events=table.event_names,
+                factors=table.factors(),
+                success=table.success if self._settings.success else None,
+            )
+            self._submit(functools.partial(self._files.write_table, header, table.take_rows()))
+        self._saved = self._version
+
+    def _save_lines(self, lines: Sequence[CountsLine]) -> None:
+        if self.table:
+            self.table.get_id()  # on this thread, as clips ask for it too
+            self._submit(functools.partial(self._files.write_counts, lines))
