@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -135,7 +136,7 @@ def test_an_envs_names_stay_text_in_paths_keys_and_the_csv(tmp_path):
     assert {call[0] for call in tape.calls} == keys
     (file,) = tmp_path.rglob("*.csv")
     with file.open(newline="") as stream:
-        assert next(csv.reader(stream))[4:] == [f"'-e/{name}" for name in names]
+        assert next(csv.reader(stream))[10:] == [f"'-e/{name}" for name in names]
     assert read_counts(file)[0].events == {f"-e/{name}": 1 for name in names}
 
 
@@ -178,7 +179,7 @@ def test_counts_that_cannot_be_saved_cost_one_warning_and_are_saved_later(tmp_pa
 
     with watching(tmp_path, 1) as recorder:
         with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="counts"):  # noqa: PT031
-            patch.setattr(Path, "write_text", full)
+            patch.setattr(Path, "write_bytes", full)
             add(recorder, {"a": np.zeros(1)}, np.ones(1)), recorder.flush()
         add(recorder, {"a": np.zeros(1)}, np.ones(1))
     assert [line.episodes for line in lines_of(tmp_path)] == [2]
@@ -201,11 +202,14 @@ def test_list_says_how_often_each_cause_happens_and_whether_it_gets_rarer(learni
     (learning / "video.x.counts.csv").write_text("first_step;last_step")
     assert main(["list", str(learning)]) == 0
     out, errors = capsys.readouterr()
-    assert [line.split() for line in out.strip().splitlines()] == [
-        ["run/video:", "5,000", "episodes", "ended"],
-        ["event", "count", "per", "100", "episodes", "first", "fifth", "last", "fifth"],
-        ["fell/trip", "2,500", "50.0", "100.0", "0.0"],
-        ["fell/slip", "4", "0.1", "0.0", "0.3"],
+    assert [re.split(r"\s\s+", line.strip()) for line in out.strip().splitlines()] == [
+        ["run/video: 5,000 episodes ended in 5,000 env steps"],
+        ["event", "count", "env steps between", "first fifth", "last fifth"],
+        ["fell/trip", "2,500", "2", "1", "no event"],
+        ["fell/slip", "4", "1,250", "no event", "333"],
+        ["episodes", "mean", "first fifth", "last fifth"],
+        ["return", "0", "0", "0"],
+        ["length", "1", "1", "1"],
     ]
     assert "Skipped the counts" in errors
     assert main(["list", str(learning), "--undrawn", "--json", "--where", "cause=slip"]) == 0

@@ -15,7 +15,6 @@ from typing import Any
 from torchrec_video.gallery import UsageError, table
 from torchrec_video.gallery.catalog import Catalog
 from torchrec_video.gallery.conditions import parse
-from torchrec_video.gallery.rates import rates_of
 from torchrec_video.gallery.serve import DEFAULT_PORT, serve
 
 
@@ -37,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _list(options: argparse.Namespace) -> None:
     from torchrec_video.gallery import summaries
     from torchrec_video.gallery.part_of_run import read_headers
+    from torchrec_video.gallery.rates import rates_of
 
     catalog = _read(options.folders, has_undrawn=True)
     conditions = [condition for text in options.where for condition in parse(text)]

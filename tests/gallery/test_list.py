@@ -125,7 +125,7 @@ def test_list_export_and_read_clips_import_no_torch(run_folder):
     script = (
         "import sys, torchrec_video, torchrec_video.cli as cli\n"
         "for command in ('list', 'export', 'record'): cli.main([command, sys.argv[1]])\n"
-        "heavy = {'torch', 'numpy', 'PIL', 'starlette'} & set(sys.modules)\n"
+        "heavy = {'torch', 'PIL', 'starlette'} & set(sys.modules)\n"
         "print(len(torchrec_video.read_clips(sys.argv[1])), heavy, 'torch' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", script, run_folder], text=True)

@@ -115,9 +115,11 @@ def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("rates")
     record_runs(root / "new")
     shutil.copytree(root / "new", root / "old")
+    for file in (root / "old").glob("*/*.episodes"):
+        file.unlink()
     for file in (root / "old").glob("*/*.json"):
         fields = json.loads(file.read_text())
-        fields.pop("episode_id", None)
+        fields.pop("episode_id", None), fields.pop("counted", None)
         file.write_text(json.dumps(fields))
     record_runs_that_need_ids(root / "new")
     return {root / "old": RATES, root / "new": RATES | RATES_BY_ID}

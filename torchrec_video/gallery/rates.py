@@ -7,13 +7,11 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from torchrec_video.gallery.catalog import Entry, run_of
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.episodes import Header
-from torchrec_video.stored.rate import Rate
-from torchrec_video.stored.recorder_files import EPISODES, parse_name
+from torchrec_video.stored.rate import Rate, RecorderRate
 from torchrec_video.stored.sidecar import Sidecar
 
 
@@ -44,14 +42,6 @@ class _Episode:
         return _length(clip) > self.lengths.get(_view(sidecar), -1)
 
 
-class RecorderRate(NamedTuple):
-    """The success rate of one tag in one run."""
-
-    run: str
-    tag: str
-    rate: Rate
-
-
 def rates_of(
     entries: Sequence[Entry], headers: Mapping[str, Mapping[Path, Header]]
 ) -> list[RecorderRate]:
@@ -60,18 +50,18 @@ def rates_of(
     A table's header has them, also for clips that are gone. Only the other `entries` are counted.
     """
     rates: dict[tuple[str, str], Rate] = collections.defaultdict(Rate)
-    counted_ids = set()
+    counted: set[tuple[str, str]] = set()  # a run, and how the ids of some of its episodes begin
     for recorder, own in headers.items():
-        for path, header in own.items():
-            if header.success and any(header.success) and (name := parse_name(path.name, EPISODES)):
-                key = run_of(recorder, header.tag), header.tag
-                rates[key] = rates[key].plus(header.success)
-                counted_ids.add((key[0], name.id))
+        for header in own.values():
+            if header.success and any(header.success):
+                run = run_of(recorder, header.tag)
+                rates[run, header.tag] = rates[run, header.tag].plus(header.success)
+                counted |= {(run, beginning) for beginning in header.rated}
 
     by_recorder: dict[tuple[str, str], list[Sidecar]] = collections.defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.sidecar.created_ns, entry.file)):
         sidecar = entry.sidecar
-        if sidecar.counted and (entry.run, sidecar.counted.id) in counted_ids:
+        if (entry.run, (sidecar.episode_id or "").partition("-")[0]) in counted:
             continue
         is_open_episode = sidecar.writing and sidecar.clip.episode is not None
         if sidecar.clip.success is not None or is_open_episode:

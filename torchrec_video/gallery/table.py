@@ -12,7 +12,7 @@ from typing import Any
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
 from torchrec_video.gallery.conditions import is_number, parse, value_text
-from torchrec_video.gallery.rates import RecorderRate
+from torchrec_video.stored.rate import RecorderRate
 from torchrec_video.stored.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}

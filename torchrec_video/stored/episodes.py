@@ -59,6 +59,7 @@ class Header(NamedTuple):
     events: Sequence[str]  # the names that the column "event" numbers
     factors: Sequence[Factor]
     success: Rate | None  # of the episodes that got a clip, with `success=`
+    rated: Sequence[str]  # how those episodes' ids begin
 
 
 class Tables(NamedTuple):

@@ -24,5 +24,13 @@ class Rate(NamedTuple):
         return f"{percent:g}% ({self.successes:,} of {_episodes(self.decided)}{more})"
 
 
+class RecorderRate(NamedTuple):
+    """The success rate of one tag in one run."""
+
+    run: str
+    tag: str
+    rate: Rate
+
+
 def _episodes(count: int) -> str:
     return f"{count:,} episode{'s' * (count != 1)}"

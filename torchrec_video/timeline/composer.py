@@ -171,6 +171,8 @@ class Composer:
             clip.seed = self._rows.seed_of(clip.place, clip.episode)
             if self._settings.success:
                 clip.episode_id = self._rows.id_of(clip.place, clip.episode)
+                if self._table:
+                    self._table.note_clip(clip.episode_id, has_succeeded=False, has_ended=False)
         fields = self._fields(clip)
         # The sidecar of an open clip must not pass its numbers so far off as the episode's.
         fields.update(episode_return=None, episode_length=None, success=None)

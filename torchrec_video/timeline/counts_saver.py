@@ -58,6 +58,7 @@ class CountsSaver:
                 events=table.event_names,
                 factors=table.factors(),
                 success=table.success if self._settings.success else None,
+                rated=sorted(table.rated),
             )
             self._submit(functools.partial(self._files.write_table, header, table.take_rows()))
         self._saved = self._version

@@ -27,6 +27,7 @@ class EpisodeTable:
         events: Its rows' column "event" numbers the `event_names`.
         groups: Gives the factors of the env that is followed now.
         success: The rate of the episodes that got a clip.
+        rated: How their ids begin.
     """
 
     def __init__(self, get_id: Callable[[], str]) -> None:
@@ -37,9 +38,12 @@ class EpisodeTable:
         self.event_names: list[str] = []
         self.groups: Callable[[], Sequence[FactorGroup]] = tuple
         self.success = Rate()
+        self.rated: set[str] = set()
         self._earlier_factors: dict[str, Factor] = {}
         self._codes: dict[str, dict[str, int]] = {}  # for each factor of text
-        self._rated: dict[str, Rate] = {}  # the newest episodes that got a clip, by their ids
+        self._newest_rated: dict[
+            str, Rate
+        ] = {}  # the newest episodes that got a clip, by their ids
 
     def follow(self, groups: Callable[[], Sequence[FactorGroup]]) -> None:
         """Go on with the factors of another env."""
@@ -68,15 +72,16 @@ class EpisodeTable:
 
     def note_clip(self, episode_id: str, has_succeeded: bool, has_ended: bool) -> None:
         """Count a clip's episode for the success rate, in place of what its earlier clips said."""
-        old = self._rated.pop(episode_id, Rate())
+        self.rated.add(episode_id.partition("-")[0])
+        old = self._newest_rated.pop(episode_id, Rate())
         has_succeeded = has_succeeded or bool(old.successes)
         is_decided = has_succeeded or has_ended or bool(old.decided)
-        new = self._rated[episode_id] = Rate(
+        new = self._newest_rated[episode_id] = Rate(
             int(has_succeeded), int(is_decided), int(not is_decided)
         )
         self.success = self.success.plus(old, -1).plus(new)
-        if len(self._rated) > _REMEMBERED_EPISODES:
-            del self._rated[next(iter(self._rated))]
+        if len(self._newest_rated) > _REMEMBERED_EPISODES:
+            del self._newest_rated[next(iter(self._newest_rated))]
 
     def take_rows(self) -> TableRows:
         """Return the rows to save, and count them as saved."""
