@@ -85,7 +85,7 @@ class Recorder(RecorderBase):
         step: Where `Clip.step` comes from: a function that is called as a clip opens, `"frames"`
             for steps times the batch size, or `"dump"` for the next dump's step.
         info: Names for `Clip.info`, each with a key that is read at the clip's last step, or a
-            function that is called then.
+            function that is called then. The keys are also factors of `read_episodes`.
         event_trigger: An `Event`, or a list of them. Alone, nothing else is recorded.
         data: Keys, or patterns with `*`, whose values are saved for each frame. See `Clip.data`.
         success: A key, or a function of the step's results, that is true for an env that succeeds.
