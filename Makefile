@@ -73,7 +73,7 @@ test-many-libraries: .venv-sims/.has ffmpeg screens
 
 test-mjlab: .venv-mjlab/.has ffmpeg screens
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py \
-		tests/sims/test_mjlab_run.py
+		tests/sims/test_mjlab_factors.py tests/sims/test_mjlab_run.py
 
 test-jax: .venv-jax/.has ffmpeg screens
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py \

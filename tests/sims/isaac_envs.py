@@ -34,6 +34,51 @@ def rough_ants(envs=8):
     return cfg
 
 
+def promote(env, env_ids):
+    """A curriculum that moves every env up, as short episodes cannot earn it."""
+    env_ids = torch.arange(env.num_envs)[env_ids]
+    up = torch.ones(len(env_ids), dtype=torch.bool)
+    env.scene.terrain.update_env_origins(env_ids, up, ~up)
+
+
+def pushed_ants(envs=8):
+    """On rough terrain, with a curriculum, short episodes and randomised physics."""
+    from isaaclab.envs import mdp
+    from isaaclab.managers import CurriculumTermCfg, EventTermCfg, SceneEntityCfg
+
+    def of_torso(func, mode, **params):
+        torso = SceneEntityCfg("robot", body_names="torso")
+        return EventTermCfg(func=func, mode=mode, params={"asset_cfg": torso, **params})
+
+    cfg = rough_ants(envs)
+    cfg.episode_length_s, cfg.curriculum = 0.2, {"levels": CurriculumTermCfg(func=promote)}
+    cfg.events.push = pushes()
+    cfg.events.mass = of_torso(
+        mdp.randomize_rigid_body_mass, "reset", mass_distribution_params=(1, 2), operation="scale"
+    )
+    cfg.events.com = of_torso(
+        mdp.randomize_rigid_body_com, "startup", com_range={"x": (0, 0.1), "z": (0, 0.1)}
+    )
+    ranges = {f"{x}_range": (0.3, 0.9) for x in ("static_friction", "dynamic_friction")}
+    ranges |= {"restitution_range": (0, 0), "asset_cfg": SceneEntityCfg("robot")}
+    cfg.events.friction = EventTermCfg(
+        func=mdp.randomize_rigid_body_material, mode="startup", params={**ranges, "num_buckets": 8}
+    )
+    return cfg
+
+
+def pushes(asset="robot"):
+    from isaaclab.envs import mdp
+    from isaaclab.managers import EventTermCfg, SceneEntityCfg
+
+    return EventTermCfg(
+        func=mdp.push_by_setting_velocity,
+        mode="interval",
+        interval_range_s=(0.05, 0.25),
+        params={"velocity_range": {"x": (-0.5, 0.5)}, "asset_cfg": SceneEntityCfg(asset)},
+    )
+
+
 def cluttered_cartpoles(envs=4):
     """Beside each pole, a table with a crate, two balls, and a blue, cyan or magenta toy."""
     import isaaclab.sim as sim

@@ -15,8 +15,16 @@ import pytest
 import torch
 
 from tests.launch.kit import trained_alike
-from tests.sims import isaac_assets
-from tests.sims.isaac_envs import cluttered_cartpoles, config, flail, make, rough_ants
+from tests.sims import factor_checks, isaac_assets
+from tests.sims.isaac_envs import (
+    cluttered_cartpoles,
+    config,
+    flail,
+    make,
+    pushed_ants,
+    pushes,
+    rough_ants,
+)
 from tests.states.kit import frames_of
 from tests.states.shapes_kit import coloured, drawn_corners
 from torchrec_video import Event, Recorder, Replay, read_clips, redraw
@@ -128,6 +136,66 @@ def test_a_direct_task_ends_on_its_last_pose_with_all_that_moves_in_view(tmp_pat
         for frame in frames_of([clip]):
             moving = coloured(frame, "red") | coloured(frame, "green")
             assert moving.sum() == moving[1:-1, 1:-1].sum() > 30
+
+
+def test_episodes_and_clips_have_the_factors_from_before_their_last_step(tmp_path, monkeypatch):
+    import warp
+    from isaaclab.terrains import TerrainGenerator
+
+    laid, add = {}, TerrainGenerator._add_sub_terrain
+
+    def noting_add(self, mesh, origin, row, column, cfg):
+        laid[column] = next(name for name, x in self.cfg.sub_terrains.items() if x is cfg)
+        add(self, mesh, origin, row, column, cfg)
+
+    monkeypatch.setattr(TerrainGenerator, "_add_sub_terrain", noting_add)
+    env = make("Isaac-Ant", pushed_ants())
+    base = env.unwrapped
+    terrain, robot = base.scene.terrain, base.scene["robot"]
+    pushed, model = factor_checks.Pushes(base, "push"), base.sim.physics_manager.get_model()
+
+    def read():
+        friction = warp.to_torch(robot.root_view.get_attribute("shape_material_mu", model))
+        return {
+            "terrain": [laid[x] for x in terrain.terrain_types.tolist()],
+            "level": terrain.terrain_levels.tolist(),
+            **factor_checks.elements("twist", base.command_manager.get_command("twist")),
+            "seconds_since_push": pushed.seconds_since(),
+            "body_mass": robot.data.body_mass.torch[:, 0].tolist(),
+            "body_com_pos_b[0]": robot.data.body_com_pos_b.torch[:, 0, 0].tolist(),
+            "body_com_pos_b[2]": robot.data.body_com_pos_b.torch[:, 0, 2].tolist(),
+            "mean_friction": friction.flatten(1).mean(1).tolist(),
+        }
+
+    ended = Event("truncated", before=2, after=0, limit=8, per=999, name="ended")
+    with no_user_warning(), watching(tmp_path, event_trigger=ended, data=None) as recorder:
+        recorder._recording._drawing.start = lambda: None
+        seen = factor_checks.play(recorder.wrap(env), 40, read, strength=1.0)
+    env.close()
+    rows = factor_checks.assert_rows_have(seen, tmp_path)
+    assert len(rows) >= 24
+    for name in "level", "body_mass":
+        assert any(seen[x["step"] + 1][name][x["env"]] != x[name] for x in rows)
+    assert sum(x["seconds_since_push"] > 0 for x in rows) > 2
+    factor_checks.assert_clips_have(seen, tmp_path)
+
+
+def test_a_direct_tasks_timer_runs_on_through_its_resets(tmp_path):
+    cfg = config("Isaac-Cartpole-Direct")
+    cfg.episode_length_s, cfg.events = 0.2, {"push": pushes("cartpole")}
+    cfg.events["push"].func = lambda env, env_ids, velocity_range, asset_cfg: None  # it is bolted
+    env = make("Isaac-Cartpole-Direct", cfg)
+    pushed = factor_checks.Pushes(env.unwrapped, "push", outlasts_resets=True)
+
+    def read():
+        return {"seconds_since_push": pushed.seconds_since()}
+
+    with no_user_warning(), watching(tmp_path, data=None) as recorder:
+        recorder._recording._drawing.start = lambda: None
+        seen = factor_checks.play(recorder.wrap(env), 100, read, strength=1.0)
+    env.close()
+    rows = factor_checks.assert_rows_have(seen, tmp_path)
+    assert sum(x["seconds_since_push"] > 0 for x in rows) > 2
 
 
 def newtons_boxes(env):

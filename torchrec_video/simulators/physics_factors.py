@@ -81,8 +81,8 @@ def _isaac_labs_field(
     def fetch() -> Tensor:
         return tensor_of(getattr(env.scene[asset].data, field))
 
-    data = type(env.scene[asset].data)
-    if not data.__module__.startswith("isaaclab_newton."):
+    data = env.scene[asset].data
+    if not type(data).__module__.startswith("isaaclab_newton."):
         # PhysX keeps these on the host, and Isaac Lab 2 has only their defaults in its data.
         is_readable = not changes and hasattr(data, field)
         return _differing(env, name, fetch, math.inf) if is_readable else None
