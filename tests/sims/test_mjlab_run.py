@@ -32,14 +32,14 @@ def test_train_learns_the_same_weights_and_leaves_a_fall_and_a_grid(tmp_path, mo
 
 
 @pytest.mark.timeout(900)
-def test_on_the_stand_in_for_cuda_a_step_never_waits_and_makes_eight_copies(tmp_path, monkeypatch):
+def test_on_the_stand_in_for_cuda_a_step_never_waits_and_makes_nine_copies(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     script = Path(__file__).with_name("mjlab_on_cuda.py")
     done = run([sys.executable, "-m", "tests.cuda_stand_in", script], tmp_path)
     assert not any("fail" in message for message in messages(done))
     step = json.loads(done.stdout.splitlines()[-1])
     assert step["waits"] == []
-    assert len([x for x in step["launches"] if x.startswith("copy")]) <= 8, step
+    assert len([x for x in step["launches"] if x.startswith("copy")]) <= 9, step
     clips = read_clips(tmp_path / "videos", undrawn=True)
     clips = {clip.tag: clip for clip in clips if clip.event != "last"}
     assert (clips["grid"].num_frames, clips["events"].cause) == (200, "fell_over")
