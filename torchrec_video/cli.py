@@ -94,7 +94,7 @@ def _export(options: argparse.Namespace) -> None:
         catalog = Catalog([options.out], has_undrawn=True)
         catalog.refresh()
         chosen = list(catalog.entries.values())
-    print(table.printable(str(export(catalog, chosen))))
+    print(table.printable(str(export(catalog, chosen, bool(options.where)))))
 
 
 def _record(options: argparse.Namespace) -> None:

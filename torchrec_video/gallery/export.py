@@ -22,8 +22,11 @@ _NUMBERS_FOLDER = "index_numbers"
 _OUR_SCRIPT = re.compile(r"[0-9a-f]{12}(-\d+)?\.js")
 
 
-def export(catalog: Catalog, chosen: Sequence[Entry]) -> Path:
-    """Write the folder's `index.html`, unless that is a page of the user's own."""
+def export(catalog: Catalog, chosen: Sequence[Entry], are_chosen: bool = False) -> Path:
+    """Write the folder's `index.html`, unless that is a page of the user's own.
+
+    With `are_chosen`, the page's success rate is of these clips alone, and says so.
+    """
     file = catalog.roots[0] / "index.html"
     if file.exists() and _MARK.encode() not in file.read_bytes():
         raise UsageError(f"{file} is not a gallery, so it was not replaced. Move it away first.")
@@ -37,6 +40,7 @@ def export(catalog: Catalog, chosen: Sequence[Entry]) -> Path:
         "clips": [_row(entry) for entry in entries],
         "counts": figures.counts,
         "rates": figures.rates,
+        "areChosen": are_chosen,
         "problems": [catalog.without_paths(problem) for problem in problems],
     }
     _write(file, page.render(setup))

@@ -13,11 +13,11 @@ from torchrec_video.stored.sidecar import json_fields
 
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
 _SCRIPTS = (
-    "uplot/uPlot.iife.min dom fields conditions runs rates address server library stretches "
-    "lossless tracks pane arrays csv heat legend zoom plot entries numbers player "
-    "posters cards place chart cause_plot causes filters request main"
+    "uplot/uPlot.iife.min dom fields conditions runs rates address server library counted "
+    "stretches groups lossless tracks pane arrays csv heat legend zoom plot entries numbers player "
+    "posters cards place chart cause_plot causes factor_views factors picked filters request main"
 )
-_STYLES = "uplot/uPlot.min gallery charts player numbers"
+_STYLES = "uplot/uPlot.min gallery charts factors player numbers"
 _LARGEST_EXACT_NUMBER = 2**53
 
 

@@ -129,9 +129,25 @@ def _columns(trend: Trend, clips: list[Entry], step_scale: int) -> Json:
         "hasEnvSteps": trend.has_sums,
         "events": {name: [total.events[name] for total in totals] for name in names},
         "offsets": {file.id: file.offset for file in trend.files},
+        "starts": _starts(trend.files),
         "clock": _clock(trend.files) if needs_clock else None,
         "meanReturns": _mean_returns(trend, clips, step_scale),
     }
+
+
+def _starts(files: Sequence[CountsFile]) -> list[Json]:
+    """Return the first place and the offset of each start of the job, whose ranks overlap."""
+    starts: list[Json] = []
+    end = -1
+    for file in sorted(files, key=_first_place):
+        if _first_place(file) > end:
+            starts.append({"first": _first_place(file), "offset": file.offset})
+        end = max(end, file.offset + max(line.last_step for line in file.lines))
+    return starts
+
+
+def _first_place(file: CountsFile) -> int:
+    return file.offset + min(line.first_step for line in file.lines)
 
 
 def _mean_returns(trend: Trend, clips: list[Entry], step_scale: int) -> list[list[list[float]]]:

@@ -1,10 +1,11 @@
-// Return against step, with a point for each clip that is shown.
+// Return against step, with a point for each clip that is shown, before the mean of all episodes.
 
-const REACH_PIXELS = 24, MOST_AT_ONE_SPOT = 12;
+const REACH_PIXELS = 24, MOST_AT_ONE_SPOT = 12, PIXELS_FOR_A_MEAN = 6;
 
 const chart = {
   canvas: $("chart").querySelector("canvas"),
   clips: [],
+  means: [], // a curve for each start of each recorder: { colour, points, isEarlier }
   runNames: new Map(),
   runs: [],
   points: [],
@@ -12,14 +13,19 @@ const chart = {
   onOpen: () => {},
 
   // With `keepsItsRoom` it stays while it has no points.
-  set(clips, runNames, keepsItsRoom) {
+  set(clips, runNames, recorders, keepsItsRoom) {
+    this.means = recorders.flatMap(({ colour, counts: { meanReturns } }) =>
+      meanReturns.map((points) => ({ colour, points, isEarlier: points !== meanReturns.at(-1) })));
     this.clips = clips.filter((clip) => Number.isFinite(clip.episode_return));
     this.clips.sort((a, b) => a.step - b.step || a.episode_return - b.episode_return || a.created - b.created);
     this.runNames = runNames;
     this.runs = [...runNames.keys()];
-    $("chart").hidden = !this.clips.length && !keepsItsRoom;
-    const hint = `Each point opens its clip${this.clips.every(hasEnded) ? "" : ". A hollow one is the return so far"}`;
-    setText($("chart-hint"), this.clips.length ? hint : "No clip to show");
+    $("chart").hidden = !this.clips.length && !this.means.length && !keepsItsRoom;
+    const sentences = [this.clips.length ? "Each point opens its clip" : "No clip to show"];
+    if (!this.clips.every(hasEnded)) sentences.push("A hollow one is the return so far");
+    const dashes = this.means.some(({ isEarlier }) => isEarlier) ? ", dashed before a restart" : "";
+    if (this.means.length) sentences.push(`The line is the mean of all episodes${dashes}`);
+    setText($("chart-hint"), sentences.join(". "));
   },
 
   colour(run) {
@@ -31,13 +37,14 @@ const chart = {
     if (!width) return;
     Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     this.points = [];
-    if (!this.clips.length) return this.point();
+    if (!this.clips.length && !this.means.length) return this.point();
     const context = this.canvas.getContext("2d"), style = getComputedStyle(this.canvas);
     context.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(context, { font: `11px ${style.fontFamily}`, fillStyle: style.color, textBaseline: "middle" });
-    const y = axis(this.clips.map((clip) => clip.episode_return), height - 28, 12, 36);
+    const all = [...this.clips.map((clip) => [clip.step, clip.episode_return]), ...this.means.flatMap(({ points }) => points)];
+    const y = axis(all.map(([, value]) => value), height - 28, 12, 28);
     const left = 8 + Math.max(...y.ticks.map((tick) => context.measureText(tick.text).width));
-    const x = axis(this.clips.map((clip) => clip.step), left + 14, width - 24, 95, 1);
+    const x = axis(all.map(([step]) => step), left + 14, width - 24, 95, 1);
     context.textAlign = "right";
     for (const tick of y.ticks) {
       context.fillText(tick.text, left - 8, tick.at);
@@ -47,6 +54,7 @@ const chart = {
     }
     context.textAlign = "center";
     for (const tick of x.ticks) context.fillText(tick.text, tick.at, height - 10);
+    for (const curve of this.means) drawMean(context, curve, x, y);
 
     this.points = this.clips.map((clip) => ({ clip, x: x.place(clip.step), y: y.place(clip.episode_return) }));
     const radius = clamp(50 / Math.sqrt(this.points.length), 1.5, 4.5);
@@ -95,6 +103,24 @@ const chart = {
     Object.assign($("tip").style, { left: `${left}px`, top: `${y + 16}px` });
   },
 };
+
+function drawMean(context, { colour, points, isEarlier }, x, y) {
+  // Near points are pooled by their episodes, or else one with few of them would make a spike.
+  const pools = new Map();
+  for (const [step, mean, episodes] of points) {
+    const key = Math.floor(x.place(step) / PIXELS_FOR_A_MEAN), [steps, sum, count] = pools.get(key) ?? [0, 0, 0];
+    pools.set(key, [steps + step * episodes, sum + mean * episodes, count + episodes]);
+  }
+  const spots = [...pools.values()].map(([steps, sum, count]) => [x.place(steps / count), y.place(sum / count)]);
+  context.save();
+  Object.assign(context, { strokeStyle: colour, globalAlpha: 0.7, lineWidth: 2, lineJoin: "round" });
+  if (isEarlier) context.setLineDash([5, 3]);
+  context.beginPath();
+  if (spots.length === 1) context.moveTo(spots[0][0] - 12, spots[0][1]); // a line needs two ends
+  for (const spot of spots) context.lineTo(...spot);
+  context.stroke();
+  context.restore();
+}
 
 // Points at one spot, which are neighbours in `points`, stand in a ring, so that each can be reached.
 // Of very many, each run gets a place.

@@ -23,7 +23,7 @@ function searchText(clip) {
 function withUsualSigns(text, clips) {
   const isText = (part) => clips.some((clip) => searchText(clip).includes(part.toLowerCase()));
   text = text.replace(/[“”]/g, '"').replace(/[‘’]/g, "'");
-  text = text.replace(/(?<=^|\s)(?<![<>=~]\s*)(["'])([\w./]+\s*[<>=!~:≥≤≠].*?)\1(?=[,;]?(\s|$))(?!\s*[<>=!~])/g,
+  text = text.replace(/(?<=^|\s)(?<![<>=~]\s*)(["'])([\w./[\]]+\s*[<>=!~:≥≤≠].*?)\1(?=[,;]?(\s|$))(?!\s*[<>=!~])/g,
     (part, quote, inside) => (isText(inside) ? part : inside));
   return text.replace(/"[^"]*"|'[^']*'|[≥≤≠]|(?<=^|\s)(?<![<>=~]\s*)([a-z_][\w./]*):(?![^\s<>=!~]*[<>=!~])(?=(\S*))/gi, (part, name, value) => {
     if (name) return isText(part + value) ? part : `${name}=`;
@@ -33,7 +33,7 @@ function withUsualSigns(text, clips) {
 
 // Turns 'return < 0, tag="my run" fell' into tests of a clip. A bad part is named in `problems` and
 // left out. One that is understood but may be a slip gets a hint.
-function parseFilter(text, clips, infoNames) {
+function parseFilter(text, clips, names) {
   const tests = [], problems = [], hints = [];
   const unquoted = (part) => part.replace(/^["']|["']$/g, "");
   for (const [part, name, sign, rest] of withUsualSigns(text, clips).matchAll(FILTER_PARTS)) {
@@ -42,13 +42,13 @@ function parseFilter(text, clips, infoNames) {
     if (!sign && !isQuoted && ["or", "||", "|", "not"].includes(wanted)) {
       return { tests: [], hints, problems: [`The filter has no "${wanted}": a clip must meet every condition. Use != to leave clips out.`] };
     }
-    const read = sign && reader(unquoted(name), infoNames), number = parseNumber(wanted);
+    const read = sign && reader(unquoted(name), names), number = parseNumber(wanted);
     const isFound = () => clips.some((clip) => (sign ? plainText(read(clip)).toLowerCase() : searchText(clip)).includes(wanted));
     if (!sign) {
       if (isQuoted || !/[<>=!~]/.test(wanted) || isFound()) tests.push((clip) => searchText(clip).includes(wanted));
       else problems.push(`${part} is no condition. Write one like return<0 or event=fell.`);
     } else if (!read) {
-      const known = ["step", "return", "length", "env", "episode", "tag", "event", "cause", "success", "seed", ...infoNames];
+      const known = ["step", "return", "length", "env", "episode", "tag", "event", "cause", "success", "seed", ...names.infoNames, ...names.factorNames];
       problems.push(`No clip has a field ${name}. Try ${[...new Set(known)].join(", ")}.`);
     } else if (!isQuoted && (/^[<>=]/.test(wanted) || (SECOND_CONDITION.test(wanted) && !isFound()))) {
       problems.push(`${part} has a second sign. Use one of < <= > >= = != ~, and a space between conditions.`);

@@ -23,19 +23,28 @@ function decoded(value) {
 function prepared(clip) {
   if (typeof clip.episode_return === "string") clip.episode_return = fromText(clip.episode_return);
   clip.info = new Map(Object.entries(clip.info).map(([name, value]) => [name, decoded(value)]));
+  clip.factors = new Map(Object.entries(clip.factors ?? {}));
   return clip;
 }
 
+// The names that users and envs have given to the clips' values.
+function givenNames(clips) {
+  const namesOf = (field) => new Set(clips.flatMap((clip) => [...clip[field].keys()]));
+  return { infoNames: namesOf("info"), factorNames: namesOf("factors") };
+}
+
 // A function that reads the named field of a clip, or undefined if no clip has one.
-function reader(name, infoNames) {
+function reader(name, { infoNames, factorNames }) {
   const field = SHORT_NAMES.get(name.toLowerCase()) ?? name.toLowerCase();
   if (INFO_FIRST.includes(field)) {
     return (clip) => (clip.info.has(name) ? clip.info.get(name) : clip.info.has(field) ? clip.info.get(field) : clip[field]);
   }
-  const isUsers = infoNames.has(name) && ["run", "created"].includes(field); // `list` has neither
+  const isUsers = (infoNames.has(name) || factorNames.has(name)) && ["run", "created"].includes(field); // `list` has neither
   if (FIELDS.has(field) && !isUsers) return (clip) => clip[field];
   const key = [name, name.replace(/^info\./, "")].find((key) => infoNames.has(key));
-  return key === undefined ? undefined : (clip) => clip.info.get(key);
+  if (key !== undefined) return (clip) => clip.info.get(key);
+  const factor = [name.replace(/^factors\./, ""), name].find((key) => factorNames.has(key));
+  return factor === undefined ? undefined : (clip) => clip.factors.get(factor);
 }
 
 function valueText(value) {

@@ -4,7 +4,7 @@ const MENUS = {
   run: "All folders", tag: "All tags", outcome: "Any outcome", event: "Any event or none", cause: "Any cause", success: "Any result",
 };
 const ON_EVERY_CARD = ["created", "step", "return", "outcome", "event", "file"];
-const FILTER_NAMES = ["filter", "steps", ...Object.keys(MENUS)];
+const FILTER_NAMES = ["filter", "steps", "groups", ...Object.keys(MENUS)];
 
 function menuValue(clip, name) {
   if (name === "cause") return countedName(clip);
@@ -20,6 +20,7 @@ function menuValues(clips, name) {
     if (name === "run") values.add(counts.run);
     if (name === "cause") counts.events.forEach((_, cause) => values.add(cause));
   }
+  if (name === "run") for (const { run } of library.rates) values.add(run);
   return values;
 }
 
@@ -36,10 +37,11 @@ function setOptions(select, options, value) {
 // Shows the address's choices in the controls, and returns what they select.
 function applyFilters() {
   const all = [...library.clips.values()];
-  const infoNames = new Set(all.flatMap((clip) => [...clip.info.keys()]));
-  const { tests, problems, hints } = parseFilter(address.get("filter"), all, infoNames);
-  const steps = pickedSteps();
+  const names = givenNames(all), { infoNames } = names;
+  const { tests, problems, hints } = parseFilter(address.get("filter"), all, names);
+  const steps = pickedSteps(), groups = pickedGroups();
   if (steps) tests.push((clip) => isAmongSteps(countedStep(clip), steps));
+  if (groups) tests.push((clip) => isInGroups(clip, groups));
   let runNames, causeColours;
   for (const [name, any] of Object.entries(MENUS)) {
     const values = menuValues(all, name), wanted = address.get(name);
@@ -71,13 +73,15 @@ function applyFilters() {
   const words = sort === "created" ? ["↓ Newest first", "↑ Oldest first"] : ["↓ Highest first", "↑ Lowest first"];
   setText($("order"), words[Number(isRising)]);
   const kept = all.filter((clip) => tests.every((test) => test(clip)));
-  const read = sort === "created" ? null : (reader(sort, infoNames) ?? (() => null)), name = sort.replace(/^info\./, "");
+  const read = sort === "created" ? null : (reader(sort, names) ?? (() => null)), name = sort.replace(/^info\./, "");
   const order = (clips) => sorted(clips, read, isRising ? 1 : -1);
   const isUnsorted = read && kept.length && kept.every((clip) => read(clip) == null);
   if (isUnsorted) hints.push(`None of these clips has a value for ${name}, so they are oldest first.`);
   setText($("search-problem"), all.length ? [...problems, ...hints].join(" ") : "");
   return {
     clips: order(kept), order, runNames, causeColours, isUnderstood: !problems.length,
+    // A folder's own rate holds while all its clips are shown.
+    areChosen: Boolean(setup.areChosen) || tests.length > (address.get("run") ? 1 : 0),
     showsInfo: infoNames.size > 0 || all.some((clip) => clip.success != null),
     sortedBy: ON_EVERY_CARD.includes(sort) ? null : { name, read },
   };

@@ -5,6 +5,7 @@ const POLL_MILLISECONDS = 1000;
 const library = {
   clips: new Map(),
   counts: new Map(), // by their recorder
+  rates: [], // of success, for each run and tag
   problems: [],
   isLoaded: false,
 
@@ -26,22 +27,23 @@ const library = {
     }
   },
 
-  apply({ whole, clips, removed = [], counts = {}, problems = [] }, onChange) {
+  apply({ whole, clips, removed = [], counts = {}, rates = [], problems = [] }, onChange) {
     if (whole) {
       this.clips.clear();
       this.counts.clear();
     }
     for (const [recorder, columns] of Object.entries(counts)) {
-      if (columns) this.counts.set(recorder, { ...columns, recorder, events: new Map(Object.entries(columns.events)) });
+      if (columns) this.counts.set(recorder, { ...columns, recorder, events: asMap(columns.events), offsets: asMap(columns.offsets) });
       else this.counts.delete(recorder);
     }
     for (const id of removed) this.clips.delete(id);
     for (const clip of clips) this.clips.set(clip.id, prepared(clip));
-    Object.assign(this, { problems, isLoaded: true });
+    Object.assign(this, { rates, problems, isLoaded: true });
     onChange();
   },
 };
 
+const asMap = (object) => new Map(Object.entries(object));
 const isGrowing = (clip) => clip.outcome === "recording";
 const isUnfinished = (clip) => isGrowing(clip) || clip.outcome === "unfinished";
 // The size pins what the server sends, while the file grows.

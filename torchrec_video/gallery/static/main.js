@@ -4,7 +4,8 @@ let putInOrder;
 
 function showClips(keepPlace) {
   const top = cards.node.getBoundingClientRect().top;
-  const { clips, order, runNames, causeColours, showsInfo, sortedBy, isUnderstood } = applyFilters(), total = library.clips.size;
+  const { clips, order, runNames, causeColours, showsInfo, sortedBy, isUnderstood, areChosen } = applyFilters();
+  const total = library.clips.size;
   putInOrder = order;
   const part = clips.length < total ? `${clips.length.toLocaleString("en")} of ` : "";
   setText($("count"), part + counted(total, "clip"));
@@ -12,7 +13,7 @@ function showClips(keepPlace) {
   $("wrong-folder").hidden = library.counts.size > 0;
   $("filters").hidden = !total;
   showProblems();
-  showRates(clips, runNames);
+  showRates(clips, runNames, areChosen);
   showUndrawn(clips);
   showCharts(clips, runNames, causeColours);
   showNoMatch(total > 0 && !clips.length, isUnderstood);
@@ -25,9 +26,11 @@ function showClips(keepPlace) {
 
 function showCharts(clips, runNames, causeColours) {
   causes.set(runNames, causeColours);
+  factorsPanel.set();
+  picked.show();
   // Or a click on a stretch without clips would widen the plots under the mouse.
   const keepsItsRoom = causes.names.length > 0 && [...library.clips.values()].some((clip) => Number.isFinite(clip.episode_return));
-  chart.set(clips, runNames, keepsItsRoom);
+  chart.set(clips, runNames, causes.recorders, keepsItsRoom);
   const charted = new Set([...chart.clips, ...causes.recorders.map(({ counts }) => counts)].map(({ run }) => run));
   const runs = runNames.size > 1 ? [...runNames.keys()].filter((run) => charted.has(run)) : [];
   $("legend").replaceChildren(...runs.map((run) => runKey(run, runNames)));
@@ -37,14 +40,15 @@ function showCharts(clips, runNames, causeColours) {
 function drawCharts() {
   causes.draw();
   chart.draw();
+  factorsPanel.draw();
 }
 
 function showNoMatch(isShown, isUnderstood) {
-  const lacksClips = causes.lacksPickedClips();
+  const lacking = picked.lackingClips();
   $("no-match").hidden = !isShown;
-  $("few-clips").hidden = !lacksClips;
+  $("few-clips").hidden = !lacking;
   let title = "No clip matches";
-  if (lacksClips) title = pickedSteps() ? "This stretch has no clip of that cause" : "That cause has no clip";
+  if (lacking) title = lacking === "cause" ? "That cause has no clip" : `This ${lacking} has no clip of that cause`;
   setText($("no-match-title"), isUnderstood ? title : "Part of the filter was not understood");
 }
 
@@ -134,7 +138,7 @@ cards.onChoose = (id) => {
 };
 address.onChange = (names) => {
   if (!library.isLoaded) return;
-  if ([...FILTER_NAMES, "sort", "order"].some((name) => names.has(name))) showClips(false);
+  if ([...FILTER_NAMES, "sort", "order", "pair"].some((name) => names.has(name))) showClips(false);
   cards.draw();
   showChosen();
   if (!names.has("open")) return;
@@ -148,6 +152,16 @@ $("record").onclick = () => request.send();
 $("more-causes").onclick = () => {
   causes.showsAll = !causes.showsAll;
   drawCharts();
+  cards.draw();
+};
+$("more-factors").onclick = () => {
+  factorsPanel.showsAll = !factorsPanel.showsAll;
+  factorsPanel.draw();
+  cards.draw();
+};
+$("factors").ontoggle = () => {
+  if (!library.isLoaded) return; // it also fires as the page opens
+  factorsPanel.draw();
   cards.draw();
 };
 $("help").onclick = () => $("keys").showModal();

@@ -84,11 +84,14 @@ class Pane {
     ].filter(([, value]) => value != null);
     const hasFile = clip.kind !== "png" && !clip.undrawn && !this.isGone;
     const notes = [whyNoPlots(clip), hasFile && mayLag(clip) && "In Firefox the picture may be three frames behind."];
-    const signature = `${facts} ${infoText(clip)} ${clip.outcome} ${clip.success} ${clip.file} ${clip.width} ${hasFile} ${notes}`;
+    const signature = `${facts} ${infoText(clip)} ${[...clip.factors]} ${clip.outcome} ${clip.success} ${clip.file} ${clip.width} ${hasFile} ${notes}`;
     const fact = ([name, value]) =>
       element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value));
     const note = (text) => (text ? element("span", { className: "fact note quiet" }, text) : "");
-    const info = [...clip.info].filter(([, value]) => value != null);
+    const values = (className, title, map) => {
+      const known = [...map].filter(([, value]) => value != null);
+      return known.length ? element("span", { className }, element("i", { className: "quiet" }, title), ...known.map(fact)) : "";
+    };
     if (signature !== this.signature) {
       const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : `${clip.run}: ${fileName(clip)}`;
       this.link = element(hasFile ? "a" : "span", { download: downloadName(clip) }, name);
@@ -97,7 +100,8 @@ class Pane {
         ...badges(clip),
         note(notes[0]),
         ...facts.map(fact),
-        info.length ? element("span", { className: "last-info" }, element("i", { className: "quiet" }, "At the clip's last step: "), ...info.map(fact)) : "",
+        values("clip-factors", "Before its event: ", clip.factors),
+        values("last-info", "At the clip's last step: ", clip.info),
         this.isAlone && hasFile ? this.link : "",
         note(notes[1]),
       );

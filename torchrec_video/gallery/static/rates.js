@@ -1,4 +1,5 @@
-// Success rates, which count each episode once. gallery/rates.py has the same rules.
+// Success rates. Python gives those of whole runs, which count deleted clips too. Those of chosen
+// clips are counted here, each episode once, by the rules of gallery/rates.py.
 
 // What its clips so far show of one episode.
 class RatedEpisode {
@@ -53,10 +54,13 @@ function episodesIn(clips) {
 }
 
 // An undecided episode has neither succeeded nor ended in any of its clips.
-function rateParts(episodes) {
+function rateOf(episodes) {
   const successes = episodes.filter((episode) => episode.hasSucceeded).length;
   const decided = episodes.filter((episode) => episode.hasSucceeded || episode.finalLength !== null).length;
-  const undecided = episodes.length - decided;
+  return { successes, decided, undecided: episodes.length - decided };
+}
+
+function rateParts({ successes, decided, undecided }) {
   if (!decided) return [element("b", {}, "unknown"), ` (${counted(undecided, "episode")} undecided)`];
   const percent = Math.round((1000 * successes) / decided) / 10;
   const more = undecided ? `, and ${undecided.toLocaleString("en")} undecided` : "";
@@ -76,19 +80,23 @@ function ratedClips(clips, runs) {
   return byRun;
 }
 
-function showRates(clips, names) {
-  const runs = [...names.keys()];
-  const rates = [];
-  for (const [run, byTag] of ratedClips(clips, runs)) {
+function ratesOfClips(clips, runs) {
+  return [...ratedClips(clips, runs)].flatMap(([run, byTag]) => {
     const tags = [...byTag.keys()].filter((tag) => byTag.get(tag).some((clip) => clip.success != null));
-    for (const tag of tags.sort()) {
-      const rate = element("span", { className: "rate" });
-      if (runs.length > 1) rate.append(colourDot(runColour(runs.indexOf(run))), runName(run, names), " ");
-      if (tags.length > 1) rate.append(`[${tag}] `);
-      rate.append(...rateParts(episodesIn(byTag.get(tag))));
-      rates.push(rate);
-    }
-  }
+    return tags.sort().map((tag) => ({ run, tag, ...rateOf(episodesIn(byTag.get(tag))) }));
+  });
+}
+
+function showRates(clips, names, areChosen) {
+  const runs = [...names.keys()], shownRuns = address.get("run") ? [address.get("run")] : runs;
+  const rates = areChosen ? ratesOfClips(clips, runs) : shownRuns.flatMap((run) => library.rates.filter((rate) => rate.run === run));
+  const nodes = rates.map((rate) => {
+    const node = element("span", { className: "rate" });
+    if (runs.length > 1) node.append(colourDot(runColour(runs.indexOf(rate.run))), runName(rate.run, names), " ");
+    if (rates.some((other) => other !== rate && other.run === rate.run)) node.append(`[${rate.tag}] `);
+    node.append(...rateParts(rate));
+    return node;
+  });
   $("rates").hidden = !rates.length;
-  $("rates").replaceChildren(element("span", { className: "quiet" }, "Success "), ...rates);
+  $("rates").replaceChildren(element("span", { className: "quiet" }, areChosen ? "Success among the chosen clips " : "Success "), ...nodes);
 }
