@@ -14,7 +14,11 @@ function rateButton(rate, className, view, ...children) {
   return button;
 }
 
-const shownRate = (rate, view) => `${rateNumber(rate.rate, view.perSteps)}${rate.isSure ? "" : "?"}`;
+const shownRate = ({ rate, isSure }, { perSteps }) => (isSure ? rateNumber(rate, perSteps) : `${rateNumber(rate, perSteps, 1)}?`);
+
+// Names such as pyramid_stairs_inv differ at their ends, so they wrap and are not cut.
+const groupLabel = (className, text) =>
+  element("span", { className: `group-label ${className}` }, ...text.split(/(?<=[_/])/).flatMap((word) => [word, element("wbr")]));
 
 // An unsure rate may be huge by chance, so it counts only as the least that it can be.
 const trustedRate = ({ isSure, rate, low }) => (isSure ? rate : low);
@@ -27,7 +31,7 @@ function factorBars({ name, sentence, rates }, top, view) {
   const share = (value) => `${100 * Math.min(1, value / top)}%`;
   const buttons = rates.filter((rate) => highest.includes(rate)).map((rate) => rateButton(
     rate, "factor-row", view,
-    element("span", { className: "one-line" }, rate.groups[0].label),
+    groupLabel("", rate.groups[0].label),
     element("span", { className: "factor-track" },
       element("i", { className: "factor-bar", style: `width: ${share(rate.rate)}` }),
       element("i", { className: "factor-interval", style: `left: ${share(rate.low)}; right: calc(100% - ${share(rate.high)})` })),
@@ -55,8 +59,8 @@ function factorGrid(pair, top, view) {
   const cells = rows.map((row) => row.map((rate) => gridCell(rate, top, view)));
   const grid = element("div", { className: "factor-grid", style: `--columns: ${rows[0].length}` },
     element("span"), heading("grid-name across one-line", pair.names[across]),
-    heading("grid-name one-line", pair.names[down]), ...rows[0].map(({ groups }) => heading("grid-column", groups[across].label)),
-    ...rows.flatMap(([{ groups }], index) => [heading("grid-row one-line", groups[down].label), ...cells[index]]),
+    heading("grid-name one-line", pair.names[down]), ...rows[0].map(({ groups }) => groupLabel("grid-column", groups[across].label)),
+    ...rows.flatMap(([{ groups }], index) => [groupLabel("grid-row", groups[down].label), ...cells[index]]),
   );
   return withArrowKeys(grid, cells);
 }

@@ -62,9 +62,9 @@ class CauseRates {
 
 const groupsAddress = ({ recorder, groups }) => JSON.stringify({ recorder, groups });
 
-function rateNumber(rate, perSteps) {
+function rateNumber(rate, perSteps, digits = 2) {
   const number = rate * perSteps;
-  return valueText(number < 100 ? Number(number.toPrecision(2)) : Math.round(number));
+  return valueText(number < 10 ? Number(number.toPrecision(digits)) : Math.round(number));
 }
 
 function rateText({ events, steps, rate, low, high }, perSteps) {
