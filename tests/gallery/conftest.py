@@ -21,6 +21,16 @@ def cli(capsys):
     return run
 
 
+@pytest.fixture
+def show(cli):
+    """Exports a folder, and opens that in a page."""
+
+    def show(page, folder, *options):
+        page.goto(f"file://{cli('export', folder, *options).strip()}")
+
+    return show
+
+
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
     return record(tmp_path_factory.mktemp("sample"))

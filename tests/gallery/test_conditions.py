@@ -146,7 +146,7 @@ def test_both_give_each_runs_success_rate_for_the_clips_shown(page, cli, tmp_pat
     expected = ["66.7% (2 of 3 episodes, and 1 undecided)", "50% (1 of 2 episodes)"]
     assert (x, y) == (f"all/x: success {expected[0]}", f"all/y: success {expected[1]}")
     assert len(json.loads(cli("list", tmp_path / "all", "--json", "--where", "seed<2"))) == 2
-    assert cli.errors == "all/x: success 100% (2 of 2 episodes)\n"
+    assert cli.errors == "all/x: success 100% (2 of 2 episodes) among the chosen clips\n"
 
     page.goto(f"file://{cli('export', tmp_path / 'all').strip()}")
     rates = page.locator(".rate")

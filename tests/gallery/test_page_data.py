@@ -7,9 +7,10 @@ import pytest
 
 from tests.gallery.kit import fall, write_counts
 from torchrec_video import Event, Recorder, Replay, redraw
-from torchrec_video.gallery import changes, event_counts
+from torchrec_video.gallery import changes, trend
 from torchrec_video.gallery.catalog import Catalog
-from torchrec_video.stored.counts import CountsLine, counts_text
+from torchrec_video.gallery.page_counts import PageCounts
+from torchrec_video.stored.counts import CountsLine, Sums, counts_text
 from torchrec_video.timeline.counts import stretch_at
 
 
@@ -22,7 +23,7 @@ def no_rest(monkeypatch):
 def counts_of(folder):
     catalog = Catalog([folder], has_undrawn=True)
     catalog.refresh()
-    return event_counts.page_counts(catalog)
+    return PageCounts(catalog).read([]).counts
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_a_clip_with_a_model_names_the_command(tmp_path):
     assert row["howToDraw"].endswith("run `torchrec-video draw .` there.")
 
 
-def test_ranks_and_restarts_add_up_and_only_changed_counts_are_sent(tmp_path):
+def test_ranks_add_up_a_restart_follows_and_only_changed_counts_are_sent(tmp_path):
     run = tmp_path / "all/run"
     write_counts(run, {"fell/trip": [5, 3]}, name="video.rank0")
     write_counts(run, {"fell/slip": [1, 0], "fell/trip": [2, 2]}, name="video.rank1")
@@ -74,11 +75,17 @@ def test_ranks_and_restarts_add_up_and_only_changed_counts_are_sent(tmp_path):
     assert first["counts"] == counts_of(tmp_path / "all")
     assert first["counts"]["all/run/video"] == {
         "run": "all/run",
-        "firstSteps": [0, 250, 500],
-        "lastSteps": [249, 499, 749],
-        "episodes": [400, 600, 200],
-        "events": {"fell/slip": [1, 0, 0], "fell/trip": [7, 6, 0]},
+        "firstSteps": [0, 250, 500, 750],
+        "lastSteps": [249, 499, 749, 999],
+        "episodes": [400, 400, 200, 200],
+        "exposure": [500, 500, 250, 250],
+        "hasEnvSteps": False,
+        "events": {"fell/slip": [1, 0, 0, 0], "fell/trip": [7, 5, 1, 0]},
+        "offsets": {"rank0": 0, "rank1": 0, "restart": 250},
+        "starts": [{"first": 0, "offset": 0}, {"first": 500, "offset": 250}],
         "clock": None,
+        "meanReturns": [],
+        "factors": None,
     }
     assert "counts" not in folders.since(first["version"])
     write_counts(other.parent, {"nan": [1, 2]})
@@ -88,10 +95,8 @@ def test_ranks_and_restarts_add_up_and_only_changed_counts_are_sent(tmp_path):
     assert (last["counts"], len(last["problems"])) == ({"all/other/video": None}, 1)
 
 
-@pytest.mark.parametrize(
-    ("tag", "step", "has_clock"), [("eval/a:b", None, False), ("video", "frames", True)]
-)
-def test_a_recorders_counts_find_its_clips_and_know_their_steps(tmp_path, tag, step, has_clock):
+@pytest.mark.parametrize(("tag", "step", "scale"), [("eval/a:b", None, 1), ("video", "frames", 4)])
+def test_a_recorders_counts_find_its_clips_and_know_their_steps(tmp_path, tag, step, scale):
     event = Event("fell", before=1, after=0, name="fell")
     with Recorder(tmp_path / "run", tag, render=Replay(), event_trigger=event, step=step) as job:
         job.add(np.zeros((4, 3)))
@@ -100,12 +105,14 @@ def test_a_recorders_counts_find_its_clips_and_know_their_steps(tmp_path, tag, s
             job.add(np.zeros((4, 3)), reward=np.ones(4), values={"fell": has_fallen})
     catalog = Catalog([tmp_path / "run"], has_undrawn=True)
     catalog.refresh()
-    ((name, counts),) = event_counts.page_counts(catalog).items()
+    ((name, counts),) = counts_of(tmp_path / "run").items()
     assert {entry.recorder for entry in catalog.entries.values()} == {name}
     assert (counts["run"], counts["events"]) == ("run", {"fell": [1, 3]})
-    assert bool(counts["clock"]) == has_clock
+    assert counts["clock"] is None
+    places = [x.sidecar.counted for x in catalog.entries.values()]
+    assert sorted(counts["offsets"][id] + own for id, own in places) == [249, 250, 251, 252]
     steps = sorted(entry.sidecar.clip.step for entry in catalog.entries.values())
-    assert steps == [(4 if has_clock else 1) * own for own in range(249, 253)]
+    assert steps == [scale * own for own in range(249, 253)]
 
 
 def test_steps_that_count_iterations_are_told_by_their_time(tmp_path, sample):
@@ -119,13 +126,20 @@ def test_steps_that_count_iterations_are_told_by_their_time(tmp_path, sample):
 
 def test_ten_million_steps_are_small_and_read_once(tmp_path, monkeypatch):
     stretches = {stretch_at(step) for step in range(0, 10**7, 250)}
-    lines = [CountsLine(x[0], x[-1], x[-1], len(x), {"fell": len(x) // 2}) for x in stretches]
+    lines = [
+        CountsLine(
+            *(x[0], x[-1], x[-1], len(x), {"fell": len(x) // 2}),
+            Sums(4096 * len(x), len(x), len(x) / 7, len(x)),
+            (x[0], x[-1]),
+        )
+        for x in stretches
+    ]
     for rank in range(4):
         (tmp_path / f"video.{rank}.counts.csv").write_text(counts_text(lines))
     folders = changes.Changes(Catalog([tmp_path]))
     first = folders.since(None)
-    assert len(json.dumps(first)) < 25_000
-    monkeypatch.setattr(event_counts, "read_counts", None)
+    assert len(json.dumps(first)) < 50_000
+    monkeypatch.setattr(trend, "read_counts", None)
     assert folders.since(first["version"])["version"] == first["version"]
 
 
