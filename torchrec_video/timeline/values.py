@@ -278,7 +278,7 @@ class ValueReader:
         if self._linger_steps:
             lingers = self._ended_at > self._steps - self._linger_steps
             outcome = np.where(lingers, self._last_outcome, 0)
-            success = self._last_success
+            success = self._last_success & (outcome != 0)
         values["outcome"] = outcome
         if self._has_success:
             values["success"] = success

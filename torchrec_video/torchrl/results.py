@@ -44,7 +44,8 @@ class TensorDictResults(Results):
             self.sources += (KeySource(top_entries(before), Origin.POLICY),)
 
     def owners(self, key: Key, source: KeySource) -> Column | None:
-        if self.find_reset and name_of(key).partition("/")[0] in self.base_names:
+        top_name = key_parts(nested(source.entries, name_of(key)))[0] if self.find_reset else None
+        if top_name in self.base_names:
             return super().owners(key, source)
         return source.present
 
