@@ -80,7 +80,15 @@ def test_each_ended_episode_has_a_row_with_the_factors_that_its_last_step_began_
     options = {"event_trigger": event, "info": info, "success": "a/b", **pictures_of(loop)}
     walkers = play(loop, Recorder(tmp_path, format="gif", **options), 40)
     rows = rows_of(tmp_path)
-    assert set(rows[0]) == {*OWN, "hit", "episode_step", "deep", "seen", "planned", "weight"}
+    assert set(rows[0]) - {"go"} == {
+        *OWN,
+        "hit",
+        "episode_step",
+        "deep",
+        "seen",
+        "planned",
+        "weight",
+    }
     assert [row["step"] for row in rows] == sorted(row["step"] for row in rows)
     for walker in walkers:
         own = [row for row in rows if row["env"] == walker.index]

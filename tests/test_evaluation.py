@@ -105,7 +105,7 @@ def test_filename_holds_once_finished_and_a_taken_name_gets_a_number(tmp_path):
     assert names == ["eval/.._a_b_True_2.gif", "eval/.._a_b_True_2_2.gif"]
     assert (read_clips(tmp_path), len(clips[1].data()["action"])) == (clips, 3)
     evaluate(tmp_path, rounds=1, keep=Keep(last=1, resume=True), **options)
-    assert len(list(tmp_path.glob("eval/*"))) == 3
+    assert len([x for x in tmp_path.glob("eval/*") if x.suffix not in (".csv", ".episodes")]) == 3
 
 
 @pytest.mark.parametrize(

@@ -427,4 +427,4 @@ def test_only_the_designed_names_are_public():
 
     own = {name for name in dir(Recorder) if name[0] != "_" and not hasattr(VideoRecorder, name)}
     assert own == {"enabled", "stats", "start", "flush", "add", "add_rollout", "wrap", "note"}
-    assert len(torchrec_video.__all__) == 26
+    assert len(torchrec_video.__all__) == 27

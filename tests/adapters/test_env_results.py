@@ -210,10 +210,11 @@ def test_a_manager_of_another_version_costs_one_entry_and_a_warning(tmp_path, fa
         env.step_dt = 0.25
     else:
         env.reward_manager.active_terms = ["a"]
-    with pytest.warns(UserWarning, match=f"'{lost}' cannot be read") as caught:
+    with pytest.warns(UserWarning, match=f"'{lost}' cannot be read|leaves out 'go'") as caught:
         first, *_ = clips_of(tmp_path, env, data="terms", **FALLS)
     groups = {name.split("/")[1] for name in first.data() if name.startswith("terms/")}
-    assert (len(caught), len(groups), lost.split("/")[1] in groups) == (1, 3, False)
+    warnings = 2 if fault == "gone" else 1  # the table of episodes loses the command too
+    assert (len(caught), len(groups), lost.split("/")[1] in groups) == (warnings, 3, False)
 
 
 def test_the_batchs_averages_are_not_offered_as_one_envs(tmp_path):

@@ -81,6 +81,7 @@ class Rows:
         self._newest_slot_is_reset = False
         self.newest, block.rows[len(block.rows) :] = rows[-1], rows  # at once, as in `append`
         if is_due:
+            block.start_copy(is_read_next=self.unread[0] is block)
             self.close_block()
         if self.unread[0] is not self.open_block:
             self.read_arrived()

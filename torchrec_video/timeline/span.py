@@ -22,7 +22,7 @@ class Points(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """Some episodes that have ended."""
+    """Some episodes that have ended, in the order of their envs and then of their steps."""
 
     last_steps: Points
     total: np.ndarray

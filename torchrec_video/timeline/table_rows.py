@@ -30,14 +30,19 @@ class _RunningCounts:
         self._episodes = np.zeros(envs, np.int64)  # the numbers of those that they are of
 
     def take(self, events: Points | None, ends: Points) -> np.ndarray:
-        """Take in a span's events, and return the counts of the episodes that end in it."""
+        """Take in a span's events, and return the counts of the episodes that end in it.
+
+        The `ends` are in the order of their envs, and then of their steps.
+        """
         envs = len(self._counts)
         counts = self._counts[ends.env] * (self._episodes[ends.env] == ends.episode)
         if events is None:
             return counts
         self.total += len(events.env)
-        keys, end_keys = np.sort(events.episode * envs + events.env), ends.episode * envs + ends.env
-        counts += np.searchsorted(keys, end_keys, "right") - np.searchsorted(keys, end_keys)
+        if len(ends.env):
+            keys, end_keys = _keys_of(events), _keys_of(ends)
+            own_end = np.searchsorted(end_keys, keys).clip(max=len(end_keys) - 1)
+            counts += np.bincount(own_end[end_keys[own_end] == keys], None, len(counts))
         newest = self._episodes.copy()
         newest[events.env] = events.episode  # they are in the order of their steps
         self._counts *= newest == self._episodes
@@ -135,6 +140,7 @@ class TableRowsMaker:
         # One that lacks steps has a wrong length and return.
         whole = np.flatnonzero(self._rows.are_whole(ends.env, ends.episode))
         strata = self._strata(ended, counts)
+        whole = whole[np.argsort(ends.at[whole].astype(np.int8), kind="stable")]  # oldest first
         rows = whole[self._table.episodes.choose(strata[whole])]
         if len(rows):
             points = _some(ends, rows)
@@ -199,6 +205,11 @@ class TableRowsMaker:
                     factor, table[FACTOR + factor.name]
                 )
         return table
+
+
+def _keys_of(points: Points) -> np.ndarray:
+    """Return a number for each one's episode, which sorts by env and then by time."""
+    return (points.env << 40) + points.episode
 
 
 def _factors_in(span: Span) -> list[Factor]:

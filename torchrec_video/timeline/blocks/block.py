@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchrec_video.compose.shapes import as_tensor
+from torchrec_video.steps.factors import FactorGroup
 from torchrec_video.steps.step import Restarts
 from torchrec_video.threads.copies import Copies
 from torchrec_video.threads.host_copy import Column, HostCopy, as_column
@@ -43,6 +44,7 @@ class Kind(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
+    is_factor: bool  # nothing needs such a column once its block is read
 
 
 class Buffers:
@@ -95,7 +97,7 @@ def _kind_of(name: Hashable, column: Column) -> Kind:
         dtype = torch.bool
     elif dtype is torch.bfloat16:  # NumPy lacks it
         dtype = torch.float32
-    return Kind(tuple(column.shape), dtype, column.device)
+    return Kind(tuple(column.shape), dtype, column.device, type(name) is FactorGroup)
 
 
 class Block:
@@ -111,6 +113,7 @@ class Block:
         self.rows_a_step = 2 if restarts.is_within_step else 1
         self.steps_read = 0
         self.copy: HostCopy | None = None  # once it takes no further step
+        self._uncopied: dict[Kind, np.ndarray] = {}
         self._columns: dict[Hashable, np.ndarray] | None = None
 
     @property
@@ -126,16 +129,22 @@ class Block:
         """The serial number of its newest step."""
         return self.rows[-1].serial if self.rows else 0
 
-    def start_copy(self) -> None:
-        """Start copying the steps so far to the host."""
-        if self.copy is None:
-            steps = self.steps
-            self.copy = HostCopy({kind: x[:, :steps] for kind, x in self.buffers.by_kind.items()})
+    def start_copy(self, is_read_next: bool = False) -> None:
+        """Start copying the steps so far to the host.
+
+        With `is_read_next`, the block is read before its buffers are written again.
+        """
+        if self.copy is not None:
+            return
+        parts = {kind: x[:, : self.steps] for kind, x in self.buffers.by_kind.items()}
+        if is_read_next and self.buffers.is_on_host:
+            self._uncopied = {kind: x.numpy() for kind, x in parts.items() if kind.is_factor}
+        self.copy = HostCopy({kind: x for kind, x in parts.items() if kind not in self._uncopied})
 
     def get(self) -> dict[Hashable, np.ndarray]:
         """Return each column as `[steps, ...]`. This waits if the copy has not arrived."""
         if self._columns is None:
             assert self.copy is not None
-            by_kind, places = self.copy.get(), self.buffers.places
+            by_kind, places = self.copy.get() | self._uncopied, self.buffers.places
             self._columns = {name: by_kind[kind][at] for name, (kind, at) in places.items()}
         return self._columns

@@ -157,10 +157,13 @@ class Stretch:
     def ended(self, span: Span) -> Ended | None:
         """Return the episodes that end on these steps, if any do."""
         steps, count = self.steps, self.count
-        at, env = self._restarts.at, self._restarts.env
+        assert span.restarted is not None
+        keys = span.restarted.keys
         if not steps.restart_as_they_end:
             ends = np.flatnonzero(steps.ended[:count] & steps.moved[:count])
             at, env = np.divmod(ends, len(steps.before.number))
+            keys = np.sort(env * count + at)
+        env, at = np.divmod(keys, count)
         if not len(at):
             return None
         last_steps = span.points(at, env)
