@@ -70,7 +70,7 @@ def listing(folder: Path) -> list[Row]:
 
 
 def run(quick: bool) -> dict[str, list[Row]]:
-    envs, rounds = (2 * ONE_END_IN, 1) if quick else (4096, 31)
+    envs, rounds = (2 * ONE_END_IN, 1) if quick else (4096, 99)
     with tempfile.TemporaryDirectory() as folder:
         steps = watched_steps(Path(folder), envs, rounds)
         return {

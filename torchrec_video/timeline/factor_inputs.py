@@ -60,9 +60,10 @@ class FactorInputs:
                 continue
             if column is not None and key.group and self._has_room_for(key.group):
                 columns[key.group] = column
+        is_as_given = results.selection.is_everyone and len(results.selection.batch_size) == 1
         for group, column in results.factors.items():
-            if self._has_room_for(group):
-                columns[group] = results.selection(column)
+            if group in self.groups or self._has_room_for(group):
+                columns[group] = column if is_as_given else results.selection(column)
         return columns
 
     def _give_up(self, key: _InfoFactor, error: Exception) -> None:
