@@ -1,5 +1,6 @@
 """The table of episodes: its rows in every loop, its sample, and its file."""
 
+import json
 import math
 import random
 import threading
@@ -15,6 +16,7 @@ from tests.test_blocks import as_on_a_gpu
 from torchrec_video import Event, Keep, Recorder, Replay, read_clips, read_episodes, recording
 from torchrec_video.cli import main
 from torchrec_video.stored.counts import read_counts
+from torchrec_video.stored.recorder_files import Period, step_offsets
 from torchrec_video.timeline import episode_table, timeline
 
 OWN = "tag rank env episode step length return terminated truncated success".split()  # noqa: SIM905
@@ -276,3 +278,54 @@ def test_the_jobs_random_numbers_stay_the_same(tmp_path, monkeypatch):
             add(recorder, [True, False])
     after = np.random.get_state()[1].tolist(), torch.get_rng_state().tolist(), random.getstate()
     assert after == before
+
+
+@pytest.mark.parametrize("loaded_step", [0, 100_000])
+def test_what_follows_a_checkpoint_comes_after_the_steps_before_it(tmp_path, capsys, loaded_step):
+    with watching(tmp_path, 1, {"late": [0]}, info={"late": "late"}) as recorder:
+        for _ in range(1000):
+            add(recorder, [True], late=[0])
+        add(recorder, [False], [True], late=[1])
+        checkpoint = recorder.state_dict()
+        checkpoint["counters"][:] = torch.tensor([loaded_step, 7])
+        recorder.load_state_dict(checkpoint)
+        for step in range(500):
+            add(recorder, [step % 10 == 9], late=[1])
+    table = read_episodes(tmp_path)
+    assert table["late"].tolist() == [0] * 1000 + [1] * 50
+    assert (table["step"][1000], table["fell"][1000]) == (loaded_step + 9, 2)
+    main(["list", str(tmp_path), "--by", "late", "--json"])
+    (row,) = json.loads(capsys.readouterr().out)
+    assert (row["value"], row["env_steps"]) == (1, 301)
+    assert row["events"] == 31
+
+
+def test_a_second_env_may_have_another_size_and_other_factors(tmp_path):
+    with watching(tmp_path, 2, step="frames", info={"kind": "kind"}) as recorder:
+        add(recorder, [False, False], kind=[1, 2]), add(recorder, [True, False], kind=[1, 2])
+        recorder.close()
+        recorder.add(np.zeros((8, 3)))
+        with pytest.warns(UserWarning, match="both numbers and text"):
+            add(recorder, [True] + [False] * 7, kind=["a"] * 8)
+    assert read_episodes(tmp_path)["step"].tolist() == [2, 16]
+    np.testing.assert_equal(read_episodes(tmp_path)["kind"], [1, math.nan])
+
+
+def test_a_restart_with_more_ranks_comes_after_the_job_before():
+    first = [Period(0, 10, rank, 0, 99) for rank in (0, 1)]
+    second = [Period(20 + place, 30, rank, 0, 49) for place, rank in enumerate([2, 0, 3, 1])]
+    assert step_offsets(first + second) == [0, 0, 100, 100, 100, 100]
+
+
+def test_the_clock_calls_no_function_of_the_users_from_its_own_thread(tmp_path, monkeypatch):
+    as_on_a_gpu(monkeypatch, 0)
+    threads = []
+    info = {"thread": lambda: threads.append(threading.current_thread()) or 1}
+    with watching(tmp_path, 1, info=info) as recorder:
+        for step in range(8):
+            add(recorder, [step == 7])
+        for _ in range(2):
+            tick = threading.Thread(target=recorder._recording._save_by_the_clock)
+            tick.start(), tick.join()
+        add(recorder, [False])
+        assert threads == [threading.current_thread()]

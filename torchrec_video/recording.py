@@ -127,6 +127,7 @@ class Recording:
         self._closed_at = -1  # the steps so far, at the last close
         self._exit_hook: shutdown.ExitHook | None = None
         self._ticker: Ticker | None = None
+        self._is_save_due = False
         self._is_idle = True  # no clip has opened since the last close
         self._crashes = shutdown.CrashWatch()
         shutdown.watch_forks(self)
@@ -205,6 +206,8 @@ class Recording:
     ) -> None:
         """Record a step, look for a request, and let a real-time window hold the env back."""
         self.turns.record(function, *args, is_live=is_live)
+        if self._is_save_due:
+            self.turns.prepare(self._catch_up_and_save)
         if self._requests.poll():
             self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
         if self._composer.open_clips:
@@ -336,6 +339,8 @@ class Recording:
         def restore() -> None:
             if self.timeline:
                 self.timeline.catch_up()
+            if steps != self.progress.steps:
+                self._saver.begin_anew()
             self.progress.steps, self.progress.episodes = steps, episodes
             if self.timeline:
                 self.timeline.resume()
@@ -357,12 +362,22 @@ class Recording:
 
         def save() -> None:
             # A device is waited for only if steps are too slow to fill their blocks.
-            if self.timeline and self.timeline.has_unread_rows and not self._saver.has_news:
-                self.timeline.catch_up()
-            self._saver.save()
+            is_slow = self.timeline and self.timeline.has_unread_rows and not self._saver.has_news
+            if is_slow and self.settings.clips_call_functions:
+                self._is_save_due = True  # those may need the env's thread, or a lock that it holds
+            elif is_slow:
+                self._catch_up_and_save()
+            else:
+                self._saver.save()
 
         if self._saver.has_news or (self.timeline and self.timeline.has_unread_rows):
             self.turns.run_from_own_thread(save)
+
+    def _catch_up_and_save(self) -> None:
+        self._is_save_due = False
+        if self.timeline:
+            self.timeline.catch_up()
+        self._saver.save()
 
     def _read_simulator(self, env: object) -> EachEnv:
         row = self.timeline.newest_serial if self.timeline else -1

@@ -34,38 +34,35 @@ class CountsFiles:
     def __init__(self, destinations: Sequence[Destination], problems: Problems) -> None:
         self._folders = [place for place in destinations if isinstance(place, Folder)]
         self._problems = problems
-        self._tables: dict[Folder, _Written] = {}
+        self._tables: dict[Path, _Written] = {}
 
-    @functools.cached_property
-    def id(self) -> str:
-        """What sets their names apart. It is made late, as the rank may not be known at first."""
+    def new_id(self) -> str:
+        """Return what sets the names of two new files apart from all others."""
         rank = "" if names.rank() is None else f"rank{names.rank()}-"
         job = "".join(f"{folder.job}-" for folder in self._folders[:1] if folder.job)
         return rank + job + secrets.token_hex(4)
 
-    def write_counts(self, lines: Sequence[CountsLine]) -> None:
+    def write_counts(self, id: str, lines: Sequence[CountsLine]) -> None:
         content = counts_text(lines).encode(errors="replace")
         for folder in self._folders:
             with self._reporting(folder):
-                _replace(self._file(folder, COUNTS), content)
+                _replace(_file(folder, id, COUNTS), content)
 
-    def write_table(self, header: Header, rows: TableRows) -> None:
+    def write_table(self, id: str, header: Header, rows: TableRows) -> None:
         """Append the new rows, or write all if the file is no longer their beginning."""
         header = header._replace(period=header.period._replace(rank=names.rank()))
         whole: Callable[[], bytes] = functools.cache(lambda: part_bytes(header, rows.all()))
         for folder in self._folders:
-            file, written = self._file(folder, EPISODES), self._tables.pop(folder, None)
+            file = _file(folder, id, EPISODES)
+            written = self._tables.pop(file, None)
             with self._reporting(folder):
                 if written and _can_append(file, written, rows):
                     with file.open("ab") as stream:
                         size = written.size + stream.write(part_bytes(header, rows.new()))
-                    self._tables[folder] = _Written(size, written.parts + 1, rows.thinnings)
+                    self._tables[file] = _Written(size, written.parts + 1, rows.thinnings)
                 else:
                     _replace(file, whole())
-                    self._tables[folder] = _Written(len(whole()), 1, rows.thinnings)
-
-    def _file(self, folder: Folder, ending: str) -> Path:
-        return folder.prefix.with_name(str(FileName(folder.prefix.name, self.id, ending)))
+                    self._tables[file] = _Written(len(whole()), 1, rows.thinnings)
 
     @contextlib.contextmanager
     def _reporting(self, folder: Folder) -> Iterator[None]:
@@ -78,6 +75,10 @@ class CountsFiles:
                 key="the counts cannot be saved",
                 cause=error,
             )
+
+
+def _file(folder: Folder, id: str, ending: str) -> Path:
+    return folder.prefix.with_name(str(FileName(folder.prefix.name, id, ending)))
 
 
 def _can_append(file: Path, written: _Written, rows: TableRows) -> bool:

@@ -107,6 +107,8 @@ def read_part(
     first, last = newest_from, end - 1
     if on_step:
         description = f"the steps with {' and '.join(x.text.strip() for x in on_step)}"
+        if not all(header.has_clips_steps for header in headers.values()):
+            description += ", as the recorder counts them and not as step= does"
         first, last = int(steps["step"].min()), int(steps["step"].max())
     return Part(events, steps, merged.event_names, merged.factors, first, last, description)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -154,7 +155,8 @@ def _rate_lines(title: str, factor: str, by_event: Mapping[str, Sequence[GroupRa
 def _json_row(recorder: str, factor: str, event: str, rate: GroupRate) -> dict[str, object]:
     group = rate.group
     row: dict[str, object] = {"recorder": recorder, "event": event, "factor": factor}
-    row["value"] = group.label if group.bounds else group.value
+    is_infinite = group.value in (math.inf, -math.inf)  # which JSON lacks
+    row["value"] = group.label if group.bounds or is_infinite else group.value
     if group.bounds:
         row["from"], row["below"] = group.bounds
     counts = {"events": round(rate.events), "env_steps": round(rate.env_steps)}

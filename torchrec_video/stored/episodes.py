@@ -56,6 +56,7 @@ class Header(NamedTuple):
     tag: str
     period: Period
     step_scale: int  # what a step is multiplied with, to count as its clips' steps do
+    has_clips_steps: bool  # else `step=` gives those others, which only they know
     events: Sequence[str]  # the names that the column "event" numbers
     factors: Sequence[Factor]
     success: Rate | None  # of the episodes that got a clip, with `success=`
@@ -160,6 +161,8 @@ def _parts_of(file: Path) -> Iterator[bytes]:
 
 def _read_part(part: bytes, wanted: Collection[str]) -> EpisodesFile:
     with np.load(io.BytesIO(part)) as arrays:
+        if arrays.zip.testzip():  # so that every reader stops at the same part
+            raise ValueError
         described = json.loads(arrays["header"].tobytes())
         if (described["format"], described["version"]) != (_FORMAT, _VERSION):
             raise _NewerFile(f"it has version {described['version']!r}. Upgrade torchrec_video.")

@@ -52,23 +52,40 @@ def step_offsets(periods: Sequence[Period]) -> list[int]:
 
     Processes that ran at the same time, and different ranks, stay side by side.
     """
-    starts: list[list[int]] = []  # the periods of each start of the job
+    offsets: dict[int, int] = {}
+    offset = end = steps_so_far = 0
+    for start in _starts(periods):
+        first = min(periods[index].first_step for index in start)
+        last = max(periods[index].last_step for index in start)
+        offset = max(offset, end - first)
+        if (gap := first + offset - end) > steps_so_far:  # as after loading a much later checkpoint
+            offsets = {index: own + gap for index, own in offsets.items()}
+        offsets |= dict.fromkeys(start, offset)
+        end = offset + last + 1
+        steps_so_far += last + 1 - first
+    return [offsets[index] for index in range(len(periods))]
+
+
+def _starts(periods: Sequence[Period]) -> list[list[int]]:
+    """Return the indices of the periods of each start of the job, oldest first."""
+    at_one_time: list[list[int]] = []
     for index in sorted(range(len(periods)), key=lambda index: periods[index][:2]):
-        if starts and _is_beside(periods[index], [periods[other] for other in starts[-1]]):
-            starts[-1].append(index)
+        if at_one_time and _is_beside(periods[index], [periods[x] for x in at_one_time[-1]]):
+            at_one_time[-1].append(index)
         else:
-            starts.append([index])
-    offsets = [0] * len(periods)
-    offset = end = 0
-    for start in starts:
-        offset = max(offset, end - min(periods[index].first_step for index in start))
-        end = offset + max(periods[index].last_step for index in start) + 1
-        for index in start:
-            offsets[index] = offset
-    return offsets
+            at_one_time.append([index])
+    starts: list[list[int]] = []
+    for group in at_one_time:  # the ranks of a short job may not overlap
+        ranks = {periods[index].rank for index in group}
+        earlier = {periods[index].rank for index in starts[-1]} if starts else {None}
+        if None not in ranks | earlier and ranks.isdisjoint(earlier):
+            starts[-1] += group
+        else:
+            starts.append(group)
+    return starts
 
 
 def _is_beside(period: Period, others: Sequence[Period]) -> bool:
-    ranks = {other.rank for other in others}
-    is_new_rank = period.rank is not None and ranks.isdisjoint((None, period.rank))
-    return is_new_rank or period.began < max(other.ended for other in others)
+    """Say whether it began while the others ran, and does not follow one of its own rank."""
+    own = [other for other in others if other.rank == period.rank] or others
+    return period.began < max(other.ended for other in own)

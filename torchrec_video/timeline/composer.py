@@ -19,6 +19,7 @@ from torchrec_video.deliver.preparer import BACKLOG_BYTES, Preparer
 from torchrec_video.encode.frame_pool import FramePool, Slot
 from torchrec_video.steps.step import Batch
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.sidecar import Counted
 from torchrec_video.threads.host_copy import HostCopy
 from torchrec_video.threads.problems import Problems, with_note
 from torchrec_video.threads.streams import Streams
@@ -164,7 +165,8 @@ class Composer:
         That call must come before the clip's first frame, which follows this many `steps`.
         """
         self.expect_clips()
-        clip.own_step = steps
+        if self._table:
+            clip.counted = Counted(self._table.id, steps)
         if clip.step is None:
             clip.step = self.step_of(steps)
         if clip.episode:
@@ -251,13 +253,8 @@ class Composer:
             envs = list(self._batch.envs)
             if clip.is_from_history:
                 envs = envs[: len(clip.places)]
-        counted = None
-        if self._table:
-            counted = {"id": self._table.get_id(), "step": clip.own_step}
-            if clip.episode and clip.episode_id:
-                self._table.note_clip(
-                    clip.episode_id, clip.episode.success, bool(clip.episode.outcome)
-                )
+        if self._table and clip.episode and clip.episode_id:
+            self._table.note_clip(clip.episode_id, clip.episode.success, bool(clip.episode.outcome))
         return Ending(
             fields | (self.changes or {}),
             awaits_dump=awaits,
@@ -267,7 +264,7 @@ class Composer:
             labels=self.inputs.labels(),
             episode_id=clip.episode_id,
             policy_keys=self.inputs.policy_keys(),
-            counted=counted,
+            counted=clip.counted._asdict() if clip.counted else None,
             factors=clip.factors,
         )
 

@@ -41,6 +41,11 @@ class Counting:
             tally = tally._replace(sums=self._table_rows.take_stretch(stretch))
         self._counts.add((self._number, first.index), first.step, stretch.count, tally)
 
+    def renumber(self, change: np.ndarray) -> None:
+        """Note that a checkpoint has moved each env's episode number by so much."""
+        if self._table_rows:
+            self._table_rows.renumber(change)
+
     def factors_of(self, row: Row, env: int) -> FactorsOfClip:
         """Return an env's factors on a step that is about to be counted."""
         return self._table_rows.factors_of(row, env) if self._table_rows else {}

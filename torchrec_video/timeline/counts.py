@@ -82,6 +82,10 @@ class Counts:
         return self._counted.place
 
     @property
+    def has_lines(self) -> bool:
+        return bool(self._counted.steps or self._counted.lines)
+
+    @property
     def period(self) -> Period:
         """When the steps so far were counted. It has no rank."""
         lines = self._lines()
@@ -98,6 +102,12 @@ class Counts:
         """Note that steps begin, unless some have."""
         if not self._counted.times[0]:
             self._counted = self._counted._replace(times=(time.time(), time.time()))
+
+    def begin_anew(self) -> None:
+        """Leave the lines so far to the file that has them. The total stays."""
+        now = time.time()
+        self._counted = self._saved = _Counted(self.place, self.total, times=(now, now))
+        self._stretch = range(0)
 
     def add(self, place: RowPlace, step: int, steps: int, tally: Tally) -> None:
         """Count what happened in so many `steps` of one stretch, from `step` on.

@@ -25,7 +25,7 @@ class CountsSaver:
         self, settings: Settings, files: CountsFiles, submit: Callable[[Callable[[], None]], None]
     ) -> None:
         self.counts = Counts(settings.events, self._save_lines)
-        self.table = EpisodeTable(lambda: files.id) if settings.saves_episodes else None
+        self.table = EpisodeTable(files.new_id) if settings.saves_episodes else None
         self._settings = settings
         self._files = files
         self._submit = submit
@@ -43,8 +43,18 @@ class CountsSaver:
 
     def follow(self, batch: Batch) -> None:
         self.counts.start_clock()
-        if self._settings.step == "frames":
-            self._step_scale = math.prod(batch.size)
+        scale = math.prod(batch.size) if self._settings.step == "frames" else 1
+        if scale != self._step_scale:
+            self.begin_anew()
+        self._step_scale = scale
+
+    def begin_anew(self) -> None:
+        """Go on in other files, as a restart would. That is for steps that now count otherwise."""
+        if self.table and self.counts.has_lines:
+            self.save()
+            self.counts.begin_anew()
+            self.table.begin_anew()
+            self._saved = self._version
 
     def save(self) -> None:
         """Save the counts and the table. Nothing is written until something has happened."""
@@ -55,15 +65,17 @@ class CountsSaver:
                 tag=self._settings.tag,
                 period=self.counts.period,
                 step_scale=self._step_scale,
+                has_clips_steps=self._settings.step in (None, "frames"),
                 events=table.event_names,
                 factors=table.factors(),
                 success=table.success if self._settings.success else None,
                 rated=sorted(table.rated),
             )
-            self._submit(functools.partial(self._files.write_table, header, table.take_rows()))
+            self._submit(
+                functools.partial(self._files.write_table, table.id, header, table.take_rows())
+            )
         self._saved = self._version
 
     def _save_lines(self, lines: Sequence[CountsLine]) -> None:
         if self.table:
-            self.table.get_id()  # on this thread, as clips ask for it too
-            self._submit(functools.partial(self._files.write_counts, lines))
+            self._submit(functools.partial(self._files.write_counts, self.table.id, lines))

@@ -23,27 +23,38 @@ class EpisodeTable:
     """Holds a recording's samples. It outlasts an env.
 
     Attributes:
-        get_id: Gives the ID in the names of its files.
         events: Its rows' column "event" numbers the `event_names`.
         groups: Gives the factors of the env that is followed now.
         success: The rate of the episodes that got a clip.
         rated: How their ids begin.
     """
 
-    def __init__(self, get_id: Callable[[], str]) -> None:
-        self.get_id = get_id
-        self.episodes = Sample(_SAMPLED_EPISODES, "stratum", WHOLE_EPISODES)
-        self.events = Sample(_SAMPLED_EVENTS, "event")
-        self.steps = Sample(_SAMPLED_STEPS)
+    def __init__(self, make_id: Callable[[], str]) -> None:
+        self._make_id = make_id
+        self._id = ""
+        self.begin_anew()
         self.event_names: list[str] = []
         self.groups: Callable[[], Sequence[FactorGroup]] = tuple
-        self.success = Rate()
         self.rated: set[str] = set()
         self._earlier_factors: dict[str, Factor] = {}
         self._codes: dict[str, dict[str, int]] = {}  # for each factor of text
         self._newest_rated: dict[
             str, Rate
         ] = {}  # the newest episodes that got a clip, by their ids
+
+    @property
+    def id(self) -> str:
+        """The ID in its files' names. It is made late, as the rank may not be known at first."""
+        self._id = self._id or self._make_id()
+        return self._id
+
+    def begin_anew(self) -> None:
+        """Leave the rows so far to the file that has them, and go on under another ID."""
+        self._id = ""
+        self.episodes = Sample(_SAMPLED_EPISODES, "stratum", WHOLE_EPISODES)
+        self.events = Sample(_SAMPLED_EVENTS, "event")
+        self.steps = Sample(_SAMPLED_STEPS)
+        self.success = Rate()
 
     def follow(self, groups: Callable[[], Sequence[FactorGroup]]) -> None:
         """Go on with the factors of another env."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from numbers import Real
 
 import numpy as np
@@ -31,10 +32,12 @@ class FactorInputs:
 
     Attributes:
         groups: All that have had a column, and were not given up since.
+        earlier: The factors of the envs that the recorder followed before, by their names.
     """
 
     def __init__(self, settings: Settings, envs: int, problems: Problems) -> None:
         self.groups: list[FactorGroup] = []
+        self.earlier: Mapping[str, Factor] = {}
         self._problems = problems
         self._left_out: set[FactorGroup] = set()
         flags = [settings.success, *(event.when for event in settings.events)]
@@ -78,17 +81,25 @@ class FactorInputs:
             return True
         if group in self._left_out:
             return False
-        names = [factor.name for other in self.groups for factor in other.factors]
-        is_taken = any(factor.name in names for factor in group.factors)
-        if is_taken or len(names) + len(group.factors) > MAX_FACTORS:
+        if reason := self._reason_against(group):
             self._left_out.add(group)
-            reason = "info= has that name" if is_taken else f"it holds {MAX_FACTORS} factors"
             self._problems.warn_once(
                 f"{group.factors[0].name!r} is left out of the table of episodes, as {reason}."
             )
             return False
         self.groups = [*self.groups, group]
         return True
+
+    def _reason_against(self, group: FactorGroup) -> str | None:
+        names = [factor.name for other in self.groups for factor in other.factors]
+        if len(names) + len(group.factors) > MAX_FACTORS:
+            return f"it holds {MAX_FACTORS} factors"
+        for factor in group.factors:
+            if factor.name in names:
+                return "info= has that name"
+            if (self.earlier.get(factor.name, factor).kind == "text") != (factor.kind == "text"):
+                return "it has been both numbers and text"
+        return None
 
 
 def _is_outcome(name: str, flags: set[str]) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from torchrec_video.stored.record import TERMINATED, TRUNCATED
+from torchrec_video.stored.sidecar import Counted
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.row import Episode
 
@@ -31,7 +32,7 @@ class OpenClip:
     episode_id: str | None = None  # with `success=`
     event: str | None = None
     cause: str | None = None
-    own_step: int = 0  # the recorder's steps before it opened, whatever `step=` is
+    counted: Counted | None = None
     factors: Mapping[str, object] | None = None  # of its event
     event_frame: int | None = None
     is_requested: bool = False

@@ -117,6 +117,11 @@ class Settings:
         return has_folder and self.counts_episodes and bool(self.events or self.success)
 
     @functools.cached_property
+    def clips_call_functions(self) -> bool:
+        """Whether a clip calls a function of the user's as it opens or ends."""
+        return any(map(callable, (self.step, *self.info.values())))
+
+    @functools.cached_property
     def reads_results(self) -> bool:
         """Whether any option names or asks for a step's results."""
         return self.has_values or bool(self.events or self.success or self.info)

@@ -29,6 +29,9 @@ class _RunningCounts:
         self._counts = np.zeros(envs, np.int32)
         self._episodes = np.zeros(envs, np.int64)  # the numbers of those that they are of
 
+    def renumber(self, change: np.ndarray) -> None:
+        self._episodes = self._episodes + change
+
     def take(self, events: Points | None, ends: Points) -> np.ndarray:
         """Take in a span's events, and return the counts of the episodes that end in it.
 
@@ -96,6 +99,10 @@ class TableRowsMaker:
         sums = self._add_episodes(values, stretch.ended(span), stretch.quiet.risen)
         self._add_steps(values)
         return sums._replace(env_steps=span.env_steps)
+
+    def renumber(self, change: np.ndarray) -> None:
+        for running in self._running.values():
+            running.renumber(change)
 
     def factors_of(self, row: Row, env: int) -> FactorsOfClip:
         """Return an env's known factors on a step that is about to be taken in."""

@@ -72,6 +72,7 @@ class Timeline:
         self.live = LiveClips(settings, batch, progress, composer, self.rows, linger, problems)
         table_rows = None
         if progress.table and (factors := composer.inputs.factors):
+            factors.earlier = {factor.name: factor for factor in progress.table.factors()}
             progress.table.follow(lambda: factors.groups)
             table_rows = TableRowsMaker(
                 progress.table, batch.envs, self.rows, progress.counts.name_of
@@ -321,6 +322,8 @@ class Timeline:
         self._end_run()
         old = self.rows.episodes.number
         self.rows.renumber(self._saved_numbers())
+        if self._counting:
+            self._counting.renumber(self.rows.episodes.number - old)
         for clip in self._composer.open_clips:
             if clip.episode and clip.episode.number == old[clip.place]:
                 clip.episode = clip.episode._replace(
