@@ -85,6 +85,7 @@ MOMENTS = {
 @pytest.mark.parametrize("goes_on", [False, True])
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.timeout(600)  # it makes a recorder for each of thousands of lines
 def test_after_ctrl_c_at_any_line_of_a_block_each_clip_is_true(
     moment, is_late, goes_on, stride, tmp_path, monkeypatch
 ):

@@ -37,3 +37,6 @@ def train(mode):
 
 if __name__ == "__main__":
     train(sys.argv[1])
+    if torch.distributed.is_initialized():  # Gloo's threads can abort an exit that leaves them
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
