@@ -28,8 +28,8 @@ from tests.sims.isaac_envs import (
 from tests.states.kit import frames_of
 from tests.states.shapes_kit import coloured, drawn_corners
 from torchrec_video import Event, Recorder, Replay, read_clips, redraw
-from torchrec_video.loops.arrays import ArrayAdapter
 from torchrec_video.stored import decode
+from torchrec_video.timeline.blocks.planner import Planner
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(900)  # Warp first compiles its kernels
@@ -88,14 +88,14 @@ def test_ants_on_rough_terrain_leave_their_falls_and_the_run_is_the_same(tmp_pat
     expected = flail(plain, 120, note)
     plain.close()
     monkeypatch.setattr(mujoco, "MjrContext", None)  # no renderer in this process
-    planned, plan = [], ArrayAdapter.planned_step
-    monkeypatch.setattr(ArrayAdapter, "planned_step", lambda *x: planned.append(y := plan(*x)) or y)
+    planned, plan = [], Planner.write_step
+    monkeypatch.setattr(Planner, "write_step", lambda *x: planned.append(y := plan(*x)) or y)
     env = (recorder := watching(tmp_path)).wrap(make("Isaac-Ant", rough_ants()))
     with no_user_warning():
         assert flail(env, 120) == expected
         env.close()
     assert recorder.stats.counts == counts
-    assert sum(planned) > 100
+    assert sum(row is not None for row in planned) > 100
     assert len(list(tmp_path.glob("mujoco_*"))) == 1
     clips = read_clips(tmp_path)
     assert len(clips) == 2
