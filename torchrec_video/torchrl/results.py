@@ -54,10 +54,11 @@ class TensorDictResults(Results):
         for source in reversed(self.sources):
             if source.origin in _OF_THE_ENV:
                 step.update(_as_entry(source.entries, self.after))
-        if kind := _WITH_OTHER_KEYS.get(type(step)):
-            step.__class__ = kind
-            vars(step)["_results"] = self
-        return step
+        if (kind := _WITH_OTHER_KEYS.get(type(step))) is None:
+            return step
+        with_other_keys = object.__new__(kind)  # its constructor would check every entry again
+        vars(with_other_keys).update(vars(step), _results=self)
+        return with_other_keys
 
     def observations(self) -> object:
         return {name: entry for name, entry in self.after.items() if name != "reward"}
