@@ -142,7 +142,7 @@ def test_an_envs_names_stay_text_in_paths_keys_and_the_csv(tmp_path):
 
 def test_ten_million_steps_of_thirty_causes_take_under_a_megabyte():
     saved = []
-    counts = Counts([Event("why", name="fell")], saved.append)
+    counts = Counts(["fell"], saved.append)
     tally = Tally({Cause(0, f"cause {n}"): 123_456 for n in range(30)}, 0, 999_999)
     for step in range(0, 10**7, 250):
         counts.add((0, step), step, 250, tally)

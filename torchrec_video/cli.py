@@ -177,7 +177,8 @@ def _run(options: argparse.Namespace) -> None:
     if not words:
         raise UsageError("run needs a command, as in: torchrec-video run -- python train.py")
     try:
-        command.become(words, command.variables(options.to, options.recorder, options.wandb))
+        flags = options.to, options.recorder, options.wandb, options.tensorboard
+        command.become(words, command.variables(*flags))
     except ValueError as error:
         raise UsageError(str(error)) from error
 
@@ -221,14 +222,16 @@ def _parser() -> argparse.ArgumentParser:
         part.set_defaults(run=run)
         return part
 
-    add = command("run", _run, "start a job, and record its batch of envs").add_argument
+    add = command("run", _run, "start a job, and record its envs").add_argument
     add("--to", metavar="FOLDER", help="by default a new one under videos/")
     add(
         "--recorder",
         metavar="FILE.py:FUNCTION",
         help="takes the env, and returns a Recorder or a list of them in place of the default",
     )
-    add("--wandb", action="store_true", help="also log the clips to the script's own wandb run")
+    logs = "also log the clips and the rates to the script's own"
+    add("--wandb", action="store_true", help=f"{logs} wandb run")
+    add("--tensorboard", action="store_true", help=f"{logs} TensorBoard writer")
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="with its arguments")
 
     add = command(

@@ -38,7 +38,7 @@ from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.counts_saver import SECONDS_BETWEEN_SAVES, CountsSaver
 from torchrec_video.timeline.history import MAX_GRID_ENVS
 from torchrec_video.timeline.named_keys import NamedKeys
-from torchrec_video.timeline.row import Episodes
+from torchrec_video.timeline.row import Episode, Episodes
 from torchrec_video.timeline.settings import Settings
 from torchrec_video.timeline.timeline import Timeline
 from torchrec_video.timeline.triggers import Progress, StartRequest
@@ -116,13 +116,14 @@ class Recording:
         self._saver = CountsSaver(settings, files, self._in_background)
         self.progress = Progress(self._saver.counts, self._saver.table, enabled=enabled)
         self._composer = Composer(
-            settings, self._preparer, self._saver.table, self.problems, self._note_clip_opened
+            settings, self._preparer, self._saver.table, self.problems, self._note_work_begun
         )
         self._outbox = self._composer.outbox
         self._pressure = Backpressure(self._preparer, self._delivery, self.problems)
         self.turns = Turns(self._outbox, self._composer.streams, self._pressure, self.problems)
         self.named_keys = NamedKeys(settings, self._composer.needs)
-        self._requests = Requests([folder for to in destinations for folder in to.folders()])
+        folders = [folder for to in destinations for folder in to.folders()]
+        self._requests = Requests([] if settings.only_counts else folders)
 
         self._closed_at = -1  # the steps so far, at the last close
         self._exit_hook: shutdown.ExitHook | None = None
@@ -181,11 +182,11 @@ class Recording:
         self._pressure.start_clock()
         self._saver.follow(batch)
         if self.settings.saves_episodes:
-            self._note_clip_opened()  # so that the table is saved at exit
+            self._note_work_begun()  # so that the table is saved at exit
         if self.has_missed_steps:
-            timeline.mark_steps_missing()
+            timeline.rows.mark_joined_late()
         if self._drawing:
-            self._note_clip_opened()  # so that the process is stopped at exit
+            self._note_work_begun()  # so that the process is stopped at exit
             self._drawing.start()
             if len(batch.envs) > MAX_GRID_ENVS and self.settings.schedule.has_live_grid:
                 self.problems.warn_once(
@@ -208,11 +209,14 @@ class Recording:
         self.turns.record(function, *args, is_live=is_live)
         if self._is_save_due:
             self.turns.prepare(self._catch_up_and_save)
-        if self._requests.poll():
-            self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
+        self.look_for_request()
         if self._composer.open_clips:
             for destination in self._delivery.destinations:
                 destination.pace(1 / (self._composer.fps * self.settings.schedule.skip))
+
+    def look_for_request(self) -> None:
+        if self._requests.poll():
+            self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
 
     def take_notes(self) -> dict[str, object]:
         notes, self.notes = self.notes, {}
@@ -239,6 +243,44 @@ class Recording:
                 recording.close_collected(adapter)
 
         return weakref.ref(env, collected)
+
+    # For `run`, which gives a recorder an env's calls only around its clips.
+
+    @property
+    def has_open_clips(self) -> bool:
+        return bool(self._composer.open_clips)
+
+    def join_at(self, steps: int, episode: int, is_late: bool) -> None:
+        """Number the next env's steps and first episodes so. With `is_late`, those have begun."""
+        self.progress.steps, self.progress.episodes = steps, [episode]
+        self.has_missed_steps = is_late
+
+    def leave(self) -> None:
+        """End the clips and stop following the env, without waiting for them."""
+
+        def leave() -> None:
+            if self.adapter:
+                self.adapter.remove_hooks()
+            self.detach()
+
+        self.turns.run_or_defer(leave)
+
+    def first_envs_episode(self) -> Episode:
+        """Return the episode that the first chosen env's next step is in, so far."""
+
+        def read() -> Episode:
+            if not (self.adapter and self.timeline):
+                return Episode()
+            self.adapter.settle(is_cut=False)
+            self.timeline.catch_up()
+            episode = self.timeline.rows.episodes.of(0)
+            return Episode(episode.number + 1) if episode.outcome else episode
+
+        return self.turns.run(read)
+
+    def hold_counts(self, is_held: bool) -> None:
+        """Keep the counts and the table out of the folder, or let them go there from now on."""
+        self._saver.is_held = is_held
 
     # For the recorder's public methods.
 
@@ -354,13 +396,15 @@ class Recording:
         return timeline.peek()
 
     def _in_background(self, task: Callable[[], None]) -> None:
-        self._note_clip_opened()  # so that the thread is stopped at exit
+        self._note_work_begun()  # so that the thread is stopped at exit
         self._delivery.worker.submit(task)
 
     def _save_by_the_clock(self) -> None:
         """Save the counts and the table from the ticker's thread, as the env may stand still."""
 
         def save() -> None:
+            if self.settings.only_counts and self.adapter:
+                self.adapter.settle(is_cut=False)
             # A device is waited for only if steps are too slow to fill their blocks.
             is_slow = self.timeline and self.timeline.has_unread_rows and not self._saver.has_news
             if is_slow and self.settings.clips_call_functions:
@@ -370,7 +414,10 @@ class Recording:
             else:
                 self._saver.save()
 
-        if self._saver.has_news or (self.timeline and self.timeline.has_unread_rows):
+        may_have_steps = self.settings.only_counts or (
+            self.timeline and self.timeline.has_unread_rows
+        )
+        if may_have_steps or self._saver.has_news:
             self.turns.run_from_own_thread(save)
 
     def _catch_up_and_save(self) -> None:
@@ -384,10 +431,11 @@ class Recording:
         return self._readings.take(env, self.progress.steps, row, self._after_frames)
 
     def _after_frames(self, task: Callable[[], None]) -> None:
-        self._note_clip_opened()  # so that the thread is stopped at exit
+        self._note_work_begun()  # so that the thread is stopped at exit
         self._outbox.call(task)
 
-    def _note_clip_opened(self) -> None:
+    def _note_work_begun(self) -> None:
+        """See that the work is finished at exit, and that a table is saved by the clock."""
         self._is_idle = False
         self._exit_hook = self._exit_hook or shutdown.ExitHook(self._finish)
         if self._ticker is None and self.settings.saves_episodes:
@@ -416,6 +464,8 @@ class Recording:
         self._saver.save()
 
     def _end_all(self, changes: Changes | None) -> None:
+        if self._saver.is_held and self.wants_last_steps():  # it has proved to be the training
+            self._saver.is_held = False
         self._end_clips(changes)
         if self.adapter:
             self.adapter.remove_hooks()

@@ -17,10 +17,11 @@ from torchrec_video.deliver.loggers.base import (
 from torchrec_video.deliver.loggers.comet import CometDestination
 from torchrec_video.deliver.loggers.csv import CsvDestination
 from torchrec_video.deliver.loggers.mlflow import MlflowDestination
+from torchrec_video.deliver.loggers.swanlab import SwanlabDestination
 from torchrec_video.deliver.loggers.tensorboard import TensorboardDestination
 from torchrec_video.deliver.loggers.trackio import TrackioDestination
-from torchrec_video.deliver.loggers.wandb import CurrentWandbRunDestination, WandbDestination
-from torchrec_video.deliver.protocol import Destination
+from torchrec_video.deliver.loggers.wandb import WandbDestination
+from torchrec_video.deliver.protocol import Destination, Place
 from torchrec_video.deliver.window import Window, WindowDestination
 from torchrec_video.encode.encoding import USER_FORMATS
 
@@ -32,7 +33,6 @@ _VIDEO_ENDINGS = (*USER_FORMATS, "mov", "mkv", "avi", "m4v", "mpg", "mpeg", "ogv
 _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
     ("torchrl", "WandbLogger"): WandbDestination,
     ("wandb", "Run"): WandbDestination,
-    ("torchrec_video", "CurrentWandbRun"): CurrentWandbRunDestination,
     ("torchrl", "TensorboardLogger"): TensorboardDestination,
     ("torch", "SummaryWriter"): TensorboardDestination,
     ("tensorboardX", "SummaryWriter"): TensorboardDestination,
@@ -40,6 +40,7 @@ _ROUTES: dict[tuple[str, str], type[LoggerDestination]] = {
     ("torchrl", "MLFlowLogger"): MlflowDestination,
     ("torchrl", "TrackioLogger"): TrackioDestination,
     ("comet_ml", "CometExperiment"): CometDestination,
+    ("swanlab", "Run"): SwanlabDestination,
     ("torchrl", PROCESS_CLIENT): ProcessDestination,
     ("torchrl", SERVICE_CLIENT): ServiceDestination,
 }
@@ -67,10 +68,14 @@ def make_destination(place: Any, tag: str, format: str, prefix: str = "") -> Des
         return Folder(place, tag, format)
     if isinstance(place, Window):
         return WindowDestination(place, tag)
+    if isinstance(place, Place):
+        return place.make_destination(format)
     for parent in type(place).__mro__:
         name = parent.__module__.partition(".")[0], parent.__name__
         if name == ("torchrl", "PrefixLogger"):
             return make_destination(place._logger, tag, format, place.prefix)
+        if name == ("stable_baselines3", "Logger"):
+            return make_destination(_writer_of_sb3(place), tag, format, prefix)
         if name in _ROUTES:
             return _ROUTES[name](place, prefix, format)
         if "log_video" in vars(parent):  # a subclass's own method wins over our route
@@ -81,16 +86,30 @@ def make_destination(place: Any, tag: str, format: str, prefix: str = "") -> Des
             return make_destination(client, tag, format, prefix)
         raise TypeError(
             "to must be a folder, a TorchRL logger, a wandb run, a SummaryWriter, a Comet "
-            f"experiment, an object with log_video, a Window or a list of these, got {place!r}."
+            "experiment, a SwanLab run, Stable-Baselines3's Logger, an object with log_video, a "
+            f"Window or a list of these, got {place!r}."
         )
     _check_log_video(place)
     return LoggerDestination(place, prefix, format)
 
 
+def _writer_of_sb3(logger: Any) -> object:
+    """Return the `SummaryWriter` of Stable-Baselines3's logger, its only output for videos."""
+    for output in logger.output_formats:
+        if type(output).__name__ == "TensorBoardOutputFormat":
+            return output.writer
+    raise TypeError(
+        "This Stable-Baselines3 Logger has no output that takes videos. Make it with "
+        "configure(folder, ['stdout', 'tensorboard']), or record to a folder."
+    )
+
+
 def _check_log_video(logger: Any) -> None:
     try:
-        # A decorator may take other arguments than the function that it wraps.
+        # A decorator may take other arguments than the function that it wraps, or pass all on.
         signature = inspect.signature(logger.log_video, follow_wrapped=False)
+        if all(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in signature.parameters.values()):
+            signature = inspect.signature(logger.log_video)
     except (TypeError, ValueError):  # it is compiled
         return
     try:

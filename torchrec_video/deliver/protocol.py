@@ -49,6 +49,13 @@ class Destination:
         """Free what it holds. More clips may follow."""
 
 
+class Place:
+    """An item of `to=` that the package makes itself, and that knows its destination."""
+
+    def make_destination(self, format: str) -> Destination:
+        raise NotImplementedError
+
+
 class Undrawn(Protocol):
     """The files of a clip that was saved as states. They grow when any process draws it."""
 

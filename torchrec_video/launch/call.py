@@ -1,9 +1,12 @@
-"""A call of a batch's or a collector's method, on its way past the recorders."""
+"""A call of an env's or a collector's method, on its way past the recorders."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from torchrec_video.launch.role import Role
 
 
 class Call(NamedTuple):
@@ -17,8 +20,18 @@ class Call(NamedTuple):
         return self.method(self.owner, *self.args, **self.options)
 
 
+class PastReset(NamedTuple):
+    """A reset that no step has followed, for a recorder that was not listening then."""
+
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+    result: object
+
+
 class Route(Protocol):
-    """Takes a batch's calls past its recorders. It does not keep the batch alive."""
+    """Takes an env's calls past its recorders. It does not keep the env alive."""
+
+    role: Role
 
     def run(self, call: Call) -> Any:
         """Run the call, and tell the recorders."""

@@ -20,7 +20,9 @@ from torchrec_video.threads.processes import command_for
 _STARTUP = Path(__file__).with_name("startup")
 
 
-def variables(to: str | None, recorder: str | None, wandb: bool) -> dict[str, str]:
+def variables(
+    to: str | None, recorder: str | None, wandb: bool, tensorboard: bool
+) -> dict[str, str]:
     """Paths are absolute, as the job may change its folder."""
     own = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
     folder = Path("videos", own) if to is None else Path(to).expanduser()
@@ -32,6 +34,7 @@ def variables(to: str | None, recorder: str | None, wandb: bool) -> dict[str, st
         job.FOLDER: str(folder.absolute()),
         job.RECORDER: "" if recorder is None else _checked_function(recorder),
         job.WANDB: "1" if wandb else "",
+        job.TENSORBOARD: "1" if tensorboard else "",
         job.PROCESS: str(os.getpid()),
     }
 

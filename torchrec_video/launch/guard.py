@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,29 +17,46 @@ from torchrec_video.recording import Recording
 from torchrec_video.threads.shutdown import close_from_finalizer
 
 CLOSE_SECONDS = 10.0  # of drawing, so that a finished job frees its GPU
+_OPTIONS = re.compile(r"\w=|Recorder|Replay|\bwrap\b|\b(dump|close|redraw)\(")
 _closing_in_background: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 class Guard:
-    """Makes the calls of one recorder, and turns their failures into one message."""
+    """Makes the calls of one recorder, and turns their failures into one message.
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder, self._has_failed = recorder, False
-        recorder._recording.problems.listener = _tell
+    Attributes:
+        is_awake: Whether the recorder gets the calls.
+    """
+
+    def __init__(self, recorder: Recorder, has_options: bool) -> None:
+        """Guard a recorder. With `has_options` it is the user's, who can follow advice on those."""
+        self.recorder = recorder
+        self.is_awake, self.has_failed = True, False
+        self._seconds = 0.0
+        self._tell = _tell if has_options else _tell_without_options
+        recorder._recording.problems.listener = self._tell
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of the recorder's. After an error, it saves its clips and is left out."""
-        if self._has_failed:
+        if self.has_failed or not self.is_awake:
             return None
+        began = time.perf_counter()
         try:
             with np.errstate(all="ignore"):  # the job may have NumPy raise at a NaN
                 return function(*args)
         except Exception as error:
-            failure, self._has_failed = error, True
-        _tell(failure)
+            failure, self.has_failed = error, True
+        finally:
+            self._seconds += time.perf_counter() - began
+        self._tell(failure)
         self.recorder._recording.wants_last_steps = lambda: False
         close_all([self], seconds=0)  # outside the `except`, where it would look like a crash
         return None
+
+    def take_seconds(self) -> float:
+        """Return how long the job has spent in its calls since this was last asked."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
 
 def close_all(
@@ -60,9 +79,15 @@ def close_all(
         close()
 
 
-def _tell(problem: BaseException) -> None:
-    """Advice is passed on. Of failures only the first is, as one cause leads to many."""
+def _tell(problem: BaseException, text: str | None = None) -> None:
+    """Pass on advice. Of failures, pass on only the first, as one cause leads to many."""
     if type(problem) is UserWarning:
-        job.say_once(str(problem))
+        job.say_once(text or str(problem))
     else:
-        job.say_once(f"a recorder failed, and the job goes on: {problem}", "failure")
+        job.say_once(f"a recorder failed, and the job goes on: {text or problem}", "failure")
+
+
+def _tell_without_options(problem: BaseException) -> None:
+    """Pass on a message's cause, and only those of its fixes that need no `Recorder`."""
+    cause, *rest = re.split(r"(?<=\.)\s+(?=[A-Z])", str(problem))
+    _tell(problem, " ".join([cause, *(text for text in rest if not _OPTIONS.search(text))]))

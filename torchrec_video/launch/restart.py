@@ -15,6 +15,7 @@ from pathlib import Path
 
 from torchrec_video.deliver import names
 from torchrec_video.launch import job
+from torchrec_video.launch.role import Role
 from torchrec_video.recording import Recording
 from torchrec_video.stored.counts import read_counts
 from torchrec_video.stored.recorder_files import COUNTS, parse_name
@@ -86,13 +87,14 @@ class StepsFile:
                 self._file.write_text(str(self._steps()))
 
 
-def go_on_after_restart(recordings: list[Recording], batch_number: int) -> StepsFile | None:
+def go_on_after_restart(
+    recordings: list[Recording], batch_number: int, role: Role
+) -> StepsFile | None:
     """Give those with `Keep(resume=True)` their earlier runs' steps, as they take their clips."""
     resuming = [x for x in recordings if x.settings.retention and x.settings.retention.resume]
     if not resuming:
         return None
-    progress = resuming[0].progress
-    file = StepsFile(batch_number, lambda: progress.steps)
+    file = StepsFile(batch_number, lambda: role.steps)
     prefixes = {
         place / names.safe_path(recording.settings.tag)
         for recording in resuming
@@ -101,6 +103,7 @@ def go_on_after_restart(recordings: list[Recording], batch_number: int) -> Steps
     }
     # After a kill, the clips and the counts may reach further than the file.
     if steps := max(file.read(), _steps_shown(name_of_job(os.getpid()), prefixes)):
+        role.go_on_from(steps)
         for recording in resuming:
             recording.restore(steps, [])
     return file

@@ -1,149 +1,110 @@
-"""Passing a batch's calls by its recorders, as `wrap` or the transform would."""
+"""Passing an env's calls by its recorders, as `wrap` would."""
 
 from __future__ import annotations
 
-import functools
-import shlex
+import math
 import weakref
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from torchrec_video.launch import job
-from torchrec_video.launch.call import Call, Route
-from torchrec_video.launch.choice import recorders_for
-from torchrec_video.launch.guard import Guard, close_all
-from torchrec_video.launch.restart import StepsFile, go_on_after_restart
+from torchrec_video.launch.call import Call, PastReset, Route
+from torchrec_video.launch.guard import Guard
+from torchrec_video.launch.recorders import Recorders
+from torchrec_video.launch.role import Role
+from torchrec_video.loops.counted import CountedEnv
+from torchrec_video.loops.simulator import Simulator
 from torchrec_video.loops.wrapped import WrappedEnv
-
-_ANNOUNCED_BATCHES = 8  # a script may build a new one for each evaluation
-_COLLECTORS_CALLS = "step_and_maybe_reset", "reset"
-_PLAIN_MODULES = "torchrl.envs.common", "torchrl.envs.batched_envs"
 
 
 def attach(
-    owner: Any,
-    number: int,
-    reset: tuple[Call, Any] | None,
-    is_training: Callable[[], bool],
-    is_late: bool,
+    owner: Any, number: int, reset: PastReset | None, is_late: bool, slot: int | None
 ) -> Route | None:
-    """Give a batch its recorders.
+    """Give an env, or a collector's env, its recorders.
 
-    `reset` is the one before the first step, with its result. With `is_late`, steps have gone by.
+    Args:
+        number: Counts the process's envs from 1.
+        reset: The one before its coming step.
+        is_late: Whether its episodes are under way.
+        slot: On the board, if it is a single env.
     """
-    is_collector = hasattr(type(owner), "rollout")
-    env = owner.env if is_collector else owner
-    if is_collector:
-        _check_that_a_transform_changes_nothing(env)
-    guards = [Guard(recorder) for recorder in recorders_for(env, number)]
-    if not guards:
+    is_torchrls = hasattr(type(owner), "rollout")
+    if is_torchrls:
+        from torchrec_video.launch.torchrl_route import TorchrlRoute, check_env, env_of
+
+        check_env(env := env_of(owner))
+        size = env.batch_size.numel()
+    else:
+        env = owner
+        size = math.prod(batch_size) if (batch_size := Simulator(lambda: env).size) else None
+    role = Role(size or 1, slot)
+    try:
+        recorders = Recorders(env, size, role, number, is_late)
+    except BaseException:
+        role.close()
+        raise
+    if not recorders.guards:
+        recorders.close(in_background=False)
         return None
-    for guard in guards:
-        guard.recorder._recording.wants_last_steps = is_training
-        guard.recorder._recording.has_missed_steps = is_late
-    if number <= _ANNOUNCED_BATCHES:
-        _announce(env, guards, env.batch_size.numel() if is_collector else env.num_envs)
-    steps_file = go_on_after_restart([guard.recorder._recording for guard in guards], number)
-    route = _CollectorRoute(env, guards) if is_collector else _BatchRoute(env, guards, reset)
-    return route if steps_file is None else _SavingSteps(route, steps_file)
+    if is_torchrls:
+        return TorchrlRoute(owner, recorders, role)
+    return _EnvRoute(env, recorders, role, reset)
 
 
-def _check_that_a_transform_changes_nothing(env: Any) -> None:
-    """A `TransformedEnv` calls only the `_step` and `_reset` of the env inside it."""
-    names = *_COLLECTORS_CALLS, "step", "maybe_reset"
-    is_own = (getattr(env, name).__module__ not in _PLAIN_MODULES for name in names)
-    if any(is_own) or vars(env).get("_compiled_step_and_maybe_reset"):
-        raise TypeError(
-            "its env is compiled or has a step or reset of its own, which recording from outside "
-            "would skip. Append a Recorder to that env in the script."
-        )
+class _EnvRoute:
+    """The route of a batch, or of a single env's outermost wrapper."""
 
-
-def _announce(env: Any, guards: list[Guard], count: int) -> None:
-    settings = [guard.recorder._recording.settings for guard in guards]
-    tags = " and ".join(repr(own.tag) for own in settings)
-    folders = dict.fromkeys(str(x) for own in settings for x in own.places if isinstance(x, Path))
-    watch = f" To watch: torchrec-video serve {shlex.join(folders)}" if folders else ""
-    job.say_once(f"records {type(env).__name__}, a batch of {count:,}, as {tags}.{watch}")
-
-
-class _SavingSteps(NamedTuple):
-    route: Route
-    file: StepsFile
+    def __init__(self, env: Any, recorders: Recorders, role: Role, reset: PastReset | None) -> None:
+        self.role = role
+        self._env, self._recorders = weakref.ref(env), recorders
+        self._followers: dict[Guard, WrappedEnv | CountedEnv] = {}
+        self._reset = reset
+        self._action: object = None
+        for guard in recorders.guards:
+            guard.call(self._follow, guard)
 
     def close(self, in_background: bool) -> None:
-        self.file.close()
-        self.route.close(in_background)
+        if self._env() is not None:
+            for guard, follower in self._followers.items():
+                guard.call(follower.remove_hooks)
+        self._recorders.close(in_background)
 
     def run(self, call: Call) -> Any:
-        self.file.save_if_due()
-        return self.route.run(call)
-
-
-class _BatchRoute:
-    def __init__(self, env: Any, guards: list[Guard], reset: tuple[Call, Any] | None) -> None:
-        self._guards, weak = guards, weakref.ref(env)
-        self._wrapped = [(x, WrappedEnv(weak, x.recorder, weak)) for x in guards]
-        self._action: Any = None
-        for _, wrapped in self._wrapped:
-            wrapped.stop_watching_for_bypass()
-        if reset:
-            call, result = reset
-            self.run(call._replace(method=lambda *_, **__: result))
-
-    def close(self, in_background: bool) -> None:
-        for guard, wrapped in self._wrapped:
-            if wrapped.simulator.env is not None:
-                guard.call(wrapped.remove_hooks)
-        close_all(self._guards, in_background=in_background)
-
-    def run(self, call: Call) -> Any:
-        if call.name == "close":
-            return call.run()
         if call.name == "reset":
-            return self._reset(call)
+            return self._run_reset(call)
         if call.name != "step_wait":
-            self._action = next(iter([*call.args, *call.options.values()]), None)
-            for guard, wrapped in self._wrapped:
-                guard.call(wrapped.before_step)
+            self._before_step(call)
         result = call.run()
         if call.name != "step_async":
-            for guard, wrapped in self._wrapped:
-                guard.call(wrapped.step, result, self._action)
+            for guard, follower in self._followers.items():
+                guard.call(follower.step, result, self._action)
         return result
 
-    def _reset(self, call: Call) -> Any:
-        masks = [guard.call(x.before_reset, call.args, call.options) for guard, x in self._wrapped]
+    def _before_step(self, call: Call) -> None:
+        self._action = call.args[0] if call.args else next(iter(call.options.values()), None)
+        for guard in self._recorders.before_step(is_after_reset=self._reset is not None):
+            guard.call(self._follow, guard)
+        self._reset = None
+        for guard, follower in self._followers.items():
+            if type(follower) is WrappedEnv:
+                guard.call(follower.before_step)
+
+    def _run_reset(self, call: Call) -> Any:
+        followers = self._followers.items()
+        masks = [guard.call(x.before_reset, call.args, call.options) for guard, x in followers]
         result = call.run()
-        for (guard, wrapped), mask in zip(self._wrapped, masks, strict=True):
-            guard.call(wrapped.reset, result, mask)
+        for (guard, follower), mask in zip(followers, masks, strict=True):
+            guard.call(follower.reset, result, mask)
+        if all(mask is None for mask in masks):
+            self._reset = PastReset(call.args, call.options, result)
         return result
 
-
-class _CollectorRoute:
-    """The collector keeps its env, so its checkpoints stay the same. Only its calls go around."""
-
-    def __init__(self, env: Any, guards: list[Guard]) -> None:
-        from torchrl.envs import Compose, TransformedEnv
-
-        self._guards = guards
-        for guard in guards:
-            recorder: Any = guard.recorder
-            recorder._eager_hook = functools.partial(guard.call, recorder._eager_hook)
-        transforms = Compose(*(guard.recorder for guard in guards))
-        self._env, self._recorded = env, TransformedEnv(env, transforms, auto_unwrap=False)
-
-    def close(self, in_background: bool) -> None:
-        close_all(self._guards, in_background=in_background)
-
-    def run(self, call: Call) -> Any:
-        if call.name == "shutdown" or call.owner.env is not self._env:
-            return call.run()
-        own = vars(self._env)
-        try:
-            own.update({name: getattr(self._recorded, name) for name in _COLLECTORS_CALLS})
-            return call.run()
-        finally:
-            for name in _COLLECTORS_CALLS:
-                own.pop(name, None)
+    def _follow(self, guard: Guard) -> None:
+        """Begin to pass the calls to a recorder, with the reset that it has missed."""
+        follower: WrappedEnv | CountedEnv
+        if (recording := guard.recorder._recording).settings.only_counts:
+            follower = CountedEnv(self._env, recording)
+        else:
+            follower = WrappedEnv(self._env, guard.recorder, self._env)
+            follower.stop_watching_for_bypass()
+        self._followers[guard] = follower
+        if reset := self._reset:
+            follower.reset(reset.result, follower.before_reset(reset.args, reset.options))

@@ -56,6 +56,12 @@ def read_step(result: Any, simulator: Simulator) -> Returned:
     return Returned(observation, own, info, ends)
 
 
+def with_ends(returned: Returned, ends: Ends, size: tuple[int, ...]) -> Returned:
+    """Return the step with other flags, which are bools."""
+    flags = {name: _shaped(getattr(ends, name), size) for name in ("terminated", "truncated")}
+    return returned._replace(own={**returned.own, **flags}, ends=ends)
+
+
 def _from_dm_env(result: Any, size: tuple[int, ...]) -> tuple[object, ...]:
     is_last = np.asarray(result.step_type) == _DM_ENV_LAST
     discount = np.asarray(result.discount)

@@ -14,9 +14,10 @@ import torch
 
 from torchrec_video._checks import plain
 from torchrec_video.loops.renders import check_render_mode
+from torchrec_video.simulators.families.isaac_lab import is_isaac_lab
 from torchrec_video.simulators.layers import kinds_of, layers_of
 from torchrec_video.simulators.members import has_members, on_first_member, on_members
-from torchrec_video.simulators.rate import rate_of, rate_of_env
+from torchrec_video.simulators.rate import metadata_of
 from torchrec_video.simulators.traces.render import (
     inside_collection,
     keeping_process,
@@ -61,6 +62,12 @@ def _own_attribute(layer: object, name: str) -> object:
     return getattr(layer, name, None) if is_own else None
 
 
+def _is_list_of_envs(env: object) -> bool:
+    """Say whether it is a batch that only has a length, as Tianshou's are."""
+    is_one_env = not kinds_of(env).isdisjoint(("gymnasium.Env", "gym.Env", "dm_env", "pettingzoo"))
+    return hasattr(env.__class__, "__len__") and not is_one_env
+
+
 class Simulator:
     """Says what kind of env a wrapped one is, and renders it."""
 
@@ -82,6 +89,12 @@ class Simulator:
             )
         is_own = self.is_vector or "rsl_rl" in self.kinds
         count = getattr(env if is_own else self.base, "num_envs", None)
+        if count is None and _is_list_of_envs(env):
+            raise TypeError(
+                f"wrap cannot follow {name}, a batch that has no num_envs and may step some envs "
+                "at a time. Wrap one env in the function that makes it, or start the script with "
+                "`torchrec-video run`."
+            )
         self.size = () if count is None else (int(count),)
         # rsl_rl 1 returns them from each step, after the observation.
         self.has_privileged_observations = hasattr(env.__class__, "get_privileged_observations")
@@ -129,7 +142,7 @@ class Simulator:
             sys.modules["gymnasium"].vector, "VectorWrapper"
         ):
             return "same step"  # before Gymnasium 1.0
-        return _mode(self._metadata().get("autoreset_mode")) if self.size else None
+        return _mode(metadata_of(self.env).get("autoreset_mode")) if self.size else None
 
     def reset_arguments(self, args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments of a call of `reset` by their names."""
@@ -170,17 +183,6 @@ class Simulator:
         flags[envs] = True
         return flags
 
-    def fps(self) -> float | None:
-        """Return the env's steps in a simulated second, if it tells."""
-
-        def attribute(name: str) -> Any:
-            return self._metadata() if name == "metadata" else getattr(self.base, name, None)
-
-        rate = rate_of(attribute)
-        if rate is None and has_members(self.base):
-            return on_first_member(self.base, rate_of_env)
-        return rate
-
     @property
     def renders_each_env(self) -> bool:
         """Whether it is known that `render` gives no viewport."""
@@ -204,7 +206,7 @@ class Simulator:
         else:  # ManiSkill's vector wrapper does not pass it on
             own = getattr(inside_collection(self.env), "render_mode", None)
             mode = own or getattr(self.base, "render_mode", self._default_mode())
-        if mode is not None or "ray" not in self.kinds:  # RLlib's envs render without one
+        if mode is not None or not self._renders_without_mode():
             check_render_mode(self.base, mode, _EXAMPLE)
 
     def render(self, rows: Sequence[int]) -> object:
@@ -224,6 +226,16 @@ class Simulator:
                 return base.render()
             return base.physics.render(camera_id=0 if base.physics.model.ncam else -1)
 
+    def _renders_without_mode(self) -> bool:
+        """Try an env that offers no modes, as Crafter and RLlib's do not."""
+        if metadata_of(self.env).get("render_modes") or is_isaac_lab(self.base):
+            return False
+        try:
+            output = self.render([0])
+            return bool(output if isinstance(output, Rendered) else unpack(output, self.size, [0]))
+        except (NotImplementedError, TypeError):
+            return False
+
     def _default_mode(self) -> str | None:
         """Return the mode to assume: an env with no `render_mode` at all renders pictures."""
         return None if hasattr(inside_collection(self.env), "render_mode") else "rgb_array"
@@ -237,10 +249,6 @@ class Simulator:
         return all(
             method is None or method.__module__.startswith(_PLAIN_MODULES) for method in methods
         )
-
-    def _metadata(self) -> Mapping[str, Any]:
-        found = (getattr(layer, "metadata", None) for layer in (self.base, self.env))
-        return {k: v for each in found if isinstance(each, Mapping) for k, v in each.items()}
 
 
 class Rendered(dict[tuple[str, ...], torch.Tensor]):

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from torchrec_video.loops import infos, rewards
+from torchrec_video.loops import infos
 from torchrec_video.loops.arrays import ArrayAdapter
 from torchrec_video.loops.bypass import warn_if_bypassed
-from torchrec_video.loops.columns import reward_of
 from torchrec_video.loops.env_facts import labels_of, warn_of_averages
 from torchrec_video.loops.env_reads import EnvReads
-from torchrec_video.loops.returned import Returned, read_step
+from torchrec_video.loops.outcomes import Outcomes
+from torchrec_video.loops.returned import Returned
 from torchrec_video.loops.simulator import ResetMode, Simulator
 from torchrec_video.loops.wrapped_pictures import WrappedPictures
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.batches import remove_hooks
+from torchrec_video.simulators.rate import rate_of_env
 from torchrec_video.steps.masks import any_of
 from torchrec_video.steps.results import EndedObservations, Entries, KeySource, Origin, Results
 from torchrec_video.steps.step import Batch, Columns, Restarts, Step, StepArrays
@@ -28,9 +28,9 @@ from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.shutdown import watch_forks
 
 _GUESSES: dict[ResetMode, str] = {
-    "next step": "wrap assumes that this vector env resets on the step after an end, but an env "
+    "next step": "This vector env was taken to reset on the step after an end, but an env "
     "had a reward or a flag there.",
-    "when told": "wrap assumes that this env resets only when told to, but an episode went on "
+    "when told": "This env was taken to reset only when told to, but an episode went on "
     "after its end.",
 }
 _RESTARTS: dict[ResetMode, Restarts] = {
@@ -62,14 +62,17 @@ class WrappedEnv:
         self._wrapper = wrapper
         self._recording: Recording = recorder._recording
         self._size = self.simulator.size
-        self._count = math.prod(self._size)
         self._adapter: ArrayAdapter | None = None
         self._seeds: list[int | None] | None = None  # of the reset that is under way
-        self._mode: ResetMode = "when told"
-        self._is_mode_guessed = False
+        self._game_goes_on = False  # that reset only gives the env its next life
         self._start_reading()
         self.stop_watching_for_bypass = warn_if_bypassed(self.simulator)
         watch_forks(self)
+
+    @functools.cached_property
+    def _outcomes(self) -> Outcomes:
+        """Made at the first reset or step, as that asks the workers."""
+        return Outcomes(self.simulator)
 
     def after_fork(self) -> None:
         """Read the env afresh, as the child's recording begins afresh."""
@@ -96,7 +99,9 @@ class WrappedEnv:
         self.stop_watching_for_bypass()
         given = self.simulator.reset_arguments(args, options)
         mask, self._seeds = self.simulator.reset_mask(given), self.simulator.seeds(given)
-        if adapter := self._current():
+        adapter = self._current()
+        self._game_goes_on = adapter is not None and self._outcomes.game_goes_on(mask)
+        if adapter and not self._game_goes_on:
             self._recording.turns.prepare(adapter.before_reset, mask, True)
         return mask
 
@@ -104,6 +109,8 @@ class WrappedEnv:
         """Record what the env's `reset` has returned."""
         self._pictures.forget()
         self._reads.after_reset()
+        if self._game_goes_on:
+            return
         simulator, observation, info = self.simulator, result, None
         if simulator.is_sb3:
             owners = (vars(layer) for layer in reversed(simulator.layers))
@@ -150,20 +157,17 @@ class WrappedEnv:
         self._recording.record_step(self._step, result, action)
 
     def _step(self, result: object, action: object) -> None:
-        returned = read_step(result, self.simulator)
+        returned, columns = self._outcomes.read(result)
         find_ended = functools.partial(any_of, returned.ends)
         self._reads.after_step(find_ended)
         if (adapter := self._current()) is None:  # rsl_rl's runner never calls reset
             adapter = self._follow(_picture_entries(returned.observation, returned.info))
             adapter.reset(None)
 
-        may_be_same_step = self._mode == "same step" or self._is_mode_guessed
-        has_final = may_be_same_step and infos.has_final_observation(returned.info)
-        if has_final and self._is_mode_guessed and find_ended() is not None:
-            self._mode, self._is_mode_guessed = "same step", False
+        is_same_step = self._outcomes.mode == "same step"
+        has_final = is_same_step and infos.has_final_observation(returned.info)
         from_policy = {"action": action, **self._recording.take_notes()}
         results = functools.partial(self._results, adapter, returned, from_policy, has_final)
-        columns = self._columns(returned)
 
         has_terminal_pictures = has_final and not self._pictures.shows_only_reset(returned.info)
         if has_terminal_pictures and (ended := find_ended()) is not None:
@@ -181,7 +185,7 @@ class WrappedEnv:
             KeySource(returned.own, Origin.STEP),
             KeySource(returned.info, Origin.INFO),
         )
-        if self._mode != "same step":
+        if self._outcomes.mode != "same step":
             self._reads.add_to_step(results)
             return results
         find_reset = functools.partial(any_of, returned.ends)
@@ -194,16 +198,6 @@ class WrappedEnv:
         self._reads.add_to_step(results, find_reset)
         return results
 
-    def _columns(self, returned: Returned) -> Columns:
-        """Return those of the whole batch, with the rewards from before any normalisation."""
-        reward = returned.own["reward"]
-        if self._normaliser:
-            reward = self._normaliser.get_original_reward()
-        total = None
-        if self._true_returns is rewards.TrueReturns.FROM_INFO:
-            total = rewards.true_returns(returned.info, self._count)
-        return Columns(reward_of(reward, self._size), returned.ends, total=total)
-
     def _as_step(
         self,
         adapter: ArrayAdapter,
@@ -212,7 +206,7 @@ class WrappedEnv:
         columns: Columns,
     ) -> Step:
         observation, info = returned.observation, returned.info
-        restarts = _RESTARTS[self._mode]
+        restarts = _RESTARTS[self._outcomes.mode]
         if restarts is Restarts.SAME_STEP:
             info = infos.after_reset(info)
             if self._reads.shows_ends:
@@ -242,7 +236,7 @@ class WrappedEnv:
     ) -> None:
         """Record a step that has two pictures for each `ended` env: a last and a first."""
         terminal = infos.final_observation(returned.info, returned.observation, ended)
-        frames = self._pictures.frames(_picture_entries(terminal, returned.info))
+        frames = self._pictures.frames_at_end(_picture_entries(terminal, returned.info))
         step = Step(
             results,
             columns=functools.partial(adapter.chosen_columns, columns),
@@ -261,22 +255,19 @@ class WrappedEnv:
         """Make this the env that the recording follows, from its first results."""
         recording, simulator, observation = self._recording, self.simulator, results["observation"]
         self._pictures.choose(results)
-        self._normaliser = rewards.normaliser_of(simulator.layers)
-        self._true_returns = rewards.find_true_returns(simulator.layers)
-        if self._true_returns is rewards.TrueReturns.NOWHERE and recording.settings.counts_episodes:
-            recording.problems.warn_once(rewards.WARNING)
-        mode = simulator.reset_mode()
-        self._mode = mode or ("next step" if simulator.is_vector else "when told")
-        self._is_mode_guessed = mode is None
+        if recording.settings.counts_episodes:
+            recording.problems.warn_once(self._outcomes.warning)
+        mode = self._outcomes.mode
         recording.detach()
         is_known = self._pictures.renders and not callable(recording.render)
         sample = None if is_known and simulator.renders_each_env else self._pictures.frames(results)
         if recording.settings.replay:  # a state that cannot be read is an error at once
             self._pictures.images(results, [0])
-        batch = Batch((), self._size, simulator.fps(), labels=labels_of(recording, simulator.base))
-        if self._is_mode_guessed:
-            batch = batch._replace(wrong_guess_warning=_GUESSES[self._mode] + _SAY_HOW)
-        if self._mode == "when told" and simulator.may_ignore_ends:
+        batch = Batch((), self._size, rate_of_env(simulator.env))
+        batch = batch._replace(labels=labels_of(recording, simulator.base))
+        if self._outcomes.is_mode_guessed:
+            batch = batch._replace(wrong_guess_warning=_GUESSES[mode] + _SAY_HOW)
+        if mode == "when told" and simulator.may_ignore_ends:
             batch = batch._replace(stepped_on_warning=_STEPPED_ON)
         adapter = ArrayAdapter(recording, batch, self._reads, sample, _is_on_device(observation))
         warn_of_averages(recording, simulator.base)

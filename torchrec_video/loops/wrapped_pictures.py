@@ -13,6 +13,8 @@ from torchrec_video.loops.renders import NO_IMAGE, name_lone_image
 from torchrec_video.loops.simulator import Rendered, Simulator
 from torchrec_video.recording import Recording
 from torchrec_video.simulators.fields import data_fields
+from torchrec_video.simulators.first_picture import FirstPicture
+from torchrec_video.simulators.members import has_members
 from torchrec_video.steps.images import STATES, Images, channels_of, unpack
 from torchrec_video.steps.keys import look_up
 from torchrec_video.steps.results import Entries
@@ -69,8 +71,16 @@ class WrappedPictures:
     def frames(self, results: Entries) -> Frames:
         return Frames(self.images, not self.renders, results)
 
+    def frames_at_end(self, results: Entries) -> Frames:
+        """Return a step's pictures, with the last ones of the envs that were reset within it."""
+        if isinstance(self._function, FirstPicture):
+            return Frames(self._images_at_end, False, self._function)
+        return self.frames(results)
+
     def shows_only_reset(self, info: Entries) -> bool:
         """Say whether an env that reset itself lacks its last picture, whatever its info has."""
+        if isinstance(self._function, FirstPicture):
+            return not has_members(self._simulator.base)
         return self.renders or (self._is_in_info and infos.after_reset(info) is info)
 
     def arrays(self, observation: object, info: Entries) -> object:
@@ -111,6 +121,9 @@ class WrappedPictures:
             for path, batch in unpack(entry, self._size, rows).items():
                 images.setdefault((*key_parts(key), *path), batch)
         return images
+
+    def _images_at_end(self, function: FirstPicture, rows: Sequence[int]) -> Images:
+        return unpack(function.at_end(self._simulator.base), self._size, rows)
 
     def _render(self, rows: Sequence[int]) -> Images:
         settings, simulator, output = self._recording.settings, self._simulator, self._rendered

@@ -118,7 +118,7 @@ def _render_warnings(env: object, found: _Found) -> tuple[str, ...]:
     warnings = []
     for depth in range(len(found.path) + 1):
         kind = type(_at(env, found.path[:depth]))
-        if names := _ADDS_TO_A_PICTURE.intersection(_names_in_render(kind)):
+        if names := _ADDS_TO_A_PICTURE.intersection(names_in_render(kind)):
             warnings.append(
                 f"{kind.__name__}.render() uses {', '.join(sorted(names))}. Replay.mujoco does not "
                 f"call it, so the clips lack whatever it adds to the picture. {OWN_STATE}"
@@ -196,7 +196,7 @@ def _has_own_render(kind: type) -> bool:
     return module not in (None, "gymnasium.core")
 
 
-def _names_in_render(kind: type) -> Iterator[str]:
+def names_in_render(kind: type) -> Iterator[str]:
     """Yield the names in the code of the class's `render`, and of the methods that it calls."""
     waiting = ["render"]
     seen = {"render", "_render_callback"}  # the env's reader runs that callback

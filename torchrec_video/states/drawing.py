@@ -35,6 +35,7 @@ from torchrec_video.timeline.settings import Settings
 
 MAX_WAITING = 256
 _HURRIED_SECONDS = 3.0
+_NO_TIME = "There was no time left to draw some clips, so they stay as states."
 _LOCK_SECONDS = 60.0  # for a clip that another process is drawing
 _MAX_LOSSES = 3  # of the process, with no clip between them
 
@@ -212,7 +213,7 @@ class Drawing:
                 raise Stopped
         except Stopped:
             if job.targets:
-                self._warn("There was no time left to draw some clips, so they stay as states.")
+                self._warn(_NO_TIME + self._missed_by_loggers(job), key=_NO_TIME)
         except Exception as error:
             self._losses += isinstance(error, ProcessLost)
             if job.targets:
@@ -295,7 +296,12 @@ class Drawing:
         self._newest_drawn = job
         self._delivery.apply_keep()
 
-    def _warn(self, message: str, cause: Exception | None = None) -> None:
+    def _missed_by_loggers(self, job: _Job) -> str:
+        if not (loggers := " or ".join(map(str, self._delivery.loggers))):
+            return ""
+        return f" So {job.files.targets[0].path.stem} and any later ones did not get to {loggers}."
+
+    def _warn(self, message: str, cause: Exception | None = None, key: str | None = None) -> None:
         folder = self._folders[0].prefix.parent
         how = f"run `torchrec-video draw {shlex.quote(str(folder))}`"
         if not self._is_mujoco:
@@ -304,7 +310,7 @@ class Drawing:
             )
         text = f"{message} To draw them later, {how}."
         failure = cause if isinstance(cause, OSError) else None  # any other says what to change
-        self._problems.warn_once(f"{text}\n{cause}" if cause else text, message, failure)
+        self._problems.warn_once(f"{text}\n{cause}" if cause else text, key or message, failure)
 
 
 def _unlink(job: _Job) -> None:

@@ -273,6 +273,8 @@ class Composer:
         fields = clip.fields()
         if self._batch.is_viewport:
             fields["env"] = None
+        if clip.episode and not self._rows.saw_start(clip.place, clip.episode):
+            fields.update(episode_return=None, episode_length=None)
         if not self._settings.success:
             fields["success"] = None
         return fields

@@ -7,14 +7,39 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from torchrec_video.timeline.blocks.stretch import Stretch
+from torchrec_video.steps.step import Ends
+from torchrec_video.stored.record import TERMINATED
+from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.counts import Counts, Tally
 from torchrec_video.timeline.events import Cause
 from torchrec_video.timeline.restarts import Mask
-from torchrec_video.timeline.row import Row
+from torchrec_video.timeline.row import Row, outcomes
 from torchrec_video.timeline.table_rows import FactorsOfClip, TableRowsMaker
 
+_TERMINATED = Cause(0, "terminated")
 _NUMBERS = itertools.count()  # of timelines, whose rows all begin at 0
+
+
+def terminations_on(row: Row) -> dict[Cause, Mask]:
+    """Return the envs that terminate on a counted row, as the cause of a recorder's one event."""
+    if row.kind != "step" or row.outcome is None:
+        return {}
+    envs = row.outcome & TERMINATED != 0
+    if row.moved is not None:
+        envs &= row.moved
+    return {_TERMINATED: envs} if envs.any() else {}
+
+
+def with_terminations(quiet: Quiet, steps: Steps) -> Quiet:
+    """Add the terminations to those of a block's steps that are skipped."""
+    outcome = outcomes(*map(steps.columns.get, Ends._fields))
+    if outcome is None:
+        return quiet
+    envs = ((outcome & TERMINATED != 0) & steps.moved)[: quiet.steps]
+    if not (count := int(np.count_nonzero(envs))):
+        return quiet
+    tally = quiet.tally._replace(events={_TERMINATED: count})
+    return quiet._replace(tally=tally, risen={_TERMINATED: envs})
 
 
 class Counting:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torchrec_video.stored.counts import CountsLine, Sums
 from torchrec_video.stored.recorder_files import Period
-from torchrec_video.timeline.events import Cause, Event
+from torchrec_video.timeline.events import Cause
 
 _SHORTEST_STRETCH = 250
 _SHORTEST_STRETCH_COUNT = 128  # after these, stretches double in length whenever the run does
@@ -69,9 +69,9 @@ class Counts:
     """
 
     def __init__(
-        self, events: Sequence[Event], save: Callable[[Sequence[CountsLine]], None]
+        self, event_names: Sequence[str], save: Callable[[Sequence[CountsLine]], None]
     ) -> None:
-        self._events = events
+        self._event_names = event_names
         self._save = save
         self._counted = self._saved = _Counted()
         self._stretch = range(0)  # the whole of the newest stretch
@@ -149,7 +149,7 @@ class Counts:
         return +counts
 
     def name_of(self, cause: Cause) -> str:
-        event = self._events[cause.event].name
+        event = self._event_names[cause.event]
         return event if cause.name is None else f"{event}/{cause.name}"
 
     def _lines(self) -> tuple[CountsLine, ...]:

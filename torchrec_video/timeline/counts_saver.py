@@ -19,13 +19,18 @@ SECONDS_BETWEEN_SAVES = 10.0
 
 
 class CountsSaver:
-    """Has the counts and any table, and saves what is new of them. Use it in a turn."""
+    """Has the counts and any table, and saves what is new of them. Use it in a turn.
+
+    Attributes:
+        is_held: Whether they stay in memory for now.
+    """
 
     def __init__(
         self, settings: Settings, files: CountsFiles, submit: Callable[[Callable[[], None]], None]
     ) -> None:
-        self.counts = Counts(settings.events, self._save_lines)
+        self.counts = Counts(settings.event_names, self._save_lines)
         self.table = EpisodeTable(files.new_id) if settings.saves_episodes else None
+        self.is_held = False
         self._settings = settings
         self._files = files
         self._submit = submit
@@ -58,6 +63,8 @@ class CountsSaver:
 
     def save(self) -> None:
         """Save the counts and the table. Nothing is written until something has happened."""
+        if self.is_held:
+            return
         self.counts.save()
         table, total = self.table, self.counts.total
         if table and self.has_news and (total.events or total.episodes or any(table.success)):
@@ -77,5 +84,5 @@ class CountsSaver:
         self._saved = self._version
 
     def _save_lines(self, lines: Sequence[CountsLine]) -> None:
-        if self.table:
+        if self.table and not self.is_held:
             self._submit(functools.partial(self._files.write_counts, self.table.id, lines))

@@ -12,6 +12,7 @@ from torchrec_video.steps.results import Results
 from torchrec_video.threads.host_copy import Column
 
 When = Key | Callable[[Any], object]  # names a flag for each env, or works one out
+ENDED = "ended"  # the name of `run`'s event for a termination
 
 
 @config_friendly

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -359,6 +360,7 @@ class LiveClips:
             episode if schedule.follows_episodes else None,
             ends_with_episode,
             span=self.scheduler.span_of(request.length or schedule.video_length or request.limit),
+            most_frames=math.inf if is_started else schedule.most_frames,
             suffix=request.suffix,
             is_requested=is_started,
             stays_whole=schedule.opens_at_full_reset and lane.triggered,

@@ -54,6 +54,7 @@ class Rows:
         self._last_ends: np.ndarray | None = None  # of that step: not zero where an env ended
         self._seeds: dict[int, tuple[int, int | None]] = {}  # by env: an episode, and its seed
         self._doubtful = np.full(len(numbers), -1)  # each env's last episode that may lack a step
+        self._joined_late = np.full(len(numbers), -1)  # each env's episode whose start was missed
         self._id = secrets.token_hex(6)  # ranks, workers and restarts repeat the episodes' numbers
         self._renumbered = np.zeros(len(numbers), int)  # how far checkpoints have moved them
 
@@ -134,12 +135,21 @@ class Rows:
         """Go on from a checkpoint's episode numbers."""
         number = np.array(next_numbers) - (self.episodes.length > 0)
         self._doubtful = self._doubtful + (number - self.episodes.number)
+        self._joined_late = self._joined_late + (number - self.episodes.number)
         self._renumbered = self._renumbered + (number - self.episodes.number)
         self.episodes = self.episodes._replace(number=number)
 
     def mark_steps_missing(self) -> None:
         """Note that a step may be missing here, which could also have started an episode."""
         self._doubtful = self.episodes.number + (self.episodes.outcome != 0)
+
+    def mark_joined_late(self) -> None:
+        """Note that the first episodes began before the first row."""
+        self.mark_steps_missing()
+        self._joined_late = self._doubtful
+
+    def saw_start(self, env: int, episode: Episode) -> bool:
+        return bool(episode.number > self._joined_late[env])
 
     def seed_of(self, env: int, episode: Episode) -> int | None:
         number, seed = self._seeds.get(env, (-1, None))

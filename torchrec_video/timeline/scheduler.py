@@ -25,6 +25,7 @@ class OpenClip:
     episode: Episode | None  # the one that it opened in
     ends_with_episode: bool
     span: float = math.inf  # the most frames from its opening on, with those that `skip` leaves out
+    most_frames: float = math.inf  # it takes no more, though it stays open
     seen: int = 0  # the frames that have gone by so far, kept or skipped
     step: int | None = None  # if it is not that of its first frame
     suffix: str | None = None
@@ -98,7 +99,9 @@ class Scheduler(Generic[Frame]):
         for clip in clips:
             # One assignment, so that an interrupt cannot come between the two.
             clip.skipped_newest, clip.seen = clip.seen % self._skip != 0, clip.seen + 1
-        if keeping := [clip for clip in clips if not clip.skipped_newest]:
+            if clip.seen > clip.most_frames:
+                clip.complete = False
+        if keeping := [x for x in clips if not x.skipped_newest and x.seen <= x.most_frames]:
             self._write(keeping, frame)
 
     def close_left_behind(self, episode_of: EpisodeOf, last: Frame | None) -> None:

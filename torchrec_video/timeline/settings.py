@@ -28,7 +28,7 @@ from torchrec_video.deliver.window import Window
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.encoding import VIDEO_FORMATS, Encoding
 from torchrec_video.stored.clip import Clip, Labels
-from torchrec_video.timeline.events import Event, When, period_of
+from torchrec_video.timeline.events import ENDED, Event, When, period_of
 from torchrec_video.timeline.info import InfoSpec
 from torchrec_video.timeline.triggers import Schedule
 
@@ -62,6 +62,7 @@ class Settings:
     labels: Labels = field(default_factory=dict)
     filename: str | None = None
     job: str | None = None  # under `run`
+    only_counts: bool = False  # it has no clips, and counts each termination as the event `ENDED`
     replay: Any = None  # a `Replay`, which this layer may not import
     drawn_cameras: NamedCameras = ()  # the user's, for what a `Replay` draws
     uses_loggers_fps: bool = True
@@ -98,7 +99,12 @@ class Settings:
     @functools.cached_property
     def counts_episodes(self) -> bool:
         """Whether anything needs the steps' rewards and flags on the host."""
-        return self.schedule.follows_episodes or self.has_values or bool(self.events)
+        has_counts = self.only_counts or bool(self.events)
+        return self.schedule.follows_episodes or self.has_values or has_counts
+
+    @functools.cached_property
+    def event_names(self) -> list[str]:
+        return [ENDED] if self.only_counts else [event.name for event in self.events]
 
     @functools.cached_property
     def saves_numbers(self) -> bool:
@@ -114,7 +120,7 @@ class Settings:
     def saves_episodes(self) -> bool:
         """Whether its folders get the counts and the table of episodes."""
         has_folder = any(isinstance(place, Path) for place in self.places)
-        return has_folder and self.counts_episodes and bool(self.events or self.success)
+        return has_folder and self.counts_episodes and bool(self.event_names or self.success)
 
     @functools.cached_property
     def clips_call_functions(self) -> bool:

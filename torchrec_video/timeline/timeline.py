@@ -17,6 +17,7 @@ from torchrec_video.steps.step import (
     Ends,
     Reset,
     RestartMasks,
+    Restarts,
     Rollout,
     Shown,
     Step,
@@ -27,7 +28,7 @@ from torchrec_video.timeline.blocks.block import Block
 from torchrec_video.timeline.blocks.block_steps import BlockSteps
 from torchrec_video.timeline.blocks.stretch import Quiet, Steps, Stretch
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.counting import Counting
+from torchrec_video.timeline.counting import Counting, terminations_on, with_terminations
 from torchrec_video.timeline.counts import Tally
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.live import LiveClips
@@ -132,10 +133,6 @@ class Timeline:
         """Read all rows so far. This waits for the device."""
         self.rows.catch_up()
 
-    def mark_steps_missing(self) -> None:
-        """Note that the running episodes may lack steps, so that their clips are not complete."""
-        self.rows.mark_steps_missing()
-
     def before_step(self, is_partial: bool, may_withhold: bool) -> None:
         """Hold the pictures that a frame could still need.
 
@@ -182,6 +179,11 @@ class Timeline:
     def rollout(self, rollout: Rollout, steps: range) -> int:
         """Write the first of these steps into a block at once. Return how many, or none."""
         return self._blocks.write_rollout(rollout, steps) if self._blocks else 0
+
+    def count(self, columns: Columns, restarts: Restarts) -> None:
+        """Count many steps for a recorder that has no clips. The columns are `[steps, envs]`."""
+        assert self._blocks is not None
+        self._blocks.count(columns, restarts)
 
     def end_rollout(self) -> None:
         if self._blocks:
@@ -369,7 +371,8 @@ class Timeline:
         if watcher:
             watcher.read(row, self.rows.episodes)
         elif self._counting:
-            self._counting.take_row(row, risen={}, missed=0)
+            risen = terminations_on(row) if self._settings.only_counts else {}
+            self._counting.take_row(row, risen, missed=0)
 
     def look_ahead(self, steps: Steps) -> Quiet:
         """Find how many of a block's steps can be skipped."""
@@ -378,7 +381,8 @@ class Timeline:
         if self.live.reader is not None or (watcher and not steps.last_row.is_watched):
             count -= 1
         if watcher is None:
-            return Quiet(count, tally=Tally(episodes=steps.episodes_ended(count)))
+            quiet = Quiet(count, tally=Tally(episodes=steps.episodes_ended(count)))
+            return with_terminations(quiet, steps) if self._settings.only_counts else quiet
         return watcher.edges.look_ahead(steps, count)
 
     def skip(self, stretch: Stretch) -> None:

@@ -36,6 +36,7 @@ class Schedule:
     skip: int = 1
     has_history: bool = False  # events keep past pictures, which then also serve `start`
     opens_at_full_reset: bool = False  # episode_trigger="reset"
+    most_frames: float = math.inf  # after these a clip stays open, to get its episode's return
 
     @functools.cached_property
     def only_events(self) -> bool:

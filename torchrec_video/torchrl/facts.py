@@ -26,7 +26,7 @@ from torchrl.record import PixelRenderTransform
 from torchrec_video.simulators.families.isaac_lab import is_isaac_lab
 from torchrec_video.simulators.layers import kinds_of, torchrls_inner_env
 from torchrec_video.simulators.members import has_members, on_first_member, on_members
-from torchrec_video.simulators.rate import rate_of
+from torchrec_video.simulators.rate import atari_frames_a_step, rate_of
 from torchrec_video.torchrl import internals
 
 IsRecorder = Callable[[Transform], bool]  # says whether a transform is this recorder or a clone
@@ -152,7 +152,9 @@ def _action_repeats(env: EnvBase, is_recorder: IsRecorder | None = None) -> int:
     if has_members(env):
         return on_first_member(env, _action_repeats)
     if isinstance(env, GymLikeEnv):
-        return env.frame_skip
+        # Atari takes `frame_skip` as its own option, so that its rate has it already.
+        is_atari = atari_frames_a_step(lambda name: attribute(env, name, None)) is not None
+        return env.wrapper_frame_skip if is_atari else env.frame_skip
     return 1
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -41,19 +40,6 @@ class WandbDestination(FileLoggerDestination):
             self._row.add(key, video.to_json(run), clip.step)
         except wandb.errors.UsageError as error:
             raise RunFinished("the run has finished") from error
-
-
-class CurrentWandbRun:
-    """As a destination: whichever run this process has when a clip is finished, if any."""
-
-
-class CurrentWandbRunDestination(FileLoggerDestination):
-    def __str__(self) -> str:
-        return "wandb"
-
-    def send(self, path: Path, key: str, clip: Clip) -> None:
-        if (run := getattr(sys.modules.get("wandb"), "run", None)) is not None:
-            WandbDestination(run, "", self.format or "").send(path, key, clip)
 
 
 class _OpenRow:

@@ -6,7 +6,7 @@ import sys
 
 def _watch_imports() -> None:
     try:
-        from torchrec_video.launch.batches import watch_imports
+        from torchrec_video.launch.envs import watch_imports
     except ImportError as error:
         _tell_once(
             f"torchrec-video: {sys.executable} cannot import torchrec_video ({error}), so its envs "

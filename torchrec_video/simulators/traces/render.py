@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from torchrec_video.simulators.traces.renderer import keeping_it_picklable
 from torchrec_video.simulators.traces.signals import keeping_signal_handlers
 
 # Or SDL would swallow a SIGTERM until its handler is undone, and pygame would print a greeting.
-_QUIET_START = "SDL_NO_SIGNAL_HANDLERS", "PYGAME_HIDE_SUPPORT_PROMPT"
+_QUIET_START = {"SDL_NO_SIGNAL_HANDLERS": "1", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+_WITHOUT_SCREEN = {"SDL_VIDEODRIVER": "dummy"}  # or its search for one prints an error
 
 
 class _Rendered:
@@ -57,7 +59,7 @@ def leaving_no_trace(env: object) -> Iterator[None]:
     rendered.count += 1
     if rendered.count.bit_count() == 1:  # ever more seldom, as a search takes a millisecond
         rendered.generators = find_generators(base)
-    variables = _QUIET_START if rendered.count == 1 else ()
+    variables = _variables_of_first_render() if rendered.count == 1 else {}
     with (
         keeping_process(),
         _setting_variables(variables),
@@ -100,12 +102,17 @@ def _rendered_of(env: object) -> _Rendered:
     return _rendered[id(env)]
 
 
+def _variables_of_first_render() -> dict[str, str]:
+    has_screen = sys.platform != "linux" or any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY")))
+    return _QUIET_START if has_screen else _QUIET_START | _WITHOUT_SCREEN
+
+
 @contextlib.contextmanager
-def _setting_variables(names: tuple[str, ...]) -> Iterator[None]:
-    """Set those of the environment variables that are not set to 1, for the block."""
-    added = [name for name in names if name not in os.environ]
+def _setting_variables(variables: dict[str, str]) -> Iterator[None]:
+    """Set those of the environment variables that are not set, for the block."""
+    added = {name: value for name, value in variables.items() if name not in os.environ}
     try:
-        os.environ.update(dict.fromkeys(added, "1"))
+        os.environ.update(added)
         yield
     finally:
         for name in added:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchrec_video.steps.results import Results
-from torchrec_video.steps.step import Pictures, Rollout, Step
+from torchrec_video.steps.step import Columns, Pictures, Restarts, Rollout, Step
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.block_writer import BlockWriter
 from torchrec_video.timeline.blocks.planner import Planner
@@ -86,6 +86,15 @@ class BlockSteps:
             self._progress.steps += len(rows)
             self._live.pictures = rollout.pictures_at(steps[len(rows) - 1])
         return len(rows)
+
+    def count(self, columns: Columns, restarts: Restarts) -> None:
+        """Write and read just the rewards and flags of many steps, which are on the host."""
+        left = columns.by_name()
+        while len(left["reward"]):
+            first = self._progress.steps
+            self._newest = newest = self._writer.count_many(left, restarts, first)
+            self._progress.steps = newest.step + 1
+            left = {name: column[newest.step + 1 - first :] for name, column in left.items()}
 
     def end_rollout(self) -> None:
         """Send a device's open block, as its events wait for it and no step may come for long."""

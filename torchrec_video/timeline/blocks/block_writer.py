@@ -14,7 +14,7 @@ from torchrec_video.threads.host_copy import Column
 from torchrec_video.threads.problems import Problems
 from torchrec_video.timeline.blocks.block import Block, Buffers, Layout, layout_of
 from torchrec_video.timeline.composer import Composer
-from torchrec_video.timeline.counts import is_last_counted_step
+from torchrec_video.timeline.counts import is_last_counted_step, stretch_at
 from torchrec_video.timeline.flags import Asker, FlagColumns
 from torchrec_video.timeline.info import StepInfo
 from torchrec_video.timeline.late_columns import LateColumns
@@ -72,6 +72,22 @@ class BlockWriter:
         block.buffers.write(at, columns, copies)
         self.finish(block, at, rows, copies)
         return rows[0]
+
+    def count_many(self, columns: Columns, restarts: Restarts, number: int) -> Row:
+        """Write as many of these steps as fit one block, and return the last one's row."""
+        buffers = self._buffers_for({name: column[0] for name, column in columns.items()})
+        steps = min(len(columns["reward"]), buffers.steps, stretch_at(number).stop - number)
+        self._rows.start_block(block := Block(buffers, restarts))
+        for name, column in columns.items():
+            buffers.arrays[name][:steps] = column[:steps]
+        rows, newest = [], self._rows.newest
+        for step in range(number, number + steps):
+            rows.append(newest := Row("step", newest.index + 1, newest.serial + 1, step))
+            if restarts.is_within_step:
+                newest = Row("automatic reset", newest.index + 1, newest.serial, step + 1)
+                rows.append(newest)
+        self._rows.append_to_block(block, rows, is_due=True)
+        return rows[-block.rows_a_step]
 
     def write(
         self, step: Step, results: Results, shown: Pictures, number: int
