@@ -7,7 +7,7 @@ ON_STAND_IN = CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -q -n 2 --dist works
 	-p tests.cuda_stand_in.plugin
 
 .PHONY: demo test test-cuda test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
-	test-replay-torchrl test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
+	test-replay-torchrl test-trainers test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -71,6 +71,11 @@ test-many-libraries: .venv-sims/.has ffmpeg screens
 	LD_LIBRARY_PATH=$(VULKAN)/lib VK_ICD_FILENAMES=$$(ls $(VULKAN)/share/vulkan/icd.d/* 2>/dev/null) \
 		.venv-sims/bin/python -m pytest -q tests/sims/test_many_libraries.py
 
+# CI runs those that need no further package, in `test-slower`.
+test-trainers: .venv-trainers/.has ffmpeg screens
+	.venv-trainers/bin/python -m pytest -q -n 2 --dist worksteal tests/launch/test_trainers.py \
+		tests/sims/test_other_scripts.py
+
 test-mjlab: .venv-mjlab/.has ffmpeg screens
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py \
 		tests/sims/test_mjlab_factors.py tests/sims/test_mjlab_run.py
@@ -121,6 +126,7 @@ test-replay-torchrl: .venv-jax/.has .venv-mjlab/.has ffmpeg screens
 	h5py llvmlite numba opencv-python-headless pettingzoo termcolor
 .venv-myosuite/.has: PACKAGES = --no-deps "mujoco==3.11.*" "gymnasium==1.2.*" "myosuite==3.1.*" \
 	"myo-sim==0.2.5" colorednoise flatten_dict h5py ml-collections termcolor
+.venv-trainers/.has: PACKAGES = crafter opencv-python-headless rl_zoo3 skrl swanlab tianshou
 .venv-mjlab/.has: PACKAGES = "mjlab==1.6.*"
 .venv-sims/.has: PACKAGES = envpool mani_skill mo-gymnasium pettingzoo pymunk "ray[rllib]" supersuit
 SITE = -c "import site; print(site.getsitepackages()[0])"
@@ -131,7 +137,7 @@ SITE = -c "import site; print(site.getsitepackages()[0])"
 	mkdir .venv-$*/main
 	ln -s "$$($(BIN)/python $(SITE))"/* .venv-$*/main
 	rm -f .venv-$*/main/mujoco* .venv-$*/main/dm_control*
-	echo "$(CURDIR)/.venv-$*/main" > "$$(.venv-$*/bin/python $(SITE))/main.pth"
+	printf '%s\n' "$(CURDIR)/.venv-$*/main" "$(CURDIR)" > "$$(.venv-$*/bin/python $(SITE))/main.pth"
 	.venv-$*/bin/python -m pip install -q $(PACKAGES)
 	touch $@
 

@@ -21,6 +21,7 @@ PARTS = {
     "watched": "benchmarks.watched:run",
     "causes": "benchmarks.causes:run",
     "launch": "benchmarks.launch:run",
+    "cartpole": "benchmarks.launch:run_cartpole",
     "episodes": "benchmarks.episodes:run",
     "states": "benchmarks.states:run",
     "training": "benchmarks.training:run",

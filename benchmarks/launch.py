@@ -14,7 +14,7 @@ import gymnasium
 import torch
 
 from benchmarks.causes import Robots
-from benchmarks.measure import Row, seconds
+from benchmarks.measure import Row, seconds, summary
 from benchmarks.watched import BEFORE, ONE_END_IN, against_the_first
 from torchrec_video import Event, Recorder, Replay, read_clips
 from torchrec_video.bench.timing import interleave
@@ -120,6 +120,29 @@ def hoppers(steps: int, rounds: int) -> list[Row]:
         interleave(turns, 1)
         wait_for_drawing(folder)
         return against_the_first(interleave(turns, rounds), "none")
+
+
+def cartpole(trainer: str, steps: int, rounds: int) -> list[Row]:
+    """Time a training of about a minute, from building its env to its last update."""
+    script = [sys.executable, "-m", "benchmarks.cartpole", trainer, str(steps)]
+
+    def timed(command: list[str]) -> float:
+        return float(subprocess.check_output(command, cwd=ROOT, text=True))
+
+    def recorded() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            taken = timed([*under_run(folder), *script])
+            assert len([clip for clip in read_clips(folder) if clip.tag == "grid"]) > 2
+        return taken
+
+    samples = interleave({"no recorder": lambda: timed(script), "run's default": recorded}, rounds)
+    rows = [{"who": who} | summary("s", times) for who, times in samples.items()]
+    return [row | {"/ none": row["s"] / rows[0]["s"]} for row in rows]
+
+
+def run_cartpole(quick: bool) -> dict[str, list[Row]]:
+    jobs = {} if quick else {"ppo": 60_000, "reinforce": 120_000}
+    return {f"CartPole under run, by {x}": cartpole(x, steps, 2) for x, steps in jobs.items()}
 
 
 def run(quick: bool) -> dict[str, list[Row]]:

@@ -379,9 +379,9 @@ class Recorder(RecorderBase):
           Dicts of flags end the episode when all agents are done, or `__all__` says so.
         - A step with one `done` flag is truncated where `time_outs` or `TimeLimit.truncated` says
           so.
-        - Outside `VecNormalize`, rewards and returns are the original ones. Outside
-          `NormalizeReward`, a finished episode has the return from a `RecordEpisodeStatistics` or
-          `Monitor` inside it, and with neither one warning says so.
+        - Outside `VecNormalize`, rewards and returns are the original ones. Outside other wrappers,
+          a finished episode has the return from a `RecordEpisodeStatistics` or `Monitor` inside
+          them, and a lost life does not end it. `NormalizeReward` with neither gets one warning.
         - To find out whether a batch renders one image for all its envs, `per_episode`, events and
           overlays call `render()` once at the first reset. If so, a `Label` leaves the env out.
         - Recorders may be stacked, as in `best.wrap(falls.wrap(env))`. One warning says so if a

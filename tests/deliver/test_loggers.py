@@ -173,6 +173,18 @@ def test_tensorboard_gets_an_animated_gif(tmp_path, bare):
         assert_is_the_scene(tmp_path / "a.gif")
 
 
+def test_stable_baselines3s_own_logger_passes_clips_to_its_tensorboard(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    configure = pytest.importorskip("stable_baselines3.common.logger").configure
+    log_twice(logger := configure(str(tmp_path / "run"), ["csv", "tensorboard"]))
+    logger.close()
+    (image,) = events.EventAccumulator(str(tmp_path / "run")).Reload().Images("eval/video")
+    (tmp_path / "a.gif").write_bytes(image.encoded_image_string)
+    assert_is_the_scene(tmp_path / "a.gif")
+    with pytest.raises(TypeError, match="tensorboard"):
+        Recorder(configure(str(tmp_path / "plain"), ["csv"]))
+
+
 def wandb_rows(folder):
     """The history of an offline run. Its file is a LevelDB log of protobuf records."""
     from wandb.proto.wandb_internal_pb2 import Record

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import torch
@@ -14,6 +15,22 @@ RUN = [sys.executable, "-m", "torchrec_video", "run"]
 # Software drawing is slow, and a job's end waits for only ten seconds of it.
 SMALL = f"{JOBS / 'recorders.py'}:small"
 _OPENGL = "MUJOCO_GL", "PYOPENGL_PLATFORM"
+_START = """
+import gymnasium
+
+def play(envs, steps):
+    envs.reset(seed=0), envs.action_space.seed(1)
+    for _ in range(steps):
+        envs.step(envs.action_space.sample())
+    return envs
+
+def hoppers(count=2):
+    return gymnasium.make_vec("Hopper-v5", count, "sync")
+"""
+
+
+def script(*parts):
+    return [sys.executable, "-c", "\n".join([_START, *map(textwrap.dedent, parts)])]
 
 
 def job(name, *arguments):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.launch.kit import JOBS, RUN, finish, messages, run
 
-NOTHING = "found no batch of envs that took a step"
+NOTHING = "found no env that took a step"
 
 
 def python(code, *arguments):

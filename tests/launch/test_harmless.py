@@ -39,6 +39,8 @@ SCRIPTS = [
     Script("ordinary workers spawn", ("run",)),
     Script("ordinary mujoco_in_workers"),
     Script("ordinary copies"),
+    Script("ordinary single_envs", ("run",), clips=2),
+    Script("ordinary single_envs_in_workers", ("run",)),
     Script("ordinary threads"),
     Script("ordinary sampling_thread", ("run",)),
     Script("ordinary pool_after_steps"),

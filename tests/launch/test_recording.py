@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 import venv
 from pathlib import Path
@@ -15,34 +14,18 @@ import pytest
 
 from tests.deliver.test_loggers import wandb_rows
 from tests.kit import needs
-from tests.launch.kit import JOBS, RUN, SMALL, drawn, finish, messages, run
+from tests.launch.kit import JOBS, RUN, SMALL, drawn, finish, messages, run, script
 from torchrec_video import read_clips
 from torchrec_video.stored.counts import read_counts
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
 pytest.importorskip("mujoco")
-START = """
-import gymnasium
-
-def play(envs, steps):
-    envs.reset(seed=0), envs.action_space.seed(1)
-    for _ in range(steps):
-        envs.step(envs.action_space.sample())
-    return envs
-
-def hoppers(count=2):
-    return gymnasium.make_vec("Hopper-v5", count, "sync")
-"""
 
 
 @pytest.fixture(autouse=True)
 def new_gymnasium():
     needs("gymnasium", "1.1")
-
-
-def script(code):
-    return [sys.executable, "-c", START + textwrap.dedent(code)]
 
 
 def test_the_default_keeps_a_fall_a_nan_the_crash_and_a_grid(tmp_path):
@@ -206,7 +189,7 @@ def test_a_collectors_env_is_recorded_once_unless_that_would_skip_its_own_step(t
     env.rollout(2)
     collect(env)
     """
-    done = run(script(COLLECTORS + textwrap.dedent(code)), tmp_path, "--recorder", SMALL)
+    done = run(script(COLLECTORS, code), tmp_path, "--recorder", SMALL)
     refusal, record = messages(done)
     assert ("Append a Recorder" in refusal, "a batch of 2" in record) == (True, True)
 

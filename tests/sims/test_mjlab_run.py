@@ -22,7 +22,6 @@ TRAIN = [
 
 @pytest.mark.timeout(900)  # Warp first compiles its kernels
 def test_train_learns_the_same_weights_and_leaves_a_fall_and_a_grid(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))  # this venv lacks the package
     clips = trained_alike(TRAIN, tmp_path, "records ManagerBasedRlEnv, a batch of 8")
     assert (clips["events"].event, clips["events"].cause) == ("ended", "fell_over")
     assert clips["grid"].data()["action"].shape[1:] == (4, 12)
@@ -33,7 +32,6 @@ def test_train_learns_the_same_weights_and_leaves_a_fall_and_a_grid(tmp_path, mo
 
 @pytest.mark.timeout(900)
 def test_on_the_stand_in_for_cuda_a_step_never_waits_and_makes_nine_copies(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     script = Path(__file__).with_name("mjlab_on_cuda.py")
     done = run([sys.executable, "-m", "tests.cuda_stand_in", script], tmp_path)
     assert not any("fail" in message for message in messages(done))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from torchrec_video.simulators.first_picture import FirstPicture
 from torchrec_video.states.replay import Replay
 
 _ANNOUNCED_BATCHES = 8  # a script may build a new one for each evaluation
+_SECONDS_BETWEEN_LOOKS = 0.05
 _open: weakref.WeakSet[Recorders] = weakref.WeakSet()
 
 
@@ -58,14 +60,30 @@ class Recorders:
         self._starts_episodes = not is_late  # its next step does, though no reset was heard
         self._was_evaluating = False
         self._thread = threading.get_ident()  # of its newest step
+        self._looks_at = 0.0
         _open.add(self)
         if self.guards and number <= _ANNOUNCED_BATCHES:
             job.say_once(self._announcement(env, size))
 
     def before_step(self, is_after_reset: bool) -> list[Guard]:
         """Count a step, and return the recorders that it wakes."""
+        role = self._role
+        has_news = role.before_step(is_after_reset)
+        woken = self._look(is_after_reset) if has_news or time.monotonic() > self._looks_at else []
+        role.count_step()
+        return woken
+
+    def close(self, in_background: bool) -> None:
+        _open.discard(self)
+        if self._steps_file:
+            self._steps_file.close()
+        self._loggers.close()
+        close_all(self.guards, in_background=in_background)
+        self._role.close()
+
+    def _look(self, is_after_reset: bool) -> list[Guard]:
+        """Follow the env's role and the clock, and return the recorders that are woken."""
         role, woken = self._role, []
-        role.before_step(is_after_reset)
         self._thread = threading.get_ident()
         if role.has_resumed:
             for other in list(_open):
@@ -78,18 +96,11 @@ class Recorders:
                 self._wake(timed, is_after_reset or self._starts_episodes)
                 woken.append(timed.guard)
         self._starts_episodes = False
-        role.count_step()
         if self._steps_file:
             self._steps_file.save_if_due()
+        is_busy = any(timed.guard.is_awake for timed in self._timed)
+        self._looks_at = 0.0 if is_busy else time.monotonic() + _SECONDS_BETWEEN_LOOKS
         return woken
-
-    def close(self, in_background: bool) -> None:
-        _open.discard(self)
-        if self._steps_file:
-            self._steps_file.close()
-        self._loggers.close()
-        close_all(self.guards, in_background=in_background)
-        self._role.close()
 
     def _build_default(self, env: Any, size: int | None) -> list[Guard]:
         self._pictures = pictures = pictures_of(env)

@@ -65,15 +65,17 @@ class Role:
         self._rivals.update(self._board.open_slots(self._is_alone_in_worker))
         self._rivals.discard(self._slot)
 
-    def before_step(self, is_after_reset: bool) -> None:
+    def before_step(self, is_after_reset: bool) -> bool:
+        """Decide what the coming step is for. Say whether that may have changed."""
         steps, slot = self._board.steps, self._slot
         others = sum(steps) - steps[slot]
         self.has_resumed = False
         if others != self._others or (self.is_evaluating and self._has_overtaken()):
             self._others = others
             self._decide(is_after_reset)
-        else:
-            self._training_moved = 0
+            return True
+        self._training_moved = 0
+        return False
 
     def count_step(self) -> None:
         self._board.steps[self._slot] += 1

@@ -83,8 +83,10 @@ class _EnvRoute:
         for guard in self._recorders.before_step(is_after_reset=self._reset is not None):
             guard.call(self._follow, guard)
         self._reset = None
-        for guard, follower in self._followers.items():
-            if type(follower) is WrappedEnv:
+        for guard, follower in list(self._followers.items()):
+            if not guard.is_awake:
+                del self._followers[guard]
+            elif type(follower) is WrappedEnv:
                 guard.call(follower.before_step)
 
     def _run_reset(self, call: Call) -> Any:

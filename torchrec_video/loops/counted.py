@@ -20,6 +20,7 @@ from torchrec_video.timeline.timeline import Timeline
 
 _MAX_WAITING = 250
 _SECONDS_OF_WAITING = 1.0
+_PLAIN_NUMBERS = float, int, np.number
 _RESTARTS: dict[ResetMode, Restarts] = {
     "when told": Restarts.AS_MARKED,  # a reset that follows an end joins its step
     "next step": Restarts.NEXT_STEP,
@@ -28,12 +29,15 @@ _RESTARTS: dict[ResetMode, Restarts] = {
 
 
 class _Step(NamedTuple):
-    """Copies of one step's columns."""
+    """Copies of the columns of a step that may end an episode."""
 
     reward: Column | None
     terminated: Column | None
     truncated: Column | None
     total: Column | None
+
+
+_Reward = list[float]  # of a step that ends none
 
 
 class _Reset(NamedTuple):
@@ -49,8 +53,10 @@ class CountedEnv:
         self._outcomes = Outcomes(self._simulator)
         self._recording = recording
         self._count = math.prod(self._simulator.size)
-        self._waiting: collections.deque[_Step | _Reset] = collections.deque()
+        self._waiting: collections.deque[_Reward | _Step | _Reset] = collections.deque()
         self._due = 0.0
+        is_plain = self._outcomes.has_plain_steps
+        self._shape = self._simulator.size if is_plain else None
         self._timeline: Timeline = recording.turns.prepare(self._follow)
 
     def before_reset(self, args: Sequence[object], options: Mapping[str, object]) -> Column | None:
@@ -67,30 +73,31 @@ class CountedEnv:
         """Do nothing, as nothing is read of the env itself."""
 
     def step(self, result: object, action: object) -> None:
-        reward, (terminated, truncated, _), _, total, _ = self._outcomes.read(result).columns
-        self._waiting.append(_Step(_copy(reward), _copy(terminated), _copy(truncated), total))
+        if (rewards := _rewards_if_no_end(result, self._shape)) is not None:
+            self._waiting.append(rewards)
+        else:
+            reward, (terminated, truncated, _), _, total, _ = self._outcomes.read(result).columns
+            self._waiting.append(_Step(_copy(reward), _copy(terminated), _copy(truncated), total))
         if len(self._waiting) >= _MAX_WAITING or time.monotonic() > self._due:
             self._recording.turns.record(self.settle, False)
 
     def settle(self, is_cut: bool) -> None:
         """Pass on all that waits. This runs in a turn, on any thread."""
         self._due = time.monotonic() + _SECONDS_OF_WAITING
-        steps: list[_Step] = []
-        restarted: dict[int, np.ndarray] = {}  # by the place of the step that they follow
+        steps = _Steps(self._count)
         for _ in range(len(self._waiting)):
             item = self._waiting.popleft()
-            if isinstance(item, _Step):
-                steps.append(item)
+            if not isinstance(item, _Reset):
+                steps.add(item)
                 continue
             mask = np.ones(self._count, bool) if item.mask is None else _on_host(item.mask)
-            if self._outcomes.mode == "when told" and steps and _have_ended(mask, steps[-1]):
-                restarted[len(steps) - 1] = mask | restarted.get(len(steps) - 1, False)
+            if self._outcomes.mode == "when told" and steps.restart_ended(mask):
                 continue
-            self._count_steps(steps, restarted)
-            steps, restarted = [], {}
+            self._count_steps(steps)
+            steps = _Steps(self._count)
             self._timeline.before_reset(mask)
             self._timeline.reset(Reset(None, None, None if item.mask is None else mask))
-        self._count_steps(steps, restarted)
+        self._count_steps(steps)
 
     def remove_hooks(self) -> None:
         """Do nothing, as it has none."""
@@ -105,25 +112,76 @@ class CountedEnv:
         recording.adapter = self
         return timeline
 
-    def _count_steps(self, steps: list[_Step], restarted: Mapping[int, np.ndarray]) -> None:
-        if not steps:
-            return
-        rewards, terminated, truncated, totals = zip(*steps, strict=True)
-        restarts = _RESTARTS[self._outcomes.mode]
-        first = None
-        if restarts is Restarts.AS_MARKED:
-            first = self._stacked([restarted.get(at) for at in range(len(steps))], False)
-        ends = Ends(self._stacked(terminated, False), self._stacked(truncated, False))
-        total = None if totals[0] is None else self._stacked(totals, np.nan)
-        self._timeline.count(Columns(self._stacked(rewards, 0.0), ends, first, total), restarts)
+    def _count_steps(self, steps: _Steps) -> None:
+        if steps.count:
+            restarts = _RESTARTS[self._outcomes.mode]
+            self._timeline.count(steps.columns(restarts is Restarts.AS_MARKED), restarts)
 
-    def _stacked(self, columns: Sequence[Column | None], missing: float) -> np.ndarray:
-        """Return `[steps, envs]`, of the type of the value for a `missing` column."""
-        stacked = np.full((len(columns), self._count), missing)
-        for at, column in enumerate(columns):
+
+class _Steps:
+    """Gathers steps into columns of `[steps, envs]`."""
+
+    def __init__(self, envs: int) -> None:
+        self._envs = envs
+        self._rewards: list[_Reward] = []
+        self._ends: dict[int, _Step] = {}  # these and the next are by the step's place
+        self._restarted: dict[int, np.ndarray] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._rewards)
+
+    def add(self, step: _Reward | _Step) -> None:
+        if isinstance(step, _Step):
+            self._ends[self.count] = step
+            step = [0.0] * self._envs if step.reward is None else step.reward.tolist()
+        self._rewards.append(step)
+
+    def restart_ended(self, envs: np.ndarray) -> bool:
+        """Mark these envs as restarted by the newest step and say so, if it has ended them all."""
+        newest, running = self.count - 1, envs
+        if (step := self._ends.get(newest)) is None:
+            return False
+        for flags in (step.terminated, step.truncated):
+            if flags is not None:
+                running = running & (_on_host(flags) == 0)
+        if not running.any():
+            self._restarted[newest] = envs | self._restarted.get(newest, False)
+        return not running.any()
+
+    def columns(self, has_first: bool) -> Columns:
+        ends = self._ends.items()
+        terminated = self._stacked({at: step.terminated for at, step in ends}, False)
+        truncated = self._stacked({at: step.truncated for at, step in ends}, False)
+        totals = {at: step.total for at, step in ends if step.total is not None}
+        return Columns(
+            reward=np.array(self._rewards, float),
+            ends=Ends(terminated, truncated),
+            first=self._stacked(self._restarted, False) if has_first else None,
+            total=self._stacked(totals, np.nan) if totals else None,
+        )
+
+    def _stacked(self, columns: Mapping[int, Column | None], missing: float) -> np.ndarray:
+        """Return some steps' columns among all, in the type of the value for a `missing` one."""
+        stacked = np.full((self.count, self._envs), missing)
+        for at, column in columns.items():
             if column is not None:
                 stacked[at] = _on_host(column)
         return stacked
+
+
+def _rewards_if_no_end(result: object, shape: tuple[int, ...] | None) -> _Reward | None:
+    """Read the commonest step in a tenth of the time: NumPy's or Python's numbers, and no flag."""
+    if type(result) is not tuple or len(result) not in (4, 5):
+        return None
+    for flag in result[2:-1]:
+        is_false = flag is False or flag is np.False_
+        if not (is_false or (type(flag) is np.ndarray and not np.count_nonzero(flag))):
+            return None
+    reward = result[1]
+    if type(reward) is np.ndarray and shape and reward.shape == shape:
+        return reward.tolist()
+    return [float(reward)] if shape == () and isinstance(reward, _PLAIN_NUMBERS) else None
 
 
 def _copy(column: Column | None) -> Column | None:
@@ -137,11 +195,3 @@ def _on_host(column: Column) -> np.ndarray:
         return column
     assert isinstance(column, Tensor)
     return (column.float() if column.dtype.itemsize == 2 else column).numpy(force=True)
-
-
-def _have_ended(envs: np.ndarray, step: _Step) -> bool:
-    running = envs
-    for flags in (step.terminated, step.truncated):
-        if flags is not None:
-            running = running & (_on_host(flags) == 0)
-    return not running.any()

@@ -54,6 +54,7 @@ class Outcomes:
     Attributes:
         mode: When the env resets.
         is_mode_guessed: Whether the env has given no sign of that so far.
+        has_plain_steps: Whether a step with no flag needs no more than its reward read.
         warning: Says so if the true returns cannot be had.
     """
 
@@ -69,6 +70,9 @@ class Outcomes:
         outside, inside = _split_at_statistics(_wrappers_names(simulator.layers))
         self._reads_statistics = bool(outside and inside) and not _any_is(_NORMALISER, inside)
         self._has_lives = self._reads_statistics and _any_is(_LIVES, outside)
+        self.has_plain_steps = not (
+            self._has_lives or self._normaliser or simulator.has_privileged_observations
+        )
         scaling = [name for name in [*outside, *inside] if name != "VecNormalize"]
         is_scaled = _any_is(_NORMALISER, scaling) and not self._reads_statistics
         self.warning = _WARNING if is_scaled else None

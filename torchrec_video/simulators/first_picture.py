@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torchrec_video.simulators.finding import names_in_render
@@ -86,7 +86,7 @@ def _first_picture(env: Any, at_end: bool, is_member: bool = False) -> object:
             weakref.finalize(base, _last_pictures.pop, id(base), None).atexit = False
         _last_pictures[id(base)] = _LastPicture(base)
     picture = _render(base)
-    if "env_index" in inspect.signature(base.render).parameters:  # VMAS, which shows the first
+    if "env_index" in _parameters_of(type(base).render):  # VMAS, which shows the first
         return [picture] * base.num_envs
     return picture
 
@@ -114,12 +114,17 @@ def _render(base: Any) -> Any:
     kind: type = type(base)
     if mode != _MODE and _MODE not in offered and (offered or _has_side_effects(kind)):
         raise CannotRender(f"it does not offer the render mode {_MODE!r}")
-    options = {"mode": _MODE} if "mode" in inspect.signature(render).parameters else {}
+    options = {"mode": _MODE} if "mode" in _parameters_of(render) else {}
     with leaving_no_trace(base), _in_mode(base, _MODE if _MODE in offered else mode):
         picture = base.render(**options)
     if picture is None or isinstance(picture, str):
         raise CannotRender("its render() gives no image")
     return picture
+
+
+@functools.lru_cache(64)
+def _parameters_of(method: Callable[..., object]) -> frozenset[str]:
+    return frozenset(inspect.signature(method).parameters)
 
 
 @functools.lru_cache(64)

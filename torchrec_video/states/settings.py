@@ -10,6 +10,7 @@ import cloudpickle
 from torchrec_video._checks import picklable, switch
 from torchrec_video.compose.camera import StateKey, parse_cameras
 from torchrec_video.compose.layout import Grid
+from torchrec_video.simulators.first_picture import FirstPicture
 from torchrec_video.states.replay import Replay
 from torchrec_video.timeline.settings import Settings
 
@@ -17,6 +18,8 @@ from torchrec_video.timeline.settings import Settings
 def parse_pictures(in_keys: Any, render: Any) -> dict[str, Any]:
     """The settings that say where the timeline gets its pictures, or its states."""
     cameras = parse_cameras(in_keys)
+    if isinstance(render, FirstPicture):
+        return {"cameras": cameras, "render": render}
     if not isinstance(render, Replay):
         render = picklable(render) if callable(render) else switch("render", render)
         return {"cameras": cameras, "render": render}

@@ -15,6 +15,19 @@ _CAPTURE_MODE_RELAXED = 2
 # torch has loaded its OpenMP runtime globally.
 _process = ctypes.PyDLL(None) if os.name == "posix" else None
 _set_openmp_threads = getattr(_process, "omp_set_num_threads", lambda count: None)
+_OPENMP_PAUSE_SOFT = 1
+# Only GNU's runtime has helpers for each thread, and frees just the caller's.
+_is_gnus_openmp = hasattr(_process, "GOMP_parallel") and not hasattr(_process, "__kmpc_fork_call")
+
+
+def free_openmp_helpers() -> None:
+    """End the threads that OpenMP has started for this one. Its next large op starts them again.
+
+    While a process has more of them than cores, none spins between ops. That can make the job's
+    own small ops on a CPU take eight times as long.
+    """
+    if _is_gnus_openmp and (pause := getattr(_process, "omp_pause_resource_all", None)):
+        pause(_OPENMP_PAUSE_SOFT)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from torchrec_video.threads.native import free_openmp_helpers
 from torchrec_video.threads.problems import Problems
 
 THREAD_PREFIX = "torchrec_video "  # of the names of all our threads
+_IDLE_SECONDS = 0.05
 
 
 class _Current(threading.local):
@@ -97,7 +99,11 @@ class Worker:
 
     def _run(self) -> None:
         while self._thread is threading.current_thread():
-            task, args = self._tasks.get()
+            try:
+                task, args = self._tasks.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                free_openmp_helpers()
+                task, args = self._tasks.get()
             self._is_stopping &= task == self._reach  # another's mark is no reason to go on
             self._run_task(task, args)
             del task, args  # they may hold a canvas

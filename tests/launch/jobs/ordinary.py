@@ -120,6 +120,42 @@ def copies():
     report()
 
 
+def play_alone(env, steps=40):
+    results = [env.reset(seed=0)[0]]
+    for _ in range(steps):
+        results += env.step(np.random.randint(2))[:4]
+        if results[-2]:
+            results.append(env.reset()[0])
+    return digest(*results)
+
+
+def single_envs():
+    """One has no render mode, one evaluates beside it, and a planner steps copies."""
+    training, evaluated = gymnasium.make("CartPole-v1"), NoisyPole()
+    print("results", play_alone(training, 200), play_alone(evaluated), play_alone(training))
+    print("mode", training.unwrapped.render_mode, len(pickle.dumps(training)))
+    print("planned", digest(copy.deepcopy(training).step(0)[0], training.unwrapped.state))
+    training.close(), evaluated.close()
+    report()
+
+
+def single_envs_in_workers():
+    def work(results):
+        np.random.seed(0)
+        results.put(play_alone(gymnasium.make("CartPole-v1"), 200))
+
+    results = multiprocessing.get_context("fork").SimpleQueue()
+    workers = [
+        multiprocessing.get_context("fork").Process(target=work, args=[results]) for _ in "ab"
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+        print("results", results.get(), worker.exitcode)
+    report()
+
+
 def threads():
     def train():
         play(recorded(SyncVectorEnv([NoisyPole] * 2))).close()
