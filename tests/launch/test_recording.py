@@ -45,7 +45,7 @@ def test_the_default_keeps_a_fall_a_nan_the_crash_and_a_grid(tmp_path):
     assert all("action" in clip.data() for clip in clips.values())
 
 
-def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_message(tmp_path):
+def test_batches_get_tags_of_their_own_and_need_no_render_mode(tmp_path):
     code = """
     import cloudpickle, multiprocessing
     def poles(**options):
@@ -61,16 +61,15 @@ def test_batches_get_tags_of_their_own_and_one_with_nothing_to_show_gets_a_messa
             return self.inner.render()
     poles(render_mode="rgb_array").reset()
     play(poles(render_mode="rgb_array"), 3).close()
-    play(Outer(poles(render_mode="rgb_array")), 4)
+    play(Outer(poles(render_mode="rgb_array")), 4).close()
     assert b"torchrec_video." not in cloudpickle.dumps(play(poles(), 3))
-    play(poles(), 3)
     assert multiprocessing.get_start_method(allow_none=True) is None
     """
     first, second, third = messages(run(script(code), tmp_path))
-    assert ("as 'grid'." in first, "Outer, a batch of 2, as 'grid_2'" in second) == (True, True)
-    assert "SyncVectorEnv has no MuJoCo states and no pictures" in third
+    assert "as 'events' and 'grid', from its render()" in first
+    assert ("Outer, a batch of 2" in second, "from its render()" in third) == (True, True)
     found = [(clip.tag, clip.num_frames) for clip in read_clips(tmp_path)]
-    assert sorted(found) == [("grid", 3), ("grid_2", 4)]
+    assert sorted(found) == [("grid", 4), ("grid_2", 5), ("grid_3", 4)]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -207,7 +206,7 @@ def test_tasks_in_turn_are_recorded_up_to_sixteen_and_then_one_a_minute(tmp_path
     """
     assert "at most one a minute" in messages(run(script(code), tmp_path))[-1]
     frames = {clip.tag: clip.num_frames for clip in read_clips(tmp_path)}
-    assert frames == {"grid": 2, "grid_17": 1} | {f"grid_{n}": 2 for n in range(2, 17)}
+    assert frames == {"grid": 3, "grid_17": 1} | {f"grid_{n}": 3 for n in range(2, 17)}
 
 
 def test_a_crash_that_hydra_turns_into_an_exit_leaves_the_last_steps_of_four_envs(tmp_path):
@@ -347,4 +346,4 @@ def test_it_attaches_to_an_env_that_isaac_sims_own_finder_imports(tmp_path, pack
     code = f"from {package}.envs.robots import Robots\nenv = Robots(); env.reset(); env.step(None)"
     done = run([sys.executable, "-c", ISAAC_LAB_2 + code], tmp_path)
     assert messages(done)[0].startswith("records Robots, a batch of 2")
-    assert [clip.num_frames for clip in read_clips(tmp_path / "videos")] == [1]
+    assert [clip.num_frames for clip in read_clips(tmp_path / "videos")] == [2]

@@ -269,7 +269,7 @@ def learn(envs, **options):
 def evaluations():
     """A new batch for each, and none is closed."""
     training = play(recorded(SyncVectorEnv([pole])))
-    threads = 4  # with those that record the training
+    threads = 8  # with those that record the training
     for _ in range(9):
         play(recorded(AsyncVectorEnv([pole] * 2)), 3)
     gc.collect()
