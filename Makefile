@@ -7,7 +7,7 @@ ON_STAND_IN = CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -q -n 2 --dist works
 	-p tests.cuda_stand_in.plugin
 
 .PHONY: demo test test-cuda test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
-	test-replay-torchrl test-trainers test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
+	test-replay-torchrl test-trainers test-gltf test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -75,6 +75,12 @@ test-many-libraries: .venv-sims/.has ffmpeg screens
 test-trainers: .venv-trainers/.has ffmpeg screens
 	.venv-trainers/bin/python -m pytest -q -n 2 --dist worksteal tests/launch/test_trainers.py \
 		tests/sims/test_other_scripts.py
+
+# Khronos's validator and Blender read what we write.
+test-gltf: $(VENV)/.has-dev ffmpeg screens
+	command -v blender >/dev/null || sh tools/install-system.sh blender python3-numpy
+	npm install --silent --no-audit --no-fund --prefix .venv-gltf gltf-validator
+	$(BIN)/python -m pytest -q tests/states/test_gltf.py
 
 test-mjlab: .venv-mjlab/.has ffmpeg screens
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py \

@@ -278,7 +278,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--look", metavar="NAME", help="plain is fast, full has shadows, and studio is on white")
     add("--speed", type=float, default=1, metavar="X", help="such as 0.25 for slow motion")
     add("--poses", type=_count, metavar="N", help="so many moments in one .png")
-    add("--out", metavar="FILE", help="for one clip: an .mp4, .webm, .gif or .png")
+    add("--out", metavar="FILE", help="for one clip: an .mp4, .webm, .gif, .png or .glb")
 
     add = command("record", _record, "ask the jobs that record there for a clip").add_argument
     add("folder", metavar="FOLDER")

@@ -24,9 +24,11 @@ from torchrec_video.states.drawing import Drawing
 from torchrec_video.states.folder import states_destinations
 from torchrec_video.states.readings import Readings
 from torchrec_video.states.saving import StatesPreparer
+from torchrec_video.states.snapshots import Snapshots
 from torchrec_video.steps.states import EachEnv
 from torchrec_video.steps.step import Batch
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.snapshots import SECONDS_BETWEEN
 from torchrec_video.threads import shutdown
 from torchrec_video.threads.foreign_arrays import release_borrowed
 from torchrec_video.threads.problems import Problems
@@ -144,8 +146,11 @@ class Recording:
             )
             self._drawing = Drawing(settings, self._delivery, problems)
             self._delivery.draw = self._drawing.add
+            stage = self._drawing.gltf if settings.events else None
+            self._snapshots = Snapshots(self._delivery.destinations, settings.tag, stage)
+            needs, save = self._drawing.needs, self._snapshots.save
             self._preparer = StatesPreparer(
-                settings, self._readings, self._delivery, self._drawing.needs, problems
+                settings, self._readings, self._delivery, needs, save, problems
             )
         else:
             self._delivery = Delivery(
@@ -154,6 +159,7 @@ class Recording:
             self._preparer = Preparer(
                 settings.overlays, settings.encodings, self._delivery, problems
             )
+            self._snapshots = Snapshots(self._delivery.destinations, settings.tag, None)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Recording, (self.settings, self.progress.enabled)
@@ -215,8 +221,14 @@ class Recording:
                 destination.pace(1 / (self._composer.fps * self.settings.schedule.skip))
 
     def look_for_request(self) -> None:
+        """See twice a second whether a user has asked for a clip, or has Live open."""
+        if not self._requests.is_due():
+            return
         if self._requests.poll():
             self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
+        frames_so_far = self.progress.steps // self.settings.schedule.skip
+        if self._snapshots.is_due(frames_so_far) and self.timeline:
+            self.turns.record(self.timeline.take_snapshot, SECONDS_BETWEEN)
 
     def take_notes(self) -> dict[str, object]:
         notes, self.notes = self.notes, {}
@@ -264,6 +276,10 @@ class Recording:
             self.detach()
 
         self.turns.run_or_defer(leave)
+
+    def end_clips_for_good(self) -> None:
+        """Do the first part of `close`, which waits for nothing."""
+        self.turns.run_or_defer(self._end_all, None)
 
     def first_envs_episode(self) -> Episode:
         """Return the episode that the first chosen env's next step is in, so far."""
@@ -315,8 +331,7 @@ class Recording:
         self._wait()
         self.problems.clear_failures()
         self.problems.report()
-        delivered = self._delivery.delivered
-        clips = self.turns.run(lambda: [delivered.popleft() for _ in range(len(delivered))])
+        clips = self.turns.run(self._delivery.take_delivered)
         if self.settings.retention is None:
             return clips
         return [clip for clip in clips if clip.path is None or clip.path.exists()]
@@ -519,6 +534,7 @@ class Recording:
             ticker.stop()
         self.turns.run(free)
         self._wait(stop=True)
+        self._snapshots.close()
         self.problems.clear_failures()
         self.turns.run(forget_exit)
 

@@ -131,7 +131,7 @@ def test_slow_pictures_wait_until_they_are_a_small_share_of_the_job(tmp_path):
     env = Slow()
     for _ in range(3):
         episodes(env, 2), skip(11)
-    episodes(env, 2), skip(60), episodes(env, 2)
+    episodes(env, 2), skip(150), episodes(env, 2)
     """
     run(script(GAME, code), tmp_path)
     assert [clip.step for clip in read_clips(tmp_path)] == [0, 8, 32]

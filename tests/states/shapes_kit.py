@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchrec_video.render import shapes_renderer
+from torchrec_video.render.posed_shapes import PosedShapes
 from torchrec_video.states.scenes import load_scene
 from torchrec_video.stored.clip import sidecar_of
 from torchrec_video.stored.sidecar import read_sidecar
@@ -31,10 +32,10 @@ def drawn_corners(clip, time, monkeypatch):
     monkeypatch.setattr(mujoco, "mjr_uploadMesh", lambda m, _, n: uploaded.update({n: mesh(m, n)}))
     sidecar = read_sidecar(sidecar_of(clip.path), or_undrawn=True)
     states = StoredStates(load_numbers(sidecar.data), sidecar.replay, clip.num_frames, "")
-    renderer = shapes_renderer.ShapesRenderer(load_scene(clip.path.parent, states.scenes[0]))
-    renderer._pose(states.at(time, 0))
-    renderer._show(renderer._camera(-1))
-    model, data, corners = renderer._model, renderer._data, {}
+    posed = PosedShapes(load_scene(clip.path.parent, states.scenes[0]))
+    posed.pose(states.at(time, 0))
+    shapes_renderer.ShapesRenderer(posed)._show(posed.camera(-1))
+    model, data, corners = posed.model, posed.data, {}
     for geom in np.flatnonzero(model.geom_group == 0):
         if name := model.body(model.geom_bodyid[geom]).name.removeprefix("world"):
             points = uploaded[model.geom_dataid[geom]] @ data.geom_xmat[geom].reshape(3, 3).T

@@ -9,8 +9,8 @@ import pytest
 from tests.states.shapes_kit import coloured
 from torchrec_video.render import framing
 from torchrec_video.render.mujoco_draw import MujocoDraw, Request
-from torchrec_video.render.renderer import CannotDraw
-from torchrec_video.render.shapes_renderer import ShapesRenderer
+from torchrec_video.render.posed_shapes import PosedShapes
+from torchrec_video.render.posing import CannotDraw
 from torchrec_video.simulators.scene import Scene
 from torchrec_video.simulators.shapes import Shape, file_of
 from torchrec_video.states.process import DrawingProcess
@@ -52,8 +52,8 @@ def test_leaving_out_the_pieces_beyond_the_view_changes_no_pixel():
     draw = MujocoDraw()
 
     def draw_all(request):  # in the drawing process
-        ShapesRenderer._affordable_far = lambda self, camera: 2.2
-        ShapesRenderer._in_view = lambda self, camera: np.ones(len(self._pieces), bool)
+        PosedShapes._affordable_far = lambda self, camera: 2.2
+        PosedShapes.in_view = lambda self, camera: np.ones(len(self.pieces), bool)
         return draw(request)
 
     scene = [ground(lambda x, y: 0.2 * np.sin(5 * x) * np.cos(4 * y)), ROBOT]

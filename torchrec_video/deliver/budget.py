@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchrec_video.deliver.held import Held
 from torchrec_video.deliver.places import Places
+from torchrec_video.deliver.protocol import size_of_model
 from torchrec_video.deliver.ranking import Ranking
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.stored.clip import is_crash
@@ -136,7 +137,10 @@ class Budget:
             held.size += growth
             self._bytes += growth
             self._largest.add(held)
-        if growth > 0:  # it is drawn
+            for model in held.models:  # which may have got its scene
+                size = size_of_model(model)
+                self._bytes, self._models[model] = self._bytes + size - self._models[model], size
+        if growth > 0 and held.states.has_all_files():
             del self._undrawn[held]
 
     def _over(self, max_bytes: int) -> list[Held]:

@@ -44,6 +44,11 @@ class Ending(NamedTuple):
     factors: Mapping[str, object] | None = None  # of its event
 
 
+class _Delivered(NamedTuple):
+    clip: Clip
+    place: int = 0  # in the order of ending, for clips that are drawn in another
+
+
 class Delivery:
     """`worker` runs `keep` and finishes the folders, in the order that the clips ended.
 
@@ -70,7 +75,9 @@ class Delivery:
             for destination in self.destinations
             if destination.is_logger
         }
-        self.delivered: collections.deque[Clip] = collections.deque(maxlen=_MAX_REMEMBERED_CLIPS)
+        self._delivered: collections.deque[_Delivered] = collections.deque(
+            maxlen=_MAX_REMEMBERED_CLIPS
+        )
         self.totals = 0, 0  # clips, and their frames
         self.draw: Callable[[ClipFiles, Clip], None] | None = None
         self._predicates = predicates
@@ -111,13 +118,17 @@ class Delivery:
         pairs = [*self._awaiting_dump, *((files, files.so_far) for files in self._open)]
         return [(files.targets[0].path, clip) for files, clip in pairs if files.targets]
 
-    def add_drawn(self, clip: Clip, files: ClipFiles | None) -> None:
+    def take_delivered(self) -> list[Clip]:
+        """Return the clips that were finished since the last call, in the order that they ended."""
+        taken = [self._delivered.popleft() for _ in range(len(self._delivered))]
+        return [clip for clip, _ in sorted(taken, key=lambda delivered: delivered.place)]
+
+    def add_drawn(self, clip: Clip, files: ClipFiles | None, place: int) -> None:
         """Count a clip that was drawn, and log its `files` if it has any. Call it on `worker`."""
         self._count(clip)
+        self._delivered.append(_Delivered(clip, place))
         if files:
             self._to_loggers(files, clip)
-        else:
-            self.delivered.append(clip)
 
     def apply_keep(self, is_last: bool = False) -> None:
         """Delete what `Keep` has no room for, as clips may have been drawn. Call it on `worker`."""
@@ -250,10 +261,10 @@ class Delivery:
         if self.draw:
             self.draw(files, clip)
         else:
+            self._delivered.append(_Delivered(clip))
             self._to_loggers(files, clip)
 
     def _to_loggers(self, files: ClipFiles, clip: Clip) -> None:
-        self.delivered.append(clip)
         for target in files.targets:
             if target.destination.is_logger:
                 worker, backlog = self.loggers[target.destination]

@@ -11,9 +11,10 @@ from pathlib import Path
 from torchrec_video.deliver import names
 from torchrec_video.deliver.folder import Folder, delete_clip
 from torchrec_video.deliver.held import Held
-from torchrec_video.deliver.protocol import size_of
+from torchrec_video.deliver.protocol import size_of, size_of_model
 from torchrec_video.encode.encoding import USER_FORMATS
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.gltf import poses_of
 from torchrec_video.stored.sidecar import Sidecar, read_sidecar, sidecar_names
 
 _FURTHER_MODEL = re.compile(r"mujoco_[0-9a-f]+_[0-9a-f]+\.(mjb|shapes)")
@@ -43,7 +44,8 @@ def earlier_clips(folder: Folder, before_ns: int) -> list[Held]:
         if sidecar.data and sidecar.data not in counted:
             counted.add(sidecar.data)
             held[-1].size += size_of(sidecar.data) * (sidecar.data != sidecar.path)
-        held[-1].models = {model: size_of(model) for model in _models_of(sidecar)}
+            held[-1].size += size_of(poses_of(sidecar.data))
+        held[-1].models = {model: size_of_model(model) for model in _models_of(sidecar)}
         held[-1].states = states = folder.undrawn(sidecar) if sidecar.is_undrawn else None
         discard = states.delete if states else functools.partial(_delete, file, sidecar)
         held[-1].discards = [*held[-1].discards, discard]

@@ -20,6 +20,7 @@ from torchrec_video.deliver.filenames import filled
 from torchrec_video.deliver.protocol import Destination, Target, Undrawn
 from torchrec_video.stored.clip import Clip, data_beside
 from torchrec_video.stored.decode import frame_files
+from torchrec_video.stored.gltf import poses_of, scene_of
 from torchrec_video.stored.sidecar import Sidecar, sidecar_names, sidecar_text
 
 _UNFLUSHED_VIDEO_SECONDS = 2.0
@@ -155,6 +156,8 @@ class FolderTarget(Target):
             sidecar, numbers = self._beside(path := self._claim(clip))
             if self.numbers and numbers and self.numbers.exists():
                 self.numbers.rename(numbers)
+                with contextlib.suppress(FileNotFoundError):  # unless `draw` has made them
+                    poses_of(self.numbers).rename(poses_of(numbers))
             if self.path != self.numbers:
                 self.path.rename(path)
             self.sidecar.unlink(missing_ok=True)
@@ -238,10 +241,11 @@ def delete_clip(sidecar: str | Path, path: Path, created_ns: int) -> None:
             return
         os.unlink(sidecar)
         numbers = data_beside(sidecar, fields.get("data"))
-        if numbers and numbers != path and path.name.startswith(numbers.stem):
+        if numbers and path.name.startswith(numbers.stem):
             numbers.unlink(missing_ok=True)
+            poses_of(numbers).unlink(missing_ok=True)
         if not path.is_dir():
-            return path.unlink()
+            return path.unlink(missing_ok=True)
         for frame in frame_files(path):
             frame.unlink()
         path.rmdir()
@@ -255,6 +259,7 @@ def delete_model(model: Path) -> None:
                 if model.name.encode() in model.with_name(name).read_bytes():
                     return
         model.unlink()
+        scene_of(model).unlink()
 
 
 def _draft(sidecar: Path, purpose: str = "claim") -> Path:

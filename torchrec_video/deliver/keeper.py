@@ -10,7 +10,7 @@ from torchrec_video.deliver.budget import Budget
 from torchrec_video.deliver.earlier import earlier_clips
 from torchrec_video.deliver.folder import Folder, delete_model
 from torchrec_video.deliver.held import Held
-from torchrec_video.deliver.protocol import Destination, Target, size_of
+from torchrec_video.deliver.protocol import Destination, Target, size_of_model
 from torchrec_video.deliver.retention import Keep
 from torchrec_video.stored.clip import Clip
 from torchrec_video.threads.problems import Problems
@@ -42,7 +42,8 @@ class Keeper:
             size = sum(target.size() for target in own)
             new = Held(shown, size, [target.discard for target in own], is_requested, is_split)
             for target in own:
-                new.states, new.models = target.states, {x: size_of(x) for x in target.models}
+                new.states = target.states
+                new.models = {model: size_of_model(model) for model in target.models}
             leaving = budget.add(new)
             is_kept |= new not in leaving
             discards += _discards(leaving, budget)

@@ -36,6 +36,7 @@ class NewClip(Hashable, Protocol):
     """The timeline's open clip. Once it has opened, it is only a key here."""
 
     episode_id: str | None
+    is_snapshot: bool
 
 
 @dataclass(eq=False)
@@ -73,7 +74,7 @@ class Preparer:
         self.clip_backlog = Backlog(1024, seconds=_BACKLOG_SECONDS, first_items=65)
         self.worker = Worker("prepare", problems)
         self._encodings, self._delivery, self._problems = encodings, delivery, problems
-        self._open_files: dict[Hashable, dict[Any, OpenFile]] = {}
+        self._open_files: dict[Any, dict[Any, OpenFile]] = {}
         self._round: set[Hashable] = set()
         self._newest: object = None  # the last tasks with frames that were submitted
         self._is_newest = True
@@ -157,7 +158,7 @@ class Preparer:
                 file.files.numbers.add(values, None)
             self._finish(group, canvas, [file], values)
 
-    def close(self, clip: Hashable, ending: Ending, done: Done) -> None:
+    def close(self, clip: NewClip, ending: Ending, done: Done) -> None:
         try:
             opened = self._open_files.pop(clip, {})
             for file in opened.values():

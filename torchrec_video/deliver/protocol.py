@@ -14,6 +14,7 @@ from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.encoding import Encoding, Stream
 from torchrec_video.encode.numbers import NumbersWriter
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.gltf import scene_of
 from torchrec_video.threads.problems import Problems
 
 
@@ -63,6 +64,8 @@ class Undrawn(Protocol):
 
     def size(self) -> int: ...
 
+    def has_all_files(self) -> bool: ...
+
     def delete(self) -> None: ...
 
 
@@ -110,6 +113,10 @@ def size_of(path: Path) -> int:
         return sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
     except OSError:
         return 0
+
+
+def size_of_model(model: Path) -> int:
+    return size_of(model) + size_of(scene_of(model))
 
 
 class ClipFiles:

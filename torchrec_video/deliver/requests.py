@@ -25,15 +25,17 @@ class Requests:
         self._seen = self._touched()
         self._due = 0.0
 
+    def is_due(self) -> bool:
+        """Say whether it is time to look at the folders again."""
+        return time.monotonic() >= self._due
+
     def poll(self) -> bool:
-        """Whether there is a new request. Most calls only read the clock."""
-        if (now := time.monotonic()) < self._due:
-            return False
+        """Say whether there is a new request."""
         if not self._due:  # a run that has no clip yet still needs a place for the file
             for folder in self._folders:
                 with contextlib.suppress(OSError):
                     folder.mkdir(parents=True, exist_ok=True)
-        self._due = now + _PERIOD_SECONDS
+        self._due = time.monotonic() + _PERIOD_SECONDS
         seen, self._seen = self._seen, self._touched()
         return any(
             new != old and new > self._earliest for old, new in zip(seen, self._seen, strict=True)

@@ -24,15 +24,19 @@ from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry
 from torchrec_video.gallery.changes import Changes
 from torchrec_video.gallery.footage import pictures
 from torchrec_video.gallery.guard import OwnPageOnly, TokenOnly
+from torchrec_video.gallery.live import Live
 from torchrec_video.gallery.lossless import is_rgb
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.decode import frame_name
+from torchrec_video.stored.gltf import poses_of
 
 _POSTER_SIZE = 560, 420
 _SMALL_TILE = 128
 _REMEMBERED_POSTERS = 1000
 _GIF_POSTER_FRAMES = 100  # a GIF cannot seek, so its poster is one of the first
 _FRESH = {"Cache-Control": "no-store"}
+_LASTING = {"Cache-Control": "private, max-age=86400"}
+_GLTF = "model/gltf-binary"
 _GONE = "This clip is not here. Keep may have deleted it."
 _LINK = (
     "The {} file is a link that leads out of the served folder, or to another kind of file. "
@@ -41,7 +45,7 @@ _LINK = (
 _MAX_RANGE_CHARACTERS = 100
 
 
-def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
+def make_app(catalog: Catalog, live: Live, token: str | None = None) -> Starlette:
     changes = Changes(catalog)
     changes.since(None)  # so that an address from an earlier start works at once
     decoders = anyio.CapacityLimiter(2)  # the other cores belong to the training
@@ -64,12 +68,12 @@ def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
         if path.suffix not in MEDIA_TYPES:
             raise HTTPException(404, "This clip is a folder of frames.")
         limit = int(size) if size.isdecimal() and len(size) < 20 else None
-        return _Snapshot(entry, path, MEDIA_TYPES[path.suffix], limit)
+        return _PinnedFile(entry.root, path, MEDIA_TYPES[path.suffix], limit, entry.sidecar.writing)
 
     def frame(request: Request) -> Response:
         entry = find(request)
         path = entry.sidecar.path / frame_name(request.path_params["index"])
-        return _Snapshot(entry, path, "image/png", None)
+        return _PinnedFile(entry.root, path, "image/png", None, entry.sidecar.writing)
 
     async def poster(request: Request) -> Response:
         entry = find(request)
@@ -77,20 +81,20 @@ def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
         async with decoders:
             if await request.is_disconnected():  # its card has scrolled away
                 return Response(status_code=204)
-            _inside(entry, path / frame_name(index) if path.is_dir() else path)
+            _inside(entry.root, path / frame_name(index) if path.is_dir() else path)
             try:
                 picture, media_type = await anyio.to_thread.run_sync(
                     poster_of, entry.sidecar.clip, index, entry.id
                 )
             except UsageError as error:
                 raise HTTPException(404, str(error)) from error
-        return Response(picture, 200, {"Cache-Control": "private, max-age=86400"}, media_type)
+        return Response(picture, 200, _LASTING, media_type)
 
     def numbers(request: Request) -> Response:
         entry = find(request)
         if entry.sidecar.data is None:
             raise HTTPException(404, "This clip has no numbers.")
-        file = _inside(entry, entry.sidecar.data)
+        file = _inside(entry.root, entry.sidecar.data)
         try:
             if "number" in request.path_params:
                 values = arrays.read(file, request.path_params["number"])
@@ -99,9 +103,32 @@ def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
         except UsageError as error:
             raise HTTPException(422, str(error)) from error
 
+    def poses(request: Request) -> Response:
+        entry = find(request)
+        if not (entry.scenes and entry.sidecar.data):
+            raise HTTPException(404, "This clip has no poses.")
+        return _PinnedFile(entry.root, poses_of(entry.sidecar.data), _GLTF, None)
+
+    def scene(request: Request) -> Response:
+        id = request.path_params["id"]
+        if (found := catalog.scenes.get(id) or live.scenes.get(id)) is None:
+            raise HTTPException(404, _GONE)
+        response = _PinnedFile(found.root, found.path, _GLTF, None)
+        response.headers.update(_LASTING)
+        return response
+
+    def three(request: Request) -> Response:
+        return PlainTextResponse(page.three_js(), 200, _LASTING)
+
+    def look_live(request: Request) -> Response:
+        try:
+            return _json(live.look(*map(request.query_params.get, ("run", "source", "version"))))
+        except UsageError as error:
+            return PlainTextResponse(str(error), 409)
+
     def colours(request: Request) -> Response:
         entry = find(request)
-        return _json({"isRgb": is_rgb(_inside(entry, entry.sidecar.path))})
+        return _json({"isRgb": is_rgb(_inside(entry.root, entry.sidecar.path))})
 
     def current_id(request: Request) -> Response:
         entry = catalog.find_again(request.path_params["id"]) or find(request)
@@ -125,6 +152,10 @@ def make_app(catalog: Catalog, token: str | None = None) -> Starlette:
         Route("/clips/{id}/colours", colours),
         Route("/clips/{id}/current", current_id),
         Route("/clips/{id}/{index:int}.png", frame),
+        Route("/clips/{id}/poses", poses, middleware=compressed),
+        Route("/scenes/{id}", scene),
+        Route("/three.js", three, middleware=compressed),
+        Route("/live", look_live, methods=["POST"], middleware=compressed),
         Route("/record", record, methods=["POST"]),
     ]
     guard = Middleware(OwnPageOnly) if token is None else Middleware(TokenOnly, token)
@@ -135,18 +166,20 @@ def _json(value: object) -> Response:
     return Response(page.to_json(value), 200, _FRESH, "application/json")
 
 
-class _Snapshot(FileResponse):
+class _PinnedFile(FileResponse):
     """A file's first `limit` bytes. A player needs one length, also of a file that is growing."""
 
-    def __init__(self, entry: Entry, path: Path, media_type: str, limit: int | None) -> None:
-        path = _inside(entry, path)
+    def __init__(
+        self, root: Path, path: Path, media_type: str, limit: int | None, may_grow: bool = False
+    ) -> None:
+        path = _inside(root, path)
         try:
             status = list(path.stat())
         except OSError as error:
             raise HTTPException(404, _GONE) from error
         size = status[stat.ST_SIZE]
         self._left = status[stat.ST_SIZE] = size if limit is None else min(size, limit)
-        if entry.sidecar.writing or limit is not None:
+        if may_grow or limit is not None:
             status[stat.ST_MTIME] = 0  # or the ETag would change from one range to the next
         headers = {"Cache-Control": "private, no-cache"}
         super().__init__(path, 200, headers, media_type, stat_result=os.stat_result(status))
@@ -180,12 +213,12 @@ class _Snapshot(FileResponse):
             raise HTTPException(404, _GONE) from error  # deleted or renamed since it was found
 
 
-def _inside(entry: Entry, path: Path) -> Path:
+def _inside(root: Path, path: Path) -> Path:
     """Checked for each request, since a link can replace a file at any time."""
     real = Path(os.path.realpath(path))
     if not os.path.isfile(real):
         raise HTTPException(404, _GONE)
-    if not (real.is_relative_to(entry.root) and real.suffix == path.suffix):
+    if not (real.is_relative_to(root) and real.suffix == path.suffix):
         raise HTTPException(404, _LINK.format(path.suffix))
     return real
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import base64
 import contextlib
+import io
 import json
 import math
 import re
@@ -20,7 +21,7 @@ from torchrec_video.stored.sidecar import Sidecar
 
 _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit
-_MAX_INLINE_BYTES = 2**16
+_MAX_INLINE_BYTES, _MAX_LIVE_BYTES = 2**16, 2**19
 _MAX_BYTES = 2**28  # more would strain a browser's tab
 
 
@@ -31,8 +32,20 @@ def describe_clip(sidecar: Sidecar, file: Path) -> dict[str, Any]:
 
 def describe(file: Path) -> list[dict[str, Any]]:
     """Each array's name, layout and labels. A small one has `bytes`, and a bad one a `problem`."""
-    arrays, labels = [], _labels(file)
-    with _reading(file), zipfile.ZipFile(file) as archive:
+    return _describe(file, file, _labels(file), _MAX_INLINE_BYTES)
+
+
+def describe_snapshot(numbers: bytes, labels: Labels) -> list[dict[str, Any]]:
+    """Describe the arrays that Live plots, each with its `bytes`."""
+    arrays = _describe(io.BytesIO(numbers), Path("Live"), labels, _MAX_LIVE_BYTES)
+    return [x for x in arrays if "bytes" in x and x["name"].partition("/")[0] != "state"]
+
+
+def _describe(
+    source: Path | IO[bytes], file: Path, labels: Labels, most_inline_bytes: int
+) -> list[dict[str, Any]]:
+    arrays = []
+    with _reading(file), zipfile.ZipFile(source) as archive:
         for number, member in enumerate(archive.infolist()):
             if is_for_redraw(member.filename):
                 continue
@@ -43,7 +56,7 @@ def describe(file: Path) -> list[dict[str, Any]]:
                 with _reading(file), archive.open(member) as stream:
                     layout, size = _layout(stream)
                     array |= layout
-                    if size <= _MAX_INLINE_BYTES:
+                    if size <= most_inline_bytes:
                         array["bytes"] = base64.b64encode(_values(stream, size)).decode()
             except UsageError as error:
                 array["problem"] = str(error)

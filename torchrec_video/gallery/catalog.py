@@ -12,9 +12,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from torchrec_video.deliver.requests import request_clip
 from torchrec_video.gallery import UsageError
+from torchrec_video.stored import gltf
 from torchrec_video.stored.decode import frame_count, frame_name
 from torchrec_video.stored.recorder_files import COUNTS, EPISODES, parse_name
 from torchrec_video.stored.sidecar import Sidecar, links_out, read_sidecar, sidecar_names
@@ -24,6 +26,14 @@ MEDIA_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".gif": "image/gif"}
 _ABANDONED_SECONDS = 300
 _AFTER_THE_NUMBER = re.compile(r"(?<=_\d{6})_[^/]*$")
 _FROM_THE_NUMBER = re.compile(r"_\d{6}.*", re.S)
+
+
+class SceneFile(NamedTuple):
+    """A model's scene for 3D."""
+
+    id: str
+    root: Path  # the folder that the user named
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Entry:
     sidecar: Sidecar
     size: int  # its bytes, or the frames in a folder of PNGs. An undrawn clip has 0
     is_recording: bool
+    scenes: list[SceneFile]  # none, until it has poses for 3D
 
     @property
     def outcome(self) -> str | None:
@@ -65,6 +76,7 @@ class Catalog:
         has_undrawn: Whether `entries` has the clips that are still states.
         skipped: What could not be read, and why.
         problems: For a terminal: that, after a note on any undrawn clips.
+        scenes: The files that the clips need for 3D, by their ids.
         counts_files: By their recorder, which is their folder and tag.
         episodes_files: The tables of episodes, by their recorder too.
     """
@@ -78,6 +90,7 @@ class Catalog:
         self.roots = [root for root in roots if not set(root.parents) & set(roots)]
         self.names = shortest_names(self.roots)
         self.entries: dict[str, Entry] = {}
+        self.scenes: dict[str, SceneFile] = {}
         self.skipped: list[str] = []
         self.problems: list[str] = []
         self.counts_files: dict[str, list[Path]] = {}
@@ -122,8 +135,9 @@ class Catalog:
         by_id: dict[str, Entry] = {}
         for entry in ordered:
             if entry.id in by_id:  # a copy that the user made
-                entry = replace(entry, id=_id(entry.id + entry.file))
+                entry = replace(entry, id=short_id(entry.id + entry.file))
             by_id[entry.id] = entry
+        self.scenes = {scene.id: scene for entry in ordered for scene in entry.scenes}
         self.entries, self._known = by_id, known
         self.counts_files, self.episodes_files = files[COUNTS], files[EPISODES]
         self.skipped, self.problems = problems, notes + problems
@@ -143,8 +157,8 @@ class Catalog:
                     return entry
         return None
 
-    def request_clips(self, run: str | None = None) -> list[Path]:
-        """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
+    def recorder_folders(self, run: str | None = None) -> list[Path]:
+        """Return the folders in which the recorders of one run, or of all, hear of a request."""
         entries = [entry for _, entry in self._known.values() if entry]
         one_of_each = {entry.run: entry for entry in entries if run in (None, entry.run)}
         folders = [*(self.roots if run is None else [])]
@@ -153,8 +167,12 @@ class Catalog:
         for recorder, files in self.counts_files.items():
             if recorder not in with_clips and run in (None, recorder.rpartition("/")[0]):
                 folders.append(files[0].parent)
+        return list(dict.fromkeys(folders))
+
+    def request_clips(self, run: str | None = None) -> list[Path]:
+        """Ask the recorders of one run, or of all, for a clip. Returns the folders it reached."""
         reached, failure = [], "There is no such run."
-        for folder in dict.fromkeys(folders):
+        for folder in self.recorder_folders(run):
             try:
                 request_clip(folder)
                 reached.append(folder)
@@ -197,6 +215,9 @@ def _holds_frames(parent: str, folder: str, names: set[str]) -> bool:
 
 
 def _is_settled(entry: Entry, names: set[str]) -> bool:
+    data = entry.sidecar.data
+    if entry.has_model and data and (gltf.poses_of(data).name in names) != bool(entry.scenes):
+        return False
     is_there = bool(entry.size) or entry.sidecar.is_undrawn
     return is_there and not entry.sidecar.writing and entry.sidecar.path.name in names
 
@@ -220,6 +241,8 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
     *folders, name = path.parts[len(root.parts) :]
     relative, folder = "/".join([*folders, name]), "/".join([label, *folders])
     lasting = _lasting_path(sidecar)
+    has_poses = sidecar.data and gltf.poses_of(sidecar.data).exists()
+    scenes = map(gltf.scene_of, gltf.models_in(path.parent, sidecar.replay) if has_poses else ())
     return Entry(
         id=_clip_id(f"{folder}/{lasting.name}", lasting.suffix, sidecar),
         root=root,
@@ -229,6 +252,7 @@ def _read_entry(root: Path, label: str, file: str) -> Entry | None:
         sidecar=sidecar,
         size=size,
         is_recording=sidecar.writing and time.time() - status.st_mtime < _ABANDONED_SECONDS,
+        scenes=[SceneFile(short_id(f"{folder}/{x.name}"), root, x) for x in scenes],
     )
 
 
@@ -250,10 +274,10 @@ def _lasting_path(sidecar: Sidecar) -> Path:
 
 def _clip_id(file: str, ending: str, sidecar: Sidecar) -> str:
     """It outlasts a restart of the server and a dump's suffix, so addresses can be kept."""
-    return _id(f"{_AFTER_THE_NUMBER.sub(ending, file)}@{sidecar.created_ns}")
+    return short_id(f"{_AFTER_THE_NUMBER.sub(ending, file)}@{sidecar.created_ns}")
 
 
-def _id(name: str) -> str:
+def short_id(name: str) -> str:
     return hashlib.blake2s(os.fsencode(name), digest_size=6).hexdigest()
 
 

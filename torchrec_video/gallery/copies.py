@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Catalog, Entry
+from torchrec_video.states.locks import folder_lock
+from torchrec_video.stored import gltf
 from torchrec_video.stored.clip import sidecar_of
+from torchrec_video.stored.sidecar import Sidecar, read_sidecar
 
-_MODEL_NAME = re.compile(r"[^/\\]+\.(mjb|shapes)")
 # A compiled MuJoCo model has the path of each mesh and texture, followed by a zero.
 _END_OF_A_PATH = re.compile(rb"\.(?:stl|obj|msh|usd[acz]?|png|ktx|skn|bin)\0", re.I)
 _ABSOLUTE = re.compile(rb"/|\\\\|[A-Za-z]:[/\\]")
@@ -27,10 +30,7 @@ def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[st
     out.mkdir(parents=True, exist_ok=True)
     for entry in entries:
         try:
-            for file in _own_files(entry):
-                _copy(file, out / file.relative_to(root))
-            for model in _models(entry):
-                _copy_model(model, out / model.relative_to(root))
+            _copy_clip(entry.sidecar, root, out)
         except FileNotFoundError as error:  # a running job may have deleted it
             problems.append(f"The copy of {entry.file} lacks {error.filename}, which is not there.")
     for recorder in {entry.recorder for entry in entries if entry.recorder}:
@@ -41,18 +41,35 @@ def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[st
     return problems
 
 
-def _own_files(entry: Entry) -> list[Path]:
-    """The sidecar is last, so that a clip which goes meanwhile leaves none."""
-    sidecar = entry.sidecar
-    files = sidecar.path, sidecar.data, sidecar_of(sidecar.path)
-    return [file for file in dict.fromkeys(files) if file]
+def _copy_clip(sidecar: Sidecar, root: Path, out: Path) -> None:
+    """Copy a clip's files. The sidecar is last, so that a clip which goes meanwhile leaves none."""
+
+    def copy(file: Path) -> None:
+        _copy(file, out / file.relative_to(root))
+
+    if sidecar.data:
+        copy(sidecar.data)
+        with contextlib.suppress(FileNotFoundError):
+            copy(gltf.poses_of(sidecar.data))
+    # A clip of states may be drawn at any moment, and then has other files.
+    with folder_lock(sidecar.path.parent) if sidecar.is_undrawn else contextlib.nullcontext():
+        for path in _paths_by_now(sidecar):
+            if path != sidecar.data:
+                copy(path)
+            copy(sidecar_of(path))
+    for model in gltf.models_in(sidecar.path.parent, sidecar.replay):
+        _copy_model(model, out / model.relative_to(root))
 
 
-def _models(entry: Entry) -> Iterator[Path]:
-    replay = entry.sidecar.replay or {}
-    for scene in [replay.get("mujoco"), *(replay.get("more_scenes") or ())]:
-        if isinstance(scene, dict) and _MODEL_NAME.fullmatch(name := str(scene.get("model"))):
-            yield entry.sidecar.path.with_name(name)
+def _paths_by_now(sidecar: Sidecar) -> list[Path]:
+    """Return the clip's path, or if it has been drawn since, that of each camera's video."""
+    drawn = []
+    pattern = f"{glob.escape(sidecar.path.stem)}*.json"
+    for file in sidecar.path.parent.glob(pattern) if sidecar.is_undrawn else ():
+        with contextlib.suppress(ValueError):
+            if (other := read_sidecar(file)) and other.created_ns == sidecar.created_ns:
+                drawn.append(other.path)
+    return drawn or [sidecar.path]
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -72,6 +89,8 @@ def _copy_model(source: Path, target: Path) -> None:
         return
     model = source.read_bytes()
     target.write_bytes(_without_folders(model) if source.suffix == ".mjb" else model)
+    with contextlib.suppress(FileNotFoundError):
+        _copy(gltf.scene_of(source), gltf.scene_of(target))
 
 
 def _without_folders(model: bytes) -> bytearray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -16,10 +17,11 @@ from torchrec_video.gallery import UsageError, arrays, page
 from torchrec_video.gallery.catalog import Catalog, Entry
 from torchrec_video.gallery.lossless import is_rgb
 from torchrec_video.gallery.page_counts import PageCounts
+from torchrec_video.stored.gltf import poses_of
 
 _MARK = '<meta name="generator" content="torchrec_video">'
 _NUMBERS_FOLDER = "index_numbers"
-_OUR_SCRIPT = re.compile(r"[0-9a-f]{12}(-\d+)?\.js")
+_OUR_SCRIPT = re.compile(r"[0-9a-f]{12}(-\d+|-poses|-scene)?\.js")
 
 
 def export(catalog: Catalog, chosen: Sequence[Entry], are_chosen: bool = False) -> Path:
@@ -57,11 +59,10 @@ def _write_numbers(folder: Path, entries: list[Entry]) -> None:
     if folder.is_symlink() or folder.is_file():
         raise UsageError(f"{folder} is where the clips' numbers go. Move it away first.")
     written = set()
-    for entry in entries:
-        for stem, value in _numbers(entry):
-            folder.mkdir(exist_ok=True)
-            _write(folder / f"{stem}.js", f"document.currentScript.answer = {page.to_json(value)};")
-            written.add(f"{stem}.js")
+    for stem, value in itertools.chain(*map(_numbers, entries), _files_for_3d(entries)):
+        folder.mkdir(exist_ok=True)
+        _write(folder / f"{stem}.js", f"document.currentScript.answer = {page.to_json(value)};")
+        written.add(f"{stem}.js")
     for old in folder.glob("*.js"):
         if old.name not in written and _OUR_SCRIPT.fullmatch(old.name):
             old.unlink()
@@ -85,6 +86,16 @@ def _numbers(entry: Entry) -> Iterator[tuple[str, dict[str, Any]]]:
             except UsageError as error:
                 array["problem"] = str(error)
     yield entry.id, described
+
+
+def _files_for_3d(entries: list[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
+    files = {f"{scene.id}-scene": scene.path for entry in entries for scene in entry.scenes}
+    for entry in entries:
+        if entry.scenes and entry.sidecar.data:
+            files[f"{entry.id}-poses"] = poses_of(entry.sidecar.data)
+    for stem, file in files.items():
+        with contextlib.suppress(OSError):  # the page says that it is missing
+            yield stem, {"bytes": base64.b64encode(file.read_bytes()).decode()}
 
 
 def _write(file: Path, text: str) -> None:

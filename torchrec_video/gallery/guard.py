@@ -20,7 +20,9 @@ _NO_EMBEDDING = {
     "Content-Security-Policy": "frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_ROUTE_AT_THE_END = re.compile(r"/(record|clips(/[0-9a-f]{12}(/[^/]+){0,2})?)$")
+_ROUTE_AT_THE_END = re.compile(
+    r"/(record|live|three\.js|(clips|scenes)(/[0-9a-f]{12}(/[^/]+){0,2})?)$"
+)
 
 
 class OwnPageOnly:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import json
 from importlib import resources
@@ -14,8 +15,9 @@ from torchrec_video.stored.sidecar import json_fields
 # In this order, each uses only the ones before it. A page on file:// cannot import modules.
 _SCRIPTS = (
     "uplot/uPlot.iife.min dom fields conditions runs rates address server library counted "
-    "stretches groups lossless tracks pane arrays csv heat legend zoom plot entries numbers player "
-    "posters cards place chart cause_plot causes factor_views factors picked filters request main"
+    "stretches groups lossless tracks scenes view3d trail track3d pane arrays csv heat legend zoom "
+    "plot entries numbers player posters cards place chart cause_plot causes factor_views factors "
+    "picked filters request live main"
 )
 _STYLES = "uplot/uPlot.min gallery charts factors player numbers"
 _LARGEST_EXACT_NUMBER = 2**53
@@ -25,17 +27,28 @@ def render(setup: dict[str, Any]) -> str:
     """`setup` reaches the script as data. The page's policy lets no other script run."""
     licence = f"/* uPlot, which comes first:\n{_static('uplot/LICENSE')}*/"
     script = "\n".join([licence, *(_static(f"{name}.js") for name in _SCRIPTS.split())])
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    # A served page fetches three.js once it needs it.
+    has_three = any("scenes" in clip for clip in setup.get("clips", ()))
     # An exported page's script may add those that hold the clips' numbers.
     added = " 'strict-dynamic'" if "clips" in setup else ""
     parts = {
-        "scripts": f"'sha256-{digest}'{added}",
+        "scripts": f"{_policy_for(script)} {_policy_for(three_js())}{added}",
+        "three": f"<script>{three_js()}</script>" if has_three else "",
         "style": "\n".join(_static(f"{name}.css") for name in _STYLES.split()),
         "player": _static("player.html"),
         "script": script,
         "setup": to_json(setup).replace("<", "\\u003c"),
     }
     return _static("index.html").format_map(parts)
+
+
+@functools.cache
+def three_js() -> str:
+    return f"/*\n{_static('three/LICENSE')}*/\n{_static('three/three.min.js')}"
+
+
+def _policy_for(script: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
 def clip_row(entry: Entry) -> dict[str, Any]:
@@ -60,6 +73,7 @@ def clip_row(entry: Entry) -> dict[str, Any]:
         "counted": sidecar.counted and sidecar.counted._asdict(),
         "factors": sidecar.factors and {name: _exact(x) for name, x in sidecar.factors.items()},
         "hasNumbers": sidecar.data is not None or None,
+        "scenes": [scene.id for scene in entry.scenes] or None,
         "requested": sidecar.requested or None,
     }
     if sidecar.is_undrawn:

@@ -22,6 +22,7 @@ def serve(catalog: Catalog, port: int | None, host: str | None = None) -> None:
         import uvicorn
 
         from torchrec_video.gallery.app import make_app
+        from torchrec_video.gallery.live import Live
     except ImportError as error:
         raise UsageError(
             f"The gallery needs Starlette and uvicorn ({error}). Run `pip install starlette "
@@ -29,7 +30,7 @@ def serve(catalog: Catalog, port: int | None, host: str | None = None) -> None:
         ) from error
     token = None if host is None else secrets.token_urlsafe(24)
     with _listen(host or "127.0.0.1", port) as listener:
-        app = make_app(catalog, token)
+        app = make_app(catalog, live := Live(catalog), token)
         address, bound = listener.getsockname()[:2]
         print(greeting(len(catalog.entries), address, bound, token), flush=True)
         # A paused video holds its connection open. Stopping drops it at once, and says nothing.
@@ -38,7 +39,10 @@ def serve(catalog: Catalog, port: int | None, host: str | None = None) -> None:
         )
         server = uvicorn.Server(config)
         logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
-        server.run([listener])
+        try:
+            server.run([listener])
+        finally:
+            live.stop()
 
 
 def greeting(count: int, address: str, port: int, token: str | None) -> str:

@@ -34,7 +34,7 @@ def events(step: Step) -> Recorder:
             when, before=100, after=0, limit=1, per=1, name=name, seconds_to_wait=gap
         )
 
-    return Recorder(
+    recorder = Recorder(
         "videos",
         "events",
         render=Replay.mujoco(size=(360, 480)),
@@ -43,6 +43,7 @@ def events(step: Step) -> Recorder:
         step=step,
         keep=_budget(),
     )
+    return with_settings(recorder, most_requested_envs=4)
 
 
 def counts() -> Recorder:

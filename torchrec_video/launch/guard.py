@@ -63,9 +63,11 @@ def close_all(
     guards: Sequence[Guard], seconds: float = CLOSE_SECONDS, in_background: bool = False
 ) -> None:
     def close() -> None:
-        for guard in guards:
-            with contextlib.suppress(Exception):  # its problems go to the listener
-                guard.recorder.close()
+        # All end their clips first, or one's drawing would leave the next no time for 3D.
+        for step in Recording.end_clips_for_good, Recording.close:
+            for guard in guards:
+                with contextlib.suppress(Exception):  # its problems go to the listener
+                    step(guard.recorder._recording)
 
     for guard in guards:
         guard.recorder._recording.hurry(seconds)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from torchrec_video.launch.guard import Guard
 from torchrec_video.launch.role import Role
 
-_FREE_CLIPS = 2  # of each recorder, whatever they cost
-_SHARE_OF_THE_JOB = 0.05
+_FIRST_CLIPS = 2  # so many grids are made whatever they cost, and so many evaluations need no gap
+_FREE_SECONDS_OF_EVALUATIONS = 1.5
+_SHARE_OF_THE_JOB = 0.025  # on the env's thread. With no core to spare, encoding doubles it
 _PATIENCE_SECONDS = 120.0  # for an episode to begin, and for it to end
 
 _seconds_by_kind: dict[bool, float] = {}  # by `is_for_evaluations`
@@ -106,9 +107,13 @@ class TimedClips:
         return False
 
     def _is_due(self) -> bool:
-        now, is_free = time.monotonic(), self._clips < _FREE_CLIPS
-        if now < self._due and not (is_free and self.is_for_evaluations):
+        now, spent = time.monotonic(), _seconds_by_kind.get(self.is_for_evaluations, 0)
+        if self.is_for_evaluations and spent < _FREE_SECONDS_OF_EVALUATIONS:
+            return self._clips < _FIRST_CLIPS or now >= self._due
+        if now < self._due:
             return False
-        # Each kind has its own share, or the grid would leave none to the evaluations.
-        share = _SHARE_OF_THE_JOB / max(1, len(_seconds_by_kind))
-        return is_free or _seconds_by_kind.get(self.is_for_evaluations, 0) < share * (now - _began)
+        # Each kind has its own part, or the grid would leave none to the evaluations.
+        allowed = _SHARE_OF_THE_JOB * (now - _began)
+        has_time = sum(_seconds_by_kind.values()) < allowed
+        has_time &= spent * len(_seconds_by_kind) < allowed
+        return has_time or (self._clips < _FIRST_CLIPS and not self.is_for_evaluations)

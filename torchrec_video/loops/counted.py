@@ -18,7 +18,7 @@ from torchrec_video.steps.step import Batch, Columns, Ends, Reset, Restarts
 from torchrec_video.threads.host_copy import Column
 from torchrec_video.timeline.timeline import Timeline
 
-_MAX_WAITING = 250
+_MAX_WAITING = 1000
 _SECONDS_OF_WAITING = 1.0
 _PLAIN_NUMBERS = float, int, np.number
 _RESTARTS: dict[ResetMode, Restarts] = {
@@ -80,6 +80,7 @@ class CountedEnv:
             self._waiting.append(_Step(_copy(reward), _copy(terminated), _copy(truncated), total))
         if len(self._waiting) >= _MAX_WAITING or time.monotonic() > self._due:
             self._recording.turns.record(self.settle, False)
+            self._recording.look_for_request()
 
     def settle(self, is_cut: bool) -> None:
         """Pass on all that waits. This runs in a turn, on any thread."""

@@ -13,6 +13,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from torchrec_video.render.mesh_pieces import MAX_TRIANGLES, Piece
+from torchrec_video.render.posing import import_mujoco
 from torchrec_video.simulators.shapes import ENV_ORIGIN, WORLD
 
 _TETRAHEDRON = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
@@ -33,8 +34,7 @@ _MODEL = """<mujoco><statistic extent="1" center="0 0 0"/>
 def model_of(pieces: Sequence[Piece], bodies: Sequence[str]) -> Any:
     """It has a geom and a mesh for each piece, a mocap body for each name, and one for the env's
     origin. The pieces must be in the order of those bodies, after the world's."""
-    import mujoco
-
+    mujoco = import_mujoco("mujoco")
     geoms: dict[int, list[str]] = {body: [] for body in (WORLD, *range(len(bodies)), ENV_ORIGIN)}
     for index, piece in enumerate(pieces):
         colour = piece.shape.colour

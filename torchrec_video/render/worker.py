@@ -1,4 +1,4 @@
-"""The drawing process. It answers each pickled state on its input with a picture on its output."""
+"""The drawing process. It answers each pickled request on its input with an array on its output."""
 
 from __future__ import annotations
 
@@ -55,12 +55,12 @@ def _load(pickled: bytes, needs_opengl: bool) -> Any:
 def main() -> None:
     _end_with(int(sys.argv[1]))
     with contextlib.suppress(AttributeError, OSError):  # Windows
-        os.nice(19)
+        os.nice(int(sys.argv[2]))
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # for what `draw` prints
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[:], needs_opengl, pickled = pickle.load(requests)
-    from torchrec_video.render.renderer import CannotDraw
+    from torchrec_video.render.posing import CannotDraw
 
     def answer(work: Callable[[], Any]) -> None:
         try:

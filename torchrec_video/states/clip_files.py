@@ -20,6 +20,7 @@ from torchrec_video.deliver.folder import delete_clip, write_sidecar
 from torchrec_video.deliver.protocol import size_of
 from torchrec_video.states.locks import folder_lock, lock
 from torchrec_video.stored.clip import Clip
+from torchrec_video.stored.gltf import poses_of
 from torchrec_video.stored.sidecar import Sidecar, drawn_text, read_sidecar, sidecar_names
 
 _DRAFT = re.compile(r"\.(.+)\.draft-[0-9a-f]{8}\.(mp4|webm|gif|png)")
@@ -51,6 +52,12 @@ class StatesOnDisk:
         own = self._read(self.sidecar)
         return own is not None and own.is_undrawn
 
+    def has_all_files(self) -> bool:
+        """Say whether it is drawn, and has any poses that it can get."""
+        own = self._read(self.sidecar)
+        needs_poses = bool(own and (own.replay or {}).get("mujoco"))
+        return not self.is_undrawn() and (not needs_poses or poses_of(self.numbers).exists())
+
     def drawn(self) -> list[Clip]:
         return [] if self.is_undrawn() else [x.clip for x in self._videos().values()]
 
@@ -63,7 +70,7 @@ class StatesOnDisk:
         if state != self._measured:
             paths = [self.numbers, *(clip.path for clip in self.drawn() if clip.path)]
             self._size, self._measured = sum(map(size_of, paths)), state
-        return self._size
+        return self._size + size_of(poses_of(self.numbers))
 
     def delete(self) -> None:
         with folder_lock(self.numbers.parent):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import shlex
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from torchrec_video.render.mujoco_draw import MujocoDraw
 from torchrec_video.states.clip_files import remove_draft
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.frames import DrawState, FrameMaker, drawn_pictures
+from torchrec_video.states.gltf_stage import GltfStage
 from torchrec_video.states.locks import waited_lock
 from torchrec_video.states.process import DrawFailed, DrawingProcess, ProcessLost, Stopped
 from torchrec_video.states.progress_bar import ProgressBar
@@ -45,6 +47,16 @@ class _Job:
     files: Any
     clip: Clip
     frames_left: int  # until it is drawn or given up
+    number: int = field(default_factory=itertools.count().__next__)
+
+    @property
+    def is_one_envs_event(self) -> bool:
+        return self.clip.event is not None and self.clip.env is not None
+
+    def urgency(self) -> tuple[bool, int]:
+        """Return what orders the clips: events before all others, and then by their pictures."""
+        cells = len(self.files.targets[0].envs or [0])
+        return not self.is_one_envs_event, cells * self.clip.num_frames
 
     @property
     def targets(self) -> list[UndrawnTarget]:
@@ -78,6 +90,9 @@ class Drawing:
 
     Clips may come faster than they are drawn. So that a folder has a video all the same, `Keep`
     spares the clip that is being drawn and the one that was drawn last, until the recorder closes.
+
+    Attributes:
+        gltf: What saves the clips for 3D, if they are MuJoCo's.
     """
 
     def __init__(self, settings: Settings, delivery: Delivery, problems: Problems) -> None:
@@ -86,13 +101,16 @@ class Drawing:
         self._deadline = math.inf  # for all drawing
         self._settings, self._is_mujoco = settings, settings.replay._choices is not None
         self._folders = [x for x in delivery.destinations if isinstance(x, StatesFolder)]
-        self._maker = FrameMaker(
-            settings.arrangement, settings.drawn_cameras, settings.overlays, problems
+        self.gltf = GltfStage(problems, self._is_late) if self._is_mujoco else None
+        # An event is drawn in the middle of a longer clip, so each kind has a painter.
+        self._events_maker, self._others_maker = (
+            FrameMaker(settings.arrangement, settings.drawn_cameras, settings.overlays, problems)
+            for _ in range(2)
         )
-        self.needs = self._maker.painter.needs
+        self.needs = self._events_maker.painter.needs
         self._waiting: dict[_Job, None] = {}  # oldest first
         self._has_task = False  # the drawer's queue has one that will take those
-        self._current: _Job | None = None
+        self._current: set[_Job] = set()
         self._newest_drawn: _Job | None = None
         self._process: DrawingProcess | None = None
         self._losses = 0
@@ -111,6 +129,9 @@ class Drawing:
             return
         if self._is_mujoco and not scenes_in(job.targets[0].recipe):  # a warning has said why
             return
+        if self.gltf:
+            for target in job.targets:
+                self.gltf.add(target, clip)
         for target in job.files.targets:
             target.on_discard = functools.partial(self._drop_if_discarded, job)
         self._waiting[job] = None
@@ -125,7 +146,9 @@ class Drawing:
 
     def wait(self, stop: bool, wait_for: Callable[[Worker], None]) -> None:
         """For the clips that are waiting now. With `stop`, the process ends."""
-        _wait_with_bar({*self._waiting.copy(), *filter(None, [self._current])})
+        if self.gltf:
+            self.gltf.wait(stop, wait_for)
+        _wait_with_bar({*self._waiting.copy(), *self._current.copy()})
         if stop and self._process:
             self.drawer.submit(self._stop)
         if stop:
@@ -184,17 +207,21 @@ class Drawing:
     def _draw_waiting(self) -> None:
         """One clip, so that the drawer's other tasks get their turns."""
         self._has_task = False
-        for job in list(self._waiting)[:1]:
-            self._current = job
+        self._draw_most_urgent(list(self._waiting))
+        if self._waiting and not self._has_task:
+            self._has_task = True
+            self.drawer.submit(self._draw_waiting)
+
+    def _draw_most_urgent(self, jobs: list[_Job]) -> None:
+        if job := min(jobs, key=_Job.urgency, default=None):
+            self._current.add(job)
             try:
                 if self._take(job):
                     self._draw_or_warn(job)
             finally:
-                job.frames_left, self._current = 0, None
+                job.frames_left = 0
+                self._current.remove(job)
                 _unlink(job)
-        if self._waiting and not self._has_task:
-            self._has_task = True
-            self.drawer.submit(self._draw_waiting)
 
     def _draw_or_warn(self, job: _Job) -> None:
         drawn: list[ClipFiles] = []
@@ -238,7 +265,8 @@ class Drawing:
         states = StoredStates(numbers, targets[0].recipe, clip.num_frames, targets[0].path.name)
         pictures = drawn_pictures(states, self._draw_function(states, targets[0].path.parent))
         values = overlays and overlays.read(clip.num_frames)
-        for frame in self._maker.frames(pictures, values, clip.env is None):
+        maker = self._events_maker if job.is_one_envs_event else self._others_maker
+        for frame in maker.frames(pictures, values, clip.env is None):
             for index, (group, canvas) in enumerate(frame.items()):
                 if index == len(drawn):
                     height, width = canvas.shape[1:]
@@ -249,6 +277,8 @@ class Drawing:
             job.frames_left = max(1, job.frames_left - 1)
             if all(target.is_discarded for target in targets):
                 raise Stopped
+            if not job.is_one_envs_event:
+                self._draw_most_urgent([x for x in list(self._waiting) if x.is_one_envs_event])
         for files in drawn:
             files.writer.close()
 
@@ -281,7 +311,7 @@ class Drawing:
                     draft.discard()
         by_camera = {files.clip.camera: files for files in drawn}
         for clip in clips:
-            self._delivery.add_drawn(clip, by_camera.pop(clip.camera, None))
+            self._delivery.add_drawn(clip, by_camera.pop(clip.camera, None), job.number)
         for files in by_camera.values():
             files.discard()
         if clips:

@@ -62,6 +62,11 @@ class UndrawnTarget(FolderTarget):
         self.models = [self.path.with_name(name) for name in models]
         self.on_discard: Callable[[], None] | None = None
 
+    @property
+    def envs(self) -> list[int] | None:
+        """Those of a grid's cells."""
+        return self._origin.get("envs")
+
     def size(self) -> int:
         return self.states.size()
 

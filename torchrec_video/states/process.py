@@ -24,6 +24,8 @@ from torchrec_video.threads.worker import THREAD_PREFIX
 
 FRAME_SECONDS = 30.0
 START_SECONDS = 120.0  # it may have to import a whole simulator
+_NICENESS, _NICENESS_FOR_3D = 19, 5
+_VARIABLES_FOR_3D = {"MUJOCO_GL": "disable", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class DrawFailed(ValueError):
@@ -42,21 +44,23 @@ class DrawingProcess:
     """For one thread, which must outlive the process. A plain subprocess, as a daemonic worker
     can start no other, and `multiprocessing` would import the user's script again."""
 
-    def __init__(self, pickled_draw: bytes, is_unwanted: Callable[[], bool]) -> None:
-        self._pickled, self._is_unwanted = pickled_draw, is_unwanted
+    def __init__(
+        self, pickled_draw: bytes, is_unwanted: Callable[[], bool], is_for_3d: bool = False
+    ) -> None:
+        """With `is_for_3d` it has no OpenGL, and a higher priority, as its work is short."""
+        self._pickled, self._is_unwanted, self._is_for_3d = pickled_draw, is_unwanted, is_for_3d
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         """Wait until it is ready to draw."""
         if self._process is None:
-            command = [
-                *command_for(Path(__file__).parents[1] / "render/worker.py"),
-                str(os.getpid()),
-            ]
+            command = command_for(Path(__file__).parents[1] / "render/worker.py")
+            command += [str(os.getpid()), str(_NICENESS_FOR_3D if self._is_for_3d else _NICENESS)]
+            variables = drawing_environment() | (_VARIABLES_FOR_3D if self._is_for_3d else {})
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             # In its own session, as Ctrl-C is for the job.
             self._process = subprocess.Popen(
-                command, env=drawing_environment(), start_new_session=True, **pipes
+                command, env=variables, start_new_session=True, **pipes
             )
             self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
             self._answers: queue.Queue[Any] = queue.Queue()  # a SimpleQueue can miss its timeout
@@ -69,8 +73,8 @@ class DrawingProcess:
             paths = [os.path.abspath(path) for path in sys.path]
             self._ask((paths, needs_opengl, self._pickled), START_SECONDS)
 
-    def __call__(self, state: Any) -> Any:
-        return self._ask(state, FRAME_SECONDS)
+    def __call__(self, state: Any, seconds: float | None = None) -> Any:
+        return self._ask(state, seconds or FRAME_SECONDS)
 
     def for_scenes(
         self, keys: Sequence[str], load_scene: Callable[[int], Scene], envs: int
@@ -98,6 +102,8 @@ class DrawingProcess:
             self._talker.join(1)
 
     def _ask(self, request: Any, seconds: float) -> Any:
+        if self._process is None:  # it was lost over another clip, in the middle of this one
+            self.start()
         self._requests.put([request])
         deadline, answer = time.monotonic() + seconds, None
         while answer is None and time.monotonic() < deadline and not self._is_unwanted():

@@ -30,6 +30,7 @@ from torchrec_video.states.locks import folder_lock, lock
 from torchrec_video.states.progress_bar import ProgressBar
 from torchrec_video.states.replay import Replay
 from torchrec_video.states.stored_frames import StoredFrames, Wishes
+from torchrec_video.states.stored_gltf import add_gltf, export_gltf
 from torchrec_video.stored import decode
 from torchrec_video.stored.clip import Clip, sidecar_of
 from torchrec_video.stored.sidecar import Sidecar, read_sidecar, read_undrawn
@@ -52,8 +53,9 @@ def redraw(
     >>> redraw("videos")  # doctest: +SKIP
     >>> redraw(clip, Replay.mujoco(look="studio"), out="fall.mp4", speed=0.25)  # doctest: +SKIP
 
-    MuJoCo draws a folder on every core, up to 32. A `draw` of your own runs on the calling thread,
-    so it may use a simulator that renders only in its own app.
+    A folder's clips of MuJoCo first get their files for 3D, if they lack them. MuJoCo then draws on
+    every core, up to 32. A `draw` of your own runs on the calling thread, so it may use a simulator
+    that renders only in its own app.
 
     The folder's job may still be running, and its `Keep` counts and deletes what is drawn. A clip
     that another process is drawing is left to it. That takes file locks, which Windows and some
@@ -62,8 +64,8 @@ def redraw(
     Args:
         source: A folder, or a `Clip` or its file.
         replay: The default is the MuJoCo model in the clip's folder, or else the clip's own frames.
-        out: For one clip: an `.mp4`, `.webm` or `.gif`, or with `poses` a `.png`. It replaces a
-            file that is no clip.
+        out: For one clip: an `.mp4`, `.webm` or `.gif`, with `poses` a `.png`, or an animated
+            `.glb` with the fixed shapes around the robot. It replaces a file that is no clip.
         overlays: They are drawn from the clip's numbers. A grid of pixels needs the default layout.
         speed: `0.25` plays four times as long, and says so in the picture. MuJoCo draws the poses
             between the steps, which turn along the shortest arc and never cross a reset. Markers
@@ -96,9 +98,11 @@ def _draw_file(sidecar: Sidecar, out: Path, wishes: Wishes) -> Path:
     format = out.suffix.lower()[1:]
     if wishes.poses and (format != "png" or wishes.speed != 1):
         raise ValueError("poses makes one picture, so out= must end in .png, and it has no speed.")
+    if format == "glb":
+        return export_gltf(sidecar, out, wishes)
     if not wishes.poses and format not in (*VIDEO_FORMATS, "gif"):
         raise ValueError(
-            f"out must end in .mp4, .webm or .gif, or with poses in .png, got {str(out)!r}."
+            f"out must end in .mp4, .webm, .gif or .glb, or with poses in .png, got {str(out)!r}."
         )
     with contextlib.suppress(ValueError):
         taken = out.exists() and read_sidecar(sidecar_of(out))
@@ -114,6 +118,7 @@ def _draw_file(sidecar: Sidecar, out: Path, wishes: Wishes) -> Path:
 def _draw_folder(folder: Path, wishes: Wishes) -> list[Clip]:
     """One clip that cannot be drawn holds up no other."""
     undrawn = _undrawn_in(folder)
+    add_gltf(folder)
     waiting = collections.deque(enumerate(undrawn))
     drawn: dict[int, list[Clip]] = {}
     failures: dict[int, Exception] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from torchrec_video.compose.canvas import Picture
 from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.painter import Needs
 from torchrec_video.deliver.delivery import Delivery, Ending
-from torchrec_video.deliver.preparer import Preparer
+from torchrec_video.deliver.preparer import NewClip, Preparer
 from torchrec_video.deliver.protocol import ClipFiles
 from torchrec_video.encode.encoder_pool import Done
 from torchrec_video.encode.encoding import Stream
@@ -61,6 +61,7 @@ class StatesFiles(ClipFiles):
         clip: Clip,
         sources: Sequence[Source],
         folders: Sequence[StatesFolder],
+        spools: Path,
         has_overlays: bool,
         problems: Problems,
     ) -> None:
@@ -71,7 +72,7 @@ class StatesFiles(ClipFiles):
         for folder in folders:
             with self._starting(folder):
                 self._numbers[folder] = folder.take_number()
-        self._spools = spools = next(iter(self._numbers), folders[0]).prefix.parent
+        self._spools = spools = next((x.prefix.parent for x in self._numbers), spools)
         self.scenes = ClipScenes(spools)
         # Most of a MuJoCo state stays the same from row to row.
         self.numbers: NumbersWriter = NumbersWriter(spools, is_compressed=True)
@@ -97,11 +98,13 @@ class StatesFiles(ClipFiles):
             return {"state": labels["state/qpos"]} if labels.get("state/qpos") else {}
         return {name: x for name, x in labels.items() if x and is_state(name)}
 
+    def paths(self) -> dict[str, list[str]]:
+        """Return the parts of each name in which a "/" within a key looks like one between two."""
+        own = [source for source in self.sources if AT_END not in source.path]
+        return {x.name: ["state", *x.path] for x in own if "/" in "".join(x.path)}
+
     def save(self) -> None:
         """The models come first, so that no clip is ever without its own."""
-        # In the `.npz`, a "/" within a key looks like one between two.
-        own = [source for source in self.sources if AT_END not in source.path]
-        paths = {x.name: ["state", *x.path] for x in own if "/" in "".join(x.path)}
         for folder, number in self._numbers.items():
             try:
                 folder.models.save(self.scenes)
@@ -109,7 +112,7 @@ class StatesFiles(ClipFiles):
                 message = f"Cannot save the model in {folder}: {error}"
                 self._problems.add_failure(folder, message, error)
             with self._starting(folder):
-                origin = number, self._created_ns, self.scenes, paths
+                origin = number, self._created_ns, self.scenes, self.paths()
                 self.targets.append(UndrawnTarget(folder, self.clip, *origin))
         self.scenes = ClipScenes(self._spools)  # it may wait long, and the models are on the disk
         self.close()
@@ -124,26 +127,33 @@ class StatesPreparer(Preparer):
         readings: Readings,
         delivery: Delivery,
         needs: Needs,
+        save_snapshot: Callable[[StatesFiles, Ending], None],
         problems: Problems,
     ) -> None:
         """`needs` are those of the painter that will draw the clips."""
         super().__init__(settings.overlays, settings.encodings, delivery, problems)
-        self.needs = needs
+        self.needs, self._save_snapshot = needs, save_snapshot
         self._replay, self._readings = settings.replay, readings
         self._folders = [x for x in delivery.destinations if isinstance(x, StatesFolder)]
         self._clips: dict[Hashable, StatesFiles] = {}
 
-    def open(self, clip: Hashable, described: dict[Any, Clip]) -> None:
+    def open(self, clip: NewClip, described: dict[Any, Clip]) -> None:
         ((sources, first),) = described.items()
-        files = StatesFiles(first, sources, self._folders, self.has_overlays, self._problems)
-        self._delivery.open(files)
+        folders, spools = [] if clip.is_snapshot else self._folders, self._folders[0].prefix.parent
+        files = StatesFiles(first, sources, folders, spools, self.has_overlays, self._problems)
+        if not clip.is_snapshot:
+            self._delivery.open(files)
         self._clips[clip], self._open_files[clip] = files, {}
 
-    def close(self, clip: Hashable, ending: Ending, done: Done) -> None:
+    def close(self, clip: NewClip, ending: Ending, done: Done) -> None:
         self._open_files.pop(clip, None)
         try:
-            if files := self._clips.pop(clip, None):
-                ending = ending._replace(labels=files.labels() | ending.labels)
+            if (files := self._clips.pop(clip, None)) is None:
+                return
+            ending = ending._replace(labels=files.labels() | ending.labels)
+            if clip.is_snapshot:
+                self._save_snapshot(files, ending)
+            else:
                 self._delivery.finish({files: lambda: None}, ending)
                 self._check_given_model(files)
         finally:

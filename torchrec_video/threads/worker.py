@@ -6,7 +6,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video.threads.native import free_openmp_helpers
 from torchrec_video.threads.problems import Problems
@@ -33,16 +33,30 @@ def release_if_held(lock: threading.RLock) -> None:
         lock.release()
 
 
+class WhenIdle(NamedTuple):
+    """A task for a worker that has had none for so long."""
+
+    seconds: float
+    task: Callable[[], None]
+
+
 class Worker:
     """Its thread starts with the first task. A task that raises does not stop the later ones."""
 
-    def __init__(self, name: str, problems: Problems) -> None:
+    def __init__(self, name: str, problems: Problems, when_idle: WhenIdle | None = None) -> None:
         self._name = THREAD_PREFIX + name
         self._problems = problems
         self._tasks: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
         self._lock = threading.RLock()  # for starting and stopping the thread
         self._thread: threading.Thread | None = None
         self._is_stopping = False
+        self._idle_tasks = [WhenIdle(_IDLE_SECONDS, free_openmp_helpers)]
+        if when_idle:
+            self._idle_tasks.append(when_idle)
+
+    @property
+    def has_thread(self) -> bool:
+        return self._thread is not None
 
     def submit(self, task: Callable[..., Any], *args: Any) -> None:
         try:
@@ -99,14 +113,17 @@ class Worker:
 
     def _run(self) -> None:
         while self._thread is threading.current_thread():
-            try:
-                task, args = self._tasks.get(timeout=_IDLE_SECONDS)
-            except queue.Empty:
-                free_openmp_helpers()
-                task, args = self._tasks.get()
+            task, args = self._next_task()
             self._is_stopping &= task == self._reach  # another's mark is no reason to go on
             self._run_task(task, args)
             del task, args  # they may hold a canvas
+
+    def _next_task(self) -> tuple[Any, Any]:
+        for seconds, idle_task in self._idle_tasks:
+            with contextlib.suppress(queue.Empty):
+                return self._tasks.get(timeout=seconds)
+            self._run_task(idle_task, ())
+        return self._tasks.get()
 
     def _run_task(self, task: Callable[..., Any], args: Any) -> None:
         outer, _current.problems = current_problems(), self._problems

@@ -37,6 +37,7 @@ class OpenClip:
     factors: Mapping[str, object] | None = None  # of its event
     event_frame: int | None = None
     is_requested: bool = False
+    is_snapshot: bool = False  # the newest steps for Live, which go to no destination
     is_split: bool = False  # a requested clip took over from it
     stays_whole: bool = False  # a full reset opened it, so it takes a request instead
     is_endless: bool = False  # so a cut is its proper end

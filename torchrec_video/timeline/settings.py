@@ -63,6 +63,7 @@ class Settings:
     filename: str | None = None
     job: str | None = None  # under `run`
     only_counts: bool = False  # it has no clips, and counts each termination as the event `ENDED`
+    most_requested_envs: int | None = None  # in a grid from the history, if fewer than usual
     replay: Any = None  # a `Replay`, which this layer may not import
     drawn_cameras: NamedCameras = ()  # the user's, for what a `Replay` draws
     uses_loggers_fps: bool = True

@@ -282,6 +282,12 @@ class Timeline:
             self.live.close_ended(can_render=False)
         self._composer.outbox.settle_closed()
 
+    def take_snapshot(self, seconds: float) -> None:
+        """Send on the last seconds of the history, for Live. This waits for the device."""
+        if self._watcher:
+            self.rows.catch_up()
+            self._watcher.take_snapshot(seconds)
+
     def cut(self) -> None:
         """End every open clip. This may run on another thread, or after the env has closed."""
         try:

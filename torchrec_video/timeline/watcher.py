@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -26,9 +27,10 @@ from torchrec_video.timeline.triggers import Progress, StartRequest
 from torchrec_video.timeline.values import PastValues
 
 LastEvent = Literal["crash", "last"]
-_LAST_STEPS_ENVS = 4
+_FEW_ENVS = 4
 _RUN_BYTES = 2**20  # frames leave the ring in runs of about this size
 _GRID = None  # its key among the open clips. An event's is the event's number and the env's place.
+_SNAPSHOT = -1, 0  # likewise
 
 
 class Watcher:
@@ -213,10 +215,19 @@ class Watcher:
         """Free the history. With an `event`, it is first saved as a grid."""
         count = self._settings.longest_before + 1
         if event and self.history and (frames := self.history.past.frames(None, count)):
-            most = MAX_GRID_ENVS if event == "crash" else _LAST_STEPS_ENVS
+            most = MAX_GRID_ENVS if event == "crash" else _FEW_ENVS
             self._open(_GRID, OpenClip(0, None, None, False, event=event), frames, most)
             self.scheduler.close([_GRID])
         self.history, self.has_gap, self._newest_reset = None, True, None
+
+    def take_snapshot(self, seconds: float) -> None:
+        """Send the newest frames of a few envs on their way to a page that has Live open."""
+        count = math.ceil(seconds * self._composer.fps) * self._settings.schedule.skip
+        if self.history and (frames := self.history.past.frames(None, count)):
+            self._open(
+                _SNAPSHOT, OpenClip(0, None, None, False, is_snapshot=True), frames, _FEW_ENVS
+            )
+            self.scheduler.close([_SNAPSHOT])
 
     def _start_history(self, pictures: Pictures, views: list[Tensor]) -> History:
         sizes = len(self._batch.envs), self._composer.pictures, self._linger_steps
@@ -283,7 +294,8 @@ class Watcher:
         clip = OpenClip(
             0, None, episode, not length, span, suffix=request.suffix, is_requested=True
         )
-        self._open(_GRID, clip, self._history.past.frames(None, self._settings.longest_before + 1))
+        frames = self._history.past.frames(None, self._settings.longest_before + 1)
+        self._open(_GRID, clip, frames, self._settings.most_requested_envs or MAX_GRID_ENVS)
         row.request = None
 
     def _open(

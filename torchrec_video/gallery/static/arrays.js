@@ -151,7 +151,8 @@ class Entry {
 }
 
 async function loadNumbers(clip) {
-  const { arrays, envs, columns } = await (isServed ? server.read(server.url(`clips/${clip.id}/numbers`), "json") : exported(clip.id));
+  const { arrays, envs, columns } = clip.numbers
+    ?? (await (isServed ? server.read(server.url(`clips/${clip.id}/numbers`), "json") : exported(clip.id)));
   const steps = arrays.find(({ name }) => name === "episode_step"), lead = steps?.shape ?? [];
   if (![1, 2].includes(lead.length) || !product(lead)) {
     throw new Error(steps?.problem ?? "Its .npz is damaged: it has no episode_step.");

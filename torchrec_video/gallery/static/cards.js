@@ -153,7 +153,7 @@ const cards = {
     card.cause.hidden = clip.event == null;
     card.cause.style.setProperty("--cause", this.causeColours.get(countedName(clip)));
     card.cause.replaceChildren(element("i", { className: "cause-mark" }), element("span", { className: "one-line" }, clip.cause ?? clip.event));
-    setText(card.note, clip.undrawn ? "not drawn yet" : "");
+    setText(card.note, clip.undrawn ? (clip.scenes ? "in 3D, not drawn yet" : "not drawn yet") : "");
     card.length.hidden = isUnfinished(clip);
     card.length.textContent = `${(clip.num_frames / clip.fps).toFixed(1)} s`;
     card.poster.classList.toggle("small", Math.max(clip.width, clip.height) <= 128);

@@ -100,6 +100,7 @@ async function followLink() {
 function showPlayer() {
   const ids = address.ids("open"), clips = present(ids).map((id) => library.clips.get(id));
   if (clips.length < ids.length) toast("That clip is not in these folders. The link may be for another, or Keep may have deleted it.");
+  live.stop();
   if (clips.length) {
     player.open(clips);
     return showNeighbours();
@@ -118,7 +119,7 @@ function showNeighbours() {
   const index = clips.findIndex(({ id }) => id === clip?.id);
   for (const [id, offset] of [["previous", -1], ["next", 1]]) {
     const neighbour = index < 0 ? undefined : clips[index + offset];
-    Object.assign($(id), { hidden: player.panes.length > 1, disabled: !neighbour });
+    Object.assign($(id), { hidden: player.panes.length > 1 || Boolean(live.clip), disabled: !neighbour });
     $(id).onclick = () => address.set({ open: neighbour.id });
   }
 }
@@ -166,7 +167,11 @@ $("factors").ontoggle = () => {
 };
 $("help").onclick = () => $("keys").showModal();
 $("close").onclick = () => player.node.close();
-player.node.onclose = () => !player.node.open && address.get("open") && closePlayer();
+player.node.onclose = () => {
+  if (player.node.open) return;
+  if (live.clip) live.stop();
+  else if (address.get("open")) closePlayer();
+};
 for (const dialog of [player.node, $("keys")]) {
   dialog.addEventListener("mousedown", ({ clientX: x, clientY: y, target }) => {
     const box = dialog.getBoundingClientRect();

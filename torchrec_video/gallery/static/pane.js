@@ -5,8 +5,9 @@ const WHAT_TO_DO = {
   offline: () => ["There is no connection to the server. The clip plays on when it is back."],
   undrawn: (clip) => [
     element("b", { className: "headline" }, "Not drawn yet"),
-    ...clip.howToDraw.split("`").map((text, index) => (index % 2 ? element("code", {}, text) : text)),
+    ...sentenceNodes(clip.howToDraw),
   ],
+  only3d: () => ["Live has no video."],
   refused: (_, track) => [track.refusal],
   unplayable: (clip) => [
     element("b", {}, "This clip cannot be played here."),
@@ -54,12 +55,20 @@ class Pane {
   // The picture's width over its height.
   get shape() {
     const { width, height, undrawn } = this.track.clip;
-    return undrawn ? 4 / 3 : width / height;
+    return undrawn || this.is3d ? 4 / 3 : width / height;
+  }
+
+  get is3d() {
+    return this.track instanceof Track3d;
+  }
+
+  wants3d(clip) {
+    return Boolean(view3d.isOn && clip.scenes && !this.whyNo3d);
   }
 
   start(clip) {
     this.track?.close();
-    this.track = makeTrack(clip);
+    this.track = this.wants3d(clip) ? new Track3d(clip) : makeTrack(clip);
     this.track.screen.append(this.tile, this.flag, this.message);
     this.node.replaceChildren(this.track.screen, this.caption);
   }
@@ -69,8 +78,10 @@ class Pane {
     const old = this.track.clip;
     this.isGone = !clip;
     clip ??= isGrowing(old) ? { ...old, outcome: undefined } : old;
+    this.whyNo3d ??= this.track.failure;
     // It has been drawn, or drawn again in another size.
-    if (["undrawn", "kind", "width", "height"].some((name) => clip[name] !== old[name])) this.start(clip);
+    const isOtherVideo = !this.is3d && ["undrawn", "kind", "width", "height"].some((name) => clip[name] !== old[name]);
+    if (isOtherVideo || this.is3d !== this.wants3d(clip)) this.start(clip);
     // A dump has renamed it, so what failed meanwhile is tried again.
     else if (clip.file !== old.file) this.track.tryAgain();
     this.track.clip = clip;
@@ -83,7 +94,9 @@ class Pane {
       ["env", clip.env], ["episode", clip.episode], ["camera", clip.camera], ["rank", clip.rank], ["seed", clip.seed],
     ].filter(([, value]) => value != null);
     const hasFile = clip.kind !== "png" && !clip.undrawn && !this.isGone;
-    const notes = [whyNoPlots(clip), hasFile && mayLag(clip) && "In Firefox the picture may be three frames behind."];
+    const lacks = [...new Set(this.track.parts?.flatMap((part) => part.lacks))].join(" and ");
+    const about3d = view3d.isOn && (this.whyNo3d ?? (lacks && `Only the video shows its ${lacks}.`));
+    const notes = [[about3d, whyNoPlots(clip)].filter(Boolean).join(" "), hasFile && mayLag(clip) && "In Firefox the picture may be three frames behind."];
     const signature = `${facts} ${infoText(clip)} ${[...clip.factors]} ${clip.outcome} ${clip.success} ${clip.file} ${clip.width} ${hasFile} ${notes}`;
     const fact = ([name, value]) =>
       element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value));
@@ -113,7 +126,8 @@ class Pane {
   // Frames the env whose numbers are plotted.
   markTile(source) {
     const { screen, clip } = this.track, { shape } = this;
-    const columns = source?.envs.length > 1 && !clip.undrawn && gridColumns(source, shape);
+    if (source) this.track.cell = source.cell;
+    const columns = source?.envs.length > 1 && !clip.undrawn && !this.is3d && gridColumns(source, shape);
     this.tile.hidden = !columns;
     if (!columns) return;
     const width = Math.min(screen.clientWidth, screen.clientHeight * shape), height = width / shape;
@@ -126,7 +140,7 @@ class Pane {
   resize() {
     const { screen, clip } = this.track;
     const scale = Math.min(screen.clientWidth / clip.width, screen.clientHeight / clip.height);
-    screen.classList.toggle("enlarged", scale * devicePixelRatio >= 1.5); // else lines get ragged
+    screen.classList.toggle("enlarged", !this.is3d && scale * devicePixelRatio >= 1.5); // else lines get ragged
   }
 
   describe(time, isPlaying) {
@@ -148,12 +162,15 @@ class Pane {
   currentProblem() {
     const { problem, clip } = this.track;
     if (problem === "asking") return this.problem;
-    if (!problem && !clip.undrawn) return null;
+    if (this.is3d || (!problem && !clip.undrawn)) return null;
+    if (clip.isLive) return "only3d";
     return this.isGone ? "gone" : (problem ?? "undrawn");
   }
 
   state(atEnd) {
     if (this.isGone) return "deleted";
+    if (this.track.clip.isLive) return live.note;
+    if (this.is3d && this.track.isWaiting) return "loading";
     if (atEnd && isGrowing(this.track.clip)) return "waiting for frames";
     if (atEnd) return this.isAlone ? "" : "ended";
     return this.track.frames || this.problem ? "" : "loading";

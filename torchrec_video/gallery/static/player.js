@@ -24,9 +24,12 @@ const player = {
 
   open(clips) {
     this.stop();
+    view3d.isOn = Boolean(clips[0].isLive) || (view3d.choice ?? clips.some((clip) => clip.undrawn));
+    view3d.forgetCamera();
+    this.node.classList.toggle("live", Boolean(clips[0].isLive));
     this.panes = clips.map((clip, index) => new Pane(clip, clips.length === 1, COLOURS[index]));
     $("panes").replaceChildren(...this.panes.map((pane) => pane.node));
-    setText($("playing"), clips.length > 1 ? `${clips.length} clips in step` : `${clips[0].run}: ${fileName(clips[0])}`);
+    setText($("playing"), clips.length > 1 ? `${clips.length} clips in step` : `${clips[0].isLive ? "Live · " : ""}${clips[0].run}: ${fileName(clips[0])}`);
     Object.assign(this, { time: 0, isPlaying: true, marked: null, lastTick: performance.now() });
     if (!this.node.open) {
       this.node.showModal();
@@ -49,9 +52,25 @@ const player = {
   update() {
     if (!this.panes.length) return;
     const before = this.tracks;
-    for (const pane of this.panes) pane.update(library.clips.get(pane.track.clip.id));
+    for (const pane of this.panes) pane.update(live.clip ?? library.clips.get(pane.track.clip.id));
     numbers.show(this.tracks.map((track) => track.clip));
     if (this.tracks.some((track) => !before.includes(track))) this.arrange();
+  },
+
+  switchView() {
+    view3d.isOn = view3d.choice = !view3d.isOn;
+    this.update();
+  },
+
+  // A track in 3D loads or fails in its own time.
+  describe3d() {
+    const { tracks } = this, parts = tracks.flatMap((track) => track.parts ?? []);
+    if (tracks.some((track) => track.failure) || parts.length !== this.partsShown) this.update();
+    this.partsShown = parts.length;
+    $("three").hidden = Boolean(live.clip) || !tracks.some(({ clip }) => clip.scenes);
+    $("three").ariaPressed = view3d.isOn;
+    $("tools3d").hidden = !this.panes.some((pane) => pane.is3d);
+    trail.showMenu(parts);
   },
 
   markTiles() {
@@ -86,7 +105,7 @@ const player = {
     this.lastTick = now;
     if (runs) this.time = Math.max(this.time, leader.ownTime() ?? this.time + elapsed);
     if (runs && this.time >= duration) {
-      if (tracks.some((track) => isGrowing(track.clip))) this.time = duration;
+      if (live.clip || tracks.some((track) => isGrowing(track.clip))) this.time = duration;
       else if ($("loop").checked) this.seek(0);
       else [this.time, this.isPlaying] = [duration, false];
     }
@@ -94,6 +113,7 @@ const player = {
     for (const track of tracks) {
       track.follow(this.time, runs || (this.isPlaying && track.isWaiting), speed, track === leader);
     }
+    this.describe3d();
     this.describe();
   },
 
@@ -136,7 +156,7 @@ const player = {
 
   toggle() {
     if (this.isPlaying) return this.pauseAt(this.frame);
-    const isOver = this.frame >= this.lastFrame && !this.tracks.some((track) => isGrowing(track.clip));
+    const isOver = this.frame >= this.lastFrame && !live.clip && !this.tracks.some((track) => isGrowing(track.clip));
     if (isOver) this.seek(0);
     this.isPlaying = true;
   },
@@ -151,7 +171,10 @@ $("play").onclick = () => player.toggle();
 $("back").onclick = () => player.pauseAt(player.frame - 1);
 $("forward").onclick = () => player.pauseAt(player.frame + 1);
 $("position").oninput = () => player.pauseAt(Number($("position").value));
-$("panes").onclick = (event) => event.target.matches("canvas") && player.toggle();
+$("panes").onclick = (event) => event.target.matches(":not(.three) > canvas") && player.toggle();
+$("three").onclick = () => player.switchView();
+view3d.onSide = () => player.tracks.forEach((track) => track.faceRobot?.());
+view3d.isHidden = () => player.tracks.some((track) => track.isRobotHidden?.());
 new ResizeObserver(() => player.panes.length && player.arrange()).observe($("panes"));
 frameView.onSeek = (frame) => player.pauseAt(frame);
 numbers.onEnvChange = () => player.markTiles();
@@ -173,6 +196,7 @@ function onPlayerKey(event) {
     ArrowLeft: step(-1), ArrowRight: step(1), Home: () => player.pauseAt(0), End: () => player.pauseAt(Infinity),
     " ": event.target.matches("button, summary, [type=checkbox]") ? null : click("play"), k: click("play"),
     "-": faster(-1), "+": faster(1), "=": faster(1), e: () => player.nextEvent(),
+    v: click("three"), ...Object.fromEntries(Object.keys(SIDES).map((side, index) => [index + 1, () => view3d.showSide(side)])),
     d: click("fold"), l: click("loop"), s: click("sharp"), p: click("previous"), n: click("next"),
     z: click("zoom-in"), x: click("zoom-out"), a: click("whole"), Escape: $("plot-menu").open && leave,
     ArrowUp: scroll(-0.25), ArrowDown: scroll(0.25), PageUp: scroll(-0.9), PageDown: scroll(0.9),
