@@ -7,7 +7,7 @@ ON_STAND_IN = CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -q -n 2 --dist works
 	-p tests.cuda_stand_in.plugin
 
 .PHONY: demo test test-cuda test-slower test-all test-oldest test-sims test-many-libraries test-mjlab test-jax test-replay \
-	test-replay-torchrl test-trainers test-gltf test-isaac bench-isaac lint examples bench bench-quick soak ffmpeg screens browser
+	test-replay-torchrl test-trainers test-gltf test-isaac bench-isaac bench-3d lint examples bench bench-quick soak ffmpeg screens browser
 
 demo: $(VENV)/.has-demo ffmpeg
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,10 @@ examples: $(VENV)/.has-examples ffmpeg screens
 
 bench: $(VENV)/.has-bench ffmpeg screens browser
 	$(BIN)/python -m benchmarks
+	$(MAKE) bench-3d
+
+bench-3d: .venv-mjlab/.has browser
+	.venv-mjlab/bin/python -m benchmarks.live
 
 bench-quick: $(VENV)/.has-bench ffmpeg screens browser
 	$(BIN)/python -m benchmarks --quick
@@ -84,7 +88,7 @@ test-gltf: $(VENV)/.has-dev ffmpeg screens
 
 test-mjlab: .venv-mjlab/.has ffmpeg screens
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py \
-		tests/sims/test_mjlab_factors.py tests/sims/test_mjlab_run.py
+		tests/sims/test_mjlab_factors.py tests/sims/test_mjlab_run.py tests/sims/test_rsl_rl.py
 
 test-jax: .venv-jax/.has ffmpeg screens
 	.venv-jax/bin/python -m pytest -q tests/sims/test_playground.py \

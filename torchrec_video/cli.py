@@ -17,6 +17,8 @@ from torchrec_video.gallery.catalog import Catalog
 from torchrec_video.gallery.conditions import parse
 from torchrec_video.gallery.serve import DEFAULT_PORT, serve
 
+_MOST_SCANS = 3
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
@@ -82,19 +84,21 @@ def _serve(options: argparse.Namespace) -> None:
 
 def _export(options: argparse.Namespace) -> None:
     from torchrec_video.gallery.copies import copy_clips
-    from torchrec_video.gallery.export import export
+    from torchrec_video.gallery.export import choice_of, export
 
     catalog = _read([options.folder], has_undrawn=True)
     chosen = table.select(list(catalog.entries.values()), options.where, None, False)
     if options.where and not chosen:
         raise UsageError(f"None of the {len(catalog.entries):,} clips meets the conditions.")
+    choice = choice_of(catalog, chosen, options.where)
     if options.out:
-        for problem in copy_clips(catalog, chosen, options.out):
-            _tell(problem)
+        _tell(*copy_clips(catalog, chosen, options.out))
         catalog = Catalog([options.out], has_undrawn=True)
         catalog.refresh()
         chosen = list(catalog.entries.values())
-    print(table.printable(str(export(catalog, chosen, bool(options.where)))))
+    file, problems = export(catalog, chosen, choice)
+    _tell(*problems)
+    print(table.printable(str(file)))
 
 
 def _record(options: argparse.Namespace) -> None:
@@ -200,7 +204,9 @@ def _bench(options: argparse.Namespace) -> None:
 
 def _read(folders: Sequence[str], has_undrawn: bool = False) -> Catalog:
     catalog = Catalog(folders, has_undrawn)
-    catalog.refresh()
+    for _ in range(_MOST_SCANS):  # a clip that a job renames during one is found by the next
+        if catalog.refresh():
+            break
     _tell(*catalog.problems)
     return catalog
 
@@ -210,10 +216,21 @@ def _tell(*messages: str) -> None:
         print(table.printable(message), file=sys.stderr)
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, as that reads every package's folder."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"torchrec-video {version('torchrec_video')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "torchrec-video", description="Record a job, and look at clips."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
@@ -253,8 +270,7 @@ def _parser() -> argparse.ArgumentParser:
         "--host",
         type=_host,
         metavar="ADDRESS",
-        help="listen there, such as 0.0.0.0 in a container or 127.0.0.1 behind a proxy. "
-        "Every request then needs the token in the printed link",
+        help="listen there, such as 0.0.0.0 in a container. The default is 127.0.0.1",
     )
 
     add = command(

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import torch
@@ -81,16 +82,22 @@ def add_numbers(path, arrays, *, lead=None, save=np.savez, **fields):
 
 
 @contextlib.contextmanager
-def server(*folders, port=0):
-    """A real server's process, address and greeting. It must stop on Ctrl+C without a word."""
-    command = [*COMMAND, "serve", *folders, "--port", str(port)]
+def server(*folders, again=None):
+    """A real server's process, link and greeting. It must stop on Ctrl+C without a word.
+
+    With the link of an earlier one as `again`, it is as if that had only been away.
+    """
+    command = [*COMMAND, "serve", *folders, "--port", str(urlsplit(again).port if again else 0)]
+    if again:
+        code = f"import runpy, secrets; secrets.token_urlsafe = lambda _: {again.split('=')[1]!r}"
+        command[1:3] = "-c", f"{code}; runpy.run_module('torchrec_video', run_name='__main__')"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as process:
         try:
             greeting = ""
             while (line := process.stdout.readline()) not in ("", "Ctrl+C stops it.\n"):
                 greeting += line
-            address, port = re.search(r"(http://127\.0\.0\.1:(\d+))/", greeting).group(1, 2)
+            address, port = re.search(r"(http://127\.0\.0\.1:(\d+)/\S+)", greeting).group(1, 2)
             assert f"-L {port}:127.0.0.1:{port} " in greeting
             yield process, address, greeting
             process.send_signal(signal.SIGINT)
@@ -101,13 +108,16 @@ def server(*folders, port=0):
 
 
 @contextlib.contextmanager
-def served(*folders, port=0):
-    with server(*folders, port=port) as (_, address, _):
+def served(*folders, again=None):
+    with server(*folders, again=again) as (_, address, _):
         yield address
 
 
 def ask(address, path, method="GET", **headers):
-    connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=30)
+    """Any token in the address goes along."""
+    link = urlsplit(address)
+    path += f"{'&' if '?' in path else '?'}{link.query}" if link.query else ""
+    connection = http.client.HTTPConnection(link.netloc, timeout=30)
     connection.request(method, path, headers={k.replace("_", "-"): v for k, v in headers.items()})
     response = connection.getresponse()
     answer = types.SimpleNamespace(status=response.status, headers=response.headers)

@@ -30,7 +30,7 @@ def robot(frames=10):
 def link(address, *files):
     """The address of the player with these clips."""
     ids = {clip["file"]: clip["id"] for clip in json.loads(ask(address, "/clips").body)["clips"]}
-    return f"{address}/#open={'+'.join(ids[file] for file in files)}"
+    return f"{address}#open={'+'.join(ids[file] for file in files)}"
 
 
 def open_paused(page, address):

@@ -65,6 +65,7 @@ def seen(page):
 
 def open_in_3d(page):
     page.click(".card a")
+    expect(page.locator("#clock")).to_contain_text("/ 9")
     press(page, "End v")
     page.uncheck("#contacts")
 
@@ -72,7 +73,7 @@ def open_in_3d(page):
 @pytest.mark.parametrize("is_served", [True, False])
 def test_sides_are_the_robots_own_and_the_mouse_and_the_keys_turn_it(page, show, walk, is_served):
     with served(walk) if is_served else contextlib.nullcontext() as address:
-        page.goto(address.link) if is_served else show(page, walk)
+        page.goto(address) if is_served else show(page, walk)
         open_in_3d(page)
         press(page, "1")
         left = seen(page)
@@ -179,12 +180,13 @@ def job(recorder, frame_at):
 
 def test_live_follows_a_job_says_when_it_pauses_or_ends_and_leaves_nothing(page, tmp_path):
     def reward():
-        return float(page.locator(".plot", has_text="reward").locator(".value").first.inner_text())
+        value = page.locator(".plot", has_text="reward").locator(".value").first
+        return float(value.inner_text() or 0)
 
     flag = page.locator(".flag")
     with served(tmp_path) as address:
         with job(recorder_in(tmp_path, event_trigger=Event("fell")), walking) as is_running:
-            page.goto(address.link)
+            page.goto(address)
             page.click("#live")
             assert "red" in seen(page)
             first = reward()
@@ -202,7 +204,7 @@ def test_live_follows_a_job_says_when_it_pauses_or_ends_and_leaves_nothing(page,
 
 def test_live_says_that_a_job_has_no_states(page, tmp_path):
     with served(tmp_path) as address, job(Recorder(tmp_path, step_trigger=False), numbered):
-        page.goto(address.link)
+        page.goto(address)
         page.click("#live")
         expect(page.locator("#live-status")).to_contain_text("keeps no states")
     assert not (tmp_path / ".live").exists()

@@ -167,7 +167,7 @@ def test_counts_without_clips_have_their_chart_as_they_come_and_a_line_for_each_
             "all/a160 events in 250 batch steps, one in 1.56",
             "all/b10 events in 250 batch steps, one in 25",
         ]
-        page.goto(f"{address}/#run=all/b")
+        page.goto(f"{address}#run=all/b")
         expect(page.locator(".cause-title")).to_have_text(["trip1 in 25"])
 
 

@@ -44,7 +44,7 @@ def test_a_long_clip_plays_on_when_the_server_is_back(page, tmp_path, format):
     press(page, "k")
     expect(page.locator("#player-connection")).to_contain_text("no connection")
     expect(page.locator(".message")).to_contain_text("no connection", timeout=60_000)
-    with served(tmp_path, port=address.split(":")[-1]):
+    with served(tmp_path, again=address):
         until(page, lambda: shown(page) > [count // 2 + 5])
         expect(page.locator(".message")).to_be_hidden()
         expect(page.locator("#player-connection")).to_be_empty()

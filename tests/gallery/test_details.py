@@ -1,7 +1,10 @@
 """What the cards, the chart and the player say and do in less usual cases."""
 
+import io
+
 import pytest
 import torch
+from PIL import Image
 
 from tests.gallery.browser import expect, expect_cards, press, until
 from tests.gallery.kit import copy, numbered, served
@@ -15,7 +18,7 @@ def exported(cli, folder):
 
 
 @pytest.mark.slow
-def test_a_lossless_mp4_has_true_colours_or_says_that_it_may_not(page, cli, tmp_path):
+def test_a_lossless_mp4_has_true_colours_also_in_an_exported_page(page, cli, tmp_path):
     with Recorder(tmp_path, encoding=Encoding(lossless=True)) as recorder:
         for _ in range(5):
             recorder.add(torch.tensor([200, 100, 30], dtype=torch.uint8).expand(33, 47, 3))
@@ -25,9 +28,14 @@ def test_a_lossless_mp4_has_true_colours_or_says_that_it_may_not(page, cli, tmp_
         page.click(".card a")
         until(page, lambda: page.locator(".screen canvas").evaluate(corner) == [200, 100, 30, 255])
     page.goto(exported(cli, tmp_path))
-    expect(page.locator(".poster")).to_have_text("No preview")
+    expect(page.locator(".poster canvas")).to_have_count(1)
     page.click(".card a")
-    expect(page.locator(".flag")).to_contain_text("colours may be wrong")
+
+    def middle():  # on file://, no script may read a video's pixels
+        picture = Image.open(io.BytesIO(page.locator(".screen").screenshot())).convert("RGB")
+        return picture.getpixel((picture.width // 2, picture.height // 2))
+
+    until(page, lambda: middle() == (200, 100, 30))
 
 
 def test_cards_show_long_numbers_their_run_and_the_sorted_value(page, cli, tmp_path, sample):
@@ -88,11 +96,11 @@ def test_a_link_opens_when_the_parent_is_served_and_a_link_out_is_named(page, tm
     outside.unlink()
     outside.symlink_to(sample.path)
     with served(tmp_path / "all" / "run") as address:
-        page.goto(f"{address}/#run=run")
+        page.goto(f"{address}#run=run")
         page.click(".card a")
         link = page.url.split("#")[1]
     with served(tmp_path / "all") as address:
-        page.goto(f"{address}/#{link}")
+        page.goto(f"{address}#{link}")
         expect(page.locator("#playing")).to_have_text("all/run: a.mp4")
         expect_cards(page, "ab")
         press(page, "n")
@@ -125,7 +133,7 @@ def test_double_clicks_space_and_the_neighbours_of_a_deleted_clip(page, run_fold
 @pytest.mark.slow
 def test_record_now_says_why_no_clip_came_and_where_one_went(page, run_folder):
     with served(run_folder) as address:
-        page.goto(f"{address}/#filter=event%3Dfell")
+        page.goto(f"{address}#filter=event%3Dfell")
         page.click("#record")
         for reason in ("a finished run never does", "only once it has a clip"):
             expect(page.locator("#request")).to_contain_text(reason)

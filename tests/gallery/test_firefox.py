@@ -5,9 +5,9 @@ import pytest
 
 from tests.gallery.browser import press, shown, texts, until
 from tests.gallery.firefox import FIREFOX, firefox
-from tests.gallery.kit import add_numbers, record, served
+from tests.gallery.kit import add_numbers, number_in, record, served
 from tests.gallery.plots import LABELS, TERMS, robot
-from tests.kit import slow
+from tests.kit import decode, slow
 
 pytest.importorskip("websockets", "15")
 pytestmark = [
@@ -40,13 +40,30 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
             press(page, key)
             until(page, lambda frame=frame: shown(page) == [frame])
         assert texts(page, ".value") == ["5.25", "1", "22"]
-        assert ("frames behind" in texts(page, "figcaption")[0]) == (format == "mp4")
         box = page.evaluate("() => document.querySelector('.over').getBoundingClientRect()")
         page.mouse.click(box["x"] + box["width"] * 7.5 / 30, box["y"] + 20)
         until(page, lambda: shown(page) == [7])
     if format == "mp4":
         open_first(page, f"file://{cli('export', tmp_path).strip()}")
         until(page, lambda: texts(page, ".value")[:1] > ["1"])
+
+
+def test_every_frame_of_an_mp4_with_several_fragments_is_the_one_of_its_numbers(
+    page, cli, tmp_path
+):
+    record(tmp_path, 70, fps=30)
+    with served(tmp_path) as address:
+        open_first(page, address)
+        until(page, lambda: shown(page) >= [3])
+        press(page, "Home")
+        for frame in range(70):
+            until(page, lambda frame=frame: texts(page, "#clock")[0].startswith(f"frame {frame} "))
+            until(page, lambda frame=frame: shown(page) == [frame])
+            press(page, "ArrowRight")
+    cli("export", tmp_path)
+    (copy,) = tmp_path.glob("index_numbers/*.mp4")
+    assert b"moof" not in copy.read_bytes()
+    assert [number_in(x) for x in decode(copy)] == list(range(70))
 
 
 def test_a_robots_terms_are_sorted_beside_the_video_and_escape_leaves_the_box_first(page, tmp_path):
@@ -73,7 +90,7 @@ def test_clips_are_filtered_and_play_in_step(page, tmp_path):
     for frames, fps, reward in [(61, 20, 1), (31, 10, 1), (5, 10, -1)]:
         record(tmp_path, frames, fps=fps, reward=reward, format="webm")  # whose times are exact
     with served(tmp_path) as address:
-        page.goto(f"{address}/#order=up&filter=return>0")
+        page.goto(f"{address}#order=up&filter=return>0")
         until(page, lambda: texts(page, "#count") == ["2 of 3 clips"])
         press(page, "ArrowDown x ArrowRight x c")
         until(page, lambda: min(shown(page), default=0) > 2)

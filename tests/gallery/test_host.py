@@ -1,4 +1,4 @@
-"""`serve --host`: the token, a real proxy, and the ssh line. All of it stays on loopback."""
+"""`serve`: the token, a real proxy, and the ssh line. All of it stays on loopback."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import time
 import pytest
 
 from tests.gallery.browser import expect, shown, until
-from tests.gallery.kit import add_numbers, ask, record, server
+from tests.gallery.kit import add_numbers, ask, record, served
 from torchrec_video.gallery.serve import greeting
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
@@ -32,8 +32,8 @@ http {
 
 @contextlib.contextmanager
 def with_token(folder):
-    with server(folder, "--host", "127.0.0.1") as (_, address, words):
-        yield address, re.search(r"/\?(token=[\w-]{32})\n", words)[1]
+    with served(folder) as link:
+        yield re.fullmatch(r"(.*)/\?(token=[\w-]{32})", link).groups()
 
 
 @contextlib.contextmanager
@@ -70,7 +70,7 @@ def test_nothing_is_given_without_the_token_and_no_cookie_stands_in(run_folder):
         for query in ("", "token=", token[:-1], f"{token}x", "token=%C3%A9%FF"):
             copies = {"Cookie": token, "Referer": f"{address}/?{token}"}
             answers = [ask(address, f"{path}?{query}", **copies) for path in paths]
-            answers.append(ask(address, f"/record?{query}", "POST", **copies))
+            answers += [ask(address, f"/{x}?{query}", "POST", **copies) for x in ("record", "live")]
             assert {answer.status for answer in answers} == {403}, query
         assert not (run_folder / "RECORD").exists()
     with with_token(run_folder) as (address, _):
@@ -116,7 +116,7 @@ def test_under_slurm_the_ssh_line_goes_through_the_login_node(
     monkeypatch.setenv("SLURM_SUBMIT_HOST", login or "")
     monkeypatch.setenv("LOGNAME", "me")
     monkeypatch.setattr(socket, "gethostname", lambda: "gpu7")
-    assert f"  ssh -N {expected}\n" in greeting(1, address, 80, None)
+    assert f"  ssh -N {expected}\n" in greeting(1, address, 80, "secret")
 
 
 def test_an_empty_address_is_refused(cli, tmp_path):

@@ -110,7 +110,7 @@ def test_clips_in_step_share_plots_and_a_damaged_file_spoils_nothing_else(page, 
     cut.write_bytes(cut.read_bytes()[:500])
     with served(tmp_path) as address:
         ids = {c["file"][0]: c["id"] for c in json.loads(ask(address, "/clips").body)["clips"]}
-        page.goto(f"{address}/#open={ids['a']}+{ids['v']}+{ids['c']}")
+        page.goto(f"{address}#open={ids['a']}+{ids['v']}+{ids['c']}")
         expect(page.locator("#numbers-problem")).to_contain_text("cut.npz is damaged")
         expect(page.locator("#numbers-problem")).to_contain_text("object: It holds no bools")
         until(page, lambda: min(shown(page)) > 0)

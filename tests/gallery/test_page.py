@@ -112,7 +112,7 @@ def test_clips_of_other_folders_rates_and_lengths_play_in_step(page, tmp_path):
     record(tmp_path / "b", 31, (20, 90), fps=10)
     record(tmp_path / "b", 6, fps=5, format="png")
     with served(tmp_path / "a", tmp_path / "b") as address:
-        page.goto(f"{address}/#order=up")
+        page.goto(f"{address}#order=up")
         expect(page.locator(".card")).to_have_count(3)
         press(page, "ArrowDown x ArrowRight x ArrowRight Space c")
         expect(page.locator(".pane")).to_have_count(3)
@@ -177,7 +177,7 @@ def test_a_clip_that_cannot_play_says_so_while_it_still_grows(page, tmp_path, sa
     growing.unlink()
     growing.write_text("no video")
     with served(tmp_path) as address, growing.open("ab", buffering=0) as file:
-        page.goto(f"{address}/#filter=run%3D3")
+        page.goto(f"{address}#filter=run%3D3")
         page.click(".card a")
         until(page, lambda: file.write(b"more") and page.is_visible(".message"))
         expect(page.locator(".message")).to_contain_text("cannot be played here")

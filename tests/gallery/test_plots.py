@@ -54,7 +54,8 @@ def address(tmp_path_factory):
     speed = {"speed": np.tile(np.arange(4.0), (100, 1))}
     for age, (name, replay) in enumerate({"row": {"layout": "horizontal"}, "grid": None}.items()):
         path = copy(clip, folder, name, created_ns=age * 10**6, replay=replay)
-        add_numbers(path, speed, lead=(100, 4), envs=[0, 1, 2, 3])
+        grid = None if replay else {"columns": 2, "gap": 0}
+        add_numbers(path, speed, lead=(100, 4), envs=[0, 1, 2, 3], grid=grid)
     with served(folder) as address:
         yield address
 

@@ -43,7 +43,7 @@ def test_a_file_that_goes_just_before_it_is_opened_is_not_found(run_folder, monk
     from torchrec_video.gallery import app
 
     folders, sent, respond = catalog.Catalog([run_folder]), [], app.FileResponse.__call__
-    answer = app.make_app(folders)
+    answer = app.make_app(folders, app.Live(folders), "secret")
 
     async def rename_then_respond(response, *arguments):
         response.path.rename(run_folder / "renamed.mp4")
@@ -57,7 +57,7 @@ def test_a_file_that_goes_just_before_it_is_opened_is_not_found(run_folder, monk
         "type": "http",
         "method": "GET",
         "path": f"/clips/{next(iter(folders.entries))}",
-        "query_string": b"",
+        "query_string": b"token=secret",
         "headers": [(b"host", b"localhost"), *headers],
     }
     asyncio.run(answer(scope, asyncio.Future, send))
@@ -97,34 +97,26 @@ def test_only_clips_that_sidecars_name_inside_the_folders_are_given_out(tmp_path
             file.unlink()
             file.symlink_to(target)
         paths = [f"/clips/{clip['id']}{end}" for clip in clips.values() for end in ("", "/0.png")]
-        paths += [f"/clips/{clips['a.mp4']['id']}/poster", "/clips/unnamed.mp4", "/unnamed.mp4"]
-        paths += ["/clips/..%2Foutside.mp4", "/clips/../notes.txt", "/a.json"]
+        paths += [f"/clips/{clips['a.mp4']['id']}{end}" for end in ("/poster", "?unfragmented=1")]
         assert {ask(address, path).status for path in paths} == {404}
+        others = (
+            "/clips/unnamed.mp4",
+            "/unnamed.mp4",
+            "/clips/..%2Foutside.mp4",
+            "/clips/../notes.txt",
+        )
+        # Any other path may be a proxy's prefix, and gets the page.
+        assert {ask(address, path).body for path in (*others, "/a.json")} == {
+            ask(address, "/").body
+        }
         assert ask(address, f"/clips/{clips[frames.path.name]['id']}/1.png").status == 200
 
 
-def test_other_sites_and_host_names_are_refused(run_folder):
-    link = {"Sec_Fetch_Site": "cross-site", "Sec_Fetch_Dest": "document"}
+def test_only_a_post_asks_for_a_clip(run_folder):
     with served(run_folder) as address:
-        paths = ["/", "/clips", f"/clips/{clips_of(address)['a.mp4']['id']}"]
-        for headers in [
-            {"Host": "site.test"},
-            {"Host": "localhost.site.test"},
-            {"Host": "site.test", "Origin": "http://site.test"},
-            {"Origin": "http://site.test"},
-            {"Origin": "http://127.0.0.1:1"},
-            {"Origin": "null"},
-            {"Sec_Fetch_Site": "cross-site"},
-            {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "iframe"},
-        ]:
-            answers = [ask(address, path, **headers) for path in paths]
-            answers.append(ask(address, "/record", "POST", **headers))
-            assert {answer.status for answer in answers} == {403}, headers
-        assert [ask(address, path, **link).status for path in paths] == [200, 403, 403]
         assert ask(address, "/record").status == 405
         assert not (run_folder / "RECORD").exists()
-        tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
-        assert ask(address, "/record", "POST", **tunnel).status == 204
+        assert ask(address, "/record", "POST", Host="localhost:9000").status == 204
         assert (run_folder / "RECORD").exists()
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -138,25 +139,32 @@ def test_wandb_gets_the_clips_in_the_scripts_own_run(tmp_path):
     assert len(read_clips(tmp_path / "videos")) == 3  # with the last steps
 
 
-def test_it_works_from_a_wheel_outside_the_checkout(tmp_path):
+def test_the_source_archive_gives_a_wheel_that_works_outside_the_checkout(tmp_path):
     """The new venv sees this one's dependencies, but not its link to the checkout."""
     source = tmp_path / "source"
     shutil.copytree(ROOT / "torchrec_video", source / "torchrec_video")
-    for name in "pyproject.toml", "README.md":
+    for name in "pyproject.toml", "README.md", "LICENSE", "NOTICE", "MANIFEST.in", "CHANGELOG.md":
         shutil.copy(ROOT / name, source)
-    venv.create(tmp_path / "venv", symlinks=True)
-    python = tmp_path / "venv/bin/python"
-    pip = [sys.executable, "-m", "pip", "-q"]
-    finish([*pip, "wheel", "--no-deps", "--no-build-isolation", source], tmp_path)
-    finish([*pip, "--python", python, "install", "--no-deps", *tmp_path.glob("*.whl")], tmp_path)
+    finish([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source], tmp_path)
     shutil.rmtree(source)
+    venv.create(tmp_path / "venv", symlinks=True)
+    python, (wheel,) = tmp_path / "venv/bin/python", tmp_path.glob("*-0.2.0-*.whl")
+    install = ["--python", python, "install", "-q", "--no-deps", wheel]
+    finish([sys.executable, "-m", "pip", *install], tmp_path)
+    licences = [x for x in zipfile.ZipFile(wheel).namelist() if "dist-info/licenses" in x]
+    assert len(licences) == 4
+    own = python.with_name("torchrec-video")
+    assert finish([own, "--version"], tmp_path).stdout == "torchrec-video 0.2.0\n"
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
     (site / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
     code = "play(hoppers(), 60); import torchrec_video; print(torchrec_video.__file__)"
-    command = [python.with_name("torchrec-video"), "run", "--recorder", SMALL, "--"]
+    command = [own, "run", "--recorder", SMALL, "--"]
     done = finish([*command, python, *script(code)[1:]], tmp_path)
     assert done.stdout.startswith(str(site))
     assert [clip.event for clip in drawn(tmp_path / "videos")] == ["fell", "fell", "last"]
+    assert (
+        "three.js" in Path(finish([own, "export", "videos"], tmp_path).stdout.strip()).read_text()
+    )
 
 
 COLLECTORS = """

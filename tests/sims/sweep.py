@@ -1,7 +1,8 @@
 """Compares what `Replay.mujoco()` draws with each env's own pictures, and prints a table.
 
 Each env plays two episodes three times: recorded and never rendered, alone, and rendered. The first
-two runs must agree to the last bit. An env fails if its pictures differ with no warning.
+two runs must agree to the last bit. An env fails if its pictures differ with no warning, or
+if a shape of its files for 3D is not where MuJoCo has it.
 """
 
 import argparse
@@ -23,6 +24,7 @@ import numpy as np
 from PIL import Image
 
 from tests.sims.sweep_envs import FAMILIES
+from tests.states.gltf_kit import assert_as_in_mujoco
 from tests.wrong_pixels import MAX_WRONG, wrong_pixels
 from torchrec_video import Recorder, Replay
 
@@ -68,6 +70,7 @@ def replayed(player):
             player.env = recorder.wrap(player.env)
             returned, _ = play(player)
             clips = recorder.dump()
+        assert_as_in_mujoco(clips[-1], frames=[-1])
         frames = [x for clip in clips for x in clip.frames().permute(0, 2, 3, 1).numpy()]
     said = [
         str(x.message) for x in caught if "Replay" in str(x.message) or "draw" in str(x.message)

@@ -140,8 +140,8 @@ def test_an_event_is_drawn_in_the_middle_of_a_grid_and_short_clips_first(tmp_pat
         while len(recorder._recording._drawing._waiting) < 3:
             go_on.wait(0.02)
         go_on.set()
-        assert [clip.num_frames for clip in recorder.dump()][:2] == [20, 15]
-    assert order == [7, 20, 10, 15]
+        assert [clip.num_frames for clip in recorder.dump()][:2] == [20, 21]
+    assert order == [7, 20, 16, 21]  # a request also shows six earlier frames
 
 
 @pytest.mark.rare

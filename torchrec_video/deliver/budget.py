@@ -37,6 +37,7 @@ class Budget:
         self._models: dict[Path, int] = {}  # their sizes
         self._users: collections.Counter[Path] = collections.Counter()  # of each model
         self._undrawn: collections.OrderedDict[Held, None] = collections.OrderedDict()
+        self._of_cause: dict[tuple[str, str | None], dict[Held, None]] = {}  # oldest first
         for held in earlier:
             self._insert(held)
 
@@ -86,6 +87,8 @@ class Budget:
             self._doubtful.add(held)
             self._sort_in(held)
         self._largest.add(new)
+        if new.clip.event:
+            self._of_cause.setdefault((new.clip.event, new.clip.cause), {})[new] = None
         self._bytes += _bytes_of([new], self._models)
         for model, size in new.models.items():
             self._models.setdefault(model, size)
@@ -97,6 +100,8 @@ class Budget:
         self._of_kind[self._kinds.pop(old)].remove(old)
         for held in self._places.remove(old):
             self._sort_in(held)
+        if old.clip.event:
+            del self._of_cause[old.clip.event, old.clip.cause][old]
         self._doubtful.discard(old)
         self._undrawn.pop(old, None)
         self._largest.remove(old)
@@ -173,11 +178,14 @@ class Budget:
         large = itertools.takewhile(lambda held: _bytes_of([held]) > room, self._largest)
         too_large = sorted((x for x in large if _bytes_of([x], staying_models) > room), key=_OLDEST)
         yield from (held for held in too_large if self._kinds[held] != _EXTREME)
-        yield from (held for held in self._of_kind[_ORDINARY] if not held.is_pinned)
-        yield from self._of_kind[_ORDINARY]
+        last = {next(reversed(own)) for own in self._of_cause.values() if own}
+        ordinary = self._of_kind[_ORDINARY]
+        yield from (held for held in ordinary if not (held.is_pinned or held in last))
+        yield from (held for held in ordinary if held not in last)
         yield from self._of_kind[_REQUESTED]
         yield from too_large
-        yield from self._of_kind[_EXTREME]
+        yield from (held for held in self._of_kind[_EXTREME] if held not in last)
+        yield from (held for held in sorted(last, key=_OLDEST) if self._kinds[held] != _CRASH)
         yield from self._of_kind[_CRASH]
 
 

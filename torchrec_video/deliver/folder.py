@@ -18,6 +18,7 @@ from typing import Any
 from torchrec_video.deliver import names
 from torchrec_video.deliver.filenames import filled
 from torchrec_video.deliver.protocol import Destination, Target, Undrawn
+from torchrec_video.deliver.rsl_rl import hold_back_unfinished_clips
 from torchrec_video.stored.clip import Clip, data_beside
 from torchrec_video.stored.decode import frame_files
 from torchrec_video.stored.gltf import poses_of, scene_of
@@ -82,6 +83,7 @@ class Folder(Destination):
     def take_number(self) -> int:
         """The next clip's number. A restarted run goes on after the clips that are there."""
         if self._numbers is None:
+            hold_back_unfinished_clips()
             self.prefix.parent.mkdir(parents=True, exist_ok=True)
             pattern = re.compile(re.escape(self.prefix.name) + r"_(\d{6,})([_.].*)?")
             found = filter(None, map(pattern.fullmatch, os.listdir(self.prefix.parent)))

@@ -16,7 +16,7 @@ from torchrec_video.compose.overlays.entries import FrameValues
 from torchrec_video.compose.overlays.painter import Overlay, Painter
 from torchrec_video.compose.yuv import BLACK_LUMA
 from torchrec_video.deliver.delivery import Delivery, Ending
-from torchrec_video.deliver.protocol import ClipFiles
+from torchrec_video.deliver.protocol import ClipFiles, grid_cells
 from torchrec_video.encode.encoder_pool import Done, EncoderPool, after_all
 from torchrec_video.encode.encoding import Encoding, Stream, size_warning, uses_nvenc
 from torchrec_video.encode.frame_pool import Slot
@@ -107,6 +107,7 @@ class Preparer:
             stream = Stream(first.height, first.width, first.fps, alone, self._problems.warn_once)
             destinations = self._delivery.destinations
             files = ClipFiles(first, destinations, stream, self._encodings, self._problems)
+            files.grid = grid_cells(first, group.layout)
             if clip.episode_id:
                 for target in files.targets:
                     target.note_episode(first, clip.episode_id)

@@ -10,11 +10,13 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from torchrec_video.compose.layout import GridLayout
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.encoding import Encoding, Stream
 from torchrec_video.encode.numbers import NumbersWriter
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.gltf import scene_of
+from torchrec_video.stored.sidecar import GridCells
 from torchrec_video.threads.problems import Problems
 
 
@@ -115,6 +117,11 @@ def size_of(path: Path) -> int:
         return 0
 
 
+def grid_cells(clip: Clip, layout: GridLayout) -> GridCells | None:
+    """Return the layout as a sidecar has it, if the clip shows several envs."""
+    return GridCells(layout.columns, layout.gap) if clip.env is None and layout.count > 1 else None
+
+
 def size_of_model(model: Path) -> int:
     return size_of(model) + size_of(scene_of(model))
 
@@ -131,6 +138,7 @@ class ClipFiles:
         problems: Problems,
     ) -> None:
         self.clip = clip
+        self.grid: GridCells | None = None
         self.targets: list[Target] = []
         self.broken: list[Target] = []  # in folders, with the frames from before a failure
         self._problems = problems

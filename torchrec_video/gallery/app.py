@@ -23,9 +23,9 @@ from torchrec_video.gallery import UsageError, arrays, page
 from torchrec_video.gallery.catalog import MEDIA_TYPES, Catalog, Entry
 from torchrec_video.gallery.changes import Changes
 from torchrec_video.gallery.footage import pictures
-from torchrec_video.gallery.guard import OwnPageOnly, TokenOnly
+from torchrec_video.gallery.guard import TokenOnly
 from torchrec_video.gallery.live import Live
-from torchrec_video.gallery.lossless import is_rgb
+from torchrec_video.gallery.playable import UnfragmentedCopies, is_rgb
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.decode import frame_name
 from torchrec_video.stored.gltf import poses_of
@@ -45,10 +45,11 @@ _LINK = (
 _MAX_RANGE_CHARACTERS = 100
 
 
-def make_app(catalog: Catalog, live: Live, token: str | None = None) -> Starlette:
+def make_app(catalog: Catalog, live: Live, token: str) -> Starlette:
     changes = Changes(catalog)
     changes.since(None)  # so that an address from an earlier start works at once
     decoders = anyio.CapacityLimiter(2)  # the other cores belong to the training
+    copies = UnfragmentedCopies()
     poster_of = functools.lru_cache(_REMEMBERED_POSTERS)(_poster)
 
     def find(request: Request) -> Entry:
@@ -68,6 +69,10 @@ def make_app(catalog: Catalog, live: Live, token: str | None = None) -> Starlett
         if path.suffix not in MEDIA_TYPES:
             raise HTTPException(404, "This clip is a folder of frames.")
         limit = int(size) if size.isdecimal() and len(size) < 20 else None
+        if "unfragmented" in request.query_params:
+            own = _inside(entry.root, path)
+            if (copy := copies.of(entry.id, own, min(limit or entry.size, entry.size))) != own:
+                return _PinnedFile(copy.parent.resolve(), copy, MEDIA_TYPES[".mp4"], None)
         return _PinnedFile(entry.root, path, MEDIA_TYPES[path.suffix], limit, entry.sidecar.writing)
 
     def frame(request: Request) -> Response:
@@ -158,8 +163,7 @@ def make_app(catalog: Catalog, live: Live, token: str | None = None) -> Starlett
         Route("/live", look_live, methods=["POST"], middleware=compressed),
         Route("/record", record, methods=["POST"]),
     ]
-    guard = Middleware(OwnPageOnly) if token is None else Middleware(TokenOnly, token)
-    return Starlette(routes=routes, middleware=[guard])
+    return Starlette(routes=routes, middleware=[Middleware(TokenOnly, token)])
 
 
 def _json(value: object) -> Response:

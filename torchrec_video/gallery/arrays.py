@@ -19,6 +19,7 @@ from torchrec_video.stored.clip import Labels, sidecar_of
 from torchrec_video.stored.record import is_for_redraw
 from torchrec_video.stored.sidecar import Sidecar
 
+DAMAGED = "is damaged. Copy it again if it was cut off."
 _PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit
 _MAX_INLINE_BYTES, _MAX_LIVE_BYTES = 2**16, 2**19
@@ -27,7 +28,12 @@ _MAX_BYTES = 2**28  # more would strain a browser's tab
 
 def describe_clip(sidecar: Sidecar, file: Path) -> dict[str, Any]:
     """All that the player needs before it reads any array of the clip's `.npz`."""
-    return {"arrays": describe(file), "envs": sidecar.envs, "columns": _grid_columns(sidecar)}
+    return {
+        "arrays": describe(file),
+        "envs": sidecar.envs,
+        "grid": _grid_of(sidecar),
+        "policyKeys": sidecar.policy_keys,
+    }
 
 
 def describe(file: Path) -> list[dict[str, Any]]:
@@ -83,14 +89,17 @@ def _labels(file: Path) -> Labels:
         return {}
 
 
-def _grid_columns(sidecar: Sidecar) -> int | None:
-    """Only a clip of states stores its layout."""
+def _grid_of(sidecar: Sidecar) -> dict[str, int] | None:
+    """Return a grid's layout. Of earlier releases' clips, only those of states tell it."""
+    if sidecar.grid:
+        return sidecar.grid._asdict()
     layout, count = (sidecar.replay or {}).get("layout"), len(sidecar.envs or ())
     square = math.ceil(math.sqrt(count))
     if isinstance(layout, dict):
         columns = layout.get("columns") or (None if layout.get("aspect_ratio") else square)
-        return columns if isinstance(columns, int) else None
-    return {"grid": square, "horizontal": count, "vertical": 1}.get(str(layout))
+    else:
+        columns = {"grid": square, "horizontal": count, "vertical": 1}.get(str(layout))
+    return {"columns": columns, "gap": 0} if isinstance(columns, int) else None
 
 
 def _layout(stream: IO[bytes]) -> tuple[dict[str, Any], int]:
@@ -126,4 +135,4 @@ def _reading(file: Path) -> Iterator[None]:
     except OSError as error:
         raise UsageError(f"Cannot read {file.name}: {error.strerror}.") from error
     except Exception as error:  # the zip, its compression and the header each have their own
-        raise UsageError(f"{file.name} is damaged. Copy it again if it was cut off.") from error
+        raise UsageError(f"{file.name} {DAMAGED}") from error

@@ -98,7 +98,9 @@ class Catalog:
         self.has_undrawn = has_undrawn
         self._known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Scan the folders. Say whether all sidecars stayed in their places meanwhile."""
+        is_steady = True
         known: dict[str, tuple[tuple[int, ...], Entry | None]] = {}
         entries: dict[tuple[str, str], Entry] = {}
         problems: list[str] = []
@@ -119,6 +121,8 @@ class Catalog:
                 except (OSError, ValueError) as error:
                     if os.path.exists(file):  # else a running job has deleted the clip meanwhile
                         problems.append(f"Skipped the sidecar {file}: {error}")
+                    else:
+                        is_steady = False
                     continue
                 known[file] = stamp, entry
                 if entry and (entry.size or (self.has_undrawn and entry.sidecar.is_undrawn)):
@@ -141,6 +145,7 @@ class Catalog:
         self.entries, self._known = by_id, known
         self.counts_files, self.episodes_files = files[COUNTS], files[EPISODES]
         self.skipped, self.problems = problems, notes + problems
+        return is_steady
 
     def without_paths(self, text: str) -> str:
         """With the folders' short names, for a page that others may get."""
@@ -283,8 +288,7 @@ def short_id(name: str) -> str:
 
 def run_of(recorder: str, tag: str) -> str:
     """Return `Entry.run` for a key of `Catalog.counts_files`."""
-    label, _, rest = recorder.partition("/")
-    return "/".join([label, *_recorder_parts(rest, tag)])
+    return "/".join(_recorder_parts(recorder, tag) or recorder.split("/")[:1])
 
 
 def _recorder_parts(file: str, tag: str) -> list[str]:

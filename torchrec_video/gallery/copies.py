@@ -23,7 +23,7 @@ _LONGEST_PATH = 4096
 
 
 def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[str]:
-    """Copy clips with their recorders' counts and episodes. Return a message for each lost one."""
+    """Copy clips with all recorders' counts and episodes. Return a message for each lost one."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not empty, so nothing was copied. Give --out a new folder.")
     (root,), problems = catalog.roots, []
@@ -33,9 +33,9 @@ def copy_clips(catalog: Catalog, entries: Sequence[Entry], out: Path) -> list[st
             _copy_clip(entry.sidecar, root, out)
         except FileNotFoundError as error:  # a running job may have deleted it
             problems.append(f"The copy of {entry.file} lacks {error.filename}, which is not there.")
-    for recorder in {entry.recorder for entry in entries if entry.recorder}:
-        tables = catalog.episodes_files.get(recorder, ())
-        for file in (*catalog.counts_files.get(recorder, ()), *tables):
+    # Also those of a run with no such clip, which may be the one that has cured the cause.
+    for files in (*catalog.counts_files.values(), *catalog.episodes_files.values()):
+        for file in files:
             with contextlib.suppress(FileNotFoundError):
                 _copy(file, out / file.relative_to(root))
     return problems

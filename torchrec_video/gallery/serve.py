@@ -28,7 +28,7 @@ def serve(catalog: Catalog, port: int | None, host: str | None = None) -> None:
             f"The gallery needs Starlette and uvicorn ({error}). Run `pip install starlette "
             "uvicorn`, or use `export`, which needs neither."
         ) from error
-    token = None if host is None else secrets.token_urlsafe(24)
+    token = secrets.token_urlsafe(24)
     with _listen(host or "127.0.0.1", port) as listener:
         app = make_app(catalog, live := Live(catalog), token)
         address, bound = listener.getsockname()[:2]
@@ -45,13 +45,13 @@ def serve(catalog: Catalog, port: int | None, host: str | None = None) -> None:
             live.stop()
 
 
-def greeting(count: int, address: str, port: int, token: str | None) -> str:
+def greeting(count: int, address: str, port: int, token: str) -> str:
     """The link, and the ssh line that leads to it from another machine."""
     listening = ipaddress.ip_address(address)
     if listening.is_unspecified:
         address = "127.0.0.1" if listening.version == 4 else "::1"
     own = f"[{address}]" if listening.version == 6 else address
-    query, node = f"?token={token}" if token else "", socket.gethostname()
+    query, node = f"?token={token}", socket.gethostname()
     link = f"http://{own}:{port}/{query}"
     near = f"http://127.0.0.1:{port}/{query}"
     if (login := _login_node(node)) is None:
@@ -65,9 +65,8 @@ def greeting(count: int, address: str, port: int, token: str | None) -> str:
         "From another machine, run this there and open "
         + ("the same address:" if near == link else f"{near} :"),
         f"  ssh -N {shlex.join(ssh)}",
+        f"Through a proxy or by another name, end the address with {query}",
     ]
-    if token:
-        lines.append(f"Through a proxy or by another name, end the address with {query}")
     return "\n".join([*lines, "Ctrl+C stops it."])
 
 

@@ -11,13 +11,15 @@ from typing import Any
 
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Entry
-from torchrec_video.gallery.conditions import is_number, parse, value_text
+from torchrec_video.gallery.conditions import Condition, is_number, parse, value_text
 from torchrec_video.stored.rate import RecorderRate
 from torchrec_video.stored.sidecar import json_fields
 
 _SHORT_NAMES = {"return": "episode_return", "length": "episode_length", "frames": "num_frames"}
 _COLUMNS = ("file", "step", "env", "episode", "return", "length", "frames", "outcome", "event")
 _INFO_FIRST = ("cause", "success", "seed")  # these were `info`'s names before they were fields
+_FOLDER = "clip.folder"  # so that an entry of `info` called "folder" comes first
+_ELEMENT = re.compile(r"(.+)\[(-?\d+)\]")
 
 Row = dict[str, Any]
 
@@ -32,9 +34,9 @@ def select(
     rows = [(_row(entry), entry) for entry in entries]
     names = list(dict.fromkeys(name for row, _ in rows for name in row))
     for condition in conditions:
-        condition.check(_values([row for row, _ in rows], condition.name, names))
+        condition.check(_compared([row for row, _ in rows], condition, names))
     for condition in conditions:
-        values = _values([row for row, _ in rows], condition.name, names)
+        values = _compared([row for row, _ in rows], condition, names)
         rows = [pair for pair, value in zip(rows, values, strict=True) if condition.holds(value)]
     if not sort:
         return [entry for _, entry in rows[:: -1 if reverse else 1]]
@@ -101,26 +103,40 @@ def _row(entry: Entry) -> Row:
     row = vars(entry.sidecar.future_clip) | _beyond_clip(entry)
     info = {f"info.{name}": value for name, value in row.pop("info").items()}
     factors = {f"factors.{name}": value for name, value in (entry.sidecar.factors or {}).items()}
-    return row | info | factors
+    return row | info | factors | {_FOLDER: entry.run}
+
+
+def _compared(rows: Sequence[Row], condition: Condition, names: Sequence[str]) -> list[Any]:
+    """Return what a condition tests. A cause may be named with its event, as `list` prints it."""
+    values = _values(rows, condition.name, names)
+    if condition.name.lower() != "cause" or "/" not in condition.wanted:
+        return values
+    whole = (f"{row['event']}/{row['cause']}" for row in rows)
+    pairs = zip(whole, values, strict=True)
+    return [x if x.lower().startswith(condition.wanted) else own for x, own in pairs]
 
 
 def _values(rows: Sequence[Row], name: str, names: Sequence[str]) -> list[Any]:
+    if (element := _ELEMENT.fullmatch(name)) and not set(_fields_for(name)) & set(names):
+        lists, index = _values(rows, element[1], names), int(element[2])
+        return [x[index] if type(x) is list and -len(x) <= index < len(x) else None for x in lists]
     field = _field(name, names)
     if field in _INFO_FIRST and name.lower() == field:
         return [row.get(f"info.{name}", row.get(f"info.{field}", row[field])) for row in rows]
     return [row.get(field) for row in rows]
 
 
+def _fields_for(name: str) -> list[str]:
+    """Return those that a user's name may mean, the likeliest first."""
+    fields = [_SHORT_NAMES.get(name.lower(), name.lower()), name, f"info.{name}", f"factors.{name}"]
+    return [*fields, _FOLDER] if name.lower() == "folder" else fields
+
+
 def _field(name: str, names: Sequence[str]) -> str:
-    for field in (
-        _SHORT_NAMES.get(name.lower(), name.lower()),
-        name,
-        f"info.{name}",
-        f"factors.{name}",
-    ):
+    for field in _fields_for(name):
         if field in names:
             return field
-    short = {field: name for name, field in _SHORT_NAMES.items()}
+    short = {field: name for name, field in _SHORT_NAMES.items()} | {_FOLDER: "folder"}
     known = ", ".join(short.get(field, field) for field in names)
     raise UsageError(f"No clip has a field {name!r}. Use one of: {known}.")
 

@@ -13,7 +13,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrec_video.deliver import names
 from torchrec_video.deliver.folder import delete_clip, write_sidecar
@@ -21,10 +21,25 @@ from torchrec_video.deliver.protocol import size_of
 from torchrec_video.states.locks import folder_lock, lock
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.gltf import poses_of
-from torchrec_video.stored.sidecar import Sidecar, drawn_text, read_sidecar, sidecar_names
+from torchrec_video.stored.sidecar import (
+    GridCells,
+    Sidecar,
+    drawn_text,
+    read_sidecar,
+    sidecar_names,
+)
 
 _DRAFT = re.compile(r"\.(.+)\.draft-[0-9a-f]{8}\.(mp4|webm|gif|png)")
-Drafts = Mapping[Path, Clip]  # one for each camera
+
+
+class Drawn(NamedTuple):
+    """Describes one camera's pictures."""
+
+    clip: Clip
+    grid: GridCells | None
+
+
+Drafts = Mapping[Path, Drawn]
 
 
 class StatesOnDisk:
@@ -100,7 +115,7 @@ class StatesOnDisk:
                     file.unlink(missing_ok=True)
                 format = "png" if video.is_folder else video.path.suffix[1:]
                 draft = video.path.replace(self._draft_name(format))
-                drafts[draft] = dataclasses.replace(video.clip, **changes)
+                drafts[draft] = Drawn(dataclasses.replace(video.clip, **changes), video.grid)
             if drafts:
                 self._publish(drafts)
 
@@ -143,14 +158,15 @@ class StatesOnDisk:
     def _publish(self, drafts: Drafts) -> list[Clip]:
         fields, clips, written = json.loads(self.sidecar.read_bytes()), [], []
         try:
-            for draft, clip in drafts.items():
+            for draft, (clip, grid) in drafts.items():
                 stem = _stem_with(self.numbers.stem, clip.camera)
                 stem = _free_name(draft, stem) if clip.camera else stem
                 path = draft.with_name(stem if draft.is_dir() else stem + draft.suffix)
                 remove_draft(path)  # after a kill between this rename and the sidecar
                 clips.append(dataclasses.replace(clip, path=path))
                 written.append(draft.replace(path))
-                write_sidecar(own := path.with_name(f"{stem}.json"), drawn_text(clips[-1], fields))
+                own = path.with_name(f"{stem}.json")
+                write_sidecar(own, drawn_text(clips[-1], grid, fields))
                 written += [own] * (own != self.sidecar)
         except OSError:
             for path in written:

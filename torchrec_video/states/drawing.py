@@ -17,10 +17,10 @@ from typing import Any
 import cloudpickle
 
 from torchrec_video.deliver.delivery import Delivery
-from torchrec_video.deliver.protocol import ClipFiles, Destination, Target
+from torchrec_video.deliver.protocol import ClipFiles, Destination, Target, grid_cells
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.render.mujoco_draw import MujocoDraw
-from torchrec_video.states.clip_files import remove_draft
+from torchrec_video.states.clip_files import Drawn, remove_draft
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.frames import DrawState, FrameMaker, drawn_pictures
 from torchrec_video.states.gltf_stage import GltfStage
@@ -273,6 +273,7 @@ class Drawing:
                     own = dataclasses.replace(clip, height=height, width=width, camera=group.camera)
                     formats = Stream(height, width, clip.fps, False), self._settings.encodings
                     drawn.append(ClipFiles(own, [*places, *loggers], *formats, self._problems))
+                    drawn[-1].grid = grid_cells(own, group.layout)
                 drawn[index].writer.write(canvas, None)
             job.frames_left = max(1, job.frames_left - 1)
             if all(target.is_discarded for target in targets):
@@ -295,7 +296,7 @@ class Drawing:
         with held:
             for target in reversed(job.targets):
                 drafts = {
-                    draft.path: files.clip
+                    draft.path: Drawn(files.clip, files.grid)
                     for files in drawn
                     for draft in files.targets
                     if getattr(draft.destination, "undrawn", None) is target

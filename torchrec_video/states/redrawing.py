@@ -15,12 +15,14 @@ from typing import Any
 
 from torchrec_video._checks import positive, whole
 from torchrec_video.compose.overlays.painter import Overlay
+from torchrec_video.deliver.protocol import grid_cells
 from torchrec_video.encode.clip_writer import ClipWriter
 from torchrec_video.encode.codec_check import working_encoding
 from torchrec_video.encode.cores import usable_cores
 from torchrec_video.encode.encoding import USER_FORMATS, VIDEO_FORMATS, Encoding, Stream
 from torchrec_video.options import parse_overlays
 from torchrec_video.states.clip_files import (
+    Drawn,
     StatesOnDisk,
     make_draft,
     remove_abandoned_drafts,
@@ -66,7 +68,7 @@ def redraw(
         replay: The default is the MuJoCo model in the clip's folder, or else the clip's own frames.
         out: For one clip: an `.mp4`, `.webm` or `.gif`, with `poses` a `.png`, or an animated
             `.glb` with the fixed shapes around the robot. It replaces a file that is no clip.
-        overlays: They are drawn from the clip's numbers. A grid of pixels needs the default layout.
+        overlays: They are drawn from the clip's numbers.
         speed: `0.25` plays four times as long, and says so in the picture. MuJoCo draws the poses
             between the steps, which turn along the shortest arc and never cross a reset. Markers
             move with them. A task's command is held until the next step, and so is a goal or a
@@ -205,13 +207,13 @@ class _Drawer:
 
     def _write(
         self, sidecar: Sidecar, format: str, draft: Callable[[], Path], is_one_file: bool
-    ) -> dict[Path, Clip]:
+    ) -> dict[Path, Drawn]:
         if format not in USER_FORMATS:
             raise ValueError(f"The sidecar of {sidecar.path} names the unknown format {format!r}.")
         given = (sidecar.replay or {}).get("encoding", {})
         encoding = Encoding(crf=given.get("crf"), lossless=given.get("lossless", False))
         encodings = {format: working_encoding(format, encoding)} if format in VIDEO_FORMATS else {}
-        drafts: dict[Path, Clip] = {}
+        drafts: dict[Path, Drawn] = {}
         writers: list[ClipWriter] = []
         failures: list[Exception] = []
         try:
@@ -221,7 +223,8 @@ class _Drawer:
                         if index == len(writers):
                             height, width = canvas.shape[1:]
                             size: Any = {"height": height, "width": width, "camera": group.camera}
-                            drafts[path := draft()] = dataclasses.replace(sidecar.clip, **size)
+                            clip = dataclasses.replace(sidecar.clip, **size)
+                            drafts[path := draft()] = Drawn(clip, grid_cells(clip, group.layout))
                             files, stream = (
                                 {path: (format, None)},
                                 Stream(height, width, sidecar.clip.fps),

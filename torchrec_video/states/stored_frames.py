@@ -78,7 +78,7 @@ class StoredFrames:
             max_size = MAX_SIDE if is_one_file else max_size
         else:
             cells = numbers["episode_step"].shape[1] if numbers and overlays else 1
-            layout = _grid_of(clip, cells, as_grid(layout, cells))
+            layout = _grid_of(sidecar, cells, as_grid(layout, cells))
             pictures, max_size = held(_own_pictures(clip, cells, layout), moments), MAX_SIDE
         arrangement = arrangement_of(max_size, layout, per_camera, overlays)
         maker = FrameMaker(arrangement, cameras, overlays, self._problems)
@@ -129,10 +129,13 @@ class StoredFrames:
         )
 
 
-def _grid_of(clip: Clip, cells: int, grid: Grid) -> Grid:
-    """A clip of pixels does not store its layout, so the default one must fit its size."""
+def _grid_of(sidecar: Sidecar, cells: int, grid: Grid) -> Grid:
+    """Return the stored layout. An earlier release's clip has none, so `grid` must fit its size."""
     if cells == 1:
         return Grid()
+    if sidecar.grid:
+        return Grid(columns=sidecar.grid.columns, padding=sidecar.grid.gap)
+    clip = sidecar.clip
     columns = plan_grid([(1, 1)], cells, dataclasses.replace(grid, padding=0), None).columns
     rows = -(-cells // columns)
     if (
@@ -141,8 +144,8 @@ def _grid_of(clip: Clip, cells: int, grid: Grid) -> Grid:
         or (clip.width + grid.padding) % columns
     ):
         raise ValueError(
-            f"The tiles of {clip.path} cannot be told apart, so it takes no overlays. Record with "
-            "the default layout, or with per_episode=True."
+            f"The tiles of {clip.path} cannot be told apart, so it takes no overlays. An earlier "
+            "release has recorded it with a layout that it did not store."
         )
     return Grid(columns=columns, padding=grid.padding)
 

@@ -45,7 +45,7 @@ _ORIGIN_TYPES: dict[str, Any] = {
     **dict.fromkeys(("worker", "base_tag", "episode_id", "job"), str | None),
     "envs": list | None,
     "policy_keys": list | None,
-    **dict.fromkeys(("replay", "counted", "factors"), dict | None),
+    **dict.fromkeys(("replay", "counted", "factors", "grid"), dict | None),
     "models": list | None,
 }
 _TYPES = _CLIP_TYPES | _ORIGIN_TYPES | {"path": str}
@@ -60,6 +60,13 @@ class Counted(NamedTuple):
     step: int  # the recorder's own, whatever `step=` is
 
 
+class GridCells(NamedTuple):
+    """How a grid's equal cells fill its picture, row by row."""
+
+    columns: int
+    gap: int  # in pixels
+
+
 @dataclass(frozen=True)
 class Sidecar:
     """All that a sidecar says."""
@@ -69,6 +76,7 @@ class Sidecar:
     status: os.stat_result  # likewise
     data: Path | None  # its numbers, if they are there
     envs: list[int] | None  # of a grid with numbers: each cell's env
+    grid: GridCells | None
     policy_keys: list[str] | None  # the arrays among its numbers that the policy wrote
     counted: Counted | None
     factors: dict[str, str | float] | None  # of its event
@@ -119,10 +127,11 @@ def sidecar_text(clip: Clip, origin: dict[str, Any]) -> str:
     return json.dumps(header | json_fields(clip) | origin, indent=2) + "\n"
 
 
-def drawn_text(clip: Clip, undrawn: dict[str, Any]) -> str:
+def drawn_text(clip: Clip, grid: GridCells | None, undrawn: dict[str, Any]) -> str:
     """The sidecar of a clip that was drawn, from the fields that it had before."""
     own = {*_CLIP_TYPES, "path", "format", "version"}
-    return sidecar_text(clip, {name: x for name, x in undrawn.items() if name not in own})
+    origin = {name: x for name, x in undrawn.items() if name not in own}
+    return sidecar_text(clip, origin | ({"grid": grid._asdict()} if grid else {}))
 
 
 def json_fields(clip: Clip) -> dict[str, Any]:
@@ -258,6 +267,7 @@ def read_sidecar(file: str | Path, or_undrawn: bool = False) -> Sidecar | None:
     clip = Clip(path=(place := Path(path)), **{name: fields[name] for name in _CLIP_TYPES})
     origin = {name: fields[name] for name in _ORIGIN_TYPES}
     origin["counted"] = _counted(origin["counted"])
+    origin["grid"] = _grid_cells(origin["grid"])
     if not all(map(_is_factor, (origin["factors"] or {}).values())):
         raise ValueError("its 'factors' are damaged.")
     origin |= {name: fields.get(name) is True for name in _MARKS}
@@ -271,6 +281,14 @@ def _counted(fields: dict[str, object] | None) -> Counted | None:
     if not (isinstance(id, str) and isinstance(step, int | float) and 0 <= step < math.inf):
         raise ValueError("its 'counted' is damaged.")
     return Counted(id, int(step))
+
+
+def _grid_cells(fields: dict[str, object] | None) -> GridCells | None:
+    """A layout that is damaged costs only itself."""
+    columns, gap = map((fields or {}).get, GridCells._fields)
+    if isinstance(columns, int) and isinstance(gap, int) and columns > 0 <= gap:
+        return GridCells(columns, gap)
+    return None
 
 
 def _is_factor(value: object) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,14 @@ _MAX_SAMPLES = 128
 
 def load_numbers(file: Path, only_states: bool = False) -> Arrays:
     """Each as `[T, N, ...]`, also for one env."""
-    with np.load(file) as stored:
-        is_grid = stored["episode_step"].ndim > 1
-        wanted = [name for name in stored if not only_states or is_state(name)]
-        return {x: stored[f"{x}.npy"] if is_grid else stored[f"{x}.npy"][:, None] for x in wanted}
+    try:
+        with np.load(file) as stored:
+            is_grid = stored["episode_step"].ndim > 1
+            wanted = [name for name in stored if not only_states or is_state(name)]
+            arrays = {name: stored[f"{name}.npy"] for name in wanted}
+    except (EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise ValueError(f"{file} is damaged. Copy it again if it was cut off.") from None
+    return arrays if is_grid else {name: array[:, None] for name, array in arrays.items()}
 
 
 def scenes_in(recipe: dict[str, Any]) -> list[Described]:

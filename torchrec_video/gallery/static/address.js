@@ -25,7 +25,7 @@ const address = {
 
   // With `asPage`, Back undoes the change.
   set(changes, asPage = false) {
-    if (asPage) history.pushState({ isOwnPage: true }, "", this.with(changes));
+    if (asPage) history.pushState({ isOwnPage: "open" in changes }, "", this.with(changes));
     else history.replaceState(history.state, "", this.with(changes));
     this.read();
   },

@@ -81,7 +81,7 @@ class Entry {
   async read() {
     if (this.problem) return;
     const { clip, array } = this;
-    await this.present?.load();
+    await Promise.all([this.present?.load(), this.steps?.load()]);
     if (this.present?.problem) throw new Error(this.present.problem);
     const buffer = array.bytes != null ? fromBase64(array.bytes)
       : isServed ? await server.read(server.url(`clips/${clip.id}/numbers/${array.number}`), "arrayBuffer")
@@ -95,6 +95,12 @@ class Entry {
   start(frame, cell) {
     const row = frame * this.cells + cell;
     return frame >= this.frames || this.present?.values[row] === 0 ? -1 : row * this.width;
+  }
+
+  // The policy has no values for an episode's last frame, which then shows those that led to it.
+  isFromBefore(frame, cell) {
+    return Boolean(this.isPolicys) && frame > 0 && this.start(frame, cell) < 0 && this.start(frame - 1, cell) >= 0
+      && (frame === this.frames - 1 || this.steps.values?.[this.steps.start(frame + 1, cell)] <= 1);
   }
 
   // The fewest digits that give the stored value back.
@@ -151,7 +157,7 @@ class Entry {
 }
 
 async function loadNumbers(clip) {
-  const { arrays, envs, columns } = clip.numbers
+  const { arrays, envs, grid, policyKeys } = clip.numbers
     ?? (await (isServed ? server.read(server.url(`clips/${clip.id}/numbers`), "json") : exported(clip.id)));
   const steps = arrays.find(({ name }) => name === "episode_step"), lead = steps?.shape ?? [];
   if (![1, 2].includes(lead.length) || !product(lead)) {
@@ -164,6 +170,9 @@ async function loadNumbers(clip) {
     entry.present = mask;
     entries.delete(mask.name);
   }
+  for (const name of ["action", ...(policyKeys ?? [])]) {
+    if (entries.has(name)) Object.assign(entries.get(name), { isPolicys: true, steps: entries.get("episode_step") });
+  }
   const [frames, cells = 1] = lead;
-  return { clip, entries, frames, columns, isGrid: lead.length === 2, envs: upTo(cells).map((cell) => Number(envs?.[cell] ?? cell)) };
+  return { clip, entries, frames, grid, isGrid: lead.length === 2, envs: upTo(cells).map((cell) => Number(envs?.[cell] ?? cell)) };
 }

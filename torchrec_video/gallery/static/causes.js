@@ -103,7 +103,7 @@ const causes = {
   pick(name, steps) {
     const text = steps ? `${steps.first}-${steps.last}` : "";
     const isSame = address.get("cause") === name && address.get("steps") === text && !address.get("groups");
-    address.set(isSame ? { cause: "", steps: "" } : { cause: name, steps: text, groups: "", event: "" });
+    address.set(isSame ? { cause: "", steps: "" } : { cause: name, steps: text, groups: "", event: "" }, true);
     if ($("factors").hidden) picked.bringIntoView(); // else the answer to a click is right below
   },
 };

@@ -42,7 +42,7 @@ function parseFilter(text, clips, names) {
     if (!sign && !isQuoted && ["or", "||", "|", "not"].includes(wanted)) {
       return { tests: [], hints, problems: [`The filter has no "${wanted}": a clip must meet every condition. Use != to leave clips out.`] };
     }
-    const read = sign && reader(unquoted(name), names), number = parseNumber(wanted);
+    const read = sign && withEventsName(reader(unquoted(name), names), name, wanted), number = parseNumber(wanted);
     const isFound = () => clips.some((clip) => (sign ? plainText(read(clip)).toLowerCase() : searchText(clip)).includes(wanted));
     if (!sign) {
       if (isQuoted || !/[<>=!~]/.test(wanted) || isFound()) tests.push((clip) => searchText(clip).includes(wanted));
@@ -61,6 +61,12 @@ function parseFilter(text, clips, names) {
     }
   }
   return { tests, problems, hints };
+}
+
+// A cause may be named with its event, as in "fell/tilt".
+function withEventsName(read, name, wanted) {
+  if (name.toLowerCase() !== "cause" || !wanted.includes("/")) return read;
+  return (clip) => (`${clip.event}/${clip.cause}`.toLowerCase().startsWith(wanted) ? `${clip.event}/${clip.cause}` : read(clip));
 }
 
 // None if some clip has that text. Values that hold it come first.

@@ -44,9 +44,11 @@ function release(video) {
 
 let toastTimer;
 function toast(text) {
-  Object.assign($("toast"), { textContent: text, hidden: false });
+  setText($("toast"), text);
+  $("toast").togglePopover(false);
+  $("toast").showPopover();
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => ($("toast").hidden = true), 2000 + 60 * text.length);
+  toastTimer = setTimeout(() => $("toast").hidePopover(), 2000 + 60 * text.length);
 }
 
 // Runs the action for a key. The browser keeps its own shortcuts.

@@ -94,7 +94,7 @@ const factorsPanel = {
   // The same choice again undoes it. Clips are few, so those of the whole run are shown.
   pick(rate) {
     const groups = groupsAddress(rate);
-    address.set(address.get("groups") === groups ? { groups: "" } : { cause: this.cause, groups, steps: "", event: "" });
+    address.set(address.get("groups") === groups ? { groups: "" } : { cause: this.cause, groups, steps: "", event: "" }, true);
     picked.bringIntoView();
   },
 };

@@ -44,7 +44,9 @@ function reader(name, { infoNames, factorNames }) {
   const key = [name, name.replace(/^info\./, "")].find((key) => infoNames.has(key));
   if (key !== undefined) return (clip) => clip.info.get(key);
   const factor = [name.replace(/^factors\./, ""), name].find((key) => factorNames.has(key));
-  return factor === undefined ? undefined : (clip) => clip.factors.get(factor);
+  if (factor !== undefined) return (clip) => clip.factors.get(factor);
+  const [, list, index] = name.match(/^(.+)\[(-?\d+)\]$/) ?? [], readList = list && reader(list, { infoNames, factorNames });
+  return readList ? (clip) => (Array.isArray(readList(clip)) ? readList(clip).at(Number(index)) : undefined) : undefined;
 }
 
 function valueText(value) {

@@ -81,7 +81,7 @@ function applyFilters() {
   return {
     clips: order(kept), order, runNames, causeColours, isUnderstood: !problems.length,
     // A folder's own rate holds while all its clips are shown.
-    areChosen: Boolean(setup.areChosen) || tests.length > (address.get("run") ? 1 : 0),
+    areChosen: tests.length > (address.get("run") ? 1 : 0),
     showsInfo: infoNames.size > 0 || all.some((clip) => clip.success != null),
     sortedBy: ON_EVERY_CARD.includes(sort) ? null : { name, read },
   };

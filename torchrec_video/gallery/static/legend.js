@@ -1,6 +1,6 @@
 // A plot's names and values at the cursor, and the box that chooses among them.
 
-const MAX_LEGEND_ROWS = 32, SCROLLING_LEGEND_ROWS = 12;
+const MAX_LEGEND_ROWS = 64, SCROLLING_LEGEND_ROWS = 12;
 const LEGEND_MILLISECONDS = 120; // while it plays: faster cannot be read
 
 // Python's slice, of the numbers up to `width`.
@@ -63,8 +63,8 @@ class Legend {
   isExact = true;
 
   // Each line is one number of one clip. `onPoint` gets the one that should stand out, or null.
-  constructor(lines, { isSorted, hasMore, onPoint }) {
-    Object.assign(this, { lines, isSorted, order: lines, scrolls: lines.length > MAX_LEGEND_ROWS });
+  constructor(lines, { isSorted, hasMore, onPoint, onUpdate }) {
+    Object.assign(this, { lines, isSorted, onUpdate, order: lines, scrolls: lines.length > MAX_LEGEND_ROWS });
     for (const line of lines) {
       line.node = this.row(line);
       line.node.onpointerenter = ({ pointerType }) => pointerType === "mouse" && onPoint(line);
@@ -90,8 +90,7 @@ class Legend {
 
   row(line) {
     const { label, colour, dash, source, column } = line;
-    const key = colour ? element("i", { className: "key", style: `color: ${colour}` }) : null;
-    if (key && dash.length) key.style.borderTopStyle = dash[0] > 2 ? "dashed" : "dotted";
+    const key = colour ? svgElement("svg", { class: "key" }, svgElement("path", { d: "M0 2h30", stroke: colour, "stroke-dasharray": dash.join(" ") })) : null;
     const dot = frameView.isShared && (this.isSorted || !colour) ? colourDot(source.colour) : null;
     line.texts = [new Text(), new Text(), new Text()];
     const [digits, decimals, power] = line.texts;
@@ -106,7 +105,7 @@ class Legend {
     const widest = (texts) => Math.ceil(Math.max(0, ...[...new Set(texts)].map((text) => context.measureText(text).width)));
     const values = widest(this.lines.map(({ entry }) => longLegendText(entry, isExact)));
     this.node.style.setProperty("--value", `${values}px`);
-    return values + widest(this.lines.map(({ label }) => label)) + (frameView.isShared ? 46 : 32);
+    return values + widest(this.lines.map(({ label }) => label)) + (frameView.isShared ? 56 : 32);
   }
 
   pin(line) {
@@ -137,7 +136,9 @@ class Legend {
     for (const line of this.linesToKeepUp()) {
       const { entry, source, index, valueNode } = line;
       // A shorter clip holds its last frame.
-      const start = entry.start(Math.min(frameView.rowAt(source, frame), entry.frames - 1), source.cell);
+      const row = Math.min(frameView.rowAt(source, frame), entry.frames - 1);
+      line.isFromBefore = entry.isFromBefore(row, source.cell);
+      const start = entry.start(row - line.isFromBefore, source.cell);
       line.value = start < 0 ? null : entry.values[start + index];
       const texts = start < 0 ? ["gap", "", ""] : legendText(entry, start + index, this.isExact);
       texts.forEach((text, part) => setText(line.texts[part], text));
@@ -145,6 +146,23 @@ class Legend {
       valueNode.classList.toggle("negative", line.value < 0);
     }
     if (this.isSorted) this.sort();
+    else this.markLargest();
+    this.onUpdate();
+  }
+
+  // Of each clip's action, by its size.
+  markLargest() {
+    for (const own of groupedBy(this.lines.filter(({ entry }) => entry.name === "action"), (line) => line.part).values()) {
+      const sizes = own.map(({ value }) => Math.abs(value)), largest = Math.max(...sizes);
+      const isKnown = own.length > 1 && !this.scrolls && largest > Math.min(...sizes);
+      own.forEach(({ node }, index) => node.classList.toggle("largest", isKnown && sizes[index] === largest));
+    }
+  }
+
+  // The first and the last of a long list's rows that are in view, from 0.
+  get inView() {
+    const first = Math.min(this.scrolled, this.lines.length - SCROLLING_LEGEND_ROWS);
+    return [first, first + SCROLLING_LEGEND_ROWS - 1];
   }
 
   // Each clip's lines stay together.

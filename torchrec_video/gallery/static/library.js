@@ -48,6 +48,11 @@ const isGrowing = (clip) => clip.outcome === "recording";
 const isUnfinished = (clip) => isGrowing(clip) || clip.outcome === "unfinished";
 // The size pins what the server sends, while the file grows.
 const fileUrl = (clip) => clip.url ?? server.url(`clips/${clip.id}`, { size: clip.size });
+// Firefox gives wrong times to the frames around the end of an MP4's fragment, so it gets a copy without any.
+function playedUrl(clip) {
+  const needsCopy = isServed && clip.kind === "mp4" && navigator.userAgent.includes("Firefox/");
+  return needsCopy ? server.url(`clips/${clip.id}`, { size: clip.size, unfragmented: 1 }) : (clip.playedUrl ?? fileUrl(clip));
+}
 function frameUrl(clip, index) {
   const name = `${String(index).padStart(8, "0")}.png`;
   return clip.url ? `${clip.url}/${name}` : server.url(`clips/${clip.id}/${name}`);

@@ -1,9 +1,7 @@
 // A lossless MP4 holds green, blue and red planes. Chromium paints them as if they were YUV.
 
-const WRONG_COLOURS = "Lossless, so the colours may be wrong. For true ones, use torchrec-video serve";
-
 async function holdsRgb(clip) {
-  if (!isServed || clip.kind !== "mp4") return false; // a page on file:// may not read a video's pixels
+  if (!isServed || clip.kind !== "mp4") return false; // an exported page has a copy that needs none of this
   const answer = await server.read(server.url(`clips/${clip.id}/colours`), "json").catch(() => null);
   return Boolean(answer?.isRgb);
 }

@@ -99,12 +99,12 @@ async function followLink() {
 
 function showPlayer() {
   const ids = address.ids("open"), clips = present(ids).map((id) => library.clips.get(id));
-  if (clips.length < ids.length) toast("That clip is not in these folders. The link may be for another, or Keep may have deleted it.");
   live.stop();
-  if (clips.length) {
-    player.open(clips);
-    return showNeighbours();
-  }
+  if (clips.length) player.open(clips);
+  // After the player has opened, so that it lies above that.
+  const which = clips.length ? "One of the link's clips" : "That clip";
+  if (clips.length < ids.length) toast(`${which} is not in these folders. The link may be for another, or Keep may have deleted it.`);
+  if (clips.length) return showNeighbours();
   const last = player.panes.length === 1 ? player.tracks[0].clip.id : null;
   player.stop();
   player.node.close();
@@ -214,6 +214,12 @@ page.dataset.mode = isServed ? "served" : "exported";
 $("title").textContent = setup.folders.join(", ");
 document.title = `${$("title").textContent} · clips`;
 $("record").hidden = !isServed;
+if (setup.choice) {
+  const { conditions, leftOut } = setup.choice;
+  $("choice").append("This page has only the clips where ", element("code", {}, conditions.join(" and ")),
+    `, which leaves out ${counted(leftOut, "other")}. The counts and the success rate are of the whole run.`);
+  $("choice").hidden = false;
+}
 server.onChange = (isBack) => {
   setText($("connection"), server.trouble || "live");
   setText($("player-connection"), server.trouble);

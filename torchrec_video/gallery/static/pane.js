@@ -19,9 +19,6 @@ const WHAT_TO_DO = {
   ],
 };
 
-// Firefox gives wrong times to the B-frames around the end of an MP4's fragment.
-const mayLag = (clip) => clip.kind === "mp4" && navigator.userAgent.includes("Firefox/");
-
 // With its run and its tag's folders, since each run has the same file names.
 const downloadName = (clip) => [...clip.run.split("/"), ...clip.tag.split("/").slice(0, -1), fileName(clip)].filter(Boolean).join("_");
 
@@ -30,13 +27,13 @@ function whyNoPlots(clip) {
   return isUnfinished(clip) && !clip.hasNumbers ? "No plots: its job stopped before any numbers from data= were saved." : null;
 }
 
-// A grid's columns. A clip of pixels does not store them, so its cells must have a likely shape.
-function gridColumns({ columns, envs: { length: count } }, shape) {
-  const isLikely = (columns) => {
-    const cell = (shape * Math.ceil(count / columns)) / columns;
-    return cell > 0.7 && cell < 2.1;
-  };
-  return columns ?? [Math.ceil(Math.sqrt(count)), count, 1].find(isLikely);
+// Each begins where they differ, as a phone cuts off the end. A clip alone has none.
+function namesInStep(clips) {
+  const words = clips.map((clip) => `${clip.run}: ${fileName(clip)}`.split(/(?<=[/_ ])/));
+  const first = words[0].findIndex((word, at) => words.some((other) => other[at] !== word));
+  const names = words.map((own) => own.join(""));
+  if (clips.length === 1) return null;
+  return names.every((name) => name.length <= LONG_NAME) || first < 2 ? names : words.map((own) => `…${own.slice(first - 1).join("")}`);
 }
 
 class Pane {
@@ -46,8 +43,8 @@ class Pane {
   caption = element("figcaption");
   node = element("figure", { className: "pane" });
 
-  constructor(clip, isAlone, colour) {
-    Object.assign(this, { isAlone, colour });
+  constructor(clip, name, colour) {
+    Object.assign(this, { name, isAlone: !name, colour });
     this.start(clip);
     this.update(clip);
   }
@@ -96,7 +93,7 @@ class Pane {
     const hasFile = clip.kind !== "png" && !clip.undrawn && !this.isGone;
     const lacks = [...new Set(this.track.parts?.flatMap((part) => part.lacks))].join(" and ");
     const about3d = view3d.isOn && (this.whyNo3d ?? (lacks && `Only the video shows its ${lacks}.`));
-    const notes = [[about3d, whyNoPlots(clip)].filter(Boolean).join(" "), hasFile && mayLag(clip) && "In Firefox the picture may be three frames behind."];
+    const notes = [about3d, whyNoPlots(clip)].filter(Boolean).join(" ");
     const signature = `${facts} ${infoText(clip)} ${[...clip.factors]} ${clip.outcome} ${clip.success} ${clip.file} ${clip.width} ${hasFile} ${notes}`;
     const fact = ([name, value]) =>
       element("span", { className: "fact" }, element("span", { className: "quiet" }, `${name} `), valueText(value));
@@ -106,17 +103,16 @@ class Pane {
       return known.length ? element("span", { className }, element("i", { className: "quiet" }, title), ...known.map(fact)) : "";
     };
     if (signature !== this.signature) {
-      const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : `${clip.run}: ${fileName(clip)}`;
+      const name = this.isAlone ? `Download (${clip.width}×${clip.height}, ${valueText(clip.fps)} fps)` : this.name;
       this.link = element(hasFile ? "a" : "span", { download: downloadName(clip) }, name);
       this.caption.replaceChildren(
-        this.isAlone ? "" : element("div", { className: "one-line", title: name }, colourDot(this.colour), this.link),
+        this.isAlone ? "" : element("div", { className: "one-line", title: `${clip.run}: ${fileName(clip)}` }, colourDot(this.colour), this.link),
         ...badges(clip),
-        note(notes[0]),
+        note(notes),
         ...facts.map(fact),
         values("clip-factors", "Before its event: ", clip.factors),
         values("last-info", "At the clip's last step: ", clip.info),
         this.isAlone && hasFile ? this.link : "",
-        note(notes[1]),
       );
       this.signature = signature;
     }
@@ -127,14 +123,15 @@ class Pane {
   markTile(source) {
     const { screen, clip } = this.track, { shape } = this;
     if (source) this.track.cell = source.cell;
-    const columns = source?.envs.length > 1 && !clip.undrawn && !this.is3d && gridColumns(source, shape);
-    this.tile.hidden = !columns;
-    if (!columns) return;
+    const grid = source?.envs.length > 1 && !clip.undrawn && !this.is3d && source.grid;
+    this.tile.hidden = !grid;
+    if (!grid) return;
     const width = Math.min(screen.clientWidth, screen.clientHeight * shape), height = width / shape;
-    const across = width / columns, down = height / Math.ceil(source.envs.length / columns);
+    const { columns } = grid, gap = (grid.gap * width) / clip.width;
+    const across = (width + gap) / columns, down = (height + gap) / Math.ceil(source.envs.length / columns);
     const left = (screen.clientWidth - width) / 2 + across * (source.cell % columns);
     const top = (screen.clientHeight - height) / 2 + down * Math.floor(source.cell / columns);
-    Object.assign(this.tile.style, { left: `${left}px`, top: `${top}px`, width: `${across}px`, height: `${down}px` });
+    Object.assign(this.tile.style, { left: `${left}px`, top: `${top}px`, width: `${across - gap}px`, height: `${down - gap}px` });
   }
 
   resize() {

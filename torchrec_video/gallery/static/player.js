@@ -27,7 +27,7 @@ const player = {
     view3d.isOn = Boolean(clips[0].isLive) || (view3d.choice ?? clips.some((clip) => clip.undrawn));
     view3d.forgetCamera();
     this.node.classList.toggle("live", Boolean(clips[0].isLive));
-    this.panes = clips.map((clip, index) => new Pane(clip, clips.length === 1, COLOURS[index]));
+    this.panes = clips.map((clip, index) => new Pane(clip, namesInStep(clips)?.[index], COLOURS[index]));
     $("panes").replaceChildren(...this.panes.map((pane) => pane.node));
     setText($("playing"), clips.length > 1 ? `${clips.length} clips in step` : `${clips[0].isLive ? "Live · " : ""}${clips[0].run}: ${fileName(clips[0])}`);
     Object.assign(this, { time: 0, isPlaying: true, marked: null, lastTick: performance.now() });
@@ -122,9 +122,15 @@ const player = {
     return isGrowing(track.clip) && !track.frames;
   },
 
+  // The clock and the numbers stay with a picture until the next has come.
+  get shownFrame() {
+    const late = this.tracks.find((track) => track.shown >= 0 && !track.problem && track.shown !== track.frameAt(this.time));
+    return late ? Math.ceil((late.shown * this.fps) / late.clip.fps - 1e-4) : this.frame;
+  },
+
   describe() {
-    const { frame, lastFrame, fps } = this, hasFrames = this.duration > 0;
-    Object.assign($("position"), { max: lastFrame, value: frame, disabled: !hasFrames });
+    const { shownFrame: frame, lastFrame, fps } = this, hasFrames = this.duration > 0;
+    Object.assign($("position"), { max: lastFrame, value: this.frame, disabled: !hasFrames });
     setText($("clock"), hasFrames ? `frame ${frame} / ${lastFrame} · ${(frame / fps).toFixed(2)}\u00a0s` : "");
     $("play").ariaLabel = this.isPlaying && hasFrames ? "Pause" : "Play";
     for (const pane of this.panes) pane.describe(this.time, this.isPlaying);

@@ -41,6 +41,8 @@ class Plot {
   marks = element("div");
   cursor = element("div", { className: "playhead" });
   count = element("span", { className: "count quiet" });
+  note = element("span", { className: "about one-line quiet" });
+  listed = element("div", { className: "listed", hidden: true }); // frames the rows that the legend has in view
   hint = element("p", { className: "problem hint", role: "status" });
   side = element("div", { className: "side" });
 
@@ -54,8 +56,8 @@ class Plot {
       ariaLabel: `Which numbers of ${name}`, title: "Which to show, such as 0-3, -1, 4:8 or part of a name",
       oninput: () => this.choose(this.box.value),
     });
-    const title = element("div", { className: "title" }, element("h3", { className: "one-line", title: name }, name), this.count);
-    this.over.append(this.marks, this.cursor);
+    const title = element("div", { className: "title" }, element("h3", { className: "one-line", title: name }, name), this.count, this.note);
+    this.over.append(this.listed, this.marks, this.cursor);
     this.area.append(this.over);
     this.node = element("div", { className: "plot" }, title, this.box, this.hint, this.area, this.side);
     frameView.listen(this.over);
@@ -91,6 +93,7 @@ class Plot {
     this.lines = this.sources.flatMap((source, part) => this.linesOf(source, part));
     this.legend = new Legend(this.lines, {
       isSorted: subject.isMapping, hasMore: columns.length > MAX_LISTED, onPoint: (line) => this.emphasize(line),
+      onUpdate: () => this.describeLegend(),
     });
     this.side.replaceChildren(this.legend.node);
     setText(this.hint, hint ?? "");
@@ -102,6 +105,17 @@ class Plot {
     this.node.style.setProperty("--rows", this.legend.rows);
     this.observer.observe(this.area); // which draws it, once it has a size
     this.onBuild();
+  }
+
+  // Says what its numbers are, where they are not simply all those of this frame.
+  describeLegend() {
+    const { legend, lines } = this, [first, last] = legend.inView;
+    const before = lines.some((line) => line.isFromBefore) ? "that led to this frame" : "";
+    const listed = legend.scrolls ? `${first + 1}–${last + 1} listed, scroll for more` : "";
+    setText(this.note, [before, listed].filter(Boolean).join(" · "));
+    this.listed.hidden = !(this.isHeat && legend.scrolls);
+    const count = this.bands().length * this.columns.length;
+    Object.assign(this.listed.style, { top: `${(100 * first) / count}%`, height: `${(100 * (last + 1 - first)) / count}%` });
   }
 
   linesOf(source, part) {

@@ -64,11 +64,10 @@ async function rewardPoster(clip) {
 async function makePoster(clip) {
   if (clip.undrawn) return rewardPoster(clip);
   if (isServed) return loadImage(server.url(`clips/${clip.id}/poster`, { frames: isUnfinished(clip) ? 0 : clip.num_frames }));
-  if (clip.isRgb) throw new Error("Its colours may be wrong.");
   const index = isUnfinished(clip) ? 0 : (clip.event_frame ?? clip.num_frames >> 1);
   if (clip.kind === "png") return stillOf(clip, await loadImage(frameUrl(clip, index)));
   if (clip.kind === "gif") return stillOf(clip, await loadImage(fileUrl(clip)));
-  const video = element("video", { muted: true, preload: "auto", src: fileUrl(clip) });
+  const video = element("video", { muted: true, preload: "auto", src: playedUrl(clip) });
   try {
     await nextEvent(video, "loadeddata");
     video.currentTime = (index + 0.5) / clip.fps;

@@ -10,7 +10,8 @@ const request = {
     const before = new Set([...library.clips.values()].filter((clip) => !isGrowing(clip)).map((clip) => clip.id));
     const answer = await server.ask(server.url("record", run ? { run } : {}), { method: "POST" });
     this.before = null;
-    if (!answer?.ok) return this.say(answer ? await answer.text() : "The server does not answer. Is it still running?");
+    const why = server.trouble.includes(NEW_TOKEN) ? `Nothing was asked, as ${NEW_TOKEN}` : "The server does not answer. Is it still running?";
+    if (!answer?.ok) return this.say(answer ? await answer.text() : why);
     Object.assign(this, { before, run, isLate: false });
     this.update();
     await sleep(ANSWER_MILLISECONDS);

@@ -2,6 +2,7 @@
 
 const PATIENCE_MILLISECONDS = 4000, GIVE_UP_MILLISECONDS = 60000;
 const NO_CONNECTION = "no connection: is the server running, and the tunnel?";
+const NEW_TOKEN = "the server has a new token. Open the link that it printed.";
 
 const server = {
   // No cookie holds it, so the browser adds it to no other site's requests.
@@ -23,7 +24,7 @@ const server = {
     clearTimeout(timer);
     const isOurs = answer?.headers.has("X-Torchrec-Video");
     if (isOurs && answer.status !== 403) return answer;
-    this.setTrouble(isOurs ? "no connection: the server has a new token. Open the link that it printed." : NO_CONNECTION);
+    this.setTrouble(isOurs ? `no connection: ${NEW_TOKEN}` : NO_CONNECTION);
     return null;
   },
 

@@ -1,7 +1,7 @@
 // One clip in the player. Each kind draws on a canvas of the clip's own size, which cuts off a
 // video's padding and scales sharply in every browser.
 
-const REPAINTS_AFTER_SEEK = 20; // counted in ticks, which a busy machine may have few of
+const REPAINTS_AFTER_SEEK = 20, REPAINTS_BEFORE_NEXT_SEEK = 2; // counted in ticks, which a busy machine may have few of
 // H.264 stores a frame ahead of up to three earlier ones, so an unfinished MP4 has holes at its end.
 const REORDERED_FRAMES = 4;
 const KEPT_PIXELS = 2 ** 25, PREFETCHED_FRAMES = 12, RELOAD_MILLISECONDS = 1500, TRIES_WHILE_GROWING = 3, SECOND_TRY_MILLISECONDS = 30000;
@@ -11,6 +11,7 @@ class Track {
   isWaiting = true; // for data, so the clock stands still
   problem = null;
   triedAgainAt = -Infinity;
+  shown = -1; // the frame on its canvas, if it has had one
 
   constructor(clip) {
     this.clip = clip;
@@ -74,11 +75,10 @@ class VideoTrack extends Track {
   loading = null; // a longer copy of a growing clip, which takes over once it is ready
   loadedAt = -Infinity;
   refusals = 0;
-  note = this.clip.isRgb ? WRONG_COLOURS : null;
 
   async load() {
     const clip = this.clip;
-    const video = element("video", { muted: true, playsInline: true, preload: "auto", src: fileUrl(clip) });
+    const video = element("video", { muted: true, playsInline: true, preload: "auto", src: playedUrl(clip) });
     Object.assign(this, { loading: video, size: clip.size, loadedAt: performance.now() });
     try {
       [this.isRgb] = await Promise.all([this.isRgb || holdsRgb(clip), nextEvent(video, "loadeddata")]);
@@ -121,8 +121,11 @@ class VideoTrack extends Track {
     const video = this.video;
     if (!video || video.error || this.problem) return;
     const frame = this.frameAt(time), lead = video.currentTime - time;
-    if (video.seeking) {
-      // The next seek starts when this one is over, so that scrubbing shows pictures.
+    // A picture can arrive a moment after `seeked`.
+    const hasPicture = !video.seeking && video.readyState >= 2 && (!video.paused || this.repaints-- > 0);
+    if (hasPicture) this.paint(video);
+    if (video.seeking || (hasPicture && video.paused && this.repaints > REPAINTS_AFTER_SEEK - REPAINTS_BEFORE_NEXT_SEEK)) {
+      // The next seek starts when this one's picture is there, so that scrubbing shows pictures.
     } else if (isPlaying && frame < this.frames - 1 && !(video.ended && Math.abs(lead) < 0.2)) {
       if (this.sought === null || Math.abs(lead) > 0.2 * Math.max(1, speed) + 1 / this.clip.fps) {
         video.currentTime = time;
@@ -140,17 +143,15 @@ class VideoTrack extends Track {
       this.sought = frame;
     }
     this.isWaiting = video.seeking || video.readyState < (video.paused || video.ended ? 2 : 3);
-    // A picture can arrive a moment after `seeked`.
-    if (!video.seeking && video.readyState >= 2 && (!video.paused || this.repaints-- > 0)) this.paint(video);
   }
 
   async paint(video) {
-    if (!this.isRgb) return super.paint(video);
     if (this.isPainting) return;
     this.isPainting = true;
-    const picture = await truePicture(video).catch(() => undefined);
+    const frame = this.frameAt(video.currentTime), picture = this.isRgb ? await truePicture(video).catch(() => undefined) : null;
     if (picture) this.canvas.getContext("2d").putImageData(picture, 0, 0);
     else if (picture === null || !window.VideoFrame) super.paint(video);
+    this.shown = frame;
     this.isPainting = false;
   }
 
@@ -171,7 +172,6 @@ class VideoTrack extends Track {
 
 // Frames that are fetched or decoded one by one.
 class PictureTrack extends Track {
-  shown = -1;
   isBusy = false;
 
   async follow(time) {
