@@ -82,7 +82,7 @@ test-trainers: .venv-trainers/.has ffmpeg screens
 
 # Khronos's validator and Blender read what we write.
 test-gltf: $(VENV)/.has-dev ffmpeg screens
-	command -v blender >/dev/null || sh tools/install-system.sh blender python3-numpy
+	dpkg -s blender python3-numpy >/dev/null 2>&1 || sh tools/install-system.sh blender python3-numpy
 	npm install --silent --no-audit --no-fund --prefix .venv-gltf gltf-validator
 	$(BIN)/python -m pytest -q tests/states/test_gltf.py
 

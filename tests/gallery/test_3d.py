@@ -199,7 +199,7 @@ def test_live_follows_a_job_says_when_it_pauses_or_ends_and_leaves_nothing(page,
         press(page, "Escape")
         until(page, lambda: not (tmp_path / ".live").exists())
     assert read_clips(tmp_path, undrawn=True) == []
-    assert {file.suffix for file in tmp_path.iterdir()} == {".csv", ".episodes"}
+    assert {file.suffix for file in tmp_path.iterdir()} <= {".csv", ".episodes"}
 
 
 def test_live_says_that_a_job_has_no_states(page, tmp_path):

@@ -1,6 +1,7 @@
 """The files for 3D: what they show, and that they come and go with their clips."""
 
 import json
+import os
 import shutil
 import subprocess
 import threading
@@ -165,7 +166,8 @@ bpy.ops.import_scene.gltf(filepath={str(whole)!r})
 for frame in 0, 1:
     bpy.context.scene.frame_set(frame)
     print("height", bpy.data.objects["a"].matrix_world.translation.z)"""
-    command = ["blender", "--background", "--factory-startup", "--python-expr", code]
-    lines = subprocess.check_output(command, text=True).splitlines()
+    command = [shutil.which("blender"), "--background", "--factory-startup", "--python-expr", code]
+    variables = os.environ | {"PATH": os.defpath}  # or it takes another Python's packages
+    lines = subprocess.check_output(command, text=True, env=variables).splitlines()
     heights = [float(line.split()[1]) for line in lines if line.startswith("height")]
     assert heights == pytest.approx(changing.data()["state/qpos"][:2, 2], abs=1e-3)

@@ -19,10 +19,11 @@ async function readGltf(bytes) {
 const bytesAt = (path, stem) =>
   (isServed ? server.read(server.url(path), "arrayBuffer") : exported(stem).then(({ bytes }) => fromBase64(bytes)));
 
-// Without a GPU, this kind is several times as quick as glTF's own.
-function plainMaterial({ color, map, opacity, side, flatShading }, colour = [...color, opacity]) {
+// Without a GPU, these are several times as quick as glTF's own. A gloss shows a black robot's form.
+function plainMaterial({ color, map, opacity, side, flatShading }, colour = [...color, opacity], hasGloss = false) {
   const transparent = colour[3] < 1;
-  return new THREE.MeshLambertMaterial({
+  return new (hasGloss ? THREE.MeshPhongMaterial : THREE.MeshLambertMaterial)({
+    ...(hasGloss && { specular: "#383838", shininess: 12 }),
     color: new THREE.Color(...colour.slice(0, 3)), opacity: colour[3], transparent, depthWrite: !transparent, map, side, flatShading,
   });
 }
@@ -77,7 +78,7 @@ class ModelScene {
 
   meshFor({ mesh: name, colour }) {
     const { geometry, material } = this.meshes.get(name), key = `${name} ${colour}`;
-    if (!this.materials.has(key)) this.materials.set(key, plainMaterial(material, colour));
+    if (!this.materials.has(key)) this.materials.set(key, plainMaterial(material, colour, true));
     return new THREE.Mesh(geometry, this.materials.get(key));
   }
 
