@@ -215,15 +215,18 @@ class Recording:
         self.turns.record(function, *args, is_live=is_live)
         if self._is_save_due:
             self.turns.prepare(self._catch_up_and_save)
-        self.look_for_request()
+        if self._requests.is_due():
+            self._answer_requests()
         if self._composer.open_clips:
             for destination in self._delivery.destinations:
                 destination.pace(1 / (self._composer.fps * self.settings.schedule.skip))
 
     def look_for_request(self) -> None:
         """See twice a second whether a user has asked for a clip, or has Live open."""
-        if not self._requests.is_due():
-            return
+        if self._requests.is_due():
+            self._answer_requests()
+
+    def _answer_requests(self) -> None:
         if self._requests.poll():
             self.progress.start = StartRequest(None, limit=_MAX_REQUESTED_FRAMES)
         frames_so_far = self.progress.steps // self.settings.schedule.skip

@@ -22,10 +22,13 @@ class States:
     def size(self):
         return self.bytes
 
+    def has_all_files(self):
+        return self.bytes > 1
+
 
 def held(number, has_states=False):
     clip = dataclasses.replace(CLIP, step=number, episode_return=number * 37 % 101)
-    return Held(clip, 1, [], states=States() if has_states else None, models={Path("model"): 1})
+    return Held(clip, 1, [], states=States() if has_states else None, models={Path("model"): 0})
 
 
 def lines_run(function, *arguments):
@@ -66,7 +69,7 @@ def test_keep_does_the_same_work_for_50_clips_and_for_800(keep_for, has_states):
 
 def test_clips_that_another_process_drew_are_all_found():
     clips = [held(number, has_states=True) for number in range(100)]
-    budget = Budget(Keep(max_bytes=201), clips)
+    budget = Budget(Keep(max_bytes=200), clips)
     for clip in clips:
         clip.states.bytes = 2
     new = held(100, has_states=True)

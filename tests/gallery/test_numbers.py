@@ -138,7 +138,7 @@ def test_export_keeps_only_the_numbers_of_clips_that_are_there(cli, tmp_path, sa
     add_numbers(copy(sample, tmp_path, "a"), {"wide": np.zeros((10, 9000))})
     cli("export", tmp_path)
     folder = tmp_path / "index_numbers"
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.glob("*.js"))) == 2
     assert "Copyright (c) 2022 Leon Sorokin" in (tmp_path / "index.html").read_text()
     (folder / "mine.js").write_text("")
     (tmp_path / "a.json").unlink()

@@ -34,7 +34,7 @@ def test_only_the_chosen_clips_are_copied_with_their_numbers_and_counts(cli, fal
     before, out = files_in(falls), tmp_path / "for you/new"
     assert cli("export", falls, "--where", "cause=tipped", "--out", out) == f"{out}/index.html\n"
     copied = {name: x for name, x in files_in(out).items() if not name.startswith("index")}
-    names = "a/one.mp4", "a/one.json", "a/one.npz", "a/video.a.counts.csv"
+    names = "a/one.mp4", "a/one.json", "a/one.npz", "a/video.a.counts.csv", "b/video.a.counts.csv"
     assert copied == {name: before[name] for name in names}
     assert files_in(falls) == before
 

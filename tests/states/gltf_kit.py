@@ -7,7 +7,7 @@ import numpy as np
 
 from torchrec_video.render.posed_shapes import posed_model
 from torchrec_video.render.posing import as_mapping
-from torchrec_video.states.scenes import load_scene
+from torchrec_video.simulators.scene import load_scene
 from torchrec_video.stored import gltf
 from torchrec_video.stored.clip import sidecar_of
 from torchrec_video.stored.sidecar import read_sidecar

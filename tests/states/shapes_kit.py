@@ -4,7 +4,7 @@ import numpy as np
 
 from torchrec_video.render import shapes_renderer
 from torchrec_video.render.posed_shapes import PosedShapes
-from torchrec_video.states.scenes import load_scene
+from torchrec_video.simulators.scene import load_scene
 from torchrec_video.stored.clip import sidecar_of
 from torchrec_video.stored.sidecar import read_sidecar
 from torchrec_video.stored.states import StoredStates, load_numbers

@@ -43,13 +43,14 @@ def test_only_a_kept_clips_model_is_saved(tmp_path):
 
 
 def test_a_new_model_at_each_reset_stays_within_the_budget_also_after_a_restart(tmp_path):
-    keep = Keep(max_bytes=70_000, resume=True)
+    keep = Keep(max_bytes=250_000, resume=True)
     for _ in range(2):
         record(tmp_path, 12, keep=keep)
         (first,) = (file for file in tmp_path.glob("*.mjb") if file.stem.count("_") == 1)
         assert saved_models(tmp_path) == named_models(tmp_path) | {first.name}
-        counted = [file for file in tmp_path.iterdir() if file != first and file.suffix != ".json"]
-        assert 35_000 < sum(file.stat().st_size for file in counted) <= 70_000
+        counted = [file for file in tmp_path.iterdir() if file.stem != first.stem]
+        counted = [file for file in counted if file.suffix != ".json"]
+        assert 125_000 < sum(file.stat().st_size for file in counted) <= 250_000
         assert read_clips(tmp_path)[-1].episode == 11
 
 

@@ -28,7 +28,8 @@ def attach(
     """
     is_torchrls = hasattr(type(owner), "rollout")
     if is_torchrls:
-        from torchrec_video.launch.torchrl_route import TorchrlRoute, check_env, env_of
+        from torchrec_video.launch.torchrl_route import TorchrlRoute
+        from torchrec_video.torchrl.detour import check_env, env_of
 
         check_env(env := env_of(owner))
         size = env.batch_size.numel()

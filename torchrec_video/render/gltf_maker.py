@@ -11,8 +11,7 @@ import numpy as np
 from torchrec_video.render.gltf_files import ClipFile, GltfModel, scene_file
 from torchrec_video.render.posed_shapes import posed_model
 from torchrec_video.render.posing import CannotDraw
-from torchrec_video.simulators.scene import View
-from torchrec_video.states.scenes import load_scene
+from torchrec_video.simulators.scene import View, load_scene
 from torchrec_video.stored.states import Described, StoredStates, load_numbers, scenes_in
 
 _KEPT_MODELS = 5

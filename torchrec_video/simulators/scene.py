@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from torchrec_video.simulators.labels import labels_of_model
 from torchrec_video.stored.clip import Labels
+from torchrec_video.stored.states import Described
 
 if TYPE_CHECKING:
     from mujoco import MjModel
@@ -136,3 +138,11 @@ def needs_dynamics(model: MjModel, view: View) -> bool:
         return True
     has_rays = int(mujoco.mjtSensor.mjSENS_RANGEFINDER) in model.sensor_type
     return has_rays and flags.get(int(kinds.mjVIS_RANGEFINDER), True)
+
+
+def load_scene(folder: Path, described: Described) -> Scene:
+    file = folder / Path(described["model"]).name
+    if not file.exists():
+        raise FileNotFoundError(f"The model {file} is missing. Copy it along with its clips.")
+    fields = described["version"], described["camera_names"], described["view"]
+    return Scene(file.read_bytes(), file.stem, *fields)

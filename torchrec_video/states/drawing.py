@@ -20,6 +20,7 @@ from torchrec_video.deliver.delivery import Delivery
 from torchrec_video.deliver.protocol import ClipFiles, Destination, Target, grid_cells
 from torchrec_video.encode.encoding import Stream
 from torchrec_video.render.mujoco_draw import MujocoDraw
+from torchrec_video.simulators.scene import load_scene
 from torchrec_video.states.clip_files import Drawn, remove_draft
 from torchrec_video.states.folder import StatesFolder, UndrawnTarget
 from torchrec_video.states.frames import DrawState, FrameMaker, drawn_pictures
@@ -27,7 +28,6 @@ from torchrec_video.states.gltf_stage import GltfStage
 from torchrec_video.states.locks import waited_lock
 from torchrec_video.states.process import DrawFailed, DrawingProcess, ProcessLost, Stopped
 from torchrec_video.states.progress_bar import ProgressBar
-from torchrec_video.states.scenes import load_scene
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.states import StoredStates, load_numbers, scenes_in
 from torchrec_video.threads.native import one_torch_thread
@@ -39,6 +39,7 @@ MAX_WAITING = 256
 _HURRIED_SECONDS = 3.0
 _NO_TIME = "There was no time left to draw some clips, so they stay as states."
 _LOCK_SECONDS = 60.0  # for a clip that another process is drawing
+_FEW_PICTURES = 16
 _MAX_LOSSES = 3  # of the process, with no clip between them
 
 
@@ -54,9 +55,12 @@ class _Job:
         return self.clip.event is not None and self.clip.env is not None
 
     def urgency(self) -> tuple[bool, int]:
-        """Return what orders the clips: events before all others, and then by their pictures."""
-        cells = len(self.files.targets[0].envs or [0])
-        return not self.is_one_envs_event, cells * self.clip.num_frames
+        """Return what orders the clips: events before all others, and short before long.
+
+        Lengths count by doublings, so clips of about one length keep the order that they ended in.
+        """
+        pictures = len(self.files.targets[0].envs or [0]) * self.clip.num_frames
+        return not self.is_one_envs_event, (pictures // _FEW_PICTURES).bit_length()
 
     @property
     def targets(self) -> list[UndrawnTarget]:
@@ -102,12 +106,10 @@ class Drawing:
         self._settings, self._is_mujoco = settings, settings.replay._choices is not None
         self._folders = [x for x in delivery.destinations if isinstance(x, StatesFolder)]
         self.gltf = GltfStage(problems, self._is_late) if self._is_mujoco else None
-        # An event is drawn in the middle of a longer clip, so each kind has a painter.
-        self._events_maker, self._others_maker = (
-            FrameMaker(settings.arrangement, settings.drawn_cameras, settings.overlays, problems)
-            for _ in range(2)
+        self._maker = FrameMaker(
+            settings.arrangement, settings.drawn_cameras, settings.overlays, problems
         )
-        self.needs = self._events_maker.painter.needs
+        self.needs = self._maker.painter.needs
         self._waiting: dict[_Job, None] = {}  # oldest first
         self._has_task = False  # the drawer's queue has one that will take those
         self._current: set[_Job] = set()
@@ -265,8 +267,7 @@ class Drawing:
         states = StoredStates(numbers, targets[0].recipe, clip.num_frames, targets[0].path.name)
         pictures = drawn_pictures(states, self._draw_function(states, targets[0].path.parent))
         values = overlays and overlays.read(clip.num_frames)
-        maker = self._events_maker if job.is_one_envs_event else self._others_maker
-        for frame in maker.frames(pictures, values, clip.env is None):
+        for frame in self._maker.frames(pictures, values, clip.env is None):
             for index, (group, canvas) in enumerate(frame.items()):
                 if index == len(drawn):
                     height, width = canvas.shape[1:]

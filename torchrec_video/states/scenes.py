@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from torchrec_video.simulators.scene import Scene, View
 from torchrec_video.stored.clip import Labels
-from torchrec_video.stored.states import Described
 
 _SPOOL_BYTES = 2**22
 Shapes = dict[str, tuple[int, ...]]
@@ -114,11 +113,3 @@ def shared_labels(scenes: Sequence[Scene]) -> Labels:
     """Those that all these scenes agree on."""
     first = scenes[0].labels if scenes else {}
     return {key: x for key, x in first.items() if all(s.labels.get(key) == x for s in scenes)}
-
-
-def load_scene(folder: Path, described: Described) -> Scene:
-    file = folder / Path(described["model"]).name
-    if not file.exists():
-        raise FileNotFoundError(f"The model {file} is missing. Copy it along with its clips.")
-    fields = described["version"], described["camera_names"], described["view"]
-    return Scene(file.read_bytes(), file.stem, *fields)

@@ -14,6 +14,7 @@ from torchrec_video.compose.camera import Camera
 from torchrec_video.compose.layout import MAX_SIDE, Grid, as_grid, plan_grid
 from torchrec_video.compose.overlays.painter import Overlay
 from torchrec_video.render.mujoco_draw import MujocoDraw
+from torchrec_video.simulators.scene import load_scene
 from torchrec_video.states.frames import (
     DrawState,
     Frame,
@@ -23,7 +24,6 @@ from torchrec_video.states.frames import (
 )
 from torchrec_video.states.process import DrawingProcess
 from torchrec_video.states.replay import Replay
-from torchrec_video.states.scenes import load_scene
 from torchrec_video.states.speed import Moment, held, moments_at, paint_speed
 from torchrec_video.states.stored_values import stored_values
 from torchrec_video.stored import decode
