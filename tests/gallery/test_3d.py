@@ -3,6 +3,8 @@
 import contextlib
 import io
 import shutil
+import subprocess
+import sys
 import threading
 import time
 
@@ -11,9 +13,11 @@ import pytest
 from PIL import Image
 
 from tests.gallery.browser import expect, press, until
-from tests.gallery.kit import numbered, served
+from tests.gallery.kit import ask, numbered, served
 from tests.states.shapes_kit import coloured
 from torchrec_video import Event, Recorder, Replay, read_clips
+from torchrec_video.gallery.catalog import Catalog
+from torchrec_video.gallery.live import Live
 
 mujoco = pytest.importorskip("mujoco")
 # A red trunk that faces along x, with a blue head in front and a green leg on its left.
@@ -217,4 +221,37 @@ def test_a_job_cleans_up_after_a_server_that_was_killed(tmp_path, monkeypatch):
         deadline = time.monotonic() + 30
         while (tmp_path / ".live").exists() and time.monotonic() < deadline:
             time.sleep(0.1)
+    assert not (tmp_path / ".live").exists()
+
+
+def test_live_tells_a_hidden_tab_from_an_end_and_stays_with_its_job(tmp_path):
+    def state_after(wanted):
+        deadline = time.monotonic() + 30
+        while (answer := live.look(None, source, None))["state"] != wanted:
+            assert time.monotonic() < deadline, answer["state"]
+            time.sleep(0.1)
+        return answer
+
+    live, source, fell = Live(Catalog([tmp_path])), None, Event("fell")
+    with job(recorder_in(tmp_path, event_trigger=fell), walking) as is_running:
+        source = state_after("running")["source"]
+        is_running.clear(), time.sleep(0.1), live.stop()
+        assert live.look(None, source, None)["state"] == "paused"
+        is_running.set(), state_after("running")
+    with job(recorder_in(tmp_path, event_trigger=fell), walking):
+        source, first = None, source
+        state_after("running")
+        assert live.look(None, first, None)["state"] == "ended"
+    live.stop()
+
+
+def test_a_server_that_is_told_to_end_takes_lives_files_along(tmp_path):
+    command = [sys.executable, "-m", "torchrec_video", "serve", tmp_path, "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = server.stdout.readline().split()[-1]
+            assert ask(link, "/live", method="POST").status == 200
+            assert (tmp_path / ".live").exists()
+        finally:
+            server.terminate()
     assert not (tmp_path / ".live").exists()

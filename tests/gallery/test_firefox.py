@@ -61,7 +61,7 @@ def test_every_frame_of_an_mp4_with_several_fragments_is_the_one_of_its_numbers(
             until(page, lambda frame=frame: shown(page) == [frame])
             press(page, "ArrowRight")
     cli("export", tmp_path)
-    (copy,) = tmp_path.glob("index_numbers/*.mp4")
+    (copy,) = tmp_path.glob("index_numbers/*.m4v")
     assert b"moof" not in copy.read_bytes()
     assert [number_in(x) for x in decode(copy)] == list(range(70))
 

@@ -157,3 +157,57 @@ def test_wandb_gets_clips_and_rates_at_the_scripts_step_before_it_finishes(tmp_p
     rates = [row for row in rows if "events/mean_return" in row]
     assert (rates[-1]["events/step"], rates[-1]["events/mean_return"]) == (900, 10)
     assert ("grid_000002" in told[-1], "did not get to wandb" in told[-1]) == (True, True)
+
+
+def test_a_mixin_hides_no_method_and_closing_a_rendered_env_leaves_pygame_alone(tmp_path):
+    code = """
+    import os; os.environ["SDL_VIDEODRIVER"] = "dummy"
+    from gymnasium.envs.classic_control import CartPoleEnv
+    class Tasks(gymnasium.Env): pass
+    class Own(Tasks, CartPoleEnv): pass
+    env = episodes(Own(), 2)
+    assert len(env.reset()) == 2
+    (shown := gymnasium.make("CartPole-v1", render_mode="human")).reset()
+    env.close()
+    shown.step(0)
+    """
+    run(script(GAME, code), tmp_path)
+    assert read_clips(tmp_path)[0].height == 400
+
+
+def test_an_env_that_was_tried_for_a_step_hides_no_training(tmp_path):
+    code = """
+    (tried := Game(length=3)).reset(), tried.step(0)
+    frames = gymnasium.wrappers.FrameStackObservation(Game((84, 84)), 3)
+    episodes(frames, 20).close()
+    """
+    done = run(script(GAME, code), tmp_path)
+    assert "take turns" not in done.stderr
+    assert read_episodes(tmp_path)["return"].tolist().count(10) >= 19
+    assert [steps_shown(clip) for clip in read_clips(tmp_path)] == [[0, 1, 2, 3, 4]]
+
+
+def test_a_second_training_and_one_that_evaluations_outgrow_keep_their_episodes(tmp_path):
+    code = """
+    def batch(length):
+        (env := gymnasium.vector.SyncVectorEnv([lambda: Game(length=length)])).reset()
+        return env
+    def steps(env, count):
+        for _ in range(count):
+            env.step([0])
+    kept = []
+    for length, rounds in (4, 6), (5, 3):
+        kept += (training := batch(length)), (test := batch(2))
+        for _ in range(rounds):
+            steps(training, 10 * (length + 1))
+            test.reset(), steps(test, 6)
+    for env in kept:
+        env.close()
+    training, test = batch(3), batch(6)
+    for _ in range(3):
+        training.reset(), steps(training, 40)
+        test.reset(), steps(test, 70)
+    """
+    run(script(GAME, code), tmp_path)
+    returns = read_episodes(tmp_path)["return"].tolist()
+    assert [returns.count(total) for total in (10, 15, 6, 3)] == [60, 30, 30, 0]

@@ -160,8 +160,9 @@ class Delivery:
             clip = dataclasses.replace(files.so_far, path=path, **ending.fields)
             if clip.num_frames and self._admits(files, clip, ending):
                 kept[files] = clip
-                for target in [*files.in_folders, *files.broken] if files.grid else ():
-                    target.mark(grid=files.grid and files.grid._asdict())
+                if files.grid:
+                    for target in [*files.in_folders, *files.broken]:
+                        target.mark(grid=files.grid._asdict())
                 on_disk |= dict.fromkeys(files.in_folders, clip)
                 on_disk |= {target: _as_far_as_it_plays(target, clip) for target in files.broken}
         for target in on_disk:

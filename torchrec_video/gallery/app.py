@@ -28,7 +28,7 @@ from torchrec_video.gallery.live import Live
 from torchrec_video.gallery.playable import UnfragmentedCopies, is_rgb
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.decode import frame_name
-from torchrec_video.stored.gltf import poses_of
+from torchrec_video.stored.gltf import is_whole, poses_of
 
 _POSTER_SIZE = 560, 420
 _SMALL_TILE = 128
@@ -119,7 +119,8 @@ def make_app(catalog: Catalog, live: Live, token: str) -> Starlette:
         if (found := catalog.scenes.get(id) or live.scenes.get(id)) is None:
             raise HTTPException(404, _GONE)
         response = _PinnedFile(found.root, found.path, _GLTF, None)
-        response.headers.update(_LASTING)
+        if is_whole(Path(response.path)):  # or a browser would keep it after `draw` has mended it
+            response.headers.update(_LASTING)
         return response
 
     def three(request: Request) -> Response:

@@ -20,7 +20,7 @@ from torchrec_video.stored.gltf import poses_of
 
 _MARK = '<meta name="generator" content="torchrec_video">'
 _NUMBERS_FOLDER = "index_numbers"
-_OUR_FILE = re.compile(r"[0-9a-f]{12}(-\d+|-poses|-scene)?\.(js|mp4|webm)")
+_OUR_FILE = re.compile(r"[0-9a-f]{12}(-\d+|-poses|-scene)?\.(js|m4v|webm)")
 
 
 class Choice(NamedTuple):
@@ -105,15 +105,17 @@ def _row(entry: Entry, files: _PagesFiles) -> dict[str, Any]:
     path, is_rgb = entry.sidecar.path, playable.is_rgb(entry.sidecar.path)
     if not (is_rgb or playable.has_several_fragments(path)):
         return row
-    copy = files.add(f"{entry.id}.{'webm' if is_rgb else 'mp4'}")
+    # No ending that a trainer takes for a clip to upload.
+    copy = files.add(f"{entry.id}-{entry.sidecar.status.st_mtime_ns}.{'webm' if is_rgb else 'm4v'}")
     try:
-        if is_rgb:
-            playable.write_lossless_webm(path, copy)
-        else:
-            with path.open("rb") as source:
-                playable.write_unfragmented(source, copy)
+        if not copy.exists():
+            with _draft_of(copy) as draft:
+                if is_rgb:
+                    playable.write_lossless_webm(path, draft)
+                else:
+                    with path.open("rb") as source:
+                        playable.write_unfragmented(source, draft)
     except (FileNotFoundError, IndexError, ValueError):  # the player says what is wrong with it
-        copy.unlink(missing_ok=True)
         return row
     return row | {"playedUrl": f"./{_NUMBERS_FOLDER}/{copy.name}"}
 
@@ -147,9 +149,16 @@ def _files_for_3d(entries: list[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _write(file: Path, text: str) -> None:
+    with _draft_of(file) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def _draft_of(file: Path) -> Iterator[Path]:
+    """Yield a hidden path, which becomes the file if the block does not raise."""
     draft = file.with_name(f".{file.stem}.{os.getpid()}{file.suffix}")
     try:
-        draft.write_text(text, encoding="utf-8")
+        yield draft
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -45,6 +45,7 @@ class Live:
         self._lock = threading.Lock()
         self._renewed: dict[Path, float] = {}  # when, for each folder that is watched
         self._answers: dict[str, _Answer] = {}  # by their source, which is a recorder
+        self._unwatched: dict[str, _Answer] = {}  # the last ones, whose files we have removed
         self._timer: threading.Timer | None = None
 
     def look(self, run: str | None, source: str | None, version: str | None) -> dict[str, Any]:
@@ -53,16 +54,23 @@ class Live:
         A page begins with no `source`, and then stays with the one that it was given.
         """
         with self._lock:
-            followed = self._answers.get(source or "")
+            followed = self._answers.get(source or "") or self._unwatched.get(source or "")
             folders = [followed.folder] if followed else self._catalog.recorder_folders(run)
             self._renew(folders)
             found = {name: x for folder in folders for name, x in self._read(folder).items()}
-            with_states = sorted(name for name, x in found.items() if x.snapshot.header.frames)
-            if not with_states:
-                return {"state": "ended" if source else "no states" if found else "no answer"}
-            if source not in with_states:
-                source = max(with_states, key=lambda x: found[x].snapshot.header.frames_so_far)
-            answer = found[str(source)]
+            frames = {name: x.snapshot.header.frames_so_far for name, x in found.items()}
+            with_states = [name for name in sorted(found) if found[name].snapshot.header.frames]
+            source = source or max(with_states, key=frames.__getitem__, default=None)
+            if source is None and any(x.snapshot.header.has_failed for x in found.values()):
+                return {"state": "failed"}
+            if source is None:
+                return {"state": "no states" if found else "no answer"}
+            if source not in found:
+                waits = source in self._unwatched and _may_run(self._unwatched[source])
+                return {"state": "paused" if waits else "ended"}
+            self._unwatched.pop(source, None)
+            if (answer := found[source]).snapshot.header.has_failed:
+                return {"state": "failed"}
             is_paused = time.monotonic() > answer.seen_at + _SECONDS_TO_A_PAUSE
             state = {"state": "paused" if is_paused else "running", "source": source}
             return state if answer.version == version else state | {"clip": self._row(answer)}
@@ -100,7 +108,10 @@ class Live:
                     snapshots.remove_all(folder)
                     if not (folder / snapshots.FOLDER / snapshots.WATCH).exists():
                         del self._renewed[folder]
-            self._answers = {x: y for x, y in self._answers.items() if y.folder in self._renewed}
+            for source, answer in list(self._answers.items()):
+                if answer.folder not in self._renewed:
+                    header = self._answers.pop(source).snapshot.header
+                    self._unwatched[source] = answer._replace(snapshot=Snapshot(header))
             self._timer = None
             self._start_timer()
 
@@ -113,8 +124,7 @@ class Live:
                 if answer is None or answer.version != version:
                     answer = _Answer(folder, version, time.monotonic(), read_snapshot(file))
                     self._answers[file.stem] = answer
-                header = answer.snapshot.header
-                if header.host != socket.gethostname() or _is_running(header.process):
+                if _may_run(answer):
                     found[file.stem] = answer
         return found
 
@@ -144,8 +154,12 @@ class Live:
         }
 
 
-def _is_running(process: int) -> bool:
+def _may_run(answer: _Answer) -> bool:
+    """Say whether its job is running, or is on another machine."""
+    header = answer.snapshot.header
+    if header.host != socket.gethostname():
+        return True
     try:
-        return psutil.Process(process).status() != psutil.STATUS_ZOMBIE
+        return psutil.Process(header.process).status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False

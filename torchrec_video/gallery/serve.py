@@ -9,10 +9,15 @@ import logging
 import os
 import secrets
 import shlex
+import signal
 import socket
+from typing import TYPE_CHECKING
 
 from torchrec_video.gallery import UsageError
 from torchrec_video.gallery.catalog import Catalog
+
+if TYPE_CHECKING:
+    import uvicorn
 
 DEFAULT_PORT = 8642
 
@@ -39,10 +44,18 @@ def serve(catalog: Catalog, port: int | None, host: str | None = None) -> None:
         )
         server = uvicorn.Server(config)
         logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
+        _stop_at_signals(server)
         try:
             server.run([listener])
         finally:
             live.stop()
+
+
+def _stop_at_signals(server: uvicorn.Server) -> None:
+    """End in order at a kill or a lost terminal, so that Live's files and any copies go."""
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) == signal.SIG_DFL:  # and not under `nohup`
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
 
 
 def greeting(count: int, address: str, port: int, token: str) -> str:

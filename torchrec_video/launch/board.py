@@ -15,7 +15,7 @@ import psutil
 from torchrec_video.launch import job
 
 _SLOTS = 32
-_FIELDS = 5
+_FIELDS = 6
 _BYTES = _SLOTS * _FIELDS * 8
 
 
@@ -26,6 +26,7 @@ class Board:
         steps: Of each slot, since its env was first followed. They stay when it is freed.
         first_steps: Those of the job's earlier runs.
         weights: What decides which env is the training: its steps times its size.
+        claims: What counts before the weight. The newest claim is the largest, and 0 is none.
     """
 
     def __init__(self, file: str | None) -> None:
@@ -39,7 +40,8 @@ class Board:
                     memory = mmap.mmap(handle, _BYTES)
         numbers = memoryview(memory).cast("q")
         fields = (numbers[at * _SLOTS : (at + 1) * _SLOTS] for at in range(_FIELDS))
-        self.steps, self.first_steps, self.weights, self._processes, self._is_single = fields
+        self.steps, self.first_steps, self.weights, self.claims, *own = fields
+        self._processes, self._is_single = own
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:
@@ -63,12 +65,15 @@ class Board:
         free = [slot for slot in range(_SLOTS) if slot not in used]
         # An evaluation may still read the slot of a training that has ended.
         if (slot := min(free, key=self.weights.__getitem__, default=None)) is not None:
-            self.steps[slot] = self.first_steps[slot] = self.weights[slot] = 0
+            self.steps[slot] = self.first_steps[slot] = self.weights[slot] = self.claims[slot] = 0
             self._processes[slot], self._is_single[slot] = os.getpid(), is_single
         return slot
 
     def free(self, slot: int) -> None:
         self._processes[slot] = 0
+
+    def is_free(self, slot: int) -> bool:
+        return not self._processes[slot]
 
     def open_slots(self, only_own: bool = False) -> list[int]:
         """Return those of the living processes, or only those of this one."""

@@ -25,7 +25,19 @@ def listen(kind: type, names: Iterable[str], listener: Listener) -> None:
         method = next((vars(x)[name] for x in kind.__mro__ if name in vars(x)), None)
         is_abstract = getattr(method, "__isabstractmethod__", False)
         if isinstance(method, types.FunctionType) and not is_abstract:
+            if name not in vars(kind):
+                method = _passing_on(kind, name, method)
             setattr(kind, name, _HeardMethod(name, method, listener))
+
+
+def _passing_on(kind: Any, name: str, inherited: types.FunctionType) -> Any:
+    """Return a method that calls the next class's, which in a subclass may be a mixin's sibling."""
+
+    @functools.wraps(inherited)
+    def method(self: object, /, *args: Any, **options: Any) -> Any:
+        return getattr(super(kind, self), name)(*args, **options)
+
+    return method
 
 
 def for_each_subclass(base: Any, function: Callable[[type], None]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torchrec_video.compose.camera import Camera, Key, key_parts
 from torchrec_video.simulators.batches import read_each
-from torchrec_video.simulators.first_picture import CannotRender, FirstPicture
+from torchrec_video.simulators.first_picture import CannotRender, FirstPicture, stacks_frames
 from torchrec_video.simulators.layers import kinds_of
 from torchrec_video.simulators.reader import UNKNOWN_STEP
 from torchrec_video.states.replay import Replay
@@ -43,7 +43,7 @@ def pictures_of(env: Any) -> Pictures:
     except TypeError:  # it has no simulator that `Replay.mujoco` knows
         entries = list(_entries_of(env))
     for entry in entries:
-        if len(entry.shape) == 3 and 3 in (entry.shape[0], entry.shape[2]):
+        if _is_colour(entry, env):
             return _from_observation(Camera(entry.key))
     try:
         FirstPicture()(env)
@@ -54,6 +54,12 @@ def pictures_of(env: Any) -> Pictures:
         first_line = str(error).partition("\n")[0].rstrip(".")
         reason = f"its render() raised {type(error).__name__}: {first_line}"
     return _from_observation(_newest_frame(entries[0])) if entries else Pictures(reason)
+
+
+def _is_colour(entry: _Entry, env: object) -> bool:
+    if len(entry.shape) != 3:
+        return False
+    return entry.shape[2] == 3 or (entry.shape[0] == 3 and not stacks_frames(env))
 
 
 def _from_observation(camera: Camera) -> Pictures:
@@ -69,7 +75,8 @@ def _newest_frame(entry: _Entry) -> Camera:
     if len(shape) == 4:
         return Camera(key, stack=shape[0])
     channels = min(shape[0], shape[2])
-    stack = channels if channels % 3 else channels // 3
+    is_colour = channels > 3 and channels % 3 == 0
+    stack = channels // 3 if is_colour else channels
     return Camera(key, channels="first" if shape[0] == channels else "last", stack=stack)
 
 

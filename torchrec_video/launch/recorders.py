@@ -58,7 +58,7 @@ class Recorders:
         self._steps_file = go_on_after_restart(recordings, number, role)
         self._loggers.follow(recordings)
         self._starts_episodes = not is_late  # its next step does, though no reset was heard
-        self._was_evaluating = False
+        self._has_only_evaluated = True
         self._thread = threading.get_ident()  # of its newest step
         self._looks_at = 0.0
         _open.add(self)
@@ -89,8 +89,8 @@ class Recorders:
             for other in list(_open):
                 if other is not self and other._thread == self._thread:
                     other._end_evaluation()
-        if role.is_evaluating != self._was_evaluating:
-            self._note_role()
+        if self._has_only_evaluated:
+            self._hold_counts(role.is_evaluating)
         for timed in self._timed:
             if timed.before_step(role):
                 self._wake(timed, is_after_reset or self._starts_episodes)
@@ -139,12 +139,12 @@ class Recorders:
         is_late = not is_after_reset or (episode is not None and episode.length > 0)
         timed.wake(self._role.steps, episode.number if episode else 0, is_late)
 
-    def _note_role(self) -> None:
-        """Keep an evaluation's counts out of the folder, as they would pass for the training's."""
-        self._was_evaluating = self._role.is_evaluating
+    def _hold_counts(self, is_held: bool) -> None:
+        """Keep an evaluation's counts out of the folder, as they would pass for a training's."""
+        self._has_only_evaluated = is_held
         for guard in self._watching:
             if (recording := guard.recorder._recording).settings.only_counts:
-                recording.hold_counts(self._was_evaluating)
+                recording.hold_counts(is_held)
 
     def _end_evaluation(self) -> None:
         """End the clip of an evaluation that stopped within its episode."""

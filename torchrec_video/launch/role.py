@@ -8,14 +8,14 @@ from torchrec_video.launch.board import Board, board, is_worker
 
 # An early evaluation may take so many times the training's steps, within so many seconds.
 _EVALUATIONS_FACTOR, _EVALUATIONS_SECONDS = 4, 10.0
-_GOES_ON = 2**56  # the weight that an env gains by going on with its episodes after a pause
 
 
 class Role:
     """Counts one env's steps, and says what they are for.
 
     The training is the open env with the most steps so far. An evaluation can be longer than all
-    training before it, but it begins with a reset. So a training that goes on without one stays it.
+    training before it, but it begins with a reset. So an env that goes on without one after an
+    evaluation claims to be the training, as does the second training of a script.
 
     Attributes:
         is_evaluating: Whether this env steps while the training stands still.
@@ -70,7 +70,7 @@ class Role:
         steps, slot = self._board.steps, self._slot
         others = sum(steps) - steps[slot]
         self.has_resumed = False
-        if others != self._others or (self.is_evaluating and self._has_overtaken()):
+        if others != self._others or self._takes_over():
             self._others = others
             self._decide(is_after_reset)
             return True
@@ -88,10 +88,14 @@ class Role:
         steps, slot = self._board.steps.tolist(), self._slot
         moved = [now - seen for now, seen in zip(steps, self._seen, strict=True)]
         self._seen = steps
+        if self._has_outlived_the_training():
+            self._rivals.discard(self._training)
         self.note_rivals()
         self.has_resumed = steps[slot] > 0 and any(moved[rival] > 1 for rival in self._rivals)
-        if self.has_resumed and self._training == slot and not is_after_reset:
-            self._board.weights[slot] |= _GOES_ON
+        is_undisturbed = self._training == slot or not moved[self._training]
+        goes_on = self.has_resumed and is_undisturbed and not is_after_reset
+        if goes_on or (self._board.claims[self._training] and self._takes_over()):
+            self._board.claims[slot] = max(self._board.claims) + 1
         self._training = self._heaviest()
         before, self._training_moved = self._training_moved, moved[self._training]
         if self._training == slot or before == self._training_moved == 1:  # they step in turn
@@ -100,18 +104,29 @@ class Role:
             self.is_evaluating = True
             self.evaluations, self._evaluates_since = self.evaluations + 1, time.monotonic()
 
-    def _has_overtaken(self) -> bool:
+    def _takes_over(self) -> bool:
         """Say whether it has gone on for too long to be an evaluation."""
+        if not self.is_evaluating:
+            return False
         own, trainings = self._board.weights[self._slot], self._board.weights[self._training]
         is_long = time.monotonic() > self._evaluates_since + _EVALUATIONS_SECONDS
-        return own > trainings * (1 if is_long else _EVALUATIONS_FACTOR)
+        is_far_ahead = own > trainings * _EVALUATIONS_FACTOR
+        if self._board.claims[self._training]:
+            return (is_long and is_far_ahead) or self._has_outlived_the_training()
+        return is_far_ahead or (is_long and own > trainings) or self._has_outlived_the_training()
+
+    def _has_outlived_the_training(self) -> bool:
+        """Say whether the training was closed in the middle of this env's first evaluation."""
+        has_begun = self.is_evaluating and self.evaluations == 1
+        return has_begun and self._board.is_free(self._training)
 
     def _find_training(self) -> int:
         self.note_rivals()
         return self._heaviest()
 
     def _heaviest(self) -> int:
-        return max([self._slot, *self._rivals], key=self._board.weights.__getitem__)
+        claims, weights = self._board.claims, self._board.weights
+        return max([self._slot, *self._rivals], key=lambda slot: (claims[slot], weights[slot]))
 
     def _steps_of(self, slot: int) -> int:
         return self._board.first_steps[slot] + self._board.steps[slot]

@@ -78,7 +78,7 @@ def watch_imports() -> None:
 
 
 def _watch_writers(module: types.ModuleType) -> None:
-    names = "__init__", "add_scalar", "add_scalars", "close"
+    names = "__init__", "add_scalar", "add_scalars", "add_hparams", "close"
     listen(module.SummaryWriter, names, Listener(_is_scripts_call, _hear_writer))
 
 
@@ -87,6 +87,9 @@ def _watch_runs(module: types.ModuleType) -> None:
 
 
 def _hear_writer(call: Call) -> Any:
+    if call.name == "add_hparams":  # which logs to a writer of its own, in another run
+        with unheard():
+            return call.run()
     if call.name == "close" and call.owner is tensorboard.logger:
         _guarded(tensorboard.note_end)
     result = call.run()

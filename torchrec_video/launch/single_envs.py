@@ -18,6 +18,7 @@ class Candidate:
     def __init__(self) -> None:
         self._takes_turns_with: set[int] = set()  # slots of the board
         self._seen: list[int] = []  # the followed envs' steps, as of its last
+        self._waits_a_step = False
         self._steps, self._watches_until = 0, 0.0
 
     def take_slot(self, is_after_reset: bool) -> int | None:
@@ -29,10 +30,14 @@ class Candidate:
             followed = shared.single_envs()
             self._takes_turns_with.intersection_update(followed)
             steps = [shared.steps[slot] for slot in followed]
-            has_just_begun = any(count <= 1 for count in steps)
-            has_moved = bool(self._seen) and steps != self._seen and not is_after_reset
+            is_first_look, is_next_step = not self._seen, self._waits_a_step or not is_after_reset
+            has_moved = not is_first_look and is_next_step and steps != self._seen
             self._seen = steps
-            if has_just_begun or has_moved or len(followed) >= _MAX_FOLLOWED:
+            # An env with one step may be the one before it in turn, or have been only tried out.
+            self._waits_a_step = is_first_look and 1 in steps
+            if self._waits_a_step:
+                return None
+            if 0 in steps or has_moved or sum(count > 1 for count in steps) >= _MAX_FOLLOWED:
                 self._takes_turns_with.update(followed)
             if self._takes_turns_with:
                 job.say_once("follows one of the single envs that take turns, in each rank.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from torchrec_video.simulators.finding import names_in_render
 from torchrec_video.simulators.hooks import call_before
-from torchrec_video.simulators.layers import kinds_of, torchrls_inner_env
+from torchrec_video.simulators.layers import kinds_of, layers_of, torchrls_inner_env
 from torchrec_video.simulators.members import has_members, on_first_member
 from torchrec_video.simulators.rate import metadata_of
 from torchrec_video.simulators.traces.render import leaving_no_trace
@@ -89,6 +89,14 @@ def _first_picture(env: Any, at_end: bool, is_member: bool = False) -> object:
     if "env_index" in _parameters_of(type(base).render):  # VMAS, which shows the first
         return [picture] * base.num_envs
     return picture
+
+
+def stacks_frames(env: object) -> bool:
+    """Say whether a wrapper gives its observations a first axis of frames."""
+    layers = list(layers_of(env))
+    if any(kind.startswith("FrameStack") for layer in layers for kind in kinds_of(layer)):
+        return True
+    return has_members(layers[-1]) and on_first_member(layers[-1], stacks_frames)
 
 
 def _base_of(env: Any) -> Any:

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from torchrec_video.render.gltf_maker import ClipRequest, GltfMaker, SceneRequest
-from torchrec_video.states.process import START_SECONDS, DrawingProcess
+from torchrec_video.states.process import START_SECONDS, DrawFailed, DrawingProcess, ProcessLost
 from torchrec_video.stored import gltf
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.states import scenes_in
 
 _SECONDS_A_POSE = 1.0  # after which the process is taken to hang
+_MAX_LOSSES = 3
 
 
 def request_for(
@@ -33,6 +34,7 @@ class GltfSaver:
     def __init__(self, is_unwanted: Callable[[], bool]) -> None:
         self._process = DrawingProcess(pickle.dumps(GltfMaker()), is_unwanted, is_for_3d=True)
         self._checked: set[Path] = set()
+        self._losses = 0
 
     def close(self) -> None:
         self._process.close()
@@ -56,7 +58,15 @@ class GltfSaver:
         return self._ask(request, request.frames * len(request.envs))
 
     def _ask(self, request: SceneRequest | ClipRequest, poses: int) -> bytes:
-        return self._process(request, START_SECONDS + poses * _SECONDS_A_POSE).tobytes()
+        if self._losses >= _MAX_LOSSES:
+            raise DrawFailed(f"The process for 3D has crashed {_MAX_LOSSES} times in a row.")
+        try:
+            answer = self._process(request, START_SECONDS + poses * _SECONDS_A_POSE)
+        except ProcessLost:
+            self._losses += 1
+            raise
+        self._losses = 0
+        return answer.tobytes()
 
 
 def write_whole(file: Path, data: bytes) -> None:

@@ -102,15 +102,28 @@ class Snapshots:
 
     def _save_quietly(self, files: StatesFiles, ending: Ending, frames_so_far: int) -> None:
         """Live must never trouble the job. What fails here fails for its clips too, which warn."""
+        watched = self._watched
         try:
-            if self._watched:
-                self._save(self._watched, files, ending, frames_so_far)
-        except (DrawFailed, OSError, Stopped):
-            pass
+            with contextlib.suppress(OSError, Stopped):
+                if watched:
+                    self._save_or_say_so(watched, files, ending, frames_so_far)
         finally:
             self._is_saving = False
 
-    def _save(self, watched: Path, files: StatesFiles, ending: Ending, frames_so_far: int) -> None:
+    def _save_or_say_so(
+        self, watched: Path, files: StatesFiles, ending: Ending, frames_so_far: int
+    ) -> None:
+        try:
+            snapshot = self._snapshot(watched, files, ending, frames_so_far)
+        except DrawFailed:
+            if not (watched / FOLDER / self._name).with_suffix(".npz").exists():
+                return  # the page has closed
+            snapshot = Snapshot(dataclasses.replace(self._header, has_failed=True))
+        write_snapshot(watched / FOLDER / self._name, snapshot)
+
+    def _snapshot(
+        self, watched: Path, files: StatesFiles, ending: Ending, frames_so_far: int
+    ) -> Snapshot:
         folder, hidden, clip = self._folders[watched], watched / FOLDER, files.so_far
         assert self._stage is not None
         assert isinstance(folder, StatesFolder)
@@ -133,7 +146,7 @@ class Snapshots:
             scenes=[os.path.relpath(gltf.scene_of(model), hidden) for model in models],
             labels=ending.labels,
         )
-        write_snapshot(hidden / self._name, Snapshot(header, numbers.read_bytes(), poses))
+        return Snapshot(header, numbers.read_bytes(), poses)
 
     def _models_of(self, files: StatesFiles, folder: StatesFolder, hidden: Path) -> list[Path]:
         """Return the file of each scene. One that no clip has saved goes into the hidden folder."""

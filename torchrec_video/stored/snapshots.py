@@ -27,6 +27,7 @@ class Header:
     tag: str
     host: str
     process: int
+    has_failed: bool = False  # to put its states into 3D
     frames: int = 0
     fps: float = 0
     step: int = 0  # that of its last frame, as a clip would have it

@@ -123,10 +123,11 @@ class Legend {
     if (line && this.scrolls) this.node.scrollTop = line.node.offsetTop - this.node.clientHeight / 2;
   }
 
-  // Of a long list, only those in view and a few around them.
+  // Of a long list, only those in view and a few around them, and actions, whose largest is marked.
   linesToKeepUp() {
     if (!this.scrolls || this.isSorted) return this.lines;
-    return this.lines.slice(Math.max(0, this.scrolled - 6), this.scrolled + SCROLLING_LEGEND_ROWS + 6);
+    const isNear = (index) => index >= this.scrolled - 6 && index < this.scrolled + SCROLLING_LEGEND_ROWS + 6;
+    return this.lines.filter(({ entry }, index) => isNear(index) || entry.name === "action");
   }
 
   follow(frame, isPlaying) {
@@ -154,7 +155,7 @@ class Legend {
   markLargest() {
     for (const own of groupedBy(this.lines.filter(({ entry }) => entry.name === "action"), (line) => line.part).values()) {
       const sizes = own.map(({ value }) => Math.abs(value)), largest = Math.max(...sizes);
-      const isKnown = own.length > 1 && !this.scrolls && largest > Math.min(...sizes);
+      const isKnown = own.length > 1 && largest > Math.min(...sizes);
       own.forEach(({ node }, index) => node.classList.toggle("largest", isKnown && sizes[index] === largest));
     }
   }

@@ -4,6 +4,7 @@ const LIVE_POLL_MILLISECONDS = 250, LIVE_PATIENCE_MILLISECONDS = 10000;
 const LIVE_STATES = {
   "no answer": "No job answers. It may have ended, or its env is not stepping now.",
   "no states": "This job keeps no states to show. Live needs an env of MuJoCo or Isaac Lab, under run or with Replay.mujoco() and an Event.",
+  failed: "The job cannot put its states into 3D. Its own messages say why, once it has saved a clip.",
   paused: "The job has paused.",
   ended: "The job has ended.",
 };

@@ -96,7 +96,7 @@ class PosedEnv {
     root.traverse((node) => nodes.set(node.name, node));
     this.moves = tracks.flatMap((track) => {
       const [name, property] = track.name.split(".");
-      return nodes.has(name) ? [{ value: nodes.get(name)[property], curve: track.createInterpolant() }] : [];
+      return nodes.has(name) ? [{ value: nodes.get(name)[property], curve: track.InterpolantFactoryMethodDiscrete() }] : [];
     });
     this.ownMeshes = meshesIn(root);
     usePlainMaterials(this.ownMeshes);
@@ -120,7 +120,7 @@ class PosedEnv {
 
   // Puts everything where it is in this frame, and returns the part that it shows.
   pose(frame) {
-    for (const { value, curve } of this.moves) value.fromArray(curve.evaluate((frame + 0.01) / this.fps));
+    for (const { value, curve } of this.moves) value.fromArray(curve.evaluate((frame + 0.5) / this.fps));
     this.root.traverse((node) => (node.visible = node.scale.x > 0));
     this.root.updateMatrixWorld();
     return this.parts.find(({ group }) => group.visible);

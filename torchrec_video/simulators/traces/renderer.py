@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchrec_video.simulators.hooks import call_before
+
 _REDUCE = "__reduce_ex__"  # pickle and copy look for it in the env's own attributes first
 _ABSENT = object()
 
@@ -38,6 +40,17 @@ def keeping_it_picklable(env: object) -> Iterator[None]:
         elif any(map(_sets_up_a_renderer, changes.values())):
             with contextlib.suppress(TypeError):  # it has no weak references
                 attributes[_REDUCE] = _ReducerWithoutRenderer(env, changes)
+                if hasattr(type(env), "close"):
+                    call_before(env, "close", _drop_pygames_objects)
+
+
+def _drop_pygames_objects(env: object) -> None:
+    """Take away those of our renders, or `close` would shut down pygame for the whole job."""
+    reducer = vars(env).get(_REDUCE)
+    for name, (before, after) in getattr(reducer, "changes", {}).items():
+        is_pygames = type(after).__module__.startswith("pygame")
+        if is_pygames and before is None and vars(env).get(name) is after:
+            vars(env)[name] = None
 
 
 def _sets_up_a_renderer(change: _Change) -> bool:
@@ -51,15 +64,15 @@ class _ReducerWithoutRenderer:
 
     def __init__(self, env: object, changes: dict[str, _Change]) -> None:
         self._env = weakref.ref(env)
-        self._changes = changes
+        self.changes = changes
 
     def note(self, changes: dict[str, _Change]) -> None:
         """Add the changes of a further render, and keep each value from before the first."""
         for name, change in changes.items():
-            earlier = self._changes.get(name)
+            earlier = self.changes.get(name)
             if earlier is not None and earlier.after is change.before:
                 change = change._replace(before=earlier.before)
-            self._changes[name] = change
+            self.changes[name] = change
 
     def __call__(self, protocol: int) -> object:
         env = self._env()
@@ -67,7 +80,7 @@ class _ReducerWithoutRenderer:
         if isinstance(reduced, str) or len(reduced) < 3 or not isinstance(reduced[2], dict):
             return reduced
         state = {name: value for name, value in reduced[2].items() if name != _REDUCE}
-        for name, (before, after) in self._changes.items():
+        for name, (before, after) in self.changes.items():
             if name not in state:
                 continue
             # The job's own render may have replaced a picture, and kept the rest of ours.
