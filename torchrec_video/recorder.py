@@ -123,10 +123,22 @@ class Recorder(RecorderBase):
         env, and where several recorders in a run have results, each tag gets a rate. A sidecar with
         no `episode_id` is matched to its episode by rank, worker, env, episode, seed and order.
 
+        TorchRL's resets. The terminal picture is withheld by `AutoResetEnv` and native autoreset;
+        in Gymnasium's `SAME_STEP` mode for a dict observation or `render=True`; and in `NEXT_STEP`
+        mode if all sub-envs end at once with no `render=True`. There the step that only resets is
+        not counted. A vector env inside a SerialEnv or ParallelEnv is taken to be in `SAME_STEP`.
+
+        TorchRL's steps. In a grid, each step adds one frame. A plain `reset()`, and any reset of an
+        unbatched env, adds one once a step follows. A reset by a mask adds none, and an env that a
+        step skips repeats its picture. A `FrameSkipTransform` after the recorder gives several
+        frames for each action. With `per_episode`, a step trigger opens no clip for an env whose
+        only picture on that step is its next episode's. An `AsyncEnvPool`'s async steps skip the
+        transforms around it, so they are an error: put a recorder inside each of its envs.
+
         Threads. Every method can be called from any thread. Such a call waits for the recorder's
         part of a step, which includes `render()`, so do not make it while holding a lock that
         `render()` needs. Each logger has a thread of its own, and gets the clips in the order that
-        they ended.
+        they ended, or were drawn.
 
         Callbacks. In `keep`, a logger, a trigger or a signal handler, the calls that record may
         raise: `add`, `add_rollout`, a step of the env and `recorder(stored)`. Other calls there may

@@ -29,7 +29,8 @@ class Keep:
         worst: How many of those with the lowest, or with NaN.
         by: A number in `Clip`, or a name from `Recorder(info=)`.
         max_bytes: A number, or text such as `"2 GB"`. Past it ordinary clips go first, then
-            requested ones, then the best and worst, then crash clips. The newest always stays.
+            requested ones, the best and worst, each cause's newest, and crash clips. The newest
+            always stays.
         per: Rank afresh in each stretch of so many steps, by `Clip.step`.
         resume: Also count, and delete, what earlier runs with this tag, rank and worker left.
 
