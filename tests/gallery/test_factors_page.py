@@ -171,4 +171,4 @@ def test_the_success_rate_counts_deleted_clips_unless_some_are_chosen(page, show
     chosen = "Success among the chosen clips 0% (0 of 2 episodes)"
     expect(page.locator("#rates")).to_have_text(chosen)
     show(page, tmp_path / "run", "--where", "return<5", "--out", tmp_path / "out")
-    expect(page.locator("#rates")).to_have_text(chosen)
+    expect(page.locator("#rates")).to_have_text("Success 70% (7 of 10 episodes)")

@@ -118,7 +118,7 @@ def test_clips_in_step_share_plots_and_a_damaged_file_spoils_nothing_else(page, 
         until(page, lambda: shown(page) == [5, 2, 5])
         expect(values(page, "x")).to_have_text(["5", "102"])
         colour = "(nodes, name) => nodes.map(node => getComputedStyle(node)[name])"
-        keys = plot(page, "x").locator(".key").evaluate_all(colour, "color")
+        keys = plot(page, "x").locator(".key path").evaluate_all(colour, "stroke")
         dots = page.locator(".pane .dot").evaluate_all(colour, "backgroundColor")
         assert (keys, len(set(dots))) == (dots[:2], 3)
         press(page, "End")

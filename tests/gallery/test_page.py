@@ -239,7 +239,8 @@ def test_users_text_stays_text_and_a_broken_clip_says_what_to_do(page, cli, tmp_
         page.click(".card a")
         expect(page.locator(".message")).to_contain_text("cannot be played here")
         assert page.title() != "1"
-        assert [url for url in requests if not url.startswith((base, "data:"))] == []
+        own = base.partition("?")[0]
+        assert [url for url in requests if not url.startswith((own, "data:"))] == []
 
 
 def test_an_exported_folder_plays_from_disk_after_it_has_moved(page, cli, tmp_path):

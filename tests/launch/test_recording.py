@@ -210,11 +210,11 @@ def test_tasks_in_turn_are_recorded_up_to_sixteen_and_then_one_a_minute(tmp_path
         play(envs, 2).close()
     envs, clock = play(tasks[-1], 5), time.monotonic
     time.monotonic = lambda: clock() + 60
-    envs.step([0]), envs.close()
+    play(envs, 2).close()
     """
     assert "at most one a minute" in messages(run(script(code), tmp_path))[-1]
     frames = {clip.tag: clip.num_frames for clip in read_clips(tmp_path)}
-    assert frames == {"grid": 3, "grid_17": 1} | {f"grid_{n}": 3 for n in range(2, 17)}
+    assert frames == {"grid": 3} | {f"grid_{n}": 3 for n in range(2, 18)}
 
 
 def test_a_crash_that_hydra_turns_into_an_exit_leaves_the_last_steps_of_four_envs(tmp_path):
