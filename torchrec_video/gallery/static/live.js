@@ -48,7 +48,8 @@ const live = {
     const unseen = clip.framesSoFar - before.framesSoFar + player.lastFrame - player.frame;
     if (clip.envs && track instanceof Track3d) track.show(clip, clip.envs);
     player.update();
-    player.seek(unseen < 0 ? 0 : player.lastFrame - unseen);
+    const passing = Math.floor(view3d.seconds * clip.fps); // while the first is drawn
+    player.seek(unseen < 0 ? 0 : player.lastFrame - Math.max(0, unseen - passing));
   },
 
   say(text) {

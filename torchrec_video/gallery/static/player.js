@@ -101,7 +101,7 @@ const player = {
     const { tracks, duration } = this, speed = Number($("speed").value);
     const leader = tracks.find((track) => track.duration === duration);
     const runs = this.isPlaying && duration > 0 && !tracks.some((track) => track.isWaiting && !this.isStarting(track));
-    const elapsed = clamp((now - this.lastTick) / 1000, 0, 0.25) * speed;
+    const elapsed = clamp((now - this.lastTick) / 1000, 0, live.clip ? Infinity : 0.25) * speed; // Live must keep up
     this.lastTick = now;
     if (runs) this.time = Math.max(this.time, leader.ownTime() ?? this.time + elapsed);
     if (runs && this.time >= duration) {

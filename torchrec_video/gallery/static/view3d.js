@@ -15,6 +15,7 @@ const view3d = {
   isOn: false,
   problem: null,
   changes: 0, // counts whatever needs a new picture, besides a new frame
+  seconds: 0, // that the last picture took, which without a GPU can be one
   reach: null, // the camera's distance at first
   onSide: () => {},
   isHidden: () => false,
@@ -108,12 +109,13 @@ const view3d = {
   },
 
   draw(objects, canvas) {
-    const { renderer, world } = this, { width, height } = canvas;
+    const { renderer, world } = this, { width, height } = canvas, began = performance.now();
     if (renderer.domElement.width !== width || renderer.domElement.height !== height) renderer.setSize(width, height, false);
     world.add(...objects);
     renderer.render(world, this.camera);
     world.remove(...objects);
     canvas.getContext("2d").drawImage(renderer.domElement, 0, 0);
+    this.seconds = (performance.now() - began) / 1000;
   },
 };
 
