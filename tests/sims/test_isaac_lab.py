@@ -25,6 +25,7 @@ from tests.sims.isaac_envs import (
     pushes,
     rough_ants,
 )
+from tests.states.gltf_kit import assert_as_in_mujoco
 from tests.states.kit import frames_of
 from tests.states.shapes_kit import coloured, drawn_corners
 from torchrec_video import Event, Recorder, Replay, read_clips, redraw
@@ -238,6 +239,7 @@ def test_every_body_is_drawn_where_newton_has_it(tmp_path, monkeypatch, task):
         ours = [[x.min(0), x.max(0)] for x in drawn_corners(clip, -1, monkeypatch).values()]
         assert len(ours) == len(theirs) > 6
         assert np.abs(np.array(ours)[:, None] - theirs).max((2, 3)).min(0).max() < 1e-3
+        assert_as_in_mujoco(clip)
 
 
 def test_each_env_shows_its_own_assets_in_their_colours(tmp_path):
