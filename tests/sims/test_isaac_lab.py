@@ -97,7 +97,7 @@ def test_ants_on_rough_terrain_leave_their_falls_and_the_run_is_the_same(tmp_pat
         env.close()
     assert recorder.stats.counts == counts
     assert sum(row is not None for row in planned) > 100
-    assert len(list(tmp_path.glob("mujoco_*"))) == 1
+    assert len(list(tmp_path.glob("mujoco_*.shapes"))) == 1
     clips = read_clips(tmp_path)
     assert len(clips) == 2
     for clip in clips:
@@ -254,7 +254,7 @@ def test_each_env_shows_its_own_assets_in_their_colours(tmp_path):
         for colour in "yellow", "red", "black", "white":  # the crate, its lid, a ball, the table
             assert coloured(frame, colour).sum() > 20, colour
     assert Counter(map(tuple, shown.values())).keys() == {("blue",), ("cyan",), ("magenta",)}
-    assert len(list(tmp_path.glob("mujoco_*"))) == 1
+    assert len(list(tmp_path.glob("mujoco_*.shapes"))) == 1
 
 
 def test_what_cannot_be_drawn_is_named_in_one_warning(tmp_path):

@@ -129,7 +129,9 @@ def assert_as_in_mujoco(clip, file=None, frames=(0, -1), cell=0):
             found.setdefault(name, []).append(((points @ DIRECTIONS.T).max(0), colour))
         kinds = {int(mujoco.mjtObj.mjOBJ_GEOM): 0, int(mujoco.mjtObj.mjOBJ_SITE): model.ngeom}
         names = set()
-        for shape in (x for x in shapes.geoms[: shapes.ngeom] if x.objtype in kinds and x.rgba[3]):
+        for shape in (
+            x for x in shapes.geoms[: shapes.ngeom] if x.objtype in kinds and x.rgba[3] > 0
+        ):
             own = (model.site if kinds[shape.objtype] else model.geom)(shape.objid)
             names.add(name := own.name or f"shape {kinds[shape.objtype] + shape.objid}")
             expected, radius = extent_of(model, shape, posed)
