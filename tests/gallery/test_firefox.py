@@ -39,7 +39,7 @@ def test_a_clip_plays_and_steps_with_its_plots(page, cli, tmp_path, format):
         for key, frame in {"Home": 0, "Shift+ArrowRight": 10, "End": 29, "e": 21}.items():
             press(page, key)
             until(page, lambda frame=frame: shown(page) == [frame])
-        assert texts(page, ".value") == ["5.25", "1", "22"]
+        until(page, lambda: texts(page, ".value") == ["5.25", "1", "22"])  # before the next paint
         box = page.evaluate("() => document.querySelector('.over').getBoundingClientRect()")
         page.mouse.click(box["x"] + box["width"] * 7.5 / 30, box["y"] + 20)
         until(page, lambda: shown(page) == [7])
