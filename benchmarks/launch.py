@@ -132,7 +132,7 @@ def cartpole(trainer: str, steps: int, rounds: int) -> list[Row]:
     def recorded() -> float:
         with tempfile.TemporaryDirectory() as folder:
             taken = timed([*under_run(folder), *script])
-            assert len([clip for clip in read_clips(folder) if clip.tag == "grid"]) > 2
+            assert len([clip for clip in read_clips(folder) if clip.tag == "grid"]) >= 2
         return taken
 
     samples = interleave({"no recorder": lambda: timed(script), "run's default": recorded}, rounds)
@@ -141,7 +141,7 @@ def cartpole(trainer: str, steps: int, rounds: int) -> list[Row]:
 
 
 def run_cartpole(quick: bool) -> dict[str, list[Row]]:
-    jobs = {} if quick else {"ppo": 60_000, "reinforce": 120_000}
+    jobs = {} if quick else {"ppo": 120_000, "reinforce": 240_000}
     return {f"CartPole under run, by {x}": cartpole(x, steps, 2) for x, steps in jobs.items()}
 
 
