@@ -84,7 +84,7 @@ test-trainers: .venv-trainers/.has ffmpeg screens
 test-gltf: $(VENV)/.has-dev ffmpeg screens
 	dpkg -s blender python3-numpy >/dev/null 2>&1 || sh tools/install-system.sh blender python3-numpy
 	npm install --silent --no-audit --no-fund --prefix .venv-gltf gltf-validator
-	$(BIN)/python -m pytest -q tests/states/test_gltf.py
+	$(BIN)/python -m pytest -q -m rare tests/states/test_gltf.py
 
 test-mjlab: .venv-mjlab/.has ffmpeg screens
 	.venv-mjlab/bin/python -m pytest -q tests/sims/test_mjlab.py tests/sims/test_mjlab_falls.py \
