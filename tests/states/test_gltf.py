@@ -133,16 +133,16 @@ def test_an_event_is_drawn_in_the_middle_of_a_grid_and_short_clips_first(tmp_pat
     fell = Event("fell", before=6, after=0)
     replay = Replay(lambda state: np.full((8, 8, 3), 99, np.uint8))
     with Recorder(tmp_path, render=replay, event_trigger=fell, step_trigger=False) as recorder:
-        for length in 20, 15, 10:
+        for length in 20, 15, 8:
             recorder.start(length=length)
             for step in range(length + 2):
-                recorder.add(np.ones(1), reward=0, values={"fell": length == 10 == step + 1})
+                recorder.add(np.ones(1), reward=0, values={"fell": length == 8 == step + 1})
             began.wait(60)
         while len(recorder._recording._drawing._waiting) < 3:
             go_on.wait(0.02)
         go_on.set()
         assert [clip.num_frames for clip in recorder.dump()][:2] == [20, 21]
-    assert order == [7, 20, 16, 21]  # a request also shows six earlier frames
+    assert order == [7, 20, 14, 21]  # a request also shows six earlier frames
 
 
 @pytest.mark.rare
