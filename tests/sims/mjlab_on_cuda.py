@@ -8,7 +8,9 @@ from mjlab.envs import ManagerBasedRlEnv
 from mjlab.tasks.registry import load_env_cfg
 
 from tests.cuda_stand_in.log import log
+from torchrec_video.launch import default
 
+default.GRID_GAPS = 1800, 1800  # or a second grid would follow the first at once, as this is slow
 cfg = load_env_cfg("Mjlab-Velocity-Flat-Unitree-Go1")
 cfg.scene.num_envs, cfg.seed, cfg.decimation = 4, 0, 1
 cfg.terminations["fell_over"].params["limit_angle"] = 0.1
