@@ -17,6 +17,7 @@ from torchrec_video.gallery import UsageError, arrays, page, playable
 from torchrec_video.gallery.catalog import Catalog, Entry
 from torchrec_video.gallery.page_counts import PageCounts
 from torchrec_video.stored.gltf import poses_of
+from torchrec_video.stored.whole_files import draft_of
 
 _MARK = '<meta name="generator" content="torchrec_video">'
 _NUMBERS_FOLDER = "index_numbers"
@@ -109,7 +110,7 @@ def _row(entry: Entry, files: _PagesFiles) -> dict[str, Any]:
     copy = files.add(f"{entry.id}-{entry.sidecar.status.st_mtime_ns}.{'webm' if is_rgb else 'm4v'}")
     try:
         if not copy.exists():
-            with _draft_of(copy) as draft:
+            with draft_of(copy) as draft:
                 if is_rgb:
                     playable.write_lossless_webm(path, draft)
                 else:
@@ -149,16 +150,5 @@ def _files_for_3d(entries: list[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _write(file: Path, text: str) -> None:
-    with _draft_of(file) as draft:
+    with draft_of(file) as draft:
         draft.write_text(text, encoding="utf-8")
-
-
-@contextlib.contextmanager
-def _draft_of(file: Path) -> Iterator[Path]:
-    """Yield a hidden path, which becomes the file if the block does not raise."""
-    draft = file.with_name(f".{file.stem}.{os.getpid()}{file.suffix}")
-    try:
-        yield draft
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import pickle
-import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +12,7 @@ from torchrec_video.states.process import START_SECONDS, DrawFailed, DrawingProc
 from torchrec_video.stored import gltf
 from torchrec_video.stored.clip import Clip
 from torchrec_video.stored.states import scenes_in
+from torchrec_video.stored.whole_files import write_whole
 
 _SECONDS_A_POSE = 1.0  # after which the process is taken to hang
 _MAX_LOSSES = 3
@@ -67,17 +65,6 @@ class GltfSaver:
             raise
         self._losses = 0
         return answer.tobytes()
-
-
-def write_whole(file: Path, data: bytes) -> None:
-    """Write a file so that it appears whole or not at all."""
-    draft = file.with_name(f".{os.getpid()}{secrets.token_hex(4)}.draft")
-    try:
-        draft.write_bytes(data)
-        draft.replace(file)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def _write_beside(source: Path, file: Path, data: bytes) -> None:

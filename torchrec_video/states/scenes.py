@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from torchrec_video.simulators.scene import Scene, View
 from torchrec_video.stored.clip import Labels
+from torchrec_video.stored.whole_files import write_whole
 
 _SPOOL_BYTES = 2**22
 Shapes = dict[str, tuple[int, ...]]
@@ -101,12 +102,7 @@ class ModelFiles:
             file = self._folder / self.name_of(scene)
             if not file.exists():
                 file.parent.mkdir(parents=True, exist_ok=True)
-                draft = file.with_name(f".{file.name}.{os.getpid()}{self._own_word}")
-                try:
-                    draft.write_bytes(scenes.model_of(scene))
-                    draft.replace(file)
-                finally:
-                    draft.unlink(missing_ok=True)
+                write_whole(file, scenes.model_of(scene))
 
 
 def shared_labels(scenes: Sequence[Scene]) -> Labels:

@@ -17,7 +17,6 @@ from torchrec_video.deliver.delivery import Ending
 from torchrec_video.deliver.protocol import Destination
 from torchrec_video.render.gltf_maker import ClipRequest
 from torchrec_video.states.folder import StatesFolder
-from torchrec_video.states.gltf_saver import write_whole
 from torchrec_video.states.gltf_stage import GltfStage
 from torchrec_video.states.process import DrawFailed, Stopped
 from torchrec_video.states.saving import StatesFiles
@@ -32,6 +31,7 @@ from torchrec_video.stored.snapshots import (
     remove_all,
     write_snapshot,
 )
+from torchrec_video.stored.whole_files import write_whole
 
 _PATIENCE_SECONDS = 8.0  # for a renewal. After that the server is gone, and cannot clean up
 _EARLY_SECONDS = 0.25  # as the job looks only twice a second

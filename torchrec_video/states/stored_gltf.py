@@ -8,11 +8,12 @@ import warnings
 from pathlib import Path
 
 from torchrec_video.render.gltf_maker import ClipRequest
-from torchrec_video.states.gltf_saver import GltfSaver, request_for, write_whole
+from torchrec_video.states.gltf_saver import GltfSaver, request_for
 from torchrec_video.states.process import DrawFailed
 from torchrec_video.states.stored_frames import Wishes
 from torchrec_video.stored import gltf
 from torchrec_video.stored.sidecar import Sidecar, read_sidecar, sidecar_names
+from torchrec_video.stored.whole_files import write_whole
 
 
 def add_gltf(folder: Path) -> None:
